@@ -1,0 +1,27 @@
+"""Rules that every folder of Kiln uses."""
+
+def kiln_library(name, **kwargs):
+    """One library of all the sources in a folder, apart from its tests."""
+    native.cc_library(
+        name = name,
+        srcs = native.glob(["*.cc"], exclude = ["*_test.cc"]),
+        hdrs = native.glob(["*.h"]),
+        **kwargs
+    )
+
+def kiln_test(name, deps, **kwargs):
+    """One test program of all the tests in a folder."""
+    native.cc_test(
+        name = name,
+        srcs = native.glob(["*_test.cc"]),
+        deps = deps + ["//third_party:gtest"],
+        **kwargs
+    )
+
+def identity_sources(name = "identity_sources"):
+    """Counts a folder's sources in the compiler's identity, because they affect generated code."""
+    native.filegroup(
+        name = name,
+        srcs = native.glob(["*.cc", "*.h"], exclude = ["*_test.cc"]),
+        visibility = ["//worker:__pkg__"],
+    )
