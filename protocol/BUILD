@@ -1,0 +1,94 @@
+load(":capnp.bzl", "capnp_library")
+
+package(default_visibility = ["//visibility:public"])
+
+FARM = [
+    "//coordinator:__pkg__",
+    "//tests:__pkg__",
+    "//tools:__subpackages__",
+    "//worker:__pkg__",
+]
+
+# The words that every folder shares: errors, element types, and the binary interface of bundles.
+cc_library(
+    name = "vocabulary",
+    hdrs = [
+        "bundle_header.h",
+        "element_type.h",
+        "error.h",
+        "kernel_abi.h",
+        "text.h",
+    ],
+)
+
+cc_library(
+    name = "mapped_file",
+    srcs = ["mapped_file.cc"],
+    hdrs = ["mapped_file.h"],
+    deps = [
+        ":vocabulary",
+        "//third_party:capnp",
+    ],
+)
+
+cc_library(
+    name = "message",
+    srcs = ["message.cc"],
+    hdrs = ["message.h"],
+    deps = [
+        ":vocabulary",
+        "//third_party:capnp",
+    ],
+)
+
+cc_library(
+    name = "checksum",
+    srcs = ["checksum.cc"],
+    hdrs = ["checksum.h"],
+)
+
+capnp_library(
+    name = "bundle_schema",
+    src = "bundle.capnp",
+    hdrs = ["steps.h"],
+    deps = [":message"],
+)
+
+capnp_library(
+    name = "jobs_schema",
+    src = "jobs.capnp",
+    imports = ["bundle.capnp"],
+    deps = [":bundle_schema"],
+)
+
+capnp_library(
+    name = "farm_schema",
+    src = "farm.capnp",
+    visibility = FARM,
+    deps = [":message"],
+)
+
+cc_library(
+    name = "transport",
+    srcs = ["socket.cc"],
+    hdrs = [
+        "outcome.h",
+        "socket.h",
+    ],
+    visibility = FARM,
+    deps = [
+        ":farm_schema",
+        "//third_party:zeromq",
+    ],
+)
+
+filegroup(
+    name = "identity_sources",
+    srcs = [
+        "bundle.capnp",
+        "bundle_header.h",
+        "element_type.h",
+        "jobs.capnp",
+        "kernel_abi.h",
+    ],
+)

@@ -1,0 +1,92 @@
+# What a bundle says about itself. docs/formats.md has the file's layout.
+@0xd3a4c7e15b8f2a61;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("kiln::schema");
+
+struct Expression {
+  # One line of a straight-line integer program. Operands are the indices of earlier lines, and
+  # so is every field below that is said to be an expression.
+  enum Op { constant @0; symbol @1; add @2; mul @3; floorDiv @4; mod @5; min @6; max @7; }
+  op @0 :Op;
+  value @1 :Int64;  # The constant, or the symbol's index.
+  left @2 :UInt32;
+  right @3 :UInt32;
+}
+
+struct Port {
+  name @0 :Text;
+  elementType @1 :UInt8;   # ONNX's number.
+  shape @2 :List(UInt32);  # Expressions.
+  slot @3 :UInt32;         # Where an output ends up.
+}
+
+struct Buffer {
+  union {
+    input @0 :UInt32;
+    weight @1 :UInt32;  # An index into Bundle.weightOffsets.
+    slot @2 :UInt32;    # Memory that a session owns. It holds one value at a time.
+  }
+}
+
+struct Allocation {
+  slot @0 :UInt32;
+  bytes @1 :UInt32;  # An expression. The slot grows if it is smaller.
+}
+
+struct Launch {
+  kernel @0 :UInt32;
+  operands @1 :List(Buffer);
+  results @2 :List(Allocation);
+  dimensions @3 :List(UInt32);  # Expressions: the values of the kernel's symbols.
+  origin @4 :Text;              # The ONNX nodes that it came from.
+}
+
+struct Step {
+  # Steps that nest others (a branch, a loop, a choice of variant) belong in this union.
+  union {
+    launch @0 :Launch;
+    require :group {
+      atLeastZero @1 :UInt32;  # An expression. The run is refused if it is negative.
+      message @2 :Text;
+    }
+  }
+}
+
+struct Program {
+  # The launch plan.
+  symbols @0 :List(Text);  # Open dimensions, each the whole of some dimension of an input.
+  expressions @1 :List(Expression);
+  inputs @2 :List(Port);
+  outputs @3 :List(Port);
+  steps @4 :List(Step);
+  slots @5 :UInt32;
+}
+
+struct KernelNeeds {
+  expressions @0 :List(Expression);  # Over the kernel's own symbols.
+  tasks @1 :UInt32;                  # An expression: the size of the parallel range.
+  scratchBytes @2 :UInt32;           # An expression: for each thread.
+}
+
+struct Kernel {
+  name @0 :Text;
+  entry @1 :UInt64;  # An offset into the code section.
+  codeBytes @2 :UInt64;
+  needs @3 :KernelNeeds;
+}
+
+struct Target {
+  enum Device { cpu @0; }
+  name @0 :Text;
+  device @1 :Device;
+  features @2 :List(Text);  # The CPU must have every one.
+}
+
+struct Bundle {
+  target @0 :Target;
+  compiler @1 :Text;  # The compiler's identity.
+  program @2 :Program;
+  kernels @3 :List(Kernel);
+  weightOffsets @4 :List(UInt64);  # Into the weight section.
+}

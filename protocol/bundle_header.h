@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace kiln {
+
+inline constexpr std::array<char, 8> kBundleMagic = {'\x89', 'K', 'I', 'L', 'N', '\r', '\n', '\0'};
+inline constexpr uint32_t kBundleVersion = 1;
+
+// Of sections, kernels, weights and every buffer that the runtime allocates.
+inline constexpr uint64_t kAlignment = 64;
+
+constexpr uint64_t AlignUp(uint64_t size, uint64_t alignment = kAlignment) {
+  return (size + alignment - 1) / alignment * alignment;
+}
+
+// A bundle is this header, a schema::Bundle, the code, the weights and the trailer, all
+// little-endian. Each section's size is a multiple of kAlignment.
+struct BundleHeader {
+  std::array<char, 8> magic = kBundleMagic;
+  uint32_t version = kBundleVersion;
+  uint32_t unused = 0;
+  uint64_t description_bytes = 0;
+  uint64_t code_bytes = 0;
+  uint64_t weight_bytes = 0;
+  std::array<uint64_t, 3> reserved = {};
+};
+static_assert(sizeof(BundleHeader) == kAlignment);
+
+// XXH3 checksums. They come last so that a bundle is written and hashed in one pass.
+struct BundleTrailer {
+  uint64_t program_checksum = 0;  // Of everything before the weights.
+  uint64_t weight_checksum = 0;
+};
+
+}  // namespace kiln

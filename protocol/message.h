@@ -1,0 +1,90 @@
+// Cap'n Proto messages to and from bytes.
+#pragma once
+
+#include <capnp/any.h>
+#include <capnp/message.h>
+#include <capnp/serialize.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "protocol/error.h"
+
+namespace kiln {
+
+inline capnp::Data::Reader AsData(std::string_view bytes) {
+  return {reinterpret_cast<const kj::byte*>(bytes.data()), bytes.size()};
+}
+
+inline std::string_view AsView(capnp::Data::Reader data) {
+  return {reinterpret_cast<const char*>(data.begin()), data.size()};
+}
+
+inline std::string AsString(capnp::Text::Reader text) { return {text.begin(), text.size()}; }
+
+// Inside a catch block: whatever was thrown, Cap'n Proto's own exceptions included, as an Error.
+Error CurrentError();
+
+// One segment in canonical form with the usual framing: equal content gives equal bytes.
+std::string CanonicalBytes(capnp::AnyStruct::Reader root);
+
+// An aligned copy of `bytes`, which ZeroMQ and RocksDB do not promise, with a reader over it.
+class MessageCopy {
+ public:
+  explicit MessageCopy(std::string_view bytes);
+
+ protected:
+  capnp::MessageReader& reader() const { return *reader_; }
+
+ private:
+  kj::Array<capnp::word> words_;
+  std::unique_ptr<capnp::FlatArrayMessageReader> reader_;
+};
+
+// A received message. Validation is lazy: any getter may throw kj::Exception.
+template <typename Schema>
+class Parsed : private MessageCopy {
+ public:
+  explicit Parsed(std::string_view bytes)
+      : MessageCopy(bytes), root_(reader().template getRoot<Schema>()) {}
+
+  const Schema::Reader* operator->() const { return &root_; }
+  Schema::Reader operator*() const { return root_; }
+
+ private:
+  Schema::Reader root_;
+};
+
+// A message being built.
+template <typename Schema>
+class Draft {
+ public:
+  Draft() : root_(message_.initRoot<Schema>()) {}
+
+  Schema::Builder* operator->() { return &root_; }
+  Schema::Builder operator*() { return root_; }
+  std::string Bytes() const { return CanonicalBytes(root_.asReader()); }
+
+ private:
+  capnp::MallocMessageBuilder message_;
+  Schema::Builder root_;
+};
+
+// Copies `items` into a list of the same size.
+template <typename List, typename Range>
+void Fill(List list, const Range& items) {
+  unsigned index = 0;
+  for (const auto& item : items) list.set(index++, item);
+}
+
+template <typename List>
+auto ToVector(List list) {
+  std::vector<decltype(list[0])> items;
+  items.reserve(list.size());
+  for (const auto item : list) items.push_back(item);
+  return items;
+}
+
+}  // namespace kiln

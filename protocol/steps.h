@@ -1,0 +1,15 @@
+#pragma once
+
+#include "protocol/bundle.capnp.h"
+
+namespace kiln {
+
+// Visits the launches of a launch plan, in the order in which they are written.
+template <typename Visit>
+void ForEachLaunch(capnp::List<schema::Step>::Reader steps, const Visit& visit) {
+  for (const schema::Step::Reader step : steps) {
+    if (step.isLaunch()) visit(step.getLaunch());
+  }
+}
+
+}  // namespace kiln
