@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace kiln {
+
+using Axes = std::vector<int64_t>;
+
+inline Exprs ToExprs(const std::vector<int64_t>& values) { return {values.begin(), values.end()}; }
+
+// Appends verified nodes to a graph and works out their types. Throws an invalid-input error when
+// operands do not fit. Where an operation would change nothing, its operand is returned.
+class Builder {
+ public:
+  explicit Builder(Graph& graph, std::string origin = "")
+      : graph_(graph), origin_(std::move(origin)) {}
+
+  // Any operation, with its type given.
+  Value Make(Op op, Values operands, TensorType type, Attributes attributes = {});
+  // A copy of `node` that reads `operands`.
+  Value Copy(const Node& node, Values operands);
+
+  Value Input(const TensorType& type);
+  Value Constant(Tensor value);
+  // A scalar of the same element type as `like`.
+  Value Scalar(Value like, double value);
+  // The int64 tensor whose element at i0, i1... is `value`.
+  Value Iota(const Exprs& shape, const Expr& value);
+
+  // Operands broadcast by NumPy's rules.
+  Value Map(Op op, Values operands);
+  Value Add(Value a, Value b) { return Map(Op::kAdd, {a, b}); }
+  Value Sub(Value a, Value b) { return Map(Op::kSub, {a, b}); }
+  Value Mul(Value a, Value b) { return Map(Op::kMul, {a, b}); }
+  Value Div(Value a, Value b) { return Map(Op::kDiv, {a, b}); }
+  Value Less(Value a, Value b) { return Map(Op::kLess, {a, b}); }
+  Value Select(Value condition, Value a, Value b) { return Map(Op::kSelect, {condition, a, b}); }
+  Value Cast(Value x, ElementType to);
+
+  Value Broadcast(Value x, const Exprs& shape);
+  Value Reshape(Value x, const Exprs& shape);
+  Value Transpose(Value x, const Axes& permutation);
+  Value Remap(Value x, const Exprs& shape, const Exprs& index);
+  Value Slice(Value x, int64_t axis, const Expr& start, const Expr& count, int64_t step = 1);
+  Value Concat(const Values& parts, int64_t axis);
+  // Amounts may be negative, which cuts.
+  Value Pad(Value x, const Exprs& before, const Exprs& after, Value fill);
+
+  // These keep the reduced axes, with extent 1. `axes` must be sorted.
+  Value Reduce(Op combiner, Value x, const Axes& axes);
+  Value Mean(Value x, const Axes& axes);
+  Value MatMul(Value a, Value b);
+
+ private:
+  Graph& graph_;
+  std::string origin_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,361 @@
+#include "compiler/ir/expr.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "protocol/error.h"
+
+namespace kiln {
+namespace {
+
+using Kind = Expr::Kind;
+using Term = Expr::Term;
+
+int64_t CheckedAdd(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  Require(!__builtin_add_overflow(a, b, &sum), "a size or an index does not fit in 64 bits");
+  return sum;
+}
+
+int64_t CheckedMul(int64_t a, int64_t b) {
+  int64_t product = 0;
+  Require(!__builtin_mul_overflow(a, b, &product), "a size or an index does not fit in 64 bits");
+  return product;
+}
+
+const std::string& TextOf(const std::shared_ptr<const Expr::Atom>& atom) { return atom->text; }
+
+bool SameFactors(const Term& a, const Term& b) {
+  return std::ranges::equal(a.factors, b.factors, {}, TextOf, TextOf);
+}
+
+std::string OperandText(const Expr& expr) {
+  const bool bare = expr.atom() != nullptr || (expr.is_constant() && expr.constant() >= 0);
+  return bare ? expr.ToString() : "(" + expr.ToString() + ")";
+}
+
+// a = quotient * b + rest, taking into the quotient whatever b plainly divides.
+struct Division {
+  Expr quotient;
+  Expr rest;
+};
+
+Division DivideTerms(const Expr& a, const Expr& b) {
+  const bool monomial = b.constant() == 0 && b.terms().size() == 1;
+  if (!b.is_constant() && !monomial) return a == b ? Division{1, 0} : Division{0, a};
+  const Term divisor = monomial ? b.terms()[0] : Term{b.constant(), {}};
+  Expr quotient = monomial ? 0 : CombineConstants(Kind::kFloorDiv, a.constant(), b.constant());
+  for (const Term& term : a.terms()) {
+    if (divisor.coefficient < 1 || term.coefficient % divisor.coefficient != 0 ||
+        !std::ranges::includes(term.factors, divisor.factors, {}, TextOf, TextOf)) {
+      continue;
+    }
+    Term part{term.coefficient / divisor.coefficient, {}};
+    std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(part.factors), {},
+                                TextOf, TextOf);
+    quotient = quotient + (part.factors.empty() ? Expr(part.coefficient) : Expr(part));
+  }
+  return {quotient, a - quotient * b};
+}
+
+int64_t CommonFactor(const Expr& a, int64_t divisor) {
+  for (const Term& term : a.terms()) divisor = std::gcd(divisor, term.coefficient % divisor);
+  return divisor;
+}
+
+// The atom of a term that is one atom of `kind` with a constant divisor, or null.
+const Expr::Atom* WithConstantDivisor(const Term& term, Kind kind) {
+  const Expr::Atom& atom = *term.factors[0];
+  return term.factors.size() == 1 && atom.kind == kind && atom.right.is_constant() ? &atom
+                                                                                   : nullptr;
+}
+
+Expr Extreme(Kind kind, const Expr& a, const Expr& b) {
+  if (a.is_constant() && b.is_constant()) return CombineConstants(kind, a.value(), b.value());
+  if (a - a.constant() == b - b.constant()) {
+    return (a.constant() < b.constant()) == (kind == Kind::kMin) ? a : b;
+  }
+  return a.ToString() > b.ToString() ? Expr::Apply(kind, a, b) : Expr::Apply(kind, b, a);
+}
+
+}  // namespace
+
+Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
+  std::ranges::sort(terms, [](const Term& a, const Term& b) {
+    return std::ranges::lexicographical_compare(a.factors, b.factors, {}, TextOf, TextOf);
+  });
+  std::vector<Term> merged;
+  for (Term& term : terms) {
+    if (!merged.empty() && SameFactors(merged.back(), term)) {
+      merged.back().coefficient = CheckedAdd(merged.back().coefficient, term.coefficient);
+    } else {
+      merged.push_back(std::move(term));
+    }
+  }
+  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  if (!merged.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+}
+
+Expr Expr::Variable(const std::string& name) {
+  return Expr(Term{1, {std::make_shared<const Atom>(Atom{Kind::kVariable, name, 0, 0})}});
+}
+
+Expr Expr::Apply(Kind kind, const Expr& left, const Expr& right) {
+  std::string text;
+  if (kind == Kind::kMin || kind == Kind::kMax) {
+    text = (kind == Kind::kMin ? "min(" : "max(") + left.ToString() + ", " + right.ToString() + ")";
+  } else {
+    text =
+        "(" + OperandText(left) + (kind == Kind::kMod ? " % " : " / ") + OperandText(right) + ")";
+  }
+  return Expr(Term{1, {std::make_shared<const Atom>(Atom{kind, std::move(text), left, right})}});
+}
+
+int64_t Expr::value() const {
+  if (!is_constant()) {
+    throw Unsupported("the dimension ", *this, " must be fixed here; use --shape or --dim");
+  }
+  return constant_;
+}
+
+std::span<const Term> Expr::terms() const {
+  return terms_ ? std::span<const Term>(*terms_) : std::span<const Term>();
+}
+
+const Expr::Atom* Expr::atom() const {
+  if (constant_ != 0 || terms().size() != 1) return nullptr;
+  const Term& term = terms()[0];
+  return term.coefficient == 1 && term.factors.size() == 1 ? term.factors[0].get() : nullptr;
+}
+
+const std::string* Expr::variable() const {
+  const Atom* only = atom();
+  return only != nullptr && only->kind == Kind::kVariable ? &only->text : nullptr;
+}
+
+bool Expr::Uses(const std::string& variable) const {
+  for (const Term& term : terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->text == variable || atom->left.Uses(variable) || atom->right.Uses(variable)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+void Expr::CollectVariables(std::set<std::string>& names) const {
+  for (const Term& term : terms()) {
+    for (const auto& atom : term.factors) {
+      if (atom->kind == Kind::kVariable) names.insert(atom->text);
+      atom->left.CollectVariables(names);
+      atom->right.CollectVariables(names);
+    }
+  }
+}
+
+std::string Expr::ToString() const {
+  std::string text;
+  const auto append = [&](int64_t number, const Factors& factors) {
+    std::string digits = std::to_string(number);
+    if (number < 0) digits.erase(0, 1);
+    if (!text.empty()) text += number < 0 ? " - " : " + ";
+    if (text.empty() && number < 0) text += "-";
+    for (const auto& atom : factors) text += (&atom == factors.data() ? "" : "*") + atom->text;
+    if (factors.empty() || digits != "1") text += (factors.empty() ? "" : "*") + digits;
+  };
+  for (const Term& term : terms()) append(term.coefficient, term.factors);
+  if (constant_ != 0 || text.empty()) append(constant_, {});
+  return text;
+}
+
+bool operator==(const Expr& a, const Expr& b) {
+  return a.constant_ == b.constant_ &&
+         (a.terms_ == b.terms_ ||
+          std::ranges::equal(a.terms(), b.terms(), [](const Term& x, const Term& y) {
+            return x.coefficient == y.coefficient && SameFactors(x, y);
+          }));
+}
+
+Expr operator+(const Expr& a, const Expr& b) {
+  if (a == 0) return b;
+  if (b == 0) return a;
+  std::vector<Term> terms(a.terms().begin(), a.terms().end());
+  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
+  return {CheckedAdd(a.constant(), b.constant()), std::move(terms)};
+}
+
+Expr operator-(const Expr& a, const Expr& b) { return a + b * -1; }
+
+Expr operator*(const Expr& a, const Expr& b) {
+  if (a == 1) return b;
+  if (b == 1) return a;
+  std::vector<Term> terms;
+  for (const Term& y : b.terms())
+    terms.push_back({CheckedMul(y.coefficient, a.constant()), y.factors});
+  for (const Term& x : a.terms()) {
+    terms.push_back({CheckedMul(x.coefficient, b.constant()), x.factors});
+    for (const Term& y : b.terms()) {
+      Term& term = terms.emplace_back(CheckedMul(x.coefficient, y.coefficient), Expr::Factors());
+      std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors), {}, TextOf,
+                         TextOf);
+    }
+  }
+  return {CheckedMul(a.constant(), b.constant()), std::move(terms)};
+}
+
+int64_t CombineConstants(Kind kind, int64_t a, int64_t b) {
+  if (kind == Kind::kMin) return std::min(a, b);
+  if (kind == Kind::kMax) return std::max(a, b);
+  b = std::max<int64_t>(b, 1);
+  const int64_t rest = a % b;
+  if (kind == Kind::kMod) return rest < 0 ? rest + b : rest;
+  return a / b - (rest < 0 ? 1 : 0);
+}
+
+Expr FloorDiv(const Expr& a, const Expr& b) {
+  if (b.is_constant() && b.value() <= 1) return a;
+  const auto [quotient, rest] = DivideTerms(a, b);
+  if (rest == 0 || (rest.is_constant() && b.is_constant())) return quotient;
+  if (!b.is_constant()) return quotient + Expr::Apply(Kind::kFloorDiv, rest, b);
+  if (const int64_t common = CommonFactor(rest, b.value()); common > 1) {
+    return quotient + FloorDiv(FloorDiv(rest, common), b.value() / common);
+  }
+  for (const Term& term : rest.terms()) {
+    const Expr::Atom* inner = WithConstantDivisor(term, Kind::kFloorDiv);
+    if (inner != nullptr && term.coefficient == 1) {
+      return quotient +
+             FloorDiv(inner->left + (rest - Expr(term)) * inner->right, inner->right * b);
+    }
+  }
+  if (const Expr::Atom* inner = rest.atom(); inner != nullptr && inner->kind == Kind::kMod &&
+                                             inner->right.is_constant() &&
+                                             Mod(inner->right, b) == 0) {
+    return quotient + Mod(FloorDiv(inner->left, b), FloorDiv(inner->right, b));
+  }
+  return quotient + Expr::Apply(Kind::kFloorDiv, rest, b);
+}
+
+Expr CeilDiv(const Expr& a, const Expr& b) { return FloorDiv(a + b - 1, b); }
+
+Expr Mod(const Expr& a, const Expr& b) {
+  if (b.is_constant() && b.value() <= 1) return 0;
+  Expr rest = DivideTerms(a, b).rest;
+  if (rest == 0 || (rest.is_constant() && b.is_constant())) return rest;
+  if (!b.is_constant()) return Expr::Apply(Kind::kMod, rest, b);
+  if (const int64_t common = CommonFactor(rest, b.value()); common > 1) {
+    return Mod(FloorDiv(rest, common), b.value() / common) * common + rest.constant() % common;
+  }
+  for (const Term& term : rest.terms()) {
+    const Expr::Atom* inner = WithConstantDivisor(term, Kind::kMod);
+    if (inner != nullptr && Mod(inner->right * term.coefficient, b) == 0) {
+      return Mod(rest - Expr(term) + inner->left * term.coefficient, b);
+    }
+  }
+  return Expr::Apply(Kind::kMod, rest, b);
+}
+
+Expr Min(const Expr& a, const Expr& b) { return Extreme(Kind::kMin, a, b); }
+Expr Max(const Expr& a, const Expr& b) { return Extreme(Kind::kMax, a, b); }
+
+Expr Combine(Kind kind, const Expr& a, const Expr& b) {
+  if (kind == Kind::kFloorDiv) return FloorDiv(a, b);
+  return kind == Kind::kMod ? Mod(a, b) : Extreme(kind, a, b);
+}
+
+Expr Product(std::span<const Expr> factors) {
+  return std::accumulate(factors.begin(), factors.end(), Expr(1), std::multiplies<>());
+}
+
+Expr MapAtoms(const Expr& expr, const std::function<Expr(const Expr&)>& replace) {
+  int64_t constant = expr.constant();
+  std::vector<Term> terms;
+  for (const Term& term : expr.terms()) {
+    Expr product = term.coefficient;
+    for (const auto& atom : term.factors) product = product * replace(Expr(Term{1, {atom}}));
+    constant = CheckedAdd(constant, product.constant());
+    terms.insert(terms.end(), product.terms().begin(), product.terms().end());
+  }
+  return {constant, std::move(terms)};
+}
+
+Expr Substitute(const Expr& expr, const Substitution& values) {
+  if (expr.is_constant() || values.empty()) return expr;
+  return MapAtoms(expr, [&](const Expr& factor) {
+    const Expr::Atom& atom = *factor.atom();
+    if (atom.kind == Kind::kVariable) {
+      const auto found = values.find(atom.text);
+      return found == values.end() ? factor : found->second;
+    }
+    const Expr left = Substitute(atom.left, values);
+    const Expr right = Substitute(atom.right, values);
+    return left == atom.left && right == atom.right ? factor : Combine(atom.kind, left, right);
+  });
+}
+
+Exprs Substitute(const Exprs& exprs, const Substitution& values) {
+  Exprs result;
+  for (const Expr& expr : exprs) result.push_back(Substitute(expr, values));
+  return result;
+}
+
+Expr TermsWhere(const Expr& expr, const std::function<bool(const Expr&)>& keep) {
+  std::vector<Term> terms;
+  for (const Term& term : expr.terms()) {
+    if (keep(Expr(term))) terms.push_back(term);
+  }
+  return {0, std::move(terms)};
+}
+
+bool IsLinearIn(const Expr& expr, const std::string& variable, Expr* stride) {
+  const Expr part = TermsWhere(expr, [&](const Expr& term) { return term.Uses(variable); });
+  const auto [quotient, rest] = DivideTerms(part, Expr::Variable(variable));
+  if (stride != nullptr) *stride = quotient;
+  return rest == 0 && !quotient.Uses(variable);
+}
+
+Exprs Variables(const std::string& prefix, size_t count) {
+  Exprs variables;
+  for (size_t i = 0; i < count; ++i)
+    variables.push_back(Expr::Variable(prefix + std::to_string(i)));
+  return variables;
+}
+
+Substitution Bind(const std::string& prefix, const Exprs& values) {
+  Substitution bound;
+  for (size_t i = 0; i < values.size(); ++i) bound[prefix + std::to_string(i)] = values[i];
+  return bound;
+}
+
+std::vector<int64_t> ValuesOf(const Exprs& exprs) {
+  std::vector<int64_t> values;
+  for (const Expr& expr : exprs) values.push_back(expr.value());
+  return values;
+}
+
+Expr Linearize(const Exprs& index, const Exprs& shape) {
+  Expr offset;
+  for (size_t d = 0; d < shape.size(); ++d) offset = offset * shape[d] + index[d];
+  return offset;
+}
+
+Exprs Delinearize(const Expr& offset, const Exprs& shape) {
+  Exprs index(shape.size());
+  const size_t outermost =
+      std::ranges::find_if(shape, [](const Expr& d) { return d != 1; }) - shape.begin();
+  Expr stride = 1;
+  for (size_t d = shape.size(); d-- > outermost;) {
+    index[d] = FloorDiv(offset, stride);
+    if (d != outermost) index[d] = Mod(index[d], shape[d]);
+    stride = stride * shape[d];
+  }
+  return index;
+}
+
+std::ostream& operator<<(std::ostream& out, const Expr& expr) { return out << expr.ToString(); }
+
+std::ostream& operator<<(std::ostream& out, const Exprs& exprs) {
+  return out << '[' << Join(exprs) << ']';
+}
+
+}  // namespace kiln

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace kiln {
+
+// A graph with the names that its callers use.
+struct Model {
+  Graph graph;
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+};
+
+}  // namespace kiln

@@ -1,0 +1,71 @@
+// The operations of the graph IR. docs/ir.md defines each one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <ostream>
+#include <string_view>
+
+#include "compiler/ir/tensor.h"
+
+namespace kiln {
+
+// clang-format off
+enum class Op : uint8_t {
+  kInput, kConstant, kWeight, kIota,
+
+  kCopy, kCast, kSelect,
+  kNeg, kAbs, kNot, kFloor, kCeil, kRound, kSqrt,
+  kExp, kLog, kErf, kTanh, kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kAsinh, kAcosh, kAtanh,
+  kAdd, kSub, kMul, kDiv, kRem, kPow, kMin, kMax, kAnd, kOr, kXor, kShiftLeft, kShiftRight,
+  kEqual, kLess, kLessEqual,
+
+  kBroadcast, kReshape, kTranspose, kRemap,
+  kConcat, kPad, kGather,
+  kReduce, kArgReduce, kWindow, kContract,
+
+  kMatMul, kConv, kMean, kSoftmax, kLogSoftmax, kNormalize,
+
+  kGroup, kPrecompute,
+};
+// clang-format on
+
+enum class OpClass : uint8_t {
+  kSource,     // Has no operands.
+  kMap,        // Element by element. These are the scalar operations of the loop IR too.
+  kView,       // Each result element is one element of the only operand.
+  kPrimitive,  // The other operations that lowering knows.
+  kComposite,  // Decomposed before fusion.
+  kRegion,     // Holds graphs.
+};
+
+// The element types that an operation takes.
+enum class Domain : uint8_t { kAny, kNumbers, kFloats, kIntegers, kBits };
+
+inline constexpr int kVariadic = -1;
+
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  OpClass op_class;
+  int operands;
+  Domain domain = Domain::kAny;
+};
+
+const OpInfo& InfoOf(Op op);
+std::optional<Op> OpNamed(std::string_view name);
+inline bool IsMap(Op op) { return InfoOf(op).op_class == OpClass::kMap; }
+inline bool IsView(Op op) { return InfoOf(op).op_class == OpClass::kView; }
+bool InDomain(Domain domain, ElementType type);
+
+// The type that a map other than a cast gives. Throws an invalid-input error if it does not take
+// these operands.
+ElementType MapResultType(Op op, const std::vector<ElementType>& operands);
+
+// Whether `op` can combine the elements of a reduction, and the value that such a one starts from.
+bool IsCombiner(Op op);
+Element IdentityOf(Op combiner, ElementType type);
+
+inline std::ostream& operator<<(std::ostream& out, Op op) { return out << InfoOf(op).name; }
+
+}  // namespace kiln

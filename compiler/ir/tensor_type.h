@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "compiler/ir/expr.h"
+#include "compiler/ir/scanner.h"
+#include "protocol/element_type.h"
+
+namespace kiln {
+
+inline constexpr size_t kMaxRank = 32;
+inline constexpr int64_t kMaxElements = int64_t{1} << 40;
+
+// The order of a tensor's elements in memory.
+struct Layout {
+  // The axes from outermost to innermost. Empty means in order.
+  std::vector<int> order;
+  // If `block` is above 1, this axis is stored in blocks of that many elements, and the position
+  // within the block is innermost of all. The last block is padded.
+  int blocked_axis = 0;
+  int64_t block = 1;
+
+  bool is_plain() const { return order.empty() && block == 1; }
+  friend bool operator==(const Layout&, const Layout&) = default;
+};
+
+struct TensorType {
+  ElementType element = ElementType::kFloat32;
+  Exprs shape;
+  Layout layout;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  Expr elements() const { return Product(shape); }
+  // With the padding of a blocked layout.
+  Expr bytes() const;
+  // Where the element at `index` is, counted in elements.
+  Expr Offset(const Exprs& index) const;
+  // The axes from outermost to innermost.
+  std::vector<int> AxisOrder() const;
+  // This type with its axes stored in `order`, or plain if that comes to the same.
+  TensorType WithOrder(const std::vector<int>& order) const;
+  TensorType Plain() const { return {element, shape, {}}; }
+
+  // Throws an invalid-input error if the shape or the layout is impossible or past a limit.
+  void Check() const;
+
+  friend bool operator==(const TensorType&, const TensorType&) = default;
+};
+
+// As in float32[1, 64, 7, 7]{0, 2, 3, 1} or, blocked, float32[1, 64, 7, 7]{0, 1/16, 2, 3}.
+std::ostream& operator<<(std::ostream& out, const TensorType& type);
+TensorType ParseTensorType(Scanner& in);
+
+bool IsPermutation(const std::vector<int64_t>& axes, size_t rank);
+
+}  // namespace kiln

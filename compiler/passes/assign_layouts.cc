@@ -1,0 +1,77 @@
+#include "compiler/passes/assign_layouts.h"
+
+#include <algorithm>
+
+#include "compiler/ir/ranges.h"
+#include "compiler/passes/rewrite.h"
+
+namespace kiln {
+namespace {
+
+// With fewer channels than this, testing each tap for the edge costs more than a padded copy.
+constexpr int64_t kFewChannels = 16;
+
+// The order that leaves the elements of a transpose where its operand has them.
+std::vector<int> TransposedOrder(const Node& transpose) {
+  const Axes permutation = transpose.integers("permutation");
+  std::vector<int> order;
+  for (const int axis : transpose.operands[0].type().AxisOrder()) {
+    order.push_back(static_cast<int>(std::ranges::find(permutation, axis) - permutation.begin()));
+  }
+  return order;
+}
+
+// Empty if the node has no reason to leave the plain order.
+std::vector<int> InheritedOrder(const Node& node) {
+  if (node.op == Op::kTranspose) return TransposedOrder(node);
+  if (node.op == Op::kReshape || node.op == Op::kGather || node.op == Op::kContract) return {};
+  for (const Value operand : node.operands) {
+    if (operand.rank() == node.type().rank() && !operand.type().layout.order.empty())
+      return operand.type().layout.order;
+  }
+  return {};
+}
+
+// Gives a convolution its input with channels last, padded too if there are few of them.
+Value CopyInput(const Node& conv, Builder& b) {
+  const Value x = conv.operands[0];
+  const TensorType wanted = x.type().WithOrder(conv.type().layout.order);
+  Ranges ranges("i", conv.type().shape);
+  for (const auto& [name, extent] : Bind("r", conv.exprs("extents"))) ranges.Declare(name, extent);
+  Exprs index = conv.exprs("left");
+  Exprs before(x.rank());
+  TensorType padded = x.type().Plain();
+  if (!ProveAtMost(kFewChannels, x.shape()[1])) {
+    for (int d = 2; d < x.rank(); ++d) {
+      const Interval read = ranges.Bounds(index[d]);
+      before[d] = Max(0 - read.low, 0);
+      index[d] = index[d] + before[d];
+      padded.shape[d] = Max(read.high + 1, x.shape()[d]) + before[d];
+    }
+  }
+  const bool pads = padded.shape != x.shape();
+  if (!pads && x.type() == wanted) return {};
+  padded = padded.WithOrder(conv.type().layout.order);
+  const Value copy = pads ? b.Make(Op::kPad, {x, b.Scalar(x, 0)}, padded, {{"before", before}})
+                          : b.Make(Op::kCopy, {x}, padded);
+  Attributes attributes = conv.attributes;
+  attributes["left"] = index;
+  return b.Make(Op::kContract, {copy, conv.operands[1]}, conv.type(), attributes);
+}
+
+}  // namespace
+
+bool AssignLayouts(Graph& graph, PassListener& listener) {
+  bool changed = false;
+  const bool copied = RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
+    if (node.op == Op::kContract && !node.type().layout.is_plain()) return CopyInput(node, b);
+    if (const std::vector<int> order = InheritedOrder(node); !order.empty()) {
+      node.types[0] = node.type().WithOrder(order);
+      changed |= !node.type().layout.is_plain();
+    }
+    return Value();
+  });
+  return changed || copied;
+}
+
+}  // namespace kiln

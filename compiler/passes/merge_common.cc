@@ -1,0 +1,22 @@
+#include "compiler/passes/merge_common.h"
+
+#include <map>
+#include <utility>
+
+#include "compiler/ir/graph_text.h"
+#include "compiler/passes/rewrite.h"
+
+namespace kiln {
+
+bool MergeCommon(Graph& graph, PassListener& listener) {
+  std::map<std::pair<Values, std::string>, Value> seen;
+  return RewriteOnce(graph, listener, [&](Node& node, Builder& /*builder*/) {
+    if (node.op == Op::kInput || !node.regions.empty()) return Value();
+    const auto [first, is_new] = seen.try_emplace(
+        {node.operands, Cat(node.op, PrintAttributes(node.attributes), node.type())},
+        node.result());
+    return is_new ? Value() : first->second;
+  });
+}
+
+}  // namespace kiln

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/passes/pass_manager.h"
+
+namespace kiln {
+
+// The passes from an imported graph to one that is ready for fusion.
+std::vector<Pass> GraphPasses();
+
+}  // namespace kiln

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/passes/pass_manager.h"
+
+namespace kiln {
+
+// In steps of the reference evaluator, for one node. Dearer work is left to kernels.
+inline constexpr int64_t kPrecomputeBudget = int64_t{1} << 21;
+
+// Moves what depends only on weights and literals, such as the scale of a batch norm, into one
+// `precompute` node that runs when a bundle is assembled. Its results count as weights. Afterwards
+// every literal outside it is a scalar, which lowering needs.
+bool PrecomputeWeights(Graph& graph, PassListener& listener);
+
+}  // namespace kiln

@@ -1,0 +1,64 @@
+#include "compiler/passes/rewrite.h"
+
+#include <ranges>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+namespace kiln {
+
+bool RewriteOnce(Graph& graph, PassListener& listener, const Rewriter& rewriter) {
+  std::unordered_map<const Node*, Value> replacements;
+  const auto update = [&](Values& values) {
+    for (Value& value : values) {
+      if (const auto found = replacements.find(value.node); found != replacements.end())
+        value = found->second;
+    }
+  };
+  for (auto& node : std::exchange(graph.nodes, {})) {
+    update(node->operands);
+    Builder builder(graph, node->origin);
+    if (const Value better = node->types.size() == 1 ? rewriter(*node, builder) : Value()) {
+      replacements[node.get()] = better;
+      listener.ValueReplaced(node->result(), better);
+    }
+    graph.nodes.push_back(std::move(node));
+  }
+  update(graph.outputs);
+  return !replacements.empty();
+}
+
+bool RewriteGreedily(Graph& graph, PassListener& listener, const std::vector<Pattern>& patterns,
+                     int iteration_limit) {
+  const Rewriter first_match = [&](Node& node, Builder& builder) {
+    for (const Pattern& pattern : patterns) {
+      if (const Value better = pattern.rewriter(node, builder)) {
+        listener.Count(pattern.name, 1);
+        return better;
+      }
+    }
+    return Value();
+  };
+  for (int iteration = 0; iteration < iteration_limit; ++iteration) {
+    if (!RewriteOnce(graph, listener, first_match)) return iteration > 0;
+    RemoveDeadCode(graph, listener);
+  }
+  listener.Count("iteration limit reached", 1);
+  return iteration_limit > 0;
+}
+
+bool RemoveDeadCode(Graph& graph, PassListener& listener) {
+  std::unordered_set<const Node*> live;
+  for (const Value value : graph.inputs) live.insert(value.node);
+  for (const Value value : graph.outputs) live.insert(value.node);
+  for (const auto& node : graph.nodes | std::views::reverse) {
+    if (!live.contains(node.get())) continue;
+    for (const Value operand : node->operands) live.insert(operand.node);
+  }
+  const size_t removed =
+      std::erase_if(graph.nodes, [&](const auto& node) { return !live.contains(node.get()); });
+  if (removed > 0) listener.Count("nodes removed", static_cast<int64_t>(removed));
+  return removed > 0;
+}
+
+}  // namespace kiln

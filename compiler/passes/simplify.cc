@@ -1,0 +1,58 @@
+#include "compiler/passes/simplify.h"
+
+#include <cmath>
+
+#include "compiler/passes/rewrite.h"
+
+namespace kiln {
+namespace {
+
+constexpr int kLargestExpandedPower = 8;
+
+Value ReshapeOfReshape(Node& node, Builder& b) {
+  if (node.op != Op::kReshape || node.operands[0].op() != Op::kReshape) return {};
+  return b.Reshape(node.operands[0].operand(0), node.type().shape);
+}
+
+Value TransposeOfTranspose(Node& node, Builder& b) {
+  if (node.op != Op::kTranspose || node.operands[0].op() != Op::kTranspose) return {};
+  const Axes inner = node.operands[0].node->integers("permutation");
+  Axes both;
+  for (const int64_t axis : node.integers("permutation")) both.push_back(inner[axis]);
+  return b.Transpose(node.operands[0].operand(0), both);
+}
+
+Value WholePower(Node& node, Builder& b) {
+  if (node.op != Op::kPow) return {};
+  const Value x = node.operands[0];
+  const Value exponent = BehindViews(node.operands[1]);
+  if (exponent.op() != Op::kConstant || exponent.type().elements() != 1) return {};
+  const double power = exponent.node->tensor("value").data[0].real;
+  if (power != std::floor(power) || power < 1 || power > kLargestExpandedPower) return {};
+  Value product = x;
+  for (int i = 1; i < power; ++i) product = b.Mul(product, x);
+  return b.Broadcast(product, node.type().shape);
+}
+
+// Dividing is several times slower than multiplying, and the reciprocal of a power of two is exact.
+Value DivisionByPowerOfTwo(Node& node, Builder& b) {
+  if (node.op != Op::kDiv || node.type().element != ElementType::kFloat32) return {};
+  const Value divisor = node.operands[1];
+  if (divisor.op() != Op::kConstant || divisor.rank() != 0) return {};
+  const double value = divisor.node->tensor("value").data[0].real;
+  int exponent = 0;
+  if (std::frexp(value, &exponent) != 0.5 || std::abs(exponent) > 100) return {};
+  return b.Mul(node.operands[0], b.Scalar(divisor, 1 / value));
+}
+
+}  // namespace
+
+bool Simplify(Graph& graph, PassListener& listener) {
+  return RewriteGreedily(graph, listener,
+                         {{"reshape of reshape", ReshapeOfReshape},
+                          {"transpose of transpose", TransposeOfTranspose},
+                          {"whole power", WholePower},
+                          {"division by a power of two", DivisionByPowerOfTwo}});
+}
+
+}  // namespace kiln
