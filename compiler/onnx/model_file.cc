@@ -1,0 +1,225 @@
+#include "compiler/onnx/model_file.h"
+
+#include <onnx/defs/parser.h>
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "compiler/ir/builder.h"
+#include "compiler/onnx/cut_tensors.h"
+#include "compiler/onnx/roles.h"
+#include "compiler/onnx/tensor_proto.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+// libonnx's parser recurses without a limit of its own.
+void CheckNesting(std::string_view text) {
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '#') {
+      i = std::min(text.find('\n', i), text.size());
+    } else if (text[i] == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (text[i] == '{' || text[i] == '(') {
+      Require(++depth <= kMaxTextNesting, "brackets are nested more than ", kMaxTextNesting,
+              " deep");
+    } else if (text[i] == '}' || text[i] == ')') {
+      depth = std::max(depth - 1, 0);
+    }
+  }
+}
+
+onnx::ModelProto ParseText(std::string_view bytes) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
+  Require(bytes.find('\0') == std::string_view::npos, "the file is not UTF-8 text");
+  CheckNesting(bytes);
+  const std::string text(bytes);
+  onnx::ModelProto model;
+  onnx::OnnxParser parser(text.c_str());
+  try {
+    const onnx::Common::Status status = parser.Parse(model);
+    Require(status.IsOK(), status.ErrorMessage());
+  } catch (const std::exception& error) {
+    throw InvalidInput("cannot parse the text: ", error.what());
+  }
+  return model;
+}
+
+onnx::ModelProto ParseBinary(std::string_view bytes) {
+  onnx::ModelProto model;
+  Require(model.ParseFromString(CutTensors(bytes)), "the file is not an ONNX model");
+  return model;
+}
+
+// Leaves the node alone if it holds a kind of value that has no element type.
+bool ConstantToTensor(onnx::NodeProto& node, onnx::TensorProto& tensor) {
+  if (node.op_type() != "Constant" || !node.domain().empty() || node.attribute_size() != 1 ||
+      node.output_size() != 1)
+    return false;
+  onnx::AttributeProto& value = *node.mutable_attribute(0);
+  if (value.name() == "value") {
+    tensor.Swap(value.mutable_t());
+  } else if (value.name() == "value_float" || value.name() == "value_floats") {
+    tensor.set_data_type(onnx::TensorProto::FLOAT);
+    *tensor.mutable_float_data() = value.floats();
+    value.name().ends_with('s') ? tensor.add_dims(value.floats_size())
+                                : tensor.add_float_data(value.f());
+  } else if (value.name() == "value_int" || value.name() == "value_ints") {
+    tensor.set_data_type(onnx::TensorProto::INT64);
+    *tensor.mutable_int64_data() = value.ints();
+    value.name().ends_with('s') ? tensor.add_dims(value.ints_size())
+                                : tensor.add_int64_data(value.i());
+  } else {
+    return false;
+  }
+  tensor.set_name(node.output(0));
+  return true;
+}
+
+bool IsInside(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+}  // namespace
+
+class Stripper {
+ public:
+  Stripper(ModelFile& file, const fs::path& path)
+      : file_(file), path_(path), own_bytes_(Map(path)) {}
+
+  std::string Strip() {
+    Require(!own_bytes_.empty(), "the file is empty");
+    Require(!own_bytes_.starts_with("version https://git-lfs"),
+            "the file is a Git LFS pointer; run git lfs pull");
+    onnx::ModelProto source =
+        path_.extension() == ".onnxtxt" ? ParseText(own_bytes_) : ParseBinary(own_bytes_);
+    Require(source.has_graph(),
+            "the file is truncated, or is not an ONNX model: it holds no graph");
+    Require(source.opset_import_size() > 0, "the file is truncated, or names no opset");
+    if (source.graph().sparse_initializer_size() > 0)
+      throw Unsupported("sparse initializers are not supported");
+
+    // Only what affects the result is kept, so that notes and version strings do not change the
+    // key.
+    onnx::ModelProto model;
+    model.mutable_opset_import()->Swap(source.mutable_opset_import());
+    onnx::GraphProto& graph = *model.mutable_graph();
+    graph.mutable_initializer()->Swap(source.mutable_graph()->mutable_initializer());
+    const auto copy_ports = [](const auto& from, auto& to) {
+      for (const onnx::ValueInfoProto& port : from) {
+        to.Add()->set_name(port.name());
+        *to.rbegin()->mutable_type() = port.type();
+      }
+    };
+    copy_ports(source.graph().input(), *graph.mutable_input());
+    copy_ports(source.graph().output(), *graph.mutable_output());
+    for (onnx::NodeProto& node : *source.mutable_graph()->mutable_node()) MoveNode(node, graph);
+
+    const std::unordered_set<std::string> needed = ValuesNeededAtCompileTime(graph);
+    for (onnx::TensorProto& tensor : *graph.mutable_initializer())
+      StripTensor(tensor, needed.contains(tensor.name()));
+    Require(model.ByteSizeLong() <= kMaxStrippedBytes,
+            "without its weights the model is past the limit of ", kMaxStrippedBytes >> 20, " MiB");
+    return model.SerializeAsString();
+  }
+
+ private:
+  std::string_view Map(const fs::path& path) {
+    return file_.files_.try_emplace(path, path).first->second.bytes();
+  }
+
+  void MoveNode(onnx::NodeProto& node, onnx::GraphProto& graph) {
+    if (onnx::TensorProto tensor; ConstantToTensor(node, tensor)) {
+      *graph.add_initializer() = std::move(tensor);
+      return;
+    }
+    node.clear_doc_string();
+    node.clear_metadata_props();
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) StripTensor(*attribute.mutable_t(), true);
+    }
+    *graph.add_node() = std::move(node);
+  }
+
+  // Links are followed first. Model caches keep each file as a link into one folder of blobs, so
+  // the folder that the model itself resolves to counts as the model's too.
+  std::string_view MapExternal(const std::string& location) try {
+    const fs::path folder = fs::absolute(path_).parent_path();
+    const fs::path target = fs::weakly_canonical(folder / location);
+    Require(IsInside(target, fs::canonical(folder)) ||
+                target.parent_path() == fs::canonical(path_).parent_path(),
+            "it is outside the model's folder");
+    return Map(target);
+  } catch (const std::runtime_error& error) {
+    throw InvalidInput("external data ", Quote(location), ": ", error.what());
+  }
+
+  std::string_view DataOf(const onnx::TensorProto& tensor, size_t expected) {
+    std::map<std::string, std::string, std::less<>> keys;
+    for (const auto& entry : tensor.external_data()) keys[entry.key()] = entry.value();
+    const auto number = [&](std::string_view key, size_t value) {
+      const auto found = keys.find(key);
+      if (found == keys.end()) return value;
+      const std::string_view text = found->second;
+      const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+      Require(error == std::errc() && end == text.end(), "its external data has the ", key, " ",
+              Quote(found->second));
+      return value;
+    };
+    const bool external = tensor.data_location() == onnx::TensorProto::EXTERNAL;
+    if (!external && !keys.contains(kOwnOffsetKey))
+      return file_.decoded_.emplace_back(InlineBytes(tensor));
+    const std::string_view bytes = external ? MapExternal(keys["location"]) : own_bytes_;
+    const size_t offset = number(external ? "offset" : kOwnOffsetKey, 0);
+    const size_t length = number(external ? "length" : kOwnLengthKey, expected);
+    Require(offset <= bytes.size() && length <= bytes.size() - offset, "external data ",
+            Quote(keys["location"]), " is truncated: it has ", bytes.size(), " bytes, and ", length,
+            " are wanted from byte ", offset);
+    return bytes.substr(offset, length);
+  }
+
+  // A tensor of an unsupported type loses its data; the importer refuses it if it is used.
+  void StripTensor(onnx::TensorProto& tensor, bool keep_data) try {
+    onnx::TensorProto stripped;
+    stripped.set_name(tensor.name());
+    stripped.set_data_type(tensor.data_type());
+    *stripped.mutable_dims() = tensor.dims();
+    if (const std::optional<ElementType> element = ElementTypeNumbered(tensor.data_type())) {
+      const std::vector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
+      const TensorType type{*element, ToExprs(shape)};
+      type.Check();
+      const std::string_view bytes = DataOf(tensor, type.bytes().value());
+      Require(bytes.size() == type.bytes().value(), "a ", type, " takes ", type.bytes(),
+              " bytes, and it has ", bytes.size());
+      if (keep_data) {
+        stripped.set_raw_data(bytes);
+      } else {
+        onnx::StringStringEntryProto* entry = stripped.add_external_data();
+        entry->set_key(kWeightKey);
+        entry->set_value(std::to_string(file_.weights_.size()));
+        file_.weights_.push_back({*element, shape, bytes});
+      }
+    }
+    tensor = std::move(stripped);
+  } catch (const Error& error) {
+    throw error.In("tensor " + Quote(tensor.name()));
+  }
+
+  ModelFile& file_;
+  fs::path path_;
+  std::string_view own_bytes_;
+};
+
+ModelFile::ModelFile(const fs::path& path) { stripped_ = Stripper(*this, path).Strip(); }
+
+Tensor ModelFile::WeightTensor(int64_t index) const {
+  const Weight& weight = weights_.at(index);
+  return Tensor::FromBytes(weight.type, weight.shape, weight.bytes);
+}
+
+}  // namespace kiln

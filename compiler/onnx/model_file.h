@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/ir/tensor.h"
+#include "protocol/mapped_file.h"
+
+namespace kiln {
+
+inline constexpr size_t kMaxStrippedBytes = size_t{128} << 20;
+inline constexpr int kMaxTextNesting = 100;
+
+// A `.onnx` or `.onnxtxt` file, split into its weights, which stay in the mapped files, and a small
+// model that refers to them by number. Every constant is a weight unless its value decides a shape,
+// an axis or an exponent. So retraining a model does not change its stripped form.
+class ModelFile {
+ public:
+  // Throws an error that does not name the file.
+  explicit ModelFile(const std::filesystem::path& path);
+
+  // A serialised ModelProto, for Import.
+  const std::string& stripped() const { return stripped_; }
+
+  // Little-endian and row-major, and not aligned. Valid while this object lives.
+  std::string_view WeightBytes(int64_t index) const { return weights_.at(index).bytes; }
+  Tensor WeightTensor(int64_t index) const;
+
+ private:
+  friend class Stripper;
+
+  struct Weight {
+    ElementType type;
+    std::vector<int64_t> shape;
+    std::string_view bytes;
+  };
+
+  std::map<std::filesystem::path, MappedFile> files_;
+  std::deque<std::string> decoded_;  // Tensors that the file does not hold as plain bytes.
+  std::vector<Weight> weights_;
+  std::string stripped_;
+};
+
+}  // namespace kiln

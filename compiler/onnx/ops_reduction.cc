@@ -1,0 +1,244 @@
+// Operators that combine elements along whole axes: reductions, normalisations and matrix products.
+
+#include <algorithm>
+#include <limits>
+
+#include "compiler/onnx/op_table.h"
+
+namespace kiln {
+namespace {
+
+// Drops the axes that were reduced, unless `keepdims` says otherwise.
+Value Finish(OnnxNode& n, Value reduced, const Axes& axes) {
+  Exprs shape;
+  for (int d = 0; d < reduced.rank(); ++d) {
+    if (n.Flag("keepdims", true) || !std::ranges::binary_search(axes, d))
+      shape.push_back(reduced.shape()[d]);
+  }
+  return n.Reshape(reduced, shape);
+}
+
+using Reducer = Value (*)(OnnxNode&, Value, const Axes&);
+
+template <Reducer kReducer>
+Value Reduction(OnnxNode& n) {
+  const Value x = n.In(0);
+  Axes axes = NormalAxes(n.IntegersFrom("axes", 1).value_or(Axes()), x.rank());
+  if (axes.empty() && !n.Flag("noop_with_empty_axes")) axes = AxisRange(0, x.rank());
+  const Value wide = n.Cast(x, IsHalf(x.element()) ? ElementType::kFloat32 : x.element());
+  return Finish(n, n.Cast(kReducer(n, wide, axes), x.element()), axes);
+}
+
+Value AsReal(OnnxNode& n, Value x) {
+  return IsFloat(x.element()) ? x : n.Cast(x, ElementType::kFloat64);
+}
+
+template <Op kCombiner>
+Value By(OnnxNode& n, Value x, const Axes& axes) {
+  return n.Reduce(kCombiner, x, axes);
+}
+Value Average(OnnxNode& n, Value x, const Axes& axes) { return n.Mean(x, axes); }
+Value L1(OnnxNode& n, Value x, const Axes& axes) {
+  return n.Reduce(Op::kAdd, n.Map(Op::kAbs, {x}), axes);
+}
+Value SumSquare(OnnxNode& n, Value x, const Axes& axes) {
+  return n.Reduce(Op::kAdd, n.Mul(x, x), axes);
+}
+Value L2(OnnxNode& n, Value x, const Axes& axes) {
+  return n.Map(Op::kSqrt, {SumSquare(n, AsReal(n, x), axes)});
+}
+Value LogSum(OnnxNode& n, Value x, const Axes& axes) {
+  return n.Map(Op::kLog, {n.Reduce(Op::kAdd, AsReal(n, x), axes)});
+}
+
+// Shifted by the maximum so that nothing overflows; an infinite maximum would turn into NaN.
+Value LogSumExp(OnnxNode& n, Value x, const Axes& axes) {
+  x = AsReal(n, x);
+  const Value most = n.Reduce(Op::kMax, x, axes);
+  const Value finite =
+      n.Less(n.Map(Op::kAbs, {most}), n.Scalar(x, std::numeric_limits<double>::infinity()));
+  const Value shift = n.Select(finite, most, n.Scalar(x, 0));
+  return n.Add(LogSum(n, n.Map(Op::kExp, {n.Sub(x, shift)}), axes), shift);
+}
+
+Value PlaceOfExtreme(OnnxNode& n, Op combiner, Value x, int64_t axis) {
+  Exprs shape = x.shape();
+  Require(shape[axis] != 0, "the axis is empty");
+  shape[axis] = 1;
+  return n.Make(Op::kArgReduce, {x}, {ElementType::kInt64, shape},
+                {{"combiner", Cat(combiner)},
+                 {"axes", Exprs{axis}},
+                 {"last", Expr(n.Int("select_last_index", 0))}});
+}
+
+template <Op kCombiner>
+Value ArgExtreme(OnnxNode& n) {
+  const int64_t axis = NormalAxis(n.Int("axis", 0), n.In(0).rank());
+  return Finish(n, PlaceOfExtreme(n, kCombiner, n.In(0), axis), {axis});
+}
+
+// Before opset 13 the softmax family treats the axis and all after it as one.
+Axes SoftmaxAxes(OnnxNode& n) {
+  const int64_t axis = NormalAxis(n.Int("axis", n.opset() >= 13 ? -1 : 1), n.In(0).rank());
+  return AxisRange(axis, n.opset() >= 13 ? axis + 1 : n.In(0).rank());
+}
+
+template <Op kOp>
+Value Softmax(OnnxNode& n) {
+  return n.Make(kOp, {n.In(0)}, n.In(0).type(), {{"axes", ToExprs(SoftmaxAxes(n))}});
+}
+
+Value Hardmax(OnnxNode& n) {
+  const Axes axes = SoftmaxAxes(n);
+  const std::span<const Expr> all = n.In(0).shape();
+  const Exprs shape = {Product(all.first(axes[0])), Product(all.subspan(axes[0], axes.size())),
+                       Product(all.subspan(axes.back() + 1))};
+  const Value best = PlaceOfExtreme(n, Op::kMax, n.Reshape(n.In(0), shape), 1);
+  const Value is_best = n.Map(Op::kEqual, {best, n.Iota(shape, Expr::Variable("i1"))});
+  return n.Reshape(n.Cast(is_best, n.In(0).element()), n.In(0).shape());
+}
+
+Value Epsilon(OnnxNode& n, Value like) { return n.Scalar(like, n.Real("epsilon", 1e-5F)); }
+
+Value Normalize(OnnxNode& n, Value x, const Axes& axes) {
+  const Tensor epsilon = Tensor::Scalar(ElementType::kFloat32, {.real = n.Real("epsilon", 1e-5F)});
+  return n.Make(Op::kNormalize, {x}, x.type(), {{"axes", ToExprs(axes)}, {"epsilon", epsilon}});
+}
+
+Axes TrailingAxes(OnnxNode& n) {
+  return AxisRange(NormalAxis(n.Int("axis", -1), n.In(0).rank()), n.In(0).rank());
+}
+
+Values LayerNormalization(OnnxNode& n) {
+  const Axes axes = TrailingAxes(n);
+  Value y = n.Mul(Normalize(n, n.In(0), axes), n.Broadcast(n.In(1), n.In(0).shape()));
+  if (n.HasInput(2)) y = n.Add(y, n.Broadcast(n.In(2), y.shape()));
+  if (n.output_count() == 1) return {y};
+  const Value x = n.Cast(n.In(0), ElementType::kFloat32);
+  const Value mean = n.Mean(x, axes);
+  const Value centred = n.Sub(x, mean);
+  const Value deviation =
+      n.Map(Op::kSqrt, {n.Add(n.Mean(n.Mul(centred, centred), axes), Epsilon(n, x))});
+  return {y, mean, n.Div(n.Scalar(x, 1), deviation)};
+}
+
+Value RMSNormalization(OnnxNode& n) {
+  const Value x =
+      n.Cast(n.In(0), IsHalf(n.In(0).element()) ? ElementType::kFloat32 : n.In(0).element());
+  const Value root = n.Map(Op::kSqrt, {n.Add(n.Mean(n.Mul(x, x), TrailingAxes(n)), Epsilon(n, x))});
+  return n.Mul(n.Cast(n.Mul(x, n.Div(n.Scalar(x, 1), root)), n.In(1).element()), n.In(1));
+}
+
+// An input with one value for each index of axis 1 of `x`, ready to broadcast against it.
+Value PerChannel(OnnxNode& n, size_t input, Value x) {
+  Require(x.rank() >= 2, "the input needs a channel axis");
+  Exprs shape(x.rank() - 1, 1);
+  shape[0] = x.shape()[1];
+  return n.Reshape(n.Cast(n.In(input), x.element()), shape);
+}
+
+Value ScaleAndShift(OnnxNode& n, Value x) {
+  return n.Add(n.Mul(x, PerChannel(n, 1, x)), PerChannel(n, 2, x));
+}
+
+Value BatchNormalization(OnnxNode& n) {
+  if (n.Flag("training_mode") || !n.Flag("spatial", true))
+    throw Unsupported("only spatial inference mode is supported");
+  const Value x = n.In(0);
+  const Value scale =
+      n.Div(PerChannel(n, 1, x), n.Map(Op::kSqrt, {n.Add(PerChannel(n, 4, x), Epsilon(n, x))}));
+  return n.Add(n.Mul(n.Sub(x, PerChannel(n, 3, x)), scale), PerChannel(n, 2, x));
+}
+
+Value InstanceNormalization(OnnxNode& n) {
+  return ScaleAndShift(n, Normalize(n, n.In(0), AxisRange(2, n.In(0).rank())));
+}
+
+// Before opset 21 the scale and bias are for each group rather than each channel.
+Value GroupNormalization(OnnxNode& n) {
+  Exprs shape = n.In(0).shape();
+  Require(shape.size() >= 2, "the input needs a channel axis");
+  shape[1] = FloorDiv(shape[1], n.Int("num_groups"));
+  shape.insert(shape.begin() + 1, n.Int("num_groups"));
+  const Value groups = Normalize(n, n.Reshape(n.In(0), shape), AxisRange(2, std::ssize(shape)));
+  if (n.opset() < 21) return n.Reshape(ScaleAndShift(n, groups), n.In(0).shape());
+  return ScaleAndShift(n, n.Reshape(groups, n.In(0).shape()));
+}
+
+Value LpNormalization(OnnxNode& n) {
+  const Value x = n.In(0);
+  Require(n.Int("p", 2) == 1 || n.Int("p", 2) == 2, "p must be 1 or 2");
+  const Value norm =
+      (n.Int("p", 2) == 1 ? L1 : L2)(n, x, {NormalAxis(n.Int("axis", -1), x.rank())});
+  const Value zero = n.Scalar(x, 0);
+  return n.Select(n.Map(Op::kEqual, {norm, zero}), zero, n.Div(x, norm));
+}
+
+Value GlobalAveragePool(OnnxNode& n) { return n.Mean(n.In(0), AxisRange(2, n.In(0).rank())); }
+Value GlobalMaxPool(OnnxNode& n) {
+  return n.Reduce(Op::kMax, n.In(0), AxisRange(2, n.In(0).rank()));
+}
+
+// A vector counts as a matrix of one row on the left and of one column on the right.
+Value MatMul(OnnxNode& n) {
+  const Value a = n.In(0);
+  const Value b = n.In(1);
+  const Value product = n.MatMul(a.rank() == 1 ? n.Reshape(a, {1, a.shape()[0]}) : a,
+                                 b.rank() == 1 ? n.Reshape(b, {b.shape()[0], 1}) : b);
+  Exprs shape = product.shape();
+  if (a.rank() == 1) shape.erase(shape.end() - 2);
+  if (b.rank() == 1) shape.pop_back();
+  return n.Reshape(product, shape);
+}
+
+Value Gemm(OnnxNode& n) {
+  Require(n.In(0).rank() == 2 && n.In(1).rank() == 2,
+          "the inputs must be matrices, not of the shapes ", n.In(0).shape(), " and ",
+          n.In(1).shape());
+  const auto side = [&](size_t input, const char* flag) {
+    return n.Flag(flag) ? n.Transpose(n.In(input), {1, 0}) : n.In(input);
+  };
+  const auto scaled = [&](Value x, const char* factor) {
+    if (n.Real(factor, 1) == 1) return x;
+    const Value real = AsReal(n, x);
+    return n.Cast(n.Mul(real, n.Scalar(real, n.Real(factor, 1))), x.element());
+  };
+  const Value a = side(0, "transA");
+  const Value product = scaled(n.MatMul(a, side(1, "transB")), "alpha");
+  if (!n.HasInput(2) || n.Real("beta", 1) == 0) return product;
+  return n.Add(product, n.Broadcast(scaled(n.In(2), "beta"), product.shape()));
+}
+
+}  // namespace
+
+std::vector<OpRow> ReductionOps() {
+  return {
+      {"ArgMax", ArgExtreme<Op::kMax>},
+      {"ArgMin", ArgExtreme<Op::kMin>},
+      {"BatchNormalization", BatchNormalization},
+      {"Gemm", Gemm},
+      {"GlobalAveragePool", GlobalAveragePool},
+      {"GlobalMaxPool", GlobalMaxPool},
+      {"GroupNormalization", GroupNormalization},
+      {"Hardmax", Hardmax},
+      {"InstanceNormalization", InstanceNormalization},
+      {"LayerNormalization", LayerNormalization},
+      {"LogSoftmax", Softmax<Op::kLogSoftmax>},
+      {"LpNormalization", LpNormalization},
+      {"MatMul", MatMul},
+      {"RMSNormalization", RMSNormalization},
+      {"ReduceL1", Reduction<L1>, ".k"},
+      {"ReduceL2", Reduction<L2>, ".k"},
+      {"ReduceLogSum", Reduction<LogSum>, ".k"},
+      {"ReduceLogSumExp", Reduction<LogSumExp>, ".k"},
+      {"ReduceMax", Reduction<By<Op::kMax>>, ".k"},
+      {"ReduceMean", Reduction<Average>, ".k"},
+      {"ReduceMin", Reduction<By<Op::kMin>>, ".k"},
+      {"ReduceProd", Reduction<By<Op::kMul>>, ".k"},
+      {"ReduceSum", Reduction<By<Op::kAdd>>, ".k"},
+      {"ReduceSumSquare", Reduction<SumSquare>, ".k"},
+      {"Softmax", Softmax<Op::kSoftmax>},
+  };
+}
+
+}  // namespace kiln
