@@ -1,0 +1,262 @@
+#include "fusion/partition.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+
+#include "compiler/ir/builder.h"
+#include "compiler/ir/ranges.h"
+#include "fusion/pattern_kind.h"
+
+namespace kiln {
+namespace {
+
+// These bound the size of a kernel's code, and the depth of recursion in lowering.
+constexpr size_t kMaxGroupOperands = 160;
+constexpr size_t kMaxIndexLength = 400;
+constexpr int kMaxViewChain = 12;
+
+size_t LengthOf(const Exprs& index) {
+  size_t length = 0;
+  for (const Expr& expr : index) {
+    for (const Expr::Term& term : expr.terms()) {
+      for (const auto& atom : term.factors) length += atom->text.size();
+    }
+  }
+  return length;
+}
+
+// How tightly a group's root is tied to a value that it reads, from loosest to tightest.
+enum class Reading : uint8_t {
+  kFromMemory,  // At addresses that vary, or many times over.
+  kRepeated,    // Each element serves several of the root's.
+  kAtMostOnce,
+  kExactlyOnce,  // One to one with the root's elements: what an epilogue needs.
+};
+
+// One path from a group's root to a value.
+struct Use {
+  size_t group = 0;
+  const Node* user = nullptr;
+  Exprs index;  // Over the root's axes i0..., and r0... where a reduction runs along that axis.
+  Reading reading = Reading::kExactlyOnce;
+  bool aligned = true;  // Only maps, broadcasts and reductions lie on the path.
+
+  Use AtMost(Reading limit) const {
+    Use looser = *this;
+    looser.reading = std::min(reading, limit);
+    return looser;
+  }
+};
+
+struct Group {
+  const Node* root = nullptr;
+  size_t operands = 0;
+  bool has_anchor = false;  // A contraction, or a reduction that only an epilogue follows.
+  // The axes of a row: all reductions of the group run along them, and are done row by row.
+  std::optional<Axes> row;
+};
+
+// A chain of views, as one step.
+struct Chain {
+  Value source;
+  Exprs index;
+  Reading reading = Reading::kExactlyOnce;
+  bool aligned = true;
+  int length = 0;
+};
+
+Reading ReadingThrough(const Node& view) {
+  const Expr read = view.operands[0].type().elements();
+  const Expr written = view.type().elements();
+  if (view.op != Op::kRemap && read == written) return Reading::kExactlyOnce;
+  return ProveAtMost(written, read) ? Reading::kAtMostOnce : Reading::kRepeated;
+}
+
+class Partitioner {
+ public:
+  Partitioner(const Graph& graph, bool fuse) : graph_(graph), fuse_(fuse) {}
+
+  Roots Run() {
+    for (const Value output : graph_.outputs) roots_[output.node] = "it is an output of the graph";
+    if (!fuse_) KeepViewsApart();
+    for (const auto& node : graph_.nodes) {
+      if (IsView(node->op)) FollowChain(*node);
+      FollowRows(*node);
+    }
+    for (const auto& node : graph_.nodes | std::views::reverse) {
+      if (node->operands.empty() || (IsView(node->op) && !roots_.contains(node.get()))) continue;
+      if (roots_.contains(node.get()) || uses_.contains(node.get())) Place(*node);
+    }
+    return std::move(roots_);
+  }
+
+ private:
+  void KeepViewsApart() {
+    for (const auto& node : graph_.nodes) {
+      for (const Value operand : node->operands) {
+        if (IsView(operand.op()) && operand.op() != Op::kBroadcast &&
+            operand.node->origin != node->origin && !IsWeight(BehindViews(operand))) {
+          roots_.emplace(operand.node, "fusion is off");
+        }
+      }
+    }
+  }
+
+  void FollowChain(const Node& view) {
+    const Value operand = view.operands[0];
+    const Exprs& shape = view.type().shape;
+    Chain chain{operand, SourceIndex(view, Variables("i", shape.size())), ReadingThrough(view),
+                view.op == Op::kBroadcast, 1};
+    const Ranges ranges("i", shape);
+    chain.index = ranges.Simplify(chain.index);
+    if (IsView(operand.op()) && !roots_.contains(operand.node)) {
+      const Chain& inner = chains_.at(operand.node);
+      const Exprs index = ranges.Simplify(Substitute(inner.index, Bind("i", chain.index)));
+      if (inner.length < kMaxViewChain && LengthOf(index) <= kMaxIndexLength) {
+        chain = {inner.source, index, std::min(chain.reading, inner.reading),
+                 chain.aligned && inner.aligned, inner.length + 1};
+      } else {
+        roots_.emplace(operand.node, "the chain of views is too long");
+      }
+    }
+    chains_[&view] = chain;
+  }
+
+  // Notes the values that have one element for each row of some reduction.
+  void FollowRows(const Node& node) {
+    if (node.op == Op::kReduce) rows_[&node] = node.integers("axes");
+    if (!IsMap(node.op)) return;
+    for (const Value operand : node.operands) {
+      if (const auto found = rows_.find(operand.node); found != rows_.end())
+        rows_.emplace(&node, found->second);
+    }
+  }
+
+  // Notes a use of the value behind the views, unless one of those is a root itself.
+  void Record(Value value, Use use) {
+    const Ranges ranges("i", groups_[use.group].root->type().shape);
+    while (IsView(value.op()) && !roots_.contains(value.node)) {
+      const Chain& chain = chains_.at(value.node);
+      Value first_root = value;
+      while (first_root != chain.source && !roots_.contains(first_root.node))
+        first_root = first_root.operand(0);
+      if (first_root != chain.source) return;
+      if (use.reading != Reading::kFromMemory)
+        use.index = ranges.Simplify(Substitute(chain.index, Bind("i", use.index)));
+      use.reading = std::min(use.reading, chain.reading);
+      use.aligned &= chain.aligned;
+      value = chain.source;
+    }
+    if (!value.node->operands.empty()) uses_[value.node].push_back(std::move(use));
+  }
+
+  void Place(const Node& node) {
+    Use own;
+    std::string_view boundary =
+        roots_.contains(&node) ? roots_[&node] : Join(node, uses_.at(&node), own);
+    if (!boundary.empty()) {
+      roots_[&node] = boundary;
+      own = {groups_.size(), &node,
+             Ranges("i", node.type().shape).Simplify(Variables("i", node.type().rank()))};
+      Group& group = groups_.emplace_back(&node);
+      if (node.op == Op::kReduce) group.row = node.integers("axes");
+    }
+    uses_.erase(&node);
+    own.user = &node;
+    groups_[own.group].operands += node.operands.size();
+    for (size_t i = 0; i < node.operands.size(); ++i)
+      Record(node.operands[i], UseOfOperand(node, i, own));
+  }
+
+  static Use UseOfOperand(const Node& node, size_t position, const Use& own) {
+    const Value operand = node.operands[position];
+    const PatternKind kind = KindOf(node);
+    if (kind == PatternKind::kElementwise) return own;
+    Use use = own.AtMost(Reading::kAtMostOnce);
+    if (kind == PatternKind::kReduction) {
+      for (const int64_t axis : node.integers("axes"))
+        use.index[axis] = Expr::Variable(Cat("r", axis));
+      return use;
+    }
+    use.aligned = false;
+    if (IsView(node.op)) {
+      use.index = SourceIndex(node, own.index);
+      use.reading = std::min(own.reading, ReadingThrough(node));
+    } else if (node.op == Op::kGather && position > 0) {
+      use.index = BroadcastIndex(operand.shape(), own.index);
+    } else if ((node.op == Op::kPad && position == 0) ||
+               (node.op == Op::kConcat && BehindViews(operand).op() != Op::kConcat)) {
+      // Each part is read at a shift of its own.
+      for (Expr& expr : use.index) expr = expr + Expr::Variable(Cat("part", position));
+    } else {
+      use.reading = Reading::kFromMemory;
+    }
+    return use;
+  }
+
+  // Whether every use reads `node` within the row that the root is at.
+  bool StaysInRow(const Node& node, const std::vector<Use>& uses, const Axes& row) const {
+    const Group& group = groups_[uses[0].group];
+    const Exprs& frame = group.root->type().shape;
+    if (group.has_anchor || group.row.value_or(row) != row || node.type().rank() != frame.size())
+      return false;
+    for (int64_t d = 0; d < frame.size(); ++d) {
+      if (!std::ranges::binary_search(row, d) && node.type().shape[d] != frame[d]) return false;
+    }
+    return std::ranges::all_of(uses, &Use::aligned);
+  }
+
+  // Returns why `node` cannot join its users' group. If it can, returns nothing and sets `own`.
+  std::string_view Join(const Node& node, const std::vector<Use>& uses, Use& own) {
+    own = uses[0];
+    bool same_index = true;
+    for (const Use& use : uses) {
+      if (use.group != own.group) return "several groups read it";
+      if (!fuse_ && use.user->origin != node.origin) return "fusion is off";
+      same_index &= use.index == own.index;
+      own.reading = std::min(own.reading, use.reading);
+      own.aligned &= use.aligned;
+    }
+    Group& group = groups_[own.group];
+    const PatternKind kind = KindOf(node);
+    if (kind == PatternKind::kOpaque) return "its operation does not fuse";
+    if (own.reading == Reading::kFromMemory) return "its user reads it from memory";
+    if (group.operands + node.operands.size() > kMaxGroupOperands ||
+        LengthOf(own.index) > kMaxIndexLength) {
+      return "its user's group is full";
+    }
+    const bool computed_in_place =
+        kind == PatternKind::kElementwise || kind == PatternKind::kInjective;
+    if (computed_in_place && same_index && own.reading >= Reading::kAtMostOnce) return {};
+
+    const auto own_row = rows_.find(&node);
+    const std::optional<Axes> row = own_row != rows_.end() ? own_row->second : group.row;
+    if (kind != PatternKind::kContraction && row && StaysInRow(node, uses, *row)) {
+      group.row = row;
+      own.reading = Reading::kAtMostOnce;
+      for (const int64_t axis : *row)
+        own.index[axis] = node.type().shape[axis] == 1 ? 0 : Expr::Variable(Cat("r", axis));
+      return {};
+    }
+    if (computed_in_place) return "it would be computed more than once";
+    if (!same_index || own.reading != Reading::kExactlyOnce) return "its user is not an epilogue";
+    if (group.has_anchor || group.row) return "its user's group has a reduction or a contraction";
+    group.has_anchor = true;
+    return {};
+  }
+
+  const Graph& graph_;
+  bool fuse_;
+  Roots roots_;
+  std::vector<Group> groups_;
+  std::unordered_map<const Node*, Chain> chains_;
+  std::unordered_map<const Node*, Axes> rows_;
+  std::unordered_map<const Node*, std::vector<Use>> uses_;
+};
+
+}  // namespace
+
+Roots Partition(const Graph& graph, bool fuse) { return Partitioner(graph, fuse).Run(); }
+
+}  // namespace kiln
