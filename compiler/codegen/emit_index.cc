@@ -1,0 +1,147 @@
+#include "compiler/codegen/emit_index.h"
+
+#include <algorithm>
+
+namespace kiln {
+
+using llvm::Value;
+
+void IndexEmitter::Bind(const std::string& name, const Expr& extent, Value* value) {
+  ranges_.Declare(name, extent);
+  values_[name] = {value, ++depth_};
+}
+
+void IndexEmitter::BindLanes(const std::string& name, int lanes) {
+  lane_name_ = name;
+  lanes_ = lanes;
+  std::vector<llvm::Constant*> steps(lanes);
+  for (int lane = 0; lane < lanes; ++lane) steps[lane] = b_.getInt64(lane);
+  Bind(name, lanes, llvm::ConstantVector::get(steps));
+}
+
+void IndexEmitter::Fix(const std::string& name, const Expr& extent, int64_t value) {
+  ranges_.Declare(name, extent);
+  fixed_[name] = value;
+}
+
+void IndexEmitter::Assume(const Bounds& bounds) {
+  assumed_.insert(assumed_.end(), bounds.begin(), bounds.end());
+}
+
+int IndexEmitter::DepthOf(const Expr& expr) const {
+  std::set<std::string> names;
+  expr.CollectVariables(names);
+  int depth = 0;
+  for (const std::string& name : names) {
+    if (!fixed_.contains(name)) depth = std::max(depth, values_.at(name).depth);
+  }
+  return depth;
+}
+
+bool IndexEmitter::Varies(const Expr& expr) const {
+  return lanes_ > 1 && std::ranges::any_of(values_, [&](const auto& entry) {
+           return entry.second.value->getType()->isVectorTy() && expr.Uses(entry.first);
+         });
+}
+
+std::optional<int64_t> IndexEmitter::LaneStride(const Expr& expr) const {
+  Expr stride;
+  if (!IsLinearIn(expr, lane_name_, &stride) || !stride.is_constant() || Varies(AtLane(expr, 0)))
+    return std::nullopt;
+  return stride.value();
+}
+
+Value* IndexEmitter::Binary(llvm::Instruction::BinaryOps op, Value* x, Value* y) const {
+  if (x == nullptr) return y;
+  if (x->getType() == y->getType()) return b_.CreateBinOp(op, x, y);
+  x = Widen(x);
+  return b_.CreateBinOp(op, x, Widen(y));
+}
+
+Value* IndexEmitter::EmitAtom(const Expr::Atom& atom) const {
+  if (atom.kind == Expr::Kind::kVariable) return values_.at(atom.text).value;
+  const bool divides = atom.kind == Expr::Kind::kFloorDiv || atom.kind == Expr::Kind::kMod;
+  Value* x = Emit(atom.left);
+  Value* y = Emit(divides ? Max(atom.right, 1) : atom.right);
+  if (x->getType() != y->getType()) {
+    x = Widen(x);
+    y = Widen(y);
+  }
+  if (!divides)
+    return b_.CreateBinaryIntrinsic(
+        atom.kind == Expr::Kind::kMin ? llvm::Intrinsic::smin : llvm::Intrinsic::smax, x, y);
+  const bool remainder = atom.kind == Expr::Kind::kMod;
+  if (ranges_.ProveAtMost(0, atom.left))
+    return remainder ? b_.CreateURem(x, y) : b_.CreateUDiv(x, y);
+  Value* rest = b_.CreateSRem(x, y);
+  Value* borrow = b_.CreateAShr(rest, 63);
+  return remainder ? b_.CreateAdd(rest, b_.CreateAnd(borrow, y))
+                   : b_.CreateAdd(b_.CreateSDiv(x, y), borrow);
+}
+
+Value* IndexEmitter::Emit(const Expr& expr) const {
+  std::multimap<int, const Expr::Term*> by_depth;
+  for (const Expr::Term& term : expr.terms()) by_depth.emplace(DepthOf(Expr(term)), &term);
+  Value* sum = nullptr;
+  for (const auto& [depth, term] : by_depth) {
+    Value* product = nullptr;
+    for (const auto& atom : term->factors)
+      product = Binary(llvm::Instruction::Mul, product, EmitAtom(*atom));
+    if (term->coefficient != 1)
+      product = Binary(llvm::Instruction::Mul, product, b_.getInt64(term->coefficient));
+    sum = Binary(llvm::Instruction::Add, sum, product);
+  }
+  return sum != nullptr && expr.constant() == 0
+             ? sum
+             : Binary(llvm::Instruction::Add, sum, b_.getInt64(expr.constant()));
+}
+
+// 0 <= x / c < e just when 0 <= x < e * c, which is how a split of a fused loop states its guard.
+Bound IndexEmitter::Normal(const Bound& bound) const {
+  Bound normal{Resolve(bound.index), bound.extent};
+  for (const Expr::Atom* atom = normal.index.atom();
+       atom != nullptr && atom->kind == Expr::Kind::kFloorDiv && atom->right.is_constant();
+       atom = normal.index.atom()) {
+    normal = Bound{atom->left, normal.extent * atom->right};
+  }
+  return normal;
+}
+
+IndexEmitter::Tests IndexEmitter::Sort(const Bounds& bounds) const {
+  Tests tests;
+  for (const Bound& given : bounds) {
+    const Bound bound = Normal(given);
+    const Interval range = ranges_.Bounds(bound.index);
+    if (ProveAtMost(0, range.low) && ProveAtMost(range.high + 1, bound.extent)) continue;
+    tests.never |=
+        ProveAtMost(range.high, -1) || ProveAtMost(bound.extent, range.low) || bound.extent == 0;
+    Bounds& list = Varies(bound.index) ? tests.varying : tests.uniform;
+    if (std::ranges::count(assumed_, bound) + std::ranges::count(list, bound) > 0) continue;
+    list.push_back(bound);
+    if (&list == &tests.uniform) tests.unresolved_uniform.push_back(given);
+  }
+  return tests;
+}
+
+Value* IndexEmitter::EmitBound(const Bound& bound) const {
+  if (!Varies(bound.index)) {
+    Value* index = Emit(bound.index);
+    return b_.CreateICmpULT(index, Emit(bound.extent));
+  }
+  if (LaneStride(bound.index) == 1 && ranges_.ProveAtMost(0, bound.index)) {
+    // A tail: the count of lanes left is small, so the comparison can be of 32-bit lanes.
+    Value* left = Emit(Max(Min(bound.extent - AtLane(bound.index, 0), lanes_), 0));
+    Value* limit = Widen(b_.CreateTrunc(left, b_.getInt32Ty()));
+    return b_.CreateICmpSLT(b_.CreateTrunc(values_.at(lane_name_).value, limit->getType()), limit);
+  }
+  Value* index = Emit(bound.index);
+  return b_.CreateICmpULT(index, Widen(Emit(bound.extent)));
+}
+
+Value* IndexEmitter::EmitAll(const Bounds& bounds) const {
+  Value* all = nullptr;
+  for (const Bound& bound : bounds) all = Binary(llvm::Instruction::And, all, EmitBound(bound));
+  return all;
+}
+
+}  // namespace kiln

@@ -1,0 +1,321 @@
+#include "compiler/codegen/emit_kernel.h"
+
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+
+#include "compiler/codegen/emit_memory.h"
+
+namespace kiln {
+namespace {
+
+using llvm::Value;
+using Kind = ScalarNode::Kind;
+using Memo = std::map<const ScalarNode*, Value*>;
+
+enum Argument : uint8_t { kBuffers, kDimensions, kScratch, kBegin, kEnd, kContext };
+
+// A reduction's loops are walked twice: once for the initial values, without the reducing ones.
+enum class Phase : uint8_t { kInitial, kMain };
+
+llvm::Function* DeclareKernel(const Target& target, llvm::Module& module) {
+  llvm::IRBuilder<> b(module.getContext());
+  auto* type = llvm::FunctionType::get(
+      b.getInt32Ty(),
+      {b.getPtrTy(), b.getPtrTy(), b.getPtrTy(), b.getInt64Ty(), b.getInt64Ty(), b.getPtrTy()},
+      false);
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "kernel", module);
+  function->setDoesNotThrow();
+  function->addFnAttr("prefer-vector-width", Cat(8 * target.vector_bytes));
+  function->addFnAttr("no-jump-tables", "true");
+  llvm::BasicBlock::Create(module.getContext(), "entry", function);
+  return function;
+}
+
+IndexEmitter SymbolScope(llvm::IRBuilder<>& b, const Kernel& kernel, Value* dimensions) {
+  IndexEmitter scope(b);
+  for (size_t i = 0; i < kernel.symbols.size(); ++i) {
+    scope.BindSymbol(
+        kernel.symbols[i],
+        b.CreateLoad(b.getInt64Ty(), b.CreateConstGEP1_64(b.getInt64Ty(), dimensions, i)));
+  }
+  return scope;
+}
+
+// How many of the stage's loops must be open before the guard can be tested.
+size_t LevelOf(const Stage& stage, const Bound& guard) {
+  size_t level = stage.loops.size();
+  while (level > 0 && !guard.index.Uses(stage.loops[level - 1].name)) --level;
+  return level;
+}
+
+class KernelEmitter {
+ public:
+  KernelEmitter(const Kernel& kernel, const Target& target, llvm::Module& module)
+      : kernel_(kernel),
+        target_(target),
+        function_(DeclareKernel(target, module)),
+        b_(&function_->getEntryBlock()),
+        math_(b_, target, function_->getArg(kContext)),
+        top_(SymbolScope(b_, kernel, function_->getArg(kDimensions))),
+        memory_(b_, math_, kernel, top_, function_->getArg(kBuffers), function_->getArg(kScratch),
+                function_->getArg(kContext)) {}
+
+  Expr Run() {
+    Value* status = b_.getInt32(0);
+    for (const Stage& stage : kernel_.stages) {
+      if (!stage.instruction.empty())
+        throw Unsupported(target_.name, " has no instruction ", stage.instruction);
+      if (!stage.host.empty()) continue;
+      if (kernel_.buffer(stage.name()).role != Buffer::Role::kStatus) {
+        EmitLevel(stage, 0, top_, Phase::kMain);
+        continue;
+      }
+      memory_.Store(top_, stage.name(), {}, {}, status);
+      // One task checks for all.
+      If(b_.CreateIsNull(function_->getArg(kBegin)),
+         [&] { EmitLevel(stage, 0, top_, Phase::kMain); });
+      status = memory_.Load(top_, stage.name(), {});
+    }
+    b_.CreateRet(status);
+    return memory_.scratch_bytes();
+  }
+
+ private:
+  llvm::BasicBlock* NewBlock(const std::string& name) {
+    return llvm::BasicBlock::Create(b_.getContext(), name, function_);
+  }
+
+  // A null condition always holds.
+  void If(
+      Value* condition, const std::function<void()>& then,
+      const std::function<void()>& otherwise = [] {}) {
+    if (condition == nullptr) return then();
+    llvm::BasicBlock* yes = NewBlock("then");
+    llvm::BasicBlock* no = NewBlock("else");
+    llvm::BasicBlock* done = NewBlock("endif");
+    b_.CreateCondBr(condition, yes, no);
+    for (const auto& [block, body] : {std::pair(yes, &then), std::pair(no, &otherwise)}) {
+      b_.SetInsertPoint(block);
+      (*body)();
+      b_.CreateBr(done);
+    }
+    b_.SetInsertPoint(done);
+  }
+
+  // Runs at least once, which is the form that LLVM hoists out of without rotating it first.
+  void Repeat(const std::string& name, Value* begin, Value* end,
+              const std::function<void(Value*)>& body) {
+    llvm::BasicBlock* before = b_.GetInsertBlock();
+    llvm::BasicBlock* head = NewBlock(name + ".loop");
+    b_.CreateBr(head);
+    b_.SetInsertPoint(head);
+    llvm::PHINode* counter = b_.CreatePHI(b_.getInt64Ty(), 2, name);
+    counter->addIncoming(begin, before);
+    body(counter);
+    Value* next = b_.CreateAdd(counter, b_.getInt64(1), "", true, true);
+    counter->addIncoming(next, b_.GetInsertBlock());
+    llvm::BasicBlock* after = NewBlock(name + ".end");
+    b_.CreateCondBr(b_.CreateICmpNE(next, end), head, after);
+    b_.SetInsertPoint(after);
+  }
+
+  // Emits what is inside the first `level` loops of the stage.
+  void EmitLevel(const Stage& stage, size_t level, IndexEmitter scope, Phase phase) {
+    Bounds guards;
+    for (const Bound& guard : stage.guards) {
+      const bool of_reduction = std::ranges::any_of(stage.loops, [&](const Loop& loop) {
+        return loop.reduces && guard.index.Uses(loop.name);
+      });
+      if (LevelOf(stage, guard) == level && (phase == Phase::kMain || !of_reduction))
+        guards.push_back(guard);
+    }
+    const IndexEmitter::Tests tests = scope.Sort(guards);
+    if (tests.never) return;
+    Value* condition = scope.EmitAll(tests.uniform);
+    scope.Assume(tests.uniform);
+    If(condition, [&] {
+      if (phase == Phase::kMain && level > 0) EmitGuests(stage, stage.loops[level - 1].name, scope);
+      const size_t first_reducing =
+          std::ranges::find(stage.loops, true, &Loop::reduces) - stage.loops.begin();
+      if (phase == Phase::kMain && stage.reduces() && level == first_reducing)
+        EmitLevel(stage, level, scope, Phase::kInitial);
+      level == stage.loops.size() ? EmitTail(stage, scope, phase, tests.varying)
+                                  : EmitLoop(stage, level, scope, phase);
+    });
+  }
+
+  void EmitGuests(const Stage& host, const std::string& loop, const IndexEmitter& scope) {
+    for (const Prefetch& prefetch : host.prefetches) {
+      if (prefetch.loop == loop) memory_.Prefetch(scope, prefetch.buffer, prefetch.offset);
+    }
+    for (const Stage& guest : kernel_.stages) {
+      if (guest.host == host.name() && guest.at == loop) EmitLevel(guest, 0, scope, Phase::kMain);
+    }
+  }
+
+  void EmitLoop(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase) {
+    const Loop& loop = stage.loops[level];
+    const auto inside = [&](const auto& bind) {
+      IndexEmitter inner = scope;
+      bind(inner);
+      EmitLevel(stage, level + 1, std::move(inner), phase);
+    };
+    const auto iteration = [&](Value* counter) {
+      inside([&](IndexEmitter& inner) { inner.Bind(loop.name, loop.extent, counter); });
+    };
+    if (loop.reduces && phase == Phase::kInitial) {
+      inside([](IndexEmitter&) {});
+    } else if (loop.mode == LoopMode::kParallel) {
+      Repeat(loop.name, function_->getArg(kBegin), function_->getArg(kEnd), iteration);
+    } else if (loop.mode == LoopMode::kUnrolled || loop.extent == 0 || loop.extent == 1) {
+      for (int64_t i = 0; i < loop.extent.value(); ++i)
+        inside([&](IndexEmitter& inner) { inner.Fix(loop.name, loop.extent, i); });
+    } else if (loop.mode == LoopMode::kVector) {
+      inside([&](IndexEmitter& inner) {
+        inner.BindLanes(loop.name, static_cast<int>(loop.extent.value()));
+      });
+    } else {
+      Value* end = scope.Emit(loop.extent);
+      If(loop.extent.is_constant() ? nullptr : b_.CreateICmpSGT(end, b_.getInt64(0)),
+         [&] { Repeat(loop.name, b_.getInt64(0), end, iteration); });
+    }
+  }
+
+  // Where masks are dear, whole vectors get code of their own without them.
+  void EmitTail(const Stage& stage, const IndexEmitter& scope, Phase phase, const Bounds& masks) {
+    const auto is_linear = [&](const Bound& bound) {
+      return scope.LaneStride(bound.index).has_value();
+    };
+    if (masks.empty() || target_.has_cheap_masks || !std::ranges::all_of(masks, is_linear))
+      return EmitAssignments(stage, scope, phase, masks);
+    Bounds ends;
+    for (const Bound& mask : masks) {
+      for (const int lane : {0, scope.lanes() - 1})
+        ends.push_back({scope.AtLane(mask.index, lane), mask.extent});
+    }
+    IndexEmitter whole = scope;
+    whole.Assume(masks);
+    If(
+        scope.EmitAll(ends), [&] { EmitAssignments(stage, whole, phase, {}); },
+        [&] { EmitAssignments(stage, scope, phase, masks); });
+  }
+
+  void EmitAssignments(const Stage& stage, const IndexEmitter& scope, Phase phase,
+                       const Bounds& masks) {
+    Memo memo;
+    std::vector<Value*> values;
+    for (const Assignment& assignment : stage.assignments) {
+      values.push_back(phase == Phase::kInitial ? Emit(assignment.initial, scope, memo)
+                                                : Update(stage, assignment, scope, masks, memo));
+    }
+    // An accumulator keeps its old value in masked lanes, so that it can stay in a register.
+    const bool blended = stage.reduces() &&
+                         kernel_.buffer(stage.name()).role == Buffer::Role::kLocal &&
+                         phase == Phase::kMain;
+    for (size_t i = 0; i < values.size(); ++i) {
+      memory_.Store(scope, stage.assignments[i].buffer, stage.index,
+                    blended || CombinesLanes(stage, scope) ? Bounds() : masks, values[i]);
+    }
+  }
+
+  static bool CombinesLanes(const Stage& stage, const IndexEmitter& scope) {
+    return scope.lanes() > 1 && stage.loops.back().reduces;
+  }
+
+  Value* Update(const Stage& stage, const Assignment& assignment, const IndexEmitter& scope,
+                const Bounds& masks, Memo& memo) {
+    const ScalarNode& value = *assignment.value;
+    const Op combiner = assignment.combiner;
+    if (!stage.reduces() && combiner == Op::kCopy) return Emit(assignment.value, scope, memo);
+    Value* old = memory_.Load(scope, assignment.buffer, stage.index);
+    Value* mask = scope.EmitAll(masks);
+    const auto masked = [&](Value* next, Value* otherwise) {
+      return mask == nullptr ? next : math_.Map(Op::kSelect, value.type, {mask, next, otherwise});
+    };
+    if (CombinesLanes(stage, scope)) {
+      Value* lanes = masked(scope.Widen(Emit(assignment.value, scope, memo)),
+                            math_.Constant(value.type, IdentityOf(combiner, value.type)));
+      return math_.Map(combiner, value.type,
+                       {old, math_.CombineLanes(combiner, value.type, lanes)});
+    }
+    if (combiner == Op::kAdd && value.op == Op::kMul && IsFloat(value.type)) {
+      Value* left = Emit(value.operands[0], scope, memo);
+      return masked(math_.MultiplyAdd(left, Emit(value.operands[1], scope, memo), old), old);
+    }
+    Value* next = Emit(assignment.value, scope, memo);
+    return masked(combiner == Op::kCopy ? next : math_.Map(combiner, value.type, {old, next}), old);
+  }
+
+  Value* Emit(const Scalar& scalar, const IndexEmitter& scope, Memo& memo) {
+    if (const auto found = memo.find(scalar.get()); found != memo.end()) return found->second;
+    return memo[scalar.get()] = EmitOnce(*scalar, scope, memo);
+  }
+
+  Value* EmitOnce(const ScalarNode& node, const IndexEmitter& scope, Memo& memo) {
+    switch (node.kind) {
+      case Kind::kConstant:
+        return math_.Constant(node.type, node.constant);
+      case Kind::kIndex:
+        return scope.Emit(scope.Resolve(node.index[0]));
+      case Kind::kLoad:
+        return memory_.Load(scope, node.name, node.index);
+      case Kind::kGuard:
+        return EmitGuard(node, scope, memo);
+      case Kind::kLet:
+        return EmitLet(node, scope, memo);
+      case Kind::kMap:
+        break;
+    }
+    std::vector<Value*> operands;
+    operands.reserve(node.operands.size());
+    for (const Scalar& operand : node.operands) operands.push_back(Emit(operand, scope, memo));
+    const ElementType type = node.operands.back()->type;
+    return node.op == Op::kCast ? math_.Cast(type, node.type, operands[0])
+                                : math_.Map(node.op, type, operands);
+  }
+
+  Value* EmitGuard(const ScalarNode& guard, const IndexEmitter& scope, Memo& memo) {
+    const ScalarNode& inside = *guard.operands[0];
+    const ScalarNode& outside = *guard.operands[1];
+    const bool zero_outside =
+        outside.kind == Kind::kConstant && ElementText(outside.type, outside.constant) == "0";
+    if (inside.kind == Kind::kLoad && zero_outside)
+      return memory_.Load(scope, inside.name, inside.index, guard.bounds);
+    IndexEmitter::Tests tests = scope.Sort(guard.bounds);
+    if (tests.never) return Emit(guard.operands[1], scope, memo);
+    tests.uniform.insert(tests.uniform.end(), tests.varying.begin(), tests.varying.end());
+    Value* condition = scope.EmitAll(tests.uniform);
+    Value* value = Emit(guard.operands[0], scope, memo);
+    return condition == nullptr
+               ? value
+               : math_.Map(Op::kSelect, guard.type,
+                           {condition, value, Emit(guard.operands[1], scope, memo)});
+  }
+
+  Value* EmitLet(const ScalarNode& let, const IndexEmitter& scope, Memo& memo) {
+    const Expr extent = Max(let.index[0], 1);
+    Value* index = math_.Map(Op::kMin, ElementType::kUint64,
+                             {Emit(let.operands[0], scope, memo), scope.Emit(extent - 1)});
+    IndexEmitter inner = scope;
+    inner.Bind(let.name, extent, index);
+    Memo inner_memo;
+    return Emit(let.operands[1], inner, inner_memo);
+  }
+
+  const Kernel& kernel_;
+  const Target& target_;
+  llvm::Function* function_;
+  llvm::IRBuilder<> b_;
+  MathEmitter math_;
+  IndexEmitter top_;
+  MemoryEmitter memory_;
+};
+
+}  // namespace
+
+Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module) {
+  return KernelEmitter(kernel, target, module).Run();
+}
+
+}  // namespace kiln

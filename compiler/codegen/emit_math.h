@@ -1,0 +1,74 @@
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+#include <initializer_list>
+#include <vector>
+
+#include "compiler/ir/op.h"
+#include "compiler/loop/target.h"
+
+namespace kiln {
+
+// Emits the scalar operations of the loop IR, on scalars or on vectors.
+//
+// In registers a bool is an i1, and the 16-bit floats are floats: they are rounded by a cast and by
+// a store to an argument, not after every operation. No fast-math flag is ever set, so a product
+// and a sum are fused only where MultiplyAdd is called.
+class MathEmitter {
+ public:
+  // `context` points to the KernelContext.
+  MathEmitter(llvm::IRBuilder<>& builder, const Target& target, llvm::Value* context)
+      : b_(builder), target_(target), context_(context) {}
+
+  llvm::Type* RegisterType(ElementType type) const;
+  llvm::Type* MemoryType(ElementType type) const;
+  llvm::Value* FromMemory(ElementType type, llvm::Value* stored);
+  llvm::Value* ToMemory(ElementType type, llvm::Value* value);
+
+  llvm::Value* Constant(ElementType type, Element value) const;
+  // Scalars among vector operands are splatted. `type` is that of the last operand.
+  llvm::Value* Map(Op op, ElementType type, std::vector<llvm::Value*> operands);
+  llvm::Value* Cast(ElementType from, ElementType to, llvm::Value* value);
+  llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
+  // Combines the lanes of a vector into a scalar.
+  llvm::Value* CombineLanes(Op combiner, ElementType type, llvm::Value* vector);
+
+ private:
+  void SplatToMatch(std::vector<llvm::Value*>& values);
+  llvm::Value* OnFloats(Op op, llvm::Value* x, llvm::Value* y);
+  llvm::Value* OnIntegers(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
+  llvm::Value* Divide(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
+  llvm::Value* CallLibrary(Op op, llvm::Value* x, llvm::Value* y);
+
+  // In float_functions.cc, all for float32.
+  llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<double> lowest_first);
+  llvm::Value* OddRational(llvm::Value* x, double limit, std::initializer_list<double> numerator,
+                           std::initializer_list<double> denominator);
+  llvm::Value* Exp(llvm::Value* x);
+  llvm::Value* Log(llvm::Value* x);
+  llvm::Value* Erf(llvm::Value* x);
+  llvm::Value* Tanh(llvm::Value* x);
+  llvm::Value* WidenFloat16(llvm::Value* bits);
+  llvm::Value* NarrowToFloat16(llvm::Value* x);
+  llvm::Value* NarrowToBFloat16(llvm::Value* x);
+
+  // Constants of the same type as `like`, and a type with its number of lanes.
+  static llvm::Value* Real(llvm::Value* like, double value) {
+    return llvm::ConstantFP::get(like->getType(), value);
+  }
+  static llvm::Value* Int(llvm::Value* like, int64_t value) {
+    return llvm::ConstantInt::get(
+        like->getType(),
+        llvm::APInt(64, value, true).trunc(like->getType()->getScalarSizeInBits()));
+  }
+  static llvm::Type* Lanes(llvm::Value* like, llvm::Type* element) {
+    return like->getType()->getWithNewType(element);
+  }
+
+  llvm::IRBuilder<>& b_;
+  const Target& target_;
+  llvm::Value* context_;
+};
+
+}  // namespace kiln

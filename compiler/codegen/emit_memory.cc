@@ -1,0 +1,197 @@
+#include "compiler/codegen/emit_memory.h"
+
+#include <algorithm>
+
+#include "protocol/bundle_header.h"
+#include "protocol/kernel_abi.h"
+
+namespace kiln {
+namespace {
+
+using llvm::Value;
+
+// Smaller buffers go on the stack, from where LLVM can lift them into registers.
+constexpr int64_t kLargestOnStack = 2048;
+
+llvm::Align AlignmentOf(ElementType type) { return llvm::Align(BytesOf(type)); }
+
+Value* Invariant(llvm::LoadInst* load) {
+  load->setMetadata(llvm::LLVMContext::MD_invariant_load,
+                    llvm::MDNode::get(load->getContext(), {}));
+  return load;
+}
+
+Bounds Inside(const Buffer& buffer, const Exprs& index, Bounds bounds) {
+  for (size_t d = 0; d < index.size(); ++d) bounds.push_back({index[d], buffer.type.shape[d]});
+  return bounds;
+}
+
+Bounds Both(const IndexEmitter::Tests& tests) {
+  Bounds all = tests.uniform;
+  all.insert(all.end(), tests.varying.begin(), tests.varying.end());
+  return all;
+}
+
+}  // namespace
+
+MemoryEmitter::MemoryEmitter(llvm::IRBuilder<>& builder, MathEmitter& math, const Kernel& kernel,
+                             const IndexEmitter& scope, Value* buffers, Value* scratch,
+                             Value* context)
+    : b_(builder), math_(math), zeros_(Invariant(b_.CreateLoad(b_.getPtrTy(), context, "zeros"))) {
+  for (const Buffer& buffer : kernel.buffers) {
+    Place place{&buffer, buffer.type.element, nullptr};
+    if (!buffer.is_argument() && IsHalf(place.stored)) place.stored = ElementType::kFloat32;
+    const Expr bytes = TensorType{place.stored, buffer.type.shape, buffer.type.layout}.bytes();
+    if (buffer.is_argument()) {
+      place.base = Invariant(b_.CreateLoad(
+          b_.getPtrTy(), b_.CreateConstGEP1_64(b_.getPtrTy(), buffers, places_.size()),
+          buffer.name));
+    } else if (ProveAtMost(bytes, kLargestOnStack) && bytes.is_constant()) {
+      llvm::AllocaInst* slot =
+          b_.CreateAlloca(llvm::ArrayType::get(math_.MemoryType(place.stored),
+                                               bytes.value() / BytesOf(place.stored)),
+                          nullptr, buffer.name);
+      slot->setAlignment(llvm::Align(kAlignment));
+      place.base = slot;
+    } else {
+      place.base = b_.CreatePtrAdd(scratch, scope.Emit(scratch_bytes_), buffer.name);
+      scratch_bytes_ = scratch_bytes_ + CeilDiv(bytes, kAlignment) * kAlignment;
+    }
+    places_[buffer.name] = place;
+  }
+}
+
+// The constant goes last, where it becomes a displacement and lets neighbours share the rest.
+Value* MemoryEmitter::Address(const IndexEmitter& scope, const Place& place, Value* base,
+                              const Expr& offset) {
+  llvm::Type* element = math_.MemoryType(place.stored);
+  if (!offset.is_constant())
+    base = b_.CreateGEP(element, base, scope.Emit(offset - offset.constant()));
+  return offset.constant() == 0 ? base
+                                : b_.CreateGEP(element, base, b_.getInt64(offset.constant()));
+}
+
+Value* MemoryEmitter::PlainLoad(const Place& place, llvm::Type* type, Value* address) {
+  llvm::LoadInst* load = b_.CreateAlignedLoad(type, address, AlignmentOf(place.stored));
+  return place.buffer->is_read_only() ? Invariant(load) : load;
+}
+
+// Chooses between the buffer and the zeros. As much of `offset` as the zeros cover, of what changes
+// in loops inside the test, is left to be added afterwards, so the choice leaves those loops.
+Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
+                                  const IndexEmitter::Tests& tests, Expr& offset) {
+  std::set<std::string> tested;
+  int test_depth = 0;
+  for (const Bound& bound : tests.unresolved_uniform) bound.index.CollectVariables(tested);
+  for (const Bound& bound : tests.uniform)
+    test_depth = std::max(test_depth, scope.DepthOf(bound.index));
+  const Expr lanes = TermsWhere(offset, [&](const Expr& term) { return scope.Varies(term); });
+  Expr after = TermsWhere(offset, [&](const Expr& term) {
+    const int depth = scope.DepthOf(term);
+    return scope.Varies(term) ||
+           ((depth == 0 || depth > test_depth) &&
+            std::ranges::none_of(tested, [&](const std::string& name) { return term.Uses(name); }));
+  });
+  if (!scope.ranges().ProveWithin(after, kZeroBytes / BytesOf(place.stored))) after = lanes;
+  Value* inside = Address(scope, place, place.base, scope.AtLane(scope.Resolve(offset - after), 0));
+  offset = after;
+  return b_.CreateSelect(scope.EmitAll(tests.uniform), inside, zeros_);
+}
+
+Value* MemoryEmitter::Gather(const IndexEmitter& scope, const Place& place, const Expr& offset,
+                             const IndexEmitter::Tests& tests) {
+  llvm::Type* element = math_.MemoryType(place.stored);
+  auto* type = llvm::FixedVectorType::get(element, scope.lanes());
+  Value* result = llvm::Constant::getNullValue(type);
+  Value* mask = scope.EmitAll(Both(tests));
+  if (mask == nullptr && scope.LaneStride(offset)) {
+    for (int lane = 0; lane < scope.lanes(); ++lane) {
+      result = b_.CreateInsertElement(
+          result,
+          PlainLoad(place, element, Address(scope, place, place.base, scope.AtLane(offset, lane))),
+          lane);
+    }
+    return result;
+  }
+  Value* addresses = scope.Widen(Address(scope, place, place.base, offset));
+  return b_.CreateMaskedGather(type, addresses, AlignmentOf(place.stored),
+                               mask != nullptr ? scope.Widen(mask) : nullptr, result);
+}
+
+Value* MemoryEmitter::Load(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
+                           Bounds bounds) {
+  const Place& place = places_.at(buffer);
+  const IndexEmitter::Tests tests = scope.Sort(Inside(*place.buffer, index, std::move(bounds)));
+  if (tests.never) return llvm::Constant::getNullValue(math_.RegisterType(place.stored));
+  Expr offset = scope.ranges().Simplify(place.buffer->type.Offset(index));
+  const Expr resolved = scope.Resolve(offset);
+  const bool is_vector = scope.Varies(resolved) || !tests.varying.empty();
+  if (is_vector && scope.LaneStride(resolved) != 1)
+    return math_.FromMemory(place.stored, Gather(scope, place, resolved, tests));
+
+  Value* base = place.base;
+  if (!tests.uniform.empty()) {
+    if (is_vector ? scope.LaneStride(offset) != 1 : scope.Varies(offset)) offset = resolved;
+    base = BaseOrZeros(scope, place, tests, offset);
+  }
+  Value* address =
+      Address(scope, place, base,
+              scope.AtLane(tests.uniform.empty() ? resolved : scope.Resolve(offset), 0));
+  llvm::Type* type = math_.MemoryType(place.stored);
+  if (is_vector) type = llvm::FixedVectorType::get(type, scope.lanes());
+  Value* mask = scope.EmitAll(tests.varying);
+  return math_.FromMemory(place.stored,
+                          mask == nullptr
+                              ? PlainLoad(place, type, address)
+                              : b_.CreateMaskedLoad(type, address, AlignmentOf(place.stored), mask,
+                                                    llvm::Constant::getNullValue(type)));
+}
+
+void MemoryEmitter::Store(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
+                          const Bounds& bounds, Value* value) {
+  const Place& place = places_.at(buffer);
+  const IndexEmitter::Tests tests = scope.Sort(Inside(*place.buffer, index, bounds));
+  if (tests.never) return;
+  const Expr offset = scope.Resolve(place.buffer->type.Offset(index));
+  const llvm::Align alignment = AlignmentOf(place.stored);
+  Value* mask = scope.EmitAll(Both(tests));
+  value = math_.ToMemory(place.stored, value);
+  const auto at_lane = [&](int lane) {
+    return Address(scope, place, place.base, scope.AtLane(offset, lane));
+  };
+  if (!scope.Varies(offset)) {
+    if (mask != nullptr) {
+      b_.CreateMaskedStore(b_.CreateVectorSplat(1, value), at_lane(0), alignment,
+                           b_.CreateVectorSplat(1, mask));
+    } else {
+      b_.CreateAlignedStore(value, at_lane(0), alignment);
+    }
+    return;
+  }
+  value = scope.Widen(value);
+  if (mask != nullptr) mask = scope.Widen(mask);
+  const std::optional<int64_t> stride = scope.LaneStride(offset);
+  if (stride == 1 && mask == nullptr) {
+    b_.CreateAlignedStore(value, at_lane(0), alignment);
+  } else if (stride == 1) {
+    b_.CreateMaskedStore(value, at_lane(0), alignment, mask);
+  } else if (stride && mask == nullptr) {
+    for (int lane = 0; lane < scope.lanes(); ++lane) {
+      Value* element = b_.CreateExtractElement(value, lane);
+      b_.CreateAlignedStore(element, at_lane(lane), alignment);
+    }
+  } else {
+    b_.CreateMaskedScatter(value, Address(scope, place, place.base, offset), alignment, mask);
+  }
+}
+
+void MemoryEmitter::Prefetch(const IndexEmitter& scope, const std::string& buffer,
+                             const Expr& offset) {
+  const Place& place = places_.at(buffer);
+  Value* address = Address(scope, place, place.base, scope.AtLane(scope.Resolve(offset), 0));
+  // For reading, into the second-level cache, as data.
+  b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                     {address, b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
+}
+
+}  // namespace kiln

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "compiler/codegen/emit_index.h"
+#include "compiler/codegen/emit_math.h"
+#include "compiler/loop/kernel.h"
+
+namespace kiln {
+
+// Places a kernel's buffers, and emits its loads and stores. Every access is tested against its
+// buffer's shape unless it is proved to be inside, so no schedule can make one stray.
+class MemoryEmitter {
+ public:
+  // Emits the set-up at the builder's position, which must be in the entry block.
+  MemoryEmitter(llvm::IRBuilder<>& builder, MathEmitter& math, const Kernel& kernel,
+                const IndexEmitter& scope, llvm::Value* buffers, llvm::Value* scratch,
+                llvm::Value* context);
+
+  const Expr& scratch_bytes() const { return scratch_bytes_; }
+
+  // Zero where the index is outside the buffer or one of `bounds` fails.
+  llvm::Value* Load(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
+                    Bounds bounds = {});
+  // Skips the lanes where the index is outside the buffer or one of `bounds` fails.
+  void Store(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
+             const Bounds& bounds, llvm::Value* value);
+  void Prefetch(const IndexEmitter& scope, const std::string& buffer, const Expr& offset);
+
+ private:
+  struct Place {
+    const Buffer* buffer;
+    ElementType stored;  // Local 16-bit floats are kept as float32.
+    llvm::Value* base;
+  };
+
+  llvm::Value* Address(const IndexEmitter& scope, const Place& place, llvm::Value* base,
+                       const Expr& offset);
+  llvm::Value* BaseOrZeros(const IndexEmitter& scope, const Place& place,
+                           const IndexEmitter::Tests& tests, Expr& offset);
+  llvm::Value* Gather(const IndexEmitter& scope, const Place& place, const Expr& offset,
+                      const IndexEmitter::Tests& tests);
+  llvm::Value* PlainLoad(const Place& place, llvm::Type* type, llvm::Value* address);
+
+  llvm::IRBuilder<>& b_;
+  MathEmitter& math_;
+  llvm::Value* zeros_;
+  std::map<std::string, Place> places_;
+  Expr scratch_bytes_;
+};
+
+}  // namespace kiln

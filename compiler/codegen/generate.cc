@@ -1,0 +1,90 @@
+#include "compiler/codegen/generate.h"
+
+#include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Scalar.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+
+#include <map>
+#include <memory>
+
+#include "compiler/codegen/emit_kernel.h"
+
+namespace kiln {
+namespace {
+
+std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
+  static const llvm::Triple triple = [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    return llvm::Triple("x86_64-unknown-linux-gnu");
+  }();
+  std::string error;
+  const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
+  if (backend == nullptr) throw Internal(error);
+  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
+      triple, target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      llvm::CodeGenOptLevel::Less));
+}
+
+llvm::TargetMachine& MachineFor(const Target& target) {
+  thread_local std::map<std::string_view, std::unique_ptr<llvm::TargetMachine>> machines;
+  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.name];
+  if (!machine) machine = MakeMachine(target);
+  return *machine;
+}
+
+// The loop IR has vectorised and unrolled already. What is left is to put accumulators in
+// registers, and to share and hoist what the emitter repeats.
+void Optimize(llvm::Module& module, const llvm::TargetMachine& machine) {
+  llvm::legacy::PassManager passes;
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
+  passes.add(llvm::createSROAPass());
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createLICMPass());
+  passes.run(module);
+}
+
+std::string EmitFile(llvm::Module& module, llvm::TargetMachine& machine,
+                     llvm::CodeGenFileType type) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, type))
+    throw Internal("LLVM cannot emit for this target");
+  passes.run(module);
+  return std::string(bytes);
+}
+
+}  // namespace
+
+MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings) {
+  llvm::TargetMachine& machine = MachineFor(target);
+  llvm::LLVMContext context;
+  llvm::Module module("kernel", context);
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
+
+  MachineCode code;
+  code.scratch_bytes = EmitKernel(kernel, target, module);
+  std::string problems;
+  if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(module, &stream))
+    throw Internal("invalid LLVM IR: ", problems);
+  Optimize(module, machine);
+  if (listings) {
+    llvm::raw_string_ostream(code.llvm_ir) << module;
+    code.assembly =
+        EmitFile(*llvm::CloneModule(module), machine, llvm::CodeGenFileType::AssemblyFile);
+  }
+  code.object = EmitFile(module, machine, llvm::CodeGenFileType::ObjectFile);
+  return code;
+}
+
+}  // namespace kiln

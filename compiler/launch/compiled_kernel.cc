@@ -1,0 +1,36 @@
+#include "compiler/launch/compiled_kernel.h"
+
+#include <algorithm>
+
+#include "compiler/launch/expression_table.h"
+#include "protocol/message.h"
+
+namespace kiln {
+
+void WriteKernel(const Kernel& kernel, const MachineCode& code,
+                 schema::CompiledKernel::Builder out) {
+  out.setObject(AsData(code.object));
+  ExpressionTable expressions(kernel.symbols);
+  schema::KernelNeeds::Builder needs = out.initNeeds();
+  needs.setTasks(expressions.Add(kernel.Tasks()));
+  needs.setScratchBytes(expressions.Add(code.scratch_bytes));
+  expressions.Write(needs.initExpressions(expressions.size()));
+
+  auto packings = out.initPackings(std::ranges::count_if(
+      kernel.buffers, [](const Buffer& buffer) { return buffer.packed_from.has_value(); }));
+  uint32_t count = 0;
+  for (uint32_t argument = 0; argument < kernel.buffers.size(); ++argument) {
+    const Buffer& buffer = kernel.buffers[argument];
+    if (!buffer.packed_from) continue;
+    Exprs strides(buffer.type.rank());
+    for (size_t d = 0; d < strides.size(); ++d)
+      IsLinearIn(*buffer.packed_from, Cat("i", d), &strides[d]);
+    schema::Packing::Builder packing = packings[count++];
+    packing.setArgument(argument);
+    packing.setStart(buffer.packed_from->constant());
+    Fill(packing.initExtents(strides.size()), ValuesOf(buffer.type.shape));
+    Fill(packing.initStrides(strides.size()), ValuesOf(strides));
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,59 @@
+#include "compiler/launch/expression_table.h"
+
+#include <algorithm>
+
+#include "protocol/error.h"
+
+namespace kiln {
+
+using Operation = schema::Expression::Op;
+
+uint32_t ExpressionTable::AddLine(const Line& line) {
+  const auto [entry, is_new] = numbers_.try_emplace(line, lines_.size());
+  if (is_new) lines_.push_back(line);
+  return entry->second;
+}
+
+uint32_t ExpressionTable::AddAtom(const Expr::Atom& atom) {
+  const auto binary = [&](Operation op) {
+    return AddLine({op, 0, Add(atom.left), Add(atom.right)});
+  };
+  switch (atom.kind) {
+    case Expr::Kind::kFloorDiv:
+      return binary(Operation::FLOOR_DIV);
+    case Expr::Kind::kMod:
+      return binary(Operation::MOD);
+    case Expr::Kind::kMin:
+      return binary(Operation::MIN);
+    case Expr::Kind::kMax:
+      return binary(Operation::MAX);
+    case Expr::Kind::kVariable:
+      break;
+  }
+  const auto symbol = std::ranges::find(symbols_, atom.text);
+  if (symbol == symbols_.end()) throw Internal("nothing gives the dimension ", atom.text);
+  return AddLine({Operation::SYMBOL, symbol - symbols_.begin()});
+}
+
+uint32_t ExpressionTable::Add(const Expr& expr) {
+  if (const Expr::Atom* atom = expr.atom()) return AddAtom(*atom);
+  uint32_t sum = AddLine({Operation::CONSTANT, expr.constant()});
+  for (const Expr::Term& term : expr.terms()) {
+    uint32_t product = Add(term.coefficient);
+    for (const auto& atom : term.factors)
+      product = AddLine({Operation::MUL, 0, product, AddAtom(*atom)});
+    sum = AddLine({Operation::ADD, 0, sum, product});
+  }
+  return sum;
+}
+
+void ExpressionTable::Write(capnp::List<schema::Expression>::Builder out) const {
+  for (uint32_t i = 0; i < lines_.size(); ++i) {
+    out[i].setOp(lines_[i].op);
+    out[i].setValue(lines_[i].value);
+    out[i].setLeft(lines_[i].left);
+    out[i].setRight(lines_[i].right);
+  }
+}
+
+}  // namespace kiln

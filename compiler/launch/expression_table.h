@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/expr.h"
+#include "protocol/bundle.capnp.h"
+
+namespace kiln {
+
+// Turns expressions into the straight-line program that the runtime evaluates.
+class ExpressionTable {
+ public:
+  explicit ExpressionTable(std::vector<std::string> symbols) : symbols_(std::move(symbols)) {}
+
+  // Returns the line that has the value.
+  uint32_t Add(const Expr& expr);
+  uint32_t size() const { return lines_.size(); }
+  void Write(capnp::List<schema::Expression>::Builder out) const;
+
+ private:
+  struct Line {
+    schema::Expression::Op op;
+    int64_t value;
+    uint32_t left;
+    uint32_t right;
+
+    friend auto operator<=>(const Line&, const Line&) = default;
+  };
+
+  uint32_t AddLine(const Line& line);
+  uint32_t AddAtom(const Expr::Atom& atom);
+
+  std::vector<std::string> symbols_;
+  std::vector<Line> lines_;
+  std::map<Line, uint32_t> numbers_;
+};
+
+}  // namespace kiln

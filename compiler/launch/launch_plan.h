@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/ir/model.h"
+#include "protocol/jobs.capnp.h"
+
+namespace kiln {
+
+// Writes the program that runs a model whose computations are all in canonical groups, with one
+// compile job for each distinct group, and the weights that the kernels take.
+void WritePlan(const Model& model, schema::KernelOptions::Reader options,
+               schema::Plan::Builder plan);
+
+}  // namespace kiln

@@ -1,0 +1,76 @@
+#include "compiler/launch/memory_plan.h"
+
+#include <set>
+
+#include "compiler/ir/ranges.h"
+#include "protocol/bundle_header.h"
+
+namespace kiln {
+namespace {
+
+// A slot serves one value at a time and is as large as the largest. Unlike packing at offsets,
+// this works just as well when sizes are known only at run time.
+class Slots {
+ public:
+  size_t Take(const Expr& bytes) {
+    const int64_t wanted = Typical(bytes);
+    // The smallest that fits, or else the largest, grown.
+    auto best = free_.lower_bound(wanted);
+    if (best == free_.end() && !free_.empty()) --best;
+    if (best == free_.end()) {
+      sizes_.push_back(wanted);
+      return sizes_.size() - 1;
+    }
+    const size_t slot = best->second;
+    free_.erase(best);
+    sizes_[slot] = std::max(sizes_[slot], wanted);
+    return slot;
+  }
+
+  // Among equals the latest comes first, because it may still be in the cache.
+  void Release(size_t slot) {
+    const int64_t size = sizes_[slot];
+    free_.emplace_hint(free_.lower_bound(size), size, slot);
+  }
+
+  size_t count() const { return sizes_.size(); }
+
+ private:
+  static int64_t Typical(const Expr& bytes) {
+    constexpr int64_t kTypicalDimension = 32;
+    std::set<std::string> symbols;
+    bytes.CollectVariables(symbols);
+    Substitution values;
+    for (const std::string& symbol : symbols) values[symbol] = kTypicalDimension;
+    return Substitute(bytes, values).value();
+  }
+
+  std::vector<int64_t> sizes_;
+  std::multimap<int64_t, size_t> free_;
+};
+
+}  // namespace
+
+MemoryPlan PlanMemory(const Graph& graph) {
+  std::map<Value, int> readers;
+  for (const auto& node : graph.nodes) {
+    for (const Value operand : node->operands) ++readers[operand];
+  }
+  for (const Value output : graph.outputs) ++readers[output];
+
+  Slots slots;
+  MemoryPlan plan;
+  for (const auto& node : graph.nodes) {
+    if (node->op != Op::kGroup) continue;
+    for (int i = 0; i < node->types.size(); ++i)
+      plan.slot_of[node->result(i)] = slots.Take(node->types[i].bytes());
+    for (const Value operand : node->operands) {
+      if (--readers[operand] == 0 && plan.slot_of.contains(operand))
+        slots.Release(plan.slot_of[operand]);
+    }
+  }
+  plan.slots = slots.count();
+  return plan;
+}
+
+}  // namespace kiln

@@ -1,0 +1,9 @@
+load("//tools:kiln.bzl", "identity_sources", "kiln_library")
+
+kiln_library(
+    name = "loop",
+    visibility = ["//compiler:users"],
+    deps = ["//compiler/ir"],
+)
+
+identity_sources()

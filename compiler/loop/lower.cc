@@ -1,0 +1,234 @@
+#include "compiler/loop/lower.h"
+
+#include <unordered_map>
+
+#include "protocol/kernel_abi.h"
+
+namespace kiln {
+namespace {
+
+using Role = Buffer::Role;
+
+Scalar Integer(ElementType type, int64_t value) {
+  return MakeConstant(type, FromInteger(type, value));
+}
+Scalar Not(const Scalar& condition) { return MakeMap(Op::kNot, {condition}); }
+
+class Lowering {
+ public:
+  Kernel Run(const Graph& group) {
+    kernel_.symbols = SymbolsOf(group);
+    for (const Value input : group.inputs) {
+      const bool weight = input.node->attributes.contains("weight");
+      buffers_[input.node] = AddBuffer(Cat("in", kernel_.buffers.size()),
+                                       weight ? Role::kWeight : Role::kInput, input.type());
+    }
+    for (size_t i = 0; i < group.outputs.size(); ++i)
+      AddBuffer(Cat("out", i), Role::kOutput, group.outputs[i].type());
+    for (const auto& node : group.nodes) {
+      if (!node->operands.empty() && !IsView(node->op)) LowerNode(*node);
+    }
+    for (size_t i = 0; i < group.outputs.size(); ++i) {
+      Begin(group.outputs[i].shape());
+      End({{Cat("out", i), Read(group.outputs[i], stage_.index)}});
+    }
+    return std::move(kernel_);
+  }
+
+ private:
+  std::string AddBuffer(const std::string& name, Role role, const TensorType& type) {
+    return kernel_.buffers.emplace_back(name, role, type).name;
+  }
+
+  // A loop of one iteration is left out, and its variable is 0.
+  Exprs AddLoops(const Exprs& extents, bool reduces) {
+    Exprs variables(extents.size());
+    for (size_t d = 0; d < extents.size(); ++d) {
+      if (extents[d] == 1) continue;
+      const Loop& loop =
+          stage_.loops.emplace_back(Cat(reduces ? "k" : "i", variables_++), extents[d], reduces);
+      ranges_.Declare(loop.name, loop.extent);
+      variables[d] = Expr::Variable(loop.name);
+    }
+    return variables;
+  }
+
+  void Begin(const Exprs& shape) {
+    stage_ = {};
+    stage_.index = AddLoops(shape, false);
+  }
+
+  void End(std::vector<Assignment> assignments) {
+    stage_.assignments = std::move(assignments);
+    kernel_.stages.push_back(stage_);
+  }
+
+  Scalar Read(Value value, Exprs index) const {
+    for (index = ranges_.Simplify(index); IsView(value.op()); value = value.operand(0)) {
+      index = ranges_.Simplify(SourceIndex(*value.node, index));
+    }
+    if (value.op() == Op::kIota)
+      return MakeIndex(Substitute(value.node->expr("value"), Bind("i", index)));
+    if (value.op() != Op::kConstant)
+      return MakeLoad(value.element(), buffers_.at(value.node), index);
+    Require(value.rank() == 0, "a group may hold only scalar literals");
+    return MakeConstant(value.element(), value.node->tensor("value").data[0]);
+  }
+
+  Scalar ReadOr(Value value, const Exprs& index, const Scalar& outside) const {
+    Bounds bounds;
+    for (size_t d = 0; d < index.size(); ++d) {
+      if (!ranges_.ProveWithin(index[d], value.shape()[d]))
+        bounds.push_back({ranges_.Simplify(index[d]), value.shape()[d]});
+    }
+    return MakeGuard(bounds, Read(value, index), outside);
+  }
+
+  Scalar ReadBroadcast(Value value, const Exprs& index) const {
+    return Read(value, BroadcastIndex(value.shape(), index));
+  }
+
+  // An index map of `node`, at the current element and the given values of its other variables.
+  Exprs MapOf(const Node& node, const std::string& name, const std::string& prefix,
+              const Exprs& values) const {
+    Substitution variables = Bind("i", stage_.index);
+    variables.merge(Bind(prefix, values));
+    return Substitute(node.exprs(name), variables);
+  }
+
+  void LowerNode(const Node& node) {
+    if (node.op == Op::kGather) CheckIndices(node);
+    const std::string name =
+        AddBuffer(Cat("t", buffers_.size()), Role::kLocal, node.type().Plain());
+    buffers_[&node] = name;
+    Begin(node.type().shape);
+    const ElementType type = node.type().element;
+    const Value first = node.operands[0];
+    const auto identity = [&] { return MakeConstant(type, IdentityOf(node.combiner(), type)); };
+    switch (node.op) {
+      case Op::kReduce:
+        return End({{name, Read(first, AlongAxes(node)), identity(), node.combiner()}});
+      case Op::kArgReduce:
+        return ArgReduce(node, name);
+      case Op::kWindow: {
+        const Exprs r = AddLoops(node.exprs("extents"), true);
+        return End({{name, ReadOr(first, MapOf(node, "index", "r", r), identity()), identity(),
+                     node.combiner()}});
+      }
+      case Op::kContract: {
+        const Exprs r = AddLoops(node.exprs("extents"), true);
+        const Scalar zero = Integer(type, 0);
+        const Scalar left = ReadOr(first, MapOf(node, "left", "r", r), zero);
+        const Scalar right = ReadOr(node.operands[1], MapOf(node, "right", "r", r), zero);
+        return End({{name, MakeMap(Op::kMul, {left, right}), zero, Op::kAdd}});
+      }
+      case Op::kConcat:
+        return End({{name, Concat(node)}});
+      case Op::kPad:
+        return End({{name, Pad(node)}});
+      case Op::kGather:
+        return End({{name, Gather(node)}});
+      default:
+        return End({{name, Map(node)}});
+    }
+  }
+
+  Scalar Map(const Node& node) const {
+    Require(IsMap(node.op), node.op, " is not a primitive");
+    std::vector<Scalar> operands;
+    for (const Value operand : node.operands)
+      operands.push_back(ReadBroadcast(operand, stage_.index));
+    return node.op == Op::kCast ? MakeCast(node.type().element, operands[0])
+                                : MakeMap(node.op, operands);
+  }
+
+  Scalar Concat(const Node& node) const {
+    const int64_t axis = node.expr("axis").value();
+    Exprs index = stage_.index;
+    Scalar value;
+    for (const Value part : node.operands) {
+      value = value ? ReadOr(part, index, value) : Read(part, index);
+      index[axis] = index[axis] - part.shape()[axis];
+    }
+    return value;
+  }
+
+  Scalar Pad(const Node& node) const {
+    Exprs index = stage_.index;
+    for (size_t d = 0; d < index.size(); ++d) index[d] = index[d] - node.exprs("before")[d];
+    return ReadOr(node.operands[0], index, Read(node.operands[1], {}));
+  }
+
+  Scalar Gather(const Node& node) {
+    const Exprs& limits = node.exprs("limits");
+    const Exprs picked = Variables(Cat("g", variables_++, "."), limits.size());
+    for (size_t k = 0; k < limits.size(); ++k)
+      ranges_.Declare(picked[k].ToString(), Max(limits[k], 1));
+    Scalar value = Read(node.operands[0], MapOf(node, "index", "g", picked));
+    for (size_t k = 0; k < limits.size(); ++k) {
+      const Scalar given = ReadBroadcast(node.operands[k + 1], stage_.index);
+      const Scalar negative = MakeMap(Op::kLess, {given, MakeIndex(0)});
+      const Scalar from_end = MakeMap(Op::kAdd, {given, MakeIndex(limits[k])});
+      value = MakeLet(picked[k].ToString(), limits[k],
+                      MakeMap(Op::kSelect, {negative, from_end, given}), value);
+    }
+    return value;
+  }
+
+  // The gather itself clamps, so it is safe; this is what makes a bad index an error.
+  void CheckIndices(const Node& gather) {
+    for (size_t k = 1; k < gather.operands.size(); ++k) {
+      stage_ = {};
+      const Expr& limit = gather.exprs("limits")[k - 1];
+      const Scalar index = Read(gather.operands[k], AddLoops(gather.operands[k].shape(), true));
+      const Scalar bad = MakeMap(Op::kOr, {MakeMap(Op::kLess, {index, MakeIndex(0 - limit)}),
+                                           MakeMap(Op::kLessEqual, {MakeIndex(limit), index})});
+      const Scalar status = MakeMap(
+          Op::kSelect,
+          {bad, Integer(ElementType::kInt32, static_cast<int>(KernelStatus::kIndexOutOfRange)),
+           Integer(ElementType::kInt32, 0)});
+      End({{AddBuffer(Cat("check", kernel_.buffers.size()), Role::kStatus, {ElementType::kInt32}),
+            status, nullptr, Op::kMax}});
+    }
+  }
+
+  Exprs AlongAxes(const Node& node) {
+    Exprs index = stage_.index;
+    for (const int64_t axis : node.integers("axes"))
+      index[axis] = AddLoops({node.operands[0].shape()[axis]}, true)[0];
+    return index;
+  }
+
+  // Two accumulators: the best value so far, and its place. A NaN beats every number.
+  void ArgReduce(const Node& node, const std::string& name) {
+    const Value x = node.operands[0];
+    const std::string best_name =
+        AddBuffer(name + ".best", Role::kLocal, {x.element(), node.type().shape});
+    const Exprs index = AlongAxes(node);
+    const Scalar next = Read(x, index);
+    const Scalar best = MakeLoad(x.element(), best_name, stage_.index);
+    const auto beats = [&](const Scalar& a, const Scalar& b) {
+      const Scalar no_better = node.combiner() == Op::kMax ? MakeMap(Op::kLessEqual, {a, b})
+                                                           : MakeMap(Op::kLessEqual, {b, a});
+      return MakeMap(Op::kAnd, {Not(no_better), MakeMap(Op::kEqual, {b, b})});
+    };
+    const Scalar take = node.expr("last") != 0 ? Not(beats(best, next)) : beats(next, best);
+    const Scalar place = MakeLoad(ElementType::kInt64, name, stage_.index);
+    End({{name, MakeMap(Op::kSelect, {take, MakeIndex(index[node.integers("axes")[0]]), place}),
+          MakeIndex(0)},
+         {best_name, MakeMap(Op::kSelect, {take, next, best}),
+          MakeConstant(x.element(), IdentityOf(node.combiner(), x.element()))}});
+  }
+
+  Kernel kernel_;
+  Stage stage_;
+  Ranges ranges_;
+  int variables_ = 0;
+  std::unordered_map<const Node*, std::string> buffers_;
+};
+
+}  // namespace
+
+Kernel Lower(const Graph& group) { return Lowering().Run(group); }
+
+}  // namespace kiln

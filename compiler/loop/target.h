@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace kiln {
+
+// What schedules and code generation know of a machine. Cache sizes are nominal, so that similar
+// machines share kernels.
+struct Target {
+  std::string_view name;  // LLVM's name for the CPU too.
+  int vector_bytes;
+  int vector_registers;
+  bool has_fma;
+  bool has_cheap_masks;  // A masked load or store costs about the same as a plain one.
+  int64_t l2_bytes;
+  std::string_view features;  // What a CPU must have, as GCC names it, separated by spaces.
+};
+
+// Least capable first.
+std::span<const Target> AllTargets();
+
+// `host` is the best that this machine runs. Throws an invalid-input error for an unknown name.
+const Target& TargetNamed(std::string_view name);
+
+}  // namespace kiln

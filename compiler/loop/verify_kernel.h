@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/loop/kernel.h"
+
+namespace kiln {
+
+// Checks names, scopes, types and that each loop may run in its mode. Throws an invalid-input
+// error that names the stage.
+void VerifyKernel(const Kernel& kernel);
+
+}  // namespace kiln

@@ -1,0 +1,140 @@
+// The primitives that change the loops of one stage.
+
+#include <algorithm>
+
+#include "compiler/schedule/primitives.h"
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kCacheLineBytes = 64;
+constexpr int64_t kMostPrefetches = 4;
+
+void RequireUnused(const Kernel& kernel, const std::string& name) {
+  const auto declares = [&](const Stage& stage) { return kernel.RangesOf(stage).Declares(name); };
+  Require(!name.starts_with('$') && std::ranges::none_of(kernel.stages, declares), "the name ",
+          name, " is taken");
+}
+
+bool HostsAt(const Kernel& kernel, const Stage& host, const std::string& loop) {
+  return std::ranges::any_of(kernel.stages, [&](const Stage& other) {
+    return other.host == host.name() && other.at == loop;
+  });
+}
+
+// Puts `loops` in place of the `count` loops at `position`, whose variables become `values`.
+void ReplaceLoops(Kernel& kernel, Stage& stage, size_t position, size_t count,
+                  const std::vector<Loop>& loops, const Substitution& values) {
+  const auto first = stage.loops.begin() + static_cast<ptrdiff_t>(position);
+  const auto end = first + static_cast<ptrdiff_t>(count);
+  Require(std::all_of(first, end, [](const Loop& loop) { return loop.mode == LoopMode::kSerial; }),
+          "the loop already has a mode");
+  const std::string innermost = end[-1].name;
+  stage.loops.insert(stage.loops.erase(first, end), loops.begin(), loops.end());
+  for (Prefetch& prefetch : stage.prefetches) {
+    if (values.contains(prefetch.loop)) prefetch.loop = loops.back().name;
+  }
+  for (Stage& other : kernel.stages) {
+    if (other.host == stage.name() && other.at == innermost) other.at = loops.back().name;
+  }
+  for (Stage& other : kernel.stages) {
+    if (!kernel.IsInside(other, stage.name(), loops.back().name)) continue;
+    const Ranges ranges = kernel.RangesOf(other);
+    other.ChangeIndices([&](const Expr& expr) {
+      const bool affected =
+          std::ranges::any_of(values, [&](const auto& value) { return expr.Uses(value.first); });
+      return affected ? ranges.Simplify(Substitute(expr, values)) : expr;
+    });
+  }
+}
+
+}  // namespace
+
+void Split(Kernel& kernel, Stage& stage, const std::string& loop, const std::string& outer,
+           const std::string& inner, int64_t factor) {
+  Require(factor > 0 && outer != inner, "it takes a positive factor and two names");
+  RequireUnused(kernel, outer);
+  RequireUnused(kernel, inner);
+  const size_t position = stage.PositionOf(loop);
+  const Loop old = stage.loops[position];
+  if (Mod(old.extent, factor) != 0) stage.guards.push_back({Expr::Variable(loop), old.extent});
+  ReplaceLoops(kernel, stage, position, 1,
+               {{outer, CeilDiv(old.extent, factor), old.reduces}, {inner, factor, old.reduces}},
+               {{loop, Expr::Variable(outer) * factor + Expr::Variable(inner)}});
+}
+
+void Fuse(Kernel& kernel, Stage& stage, const std::string& outer, const std::string& inner,
+          const std::string& fused) {
+  RequireUnused(kernel, fused);
+  const size_t position = stage.PositionOf(outer);
+  Require(stage.PositionOf(inner) == position + 1, "the loops are not adjacent");
+  const Loop a = stage.loops[position];
+  const Loop b = stage.loops[position + 1];
+  Require(a.reduces == b.reduces, "only one of the loops reduces");
+  Require(!HostsAt(kernel, stage, outer), "another stage runs between the loops");
+  const Expr both = Expr::Variable(fused);
+  ReplaceLoops(kernel, stage, position, 2, {{fused, a.extent * b.extent, a.reduces}},
+               {{outer, FloorDiv(both, b.extent)}, {inner, Mod(both, b.extent)}});
+}
+
+void Reorder(const Kernel& kernel, Stage& stage, const std::vector<std::string>& order) {
+  std::set<size_t> places;
+  for (const std::string& name : order)
+    Require(places.insert(stage.PositionOf(name)).second, name, " is named twice");
+  std::vector<Loop> loops = stage.loops;
+  auto next = order.begin();
+  for (const size_t place : places) loops[place] = stage.loops[stage.PositionOf(*next++)];
+  for (size_t i = 0; i < loops.size(); ++i) {
+    const auto outside = [&](const std::vector<Loop>& nest) { return std::span(nest).first(i); };
+    Require(!HostsAt(kernel, stage, stage.loops[i].name) ||
+                (loops[i].name == stage.loops[i].name &&
+                 std::ranges::is_permutation(outside(loops), outside(stage.loops), {}, &Loop::name,
+                                             &Loop::name)),
+            "another stage runs at ", stage.loops[i].name);
+  }
+  // Accumulators that are not plain combiners may depend on the order of the reduction.
+  const auto reducing = [](std::vector<Loop> nest) {
+    std::erase_if(nest, [](const Loop& loop) { return !loop.reduces; });
+    return nest;
+  };
+  Require(
+      std::ranges::all_of(stage.assignments, IsCombiner, &Assignment::combiner) ||
+          std::ranges::equal(reducing(loops), reducing(stage.loops), {}, &Loop::name, &Loop::name),
+      "the order of this reduction matters");
+  stage.loops = std::move(loops);
+}
+
+void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
+                  const std::string& tile, const std::string& at) {
+  const std::vector<Scalar> loads = stage.Loads();
+  const auto load = std::ranges::find(loads, buffer, &ScalarNode::name);
+  Require(load != loads.end(), "the stage does not read ", buffer);
+  const TensorType& type = kernel.buffer(buffer).type;
+  const Expr offset = type.Offset((*load)->index);
+  Expr stride;
+  Require(IsLinearIn(offset, tile, &stride) && stride.is_constant() && stride.value() > 0,
+          "the tiles are not evenly spaced");
+
+  std::vector<Loop> scope = kernel.ScopeOf(stage);
+  const auto tile_loop = std::ranges::find(scope, tile, &Loop::name);
+  const auto at_loop = std::ranges::find(scope, at, &Loop::name);
+  Require(tile_loop < at_loop && stage.HasLoop(at), at, " is not a loop of the stage inside ",
+          tile);
+  Substitution next_tile = {{tile, Expr::Variable(tile) + 1}};
+  Expr progress;
+  Expr steps = 1;
+  for (auto loop = tile_loop + 1; loop != scope.end(); ++loop) {
+    next_tile[loop->name] = 0;
+    if (loop > at_loop) continue;
+    progress = progress * loop->extent + Expr::Variable(loop->name);
+    steps = steps * loop->extent;
+  }
+  const int64_t line = kCacheLineBytes / BytesOf(type.element);
+  const int64_t pace = std::min(CeilDiv(stride, steps.value()).value(), line * kMostPrefetches);
+  for (int64_t ahead = 0; ahead < pace; ahead += line) {
+    stage.prefetches.push_back(
+        {at, buffer, Substitute(offset, next_tile) + progress * pace + ahead});
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,197 @@
+#include "compiler/schedule/planner.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kGuessedExtent = 128;
+// Below about this many vector instructions, waking another thread costs more than it saves.
+constexpr int64_t kLeastParallelWork = 20'000;
+
+int64_t Guess(const Expr& extent) { return extent.is_constant() ? extent.value() : kGuessedExtent; }
+
+}  // namespace
+
+int64_t CostOf(const Stage& stage) {
+  int64_t cost = 0;
+  stage.Visit([&](const Scalar& scalar) {
+    if (scalar->kind == ScalarNode::Kind::kConstant) return;
+    const bool long_function = (scalar->op >= Op::kExp && scalar->op <= Op::kAtanh) ||
+                               scalar->op == Op::kPow || scalar->op == Op::kRem;
+    cost += long_function ? 16 : (scalar->op == Op::kDiv || scalar->op == Op::kSqrt ? 4 : 1);
+  });
+  return cost;
+}
+
+bool HasUnitStride(const Expr& offset, const std::string& loop) {
+  Expr stride;
+  return IsLinearIn(offset, loop, &stride) && stride == 1;
+}
+
+Names Concatenated(std::initializer_list<Names> lists) {
+  Names all;
+  for (const Names& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Names Without(Names names, const Names& unwanted) {
+  std::erase_if(names,
+                [&](const std::string& name) { return std::ranges::count(unwanted, name) > 0; });
+  return names;
+}
+
+void Planner::Do(Primitive primitive, const std::string& stage, Names names, int64_t amount) {
+  Apply(schedule_.emplace_back(primitive, stage, std::move(names), amount), kernel_);
+}
+
+std::pair<std::string, std::string> Planner::Split(const std::string& stage,
+                                                   const std::string& loop, int64_t factor) {
+  std::pair parts{FreshName("v"), FreshName("v")};
+  Do(Primitive::kSplit, stage, {loop, parts.first, parts.second}, factor);
+  return parts;
+}
+
+std::string Planner::Fuse(const std::string& stage, const Names& loops) {
+  std::string fused = loops.at(0);
+  for (size_t i = 1; i < loops.size(); ++i) {
+    const std::string outer = std::exchange(fused, FreshName("v"));
+    Do(Primitive::kFuse, stage, {outer, loops[i], fused});
+  }
+  return fused;
+}
+
+void Planner::Reorder(const std::string& stage, Names order) {
+  const Stage& nest = kernel_.stage(stage);
+  std::erase_if(order, [&](const std::string& loop) { return !nest.HasLoop(loop); });
+  if (!std::ranges::is_sorted(order, {},
+                              [&](const std::string& loop) { return nest.PositionOf(loop); })) {
+    Do(Primitive::kReorder, stage, order);
+  }
+}
+
+void Planner::Mark(Primitive mode, const std::string& stage, const Names& loops) {
+  for (const std::string& loop : loops) {
+    if (kernel_.stage(stage).HasLoop(loop)) Do(mode, stage, {loop});
+  }
+}
+
+std::string Planner::AddStage(Primitive primitive, const std::string& stage, Names names) {
+  names.push_back(FreshName("c"));
+  Do(primitive, stage, names);
+  return names.back();
+}
+
+Names Planner::LoopsOf(const std::string& stage, bool reducing) const {
+  Names names;
+  for (const Loop& loop : kernel_.stage(stage).loops) {
+    if (loop.reduces == reducing) names.push_back(loop.name);
+  }
+  return names;
+}
+
+Expr Planner::ExtentOf(const std::string& stage, const std::string& loop) const {
+  const Stage& nest = kernel_.stage(stage);
+  return nest.loops[nest.PositionOf(loop)].extent;
+}
+
+int64_t Planner::Estimate(const std::string& stage, const Names& loops) const {
+  int64_t product = 1;
+  for (const std::string& loop : loops) product *= Guess(ExtentOf(stage, loop));
+  return product;
+}
+
+int64_t Planner::LanesFor(const std::string& stage, int64_t extent) const {
+  int widest = 4;
+  const auto widen = [&](const Scalar& scalar) {
+    widest = std::max(widest, BytesOf(scalar->type));
+  };
+  widen(kernel_.stage(stage).assignments[0].value);
+  kernel_.stage(stage).Visit([&](const Scalar& scalar) {
+    if (IsFloat(scalar->type)) widen(scalar);
+  });
+  return std::min<int64_t>(target_.vector_bytes / widest,
+                           static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)));
+}
+
+Exprs Planner::AddressesOf(const std::string& stage) const {
+  const Stage& nest = kernel_.stage(stage);
+  Exprs addresses = {kernel_.buffer(stage).type.Offset(nest.index)};
+  nest.Visit([&](const Scalar& scalar) {
+    if (scalar->kind == ScalarNode::Kind::kLoad)
+      addresses.push_back(kernel_.buffer(scalar->name).type.Offset(scalar->index));
+    if (scalar->kind == ScalarNode::Kind::kIndex) addresses.push_back(scalar->index[0]);
+    for (const Bound& bound : scalar->bounds) addresses.push_back(bound.index);
+  });
+  return kernel_.RangesOf(nest).Simplify(addresses);
+}
+
+void Planner::FollowLayout(const std::string& stage) {
+  Names order;
+  for (const int axis : kernel_.buffer(stage).type.AxisOrder())
+    order.push_back(kernel_.stage(stage).index[axis].ToString());
+  Reorder(stage, order);
+}
+
+bool Planner::SplitOneDivision(const std::string& stage, const Expr& address) {
+  for (const Expr::Term& term : address.terms()) {
+    const Expr::Atom& atom = *term.factors[0];
+    if ((atom.kind != Expr::Kind::kFloorDiv && atom.kind != Expr::Kind::kMod) ||
+        !atom.right.is_constant())
+      continue;
+    for (const Loop& loop : kernel_.stage(stage).loops) {
+      Expr stride;
+      if (!IsLinearIn(atom.left, loop.name, &stride) || !stride.is_constant() || stride.value() < 1)
+        continue;
+      const int64_t factor = atom.right.value() / stride.value();
+      if (factor > 1 && Mod(atom.right, stride) == 0 && Mod(loop.extent, factor) == 0 &&
+          loop.extent != factor) {
+        Split(stage, std::string(loop.name), factor);
+        return true;
+      }
+    }
+    if (SplitOneDivision(stage, atom.left)) return true;
+  }
+  return false;
+}
+
+void Planner::SplitAtDivisions(const std::string& stage, const std::function<Exprs()>& addresses) {
+  while (std::ranges::any_of(
+      addresses(), [&](const Expr& address) { return SplitOneDivision(stage, address); })) {
+  }
+}
+
+Names Planner::Collapse(const std::string& stage, const Names& loops) {
+  Names left;
+  for (const std::string& inner : loops) {
+    const auto runs_on = [&](const Expr& address) {
+      Expr outer_stride;
+      Expr inner_stride;
+      return IsLinearIn(address, left.back(), &outer_stride) &&
+             IsLinearIn(address, inner, &inner_stride) &&
+             outer_stride == inner_stride * ExtentOf(stage, inner);
+    };
+    if (!left.empty() && std::ranges::all_of(AddressesOf(stage), runs_on)) {
+      left.back() = Fuse(stage, {left.back(), inner});
+    } else {
+      left.push_back(inner);
+    }
+  }
+  return left;
+}
+
+void Planner::Parallelize(const std::string& stage, const Names& loops) {
+  double work = 0;
+  for (const Stage& each : kernel_.stages) {
+    auto instructions = static_cast<double>(CostOf(each) + 1);
+    for (const Loop& loop : kernel_.ScopeOf(each)) {
+      if (loop.mode != LoopMode::kVector) instructions *= static_cast<double>(Guess(loop.extent));
+    }
+    work += instructions;
+  }
+  if (!loops.empty() && (work >= kLeastParallelWork || !kernel_.symbols.empty()))
+    Do(Primitive::kParallel, stage, {Fuse(stage, loops)});
+}
+
+}  // namespace kiln

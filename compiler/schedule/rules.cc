@@ -1,0 +1,187 @@
+#include "compiler/schedule/rules.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "compiler/loop/verify_kernel.h"
+#include "compiler/schedule/planner.h"
+#include "compiler/schedule/tile_contraction.h"
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kLeastCostToKeep = 5;
+constexpr int64_t kShortestVector = 4;
+
+Names LocalStages(const Kernel& kernel) {
+  Names names;
+  for (const Stage& stage : kernel.stages) {
+    if (kernel.buffer(stage.name()).role == Buffer::Role::kLocal) names.push_back(stage.name());
+  }
+  return names;
+}
+
+// A dear value that several passes over a row read, such as softmax's exponential, is kept.
+bool WorthKeeping(const Kernel& kernel, const Stage& stage) {
+  int readers = 0;
+  bool reduced = false;
+  for (const Stage& reader : kernel.stages) {
+    bool reads = false;
+    for (const Scalar& load : reader.Loads()) {
+      if (load->name != stage.name()) continue;
+      const auto plain = [](const Expr& expr) { return expr == 0 || expr.variable() != nullptr; };
+      if (kernel.buffer(reader.name()).role == Buffer::Role::kStatus ||
+          !std::ranges::all_of(load->index, plain))
+        return false;
+      reads = true;
+      reduced |= std::ranges::any_of(reader.loops, [&](const Loop& loop) {
+        return loop.reduces && std::ranges::count(load->index, Expr::Variable(loop.name)) > 0;
+      });
+    }
+    readers += reads ? 1 : 0;
+  }
+  return readers > 1 && reduced && CostOf(stage) >= kLeastCostToKeep;
+}
+
+// Readers first, so that a value used twice is copied into them once.
+void InlineMaps(Planner& p) {
+  for (const Names names = LocalStages(p.kernel());
+       const std::string& name : names | std::views::reverse) {
+    const Stage& stage = p.kernel().stage(name);
+    if (!stage.reduces() && !WorthKeeping(p.kernel(), stage)) p.Do(Primitive::kInline, name);
+  }
+}
+
+// Vectorises the innermost of `loops`, and returns the loops that are left outside it.
+Names VectorizeInnermost(Planner& p, const std::string& stage, Names loops) {
+  loops = p.Collapse(stage, loops);
+  if (loops.empty()) return loops;
+  const int64_t extent = p.Estimate(stage, {loops.back()});
+  if (extent < kShortestVector) {
+    p.Mark(Primitive::kUnroll, stage, {loops.back()});
+    loops.pop_back();
+    return loops;
+  }
+  const auto [outer, lanes] = p.Split(stage, loops.back(), p.LanesFor(stage, extent));
+  p.Mark(Primitive::kVectorize, stage, {lanes});
+  loops.back() = outer;
+  return loops;
+}
+
+void ScheduleMap(Planner& p, const std::string& out) {
+  p.SplitAtDivisions(out, [&] { return p.AddressesOf(out); });
+  Names loops = VectorizeInnermost(p, out, p.LoopsOf(out));
+  if (loops.size() > 1) loops.pop_back();
+  p.Parallelize(out, loops);
+}
+
+// Keeps one partial result in each lane of a few vectors, and combines them at the end.
+void ReduceAlongLanes(Planner& p, const std::string& stage) {
+  if (!IsCombiner(p.kernel().stage(stage).assignments[0].combiner)) return;
+  const Names loops = p.Collapse(stage, p.LoopsOf(stage, true));
+  const int64_t extent = loops.empty() ? 0 : p.Estimate(stage, {loops.back()});
+  if (extent < kShortestVector) return;
+  const int64_t width = p.LanesFor(stage, extent);
+  const int64_t vectors = extent >= 16 * width ? 4 : (extent >= 4 * width ? 2 : 1);
+  const std::string partials = p.Split(stage, loops.back(), vectors * width).second;
+  const std::string wide = p.AddStage(Primitive::kFactor, stage, {partials});
+  const auto [wide_vector, wide_lanes] = p.Split(wide, partials, width);
+  p.Mark(Primitive::kUnroll, wide, {wide_vector});
+  p.Mark(Primitive::kVectorize, wide, {wide_lanes});
+  const auto [vector, lanes] = p.Split(stage, partials, width);
+  const std::string narrow = p.AddStage(Primitive::kFactor, stage, {lanes});
+  p.Mark(Primitive::kUnroll, narrow, {vector});
+  p.Mark(Primitive::kVectorize, narrow, {lanes});
+  p.Mark(Primitive::kVectorize, stage, {lanes});
+}
+
+// The output's loops that say which row it is in: those that its reads of reductions depend on.
+Names RowLoops(const Planner& p, const std::string& out) {
+  std::set<std::string> used;
+  for (const Scalar& load : p.kernel().stage(out).Loads()) {
+    if (p.kernel().buffer(load->name).role != Buffer::Role::kLocal ||
+        !p.kernel().stage(load->name).reduces())
+      continue;
+    for (const Expr& expr : load->index) expr.CollectVariables(used);
+  }
+  Names rows = p.LoopsOf(out);
+  std::erase_if(rows, [&](const std::string& loop) { return !used.contains(loop); });
+  return rows;
+}
+
+// Whether neighbouring rows, rather than the neighbours within a row, are adjacent in memory.
+bool RowsAreLanes(const Planner& p, const std::string& out, const Names& rows) {
+  if (rows.empty() || rows.back() != p.LoopsOf(out).back() ||
+      p.Estimate(out, {rows.back()}) < kShortestVector)
+    return false;
+  for (const Stage& stage : p.kernel().stages) {
+    for (const Scalar& load : stage.Loads()) {
+      if (!stage.reduces() || p.kernel().buffer(load->name).role != Buffer::Role::kInput) continue;
+      for (const Loop& loop : stage.loops) {
+        if (loop.reduces && HasUnitStride(p.kernel().OffsetOf(stage, *load), loop.name))
+          return false;
+      }
+    }
+  }
+  return true;
+}
+
+void ComputeAllAt(Planner& p, const Names& stages, const std::string& out,
+                  const std::string& loop) {
+  for (const std::string& stage : stages | std::views::reverse)
+    p.Do(Primitive::kComputeAt, stage, {out, loop});
+}
+
+void ScheduleRows(Planner& p, const std::string& out) {
+  const Names stages = LocalStages(p.kernel());
+  Names rows = RowLoops(p, out);
+  const Names within = Without(p.LoopsOf(out), rows);
+  if (RowsAreLanes(p, out, rows)) {
+    const auto [outer, lanes] =
+        p.Split(out, rows.back(), p.LanesFor(stages.back(), p.Estimate(out, {rows.back()})));
+    rows.back() = outer;
+    p.Reorder(out, Concatenated({rows, within, {lanes}}));
+    ComputeAllAt(p, stages, out, outer);
+    for (const std::string& stage : Concatenated({stages, {out}})) {
+      p.Reorder(stage, Concatenated(
+                           {Without(p.LoopsOf(stage), {lanes}), p.LoopsOf(stage, true), {lanes}}));
+      p.Mark(Primitive::kVectorize, stage, {lanes});
+    }
+  } else {
+    p.Reorder(out, Concatenated({rows, within}));
+    if (!rows.empty()) ComputeAllAt(p, stages, out, rows.back());
+    for (const std::string& stage : stages) {
+      if (p.kernel().stage(stage).reduces()) {
+        ReduceAlongLanes(p, stage);
+      } else {
+        VectorizeInnermost(p, stage, p.LoopsOf(stage));
+      }
+    }
+    VectorizeInnermost(p, out, within);
+  }
+  p.Parallelize(out, rows);
+}
+
+}  // namespace
+
+Schedule ScheduleByRules(Kernel& kernel, const Target& target) {
+  Planner p(kernel, target);
+  InlineMaps(p);
+  const auto is_empty = [](const Stage& stage) {
+    return std::ranges::count(stage.loops, Expr(0), &Loop::extent) > 0;
+  };
+  if (std::ranges::none_of(kernel.stages, is_empty)) {
+    const std::string out = kernel.stages.back().name();
+    p.FollowLayout(out);
+    const Names stages = LocalStages(kernel);
+    if (stages.empty()) {
+      ScheduleMap(p, out);
+    } else if (stages.size() > 1 || !TileContraction(p, stages[0], out)) {
+      ScheduleRows(p, out);
+    }
+  }
+  VerifyKernel(kernel);
+  return p.schedule();
+}
+
+}  // namespace kiln

@@ -1,0 +1,100 @@
+#include "compiler/schedule/schedule.h"
+
+#include <cctype>
+
+#include "compiler/loop/verify_kernel.h"
+#include "compiler/schedule/primitives.h"
+
+namespace kiln {
+namespace {
+
+std::string StepText(const Step& step) {
+  std::vector<std::string> arguments = step.names;
+  arguments.insert(arguments.begin(), step.stage);
+  if (step.amount != 0) arguments.push_back(std::to_string(step.amount));
+  return Cat(kPrimitiveNames[static_cast<int>(step.primitive)], "(", Join(arguments), ")");
+}
+
+LoopMode GridAxis(const std::string& name) {
+  const auto mode = Scanner(name).OneOf<LoopMode>(kLoopModeNames);
+  Require(mode >= LoopMode::kBlockX, name, " is not an axis of the grid");
+  return mode;
+}
+
+void Dispatch(const Step& step, Kernel& kernel) {
+  const auto name = [&](size_t position) -> const std::string& {
+    Require(position < step.names.size(), "an argument is missing");
+    return step.names[position];
+  };
+  Stage& stage = kernel.stage(step.stage);
+  const auto mark = [&](LoopMode mode) { stage.loops[stage.PositionOf(name(0))].mode = mode; };
+  switch (step.primitive) {
+    case Primitive::kSplit:
+      return Split(kernel, stage, name(0), name(1), name(2), step.amount);
+    case Primitive::kFuse:
+      return Fuse(kernel, stage, name(0), name(1), name(2));
+    case Primitive::kReorder:
+      return Reorder(kernel, stage, step.names);
+    case Primitive::kVectorize:
+      return mark(LoopMode::kVector);
+    case Primitive::kUnroll:
+      return mark(LoopMode::kUnrolled);
+    case Primitive::kParallel:
+      return mark(LoopMode::kParallel);
+    case Primitive::kBind:
+      return mark(GridAxis(name(1)));
+    case Primitive::kPrefetch:
+      return PrefetchNext(kernel, stage, name(0), name(1), name(2));
+    case Primitive::kInline:
+      return Inline(kernel, stage);
+    case Primitive::kComputeAt:
+      return ComputeAt(kernel, stage, name(0), name(1));
+    case Primitive::kCacheRead:
+      return CacheRead(kernel, stage, name(0), name(1));
+    case Primitive::kCacheWrite:
+      return CacheWrite(kernel, stage, name(0), "");
+    case Primitive::kFactor:
+      return CacheWrite(kernel, stage, name(1), name(0));
+    case Primitive::kPack:
+      return Pack(kernel, stage);
+  }
+}
+
+}  // namespace
+
+void Apply(const Step& step, Kernel& kernel) try {
+  Dispatch(step, kernel);
+} catch (const Error& error) {
+  throw error.In(StepText(step));
+}
+
+void Apply(const Schedule& schedule, Kernel& kernel) {
+  for (const Step& step : schedule) Apply(step, kernel);
+  VerifyKernel(kernel);
+}
+
+std::string PrintSchedule(const Schedule& schedule) {
+  std::string text;
+  for (const Step& step : schedule) text += StepText(step) + "\n";
+  return text;
+}
+
+Schedule ParseSchedule(std::string_view text) {
+  Schedule schedule;
+  for (Scanner in(text); !in.AtEnd();) {
+    Step& step = schedule.emplace_back(in.OneOf<Primitive>(kPrimitiveNames));
+    in.Expect("(");
+    step.stage = in.Name();
+    while (in.Accept(",")) {
+      if (std::isdigit(static_cast<unsigned char>(in.Peek())) != 0) {
+        step.amount = in.Integer();
+      } else {
+        step.names.push_back(in.Name());
+      }
+    }
+    in.Expect(")");
+  }
+  return schedule;
+}
+
+}  // namespace kiln

@@ -1,0 +1,54 @@
+// A schedule is a list of steps that change how a kernel runs but not what it computes.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/loop/kernel.h"
+
+namespace kiln {
+
+// docs/ir.md gives the arguments of each.
+enum class Primitive : uint8_t {
+  kSplit,
+  kFuse,
+  kReorder,
+  kVectorize,
+  kUnroll,
+  kParallel,
+  kBind,
+  kPrefetch,
+  kInline,
+  kComputeAt,
+  kCacheRead,
+  kCacheWrite,
+  kFactor,
+  kPack,
+};
+inline constexpr std::array<std::string_view, 14> kPrimitiveNames = {
+    "split",    "fuse",   "reorder",    "vectorize",  "unroll",      "parallel", "bind",
+    "prefetch", "inline", "compute_at", "cache_read", "cache_write", "factor",   "pack"};
+
+struct Step {
+  Primitive primitive;
+  std::string stage;
+  std::vector<std::string> names;
+  int64_t amount = 0;  // Of a split.
+
+  friend bool operator==(const Step&, const Step&) = default;
+};
+
+using Schedule = std::vector<Step>;
+
+// Throws an invalid-input error, naming the step, if it does not apply. The kernel may then be
+// half changed. A whole schedule is verified too.
+void Apply(const Step& step, Kernel& kernel);
+void Apply(const Schedule& schedule, Kernel& kernel);
+
+// One step on each line, as in `split(out0, i1, v0, v1, 64)`.
+std::string PrintSchedule(const Schedule& schedule);
+Schedule ParseSchedule(std::string_view text);
+
+}  // namespace kiln
