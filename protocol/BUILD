@@ -54,6 +54,13 @@ capnp_library(
     deps = [":message"],
 )
 
+cc_library(
+    name = "describe",
+    srcs = ["describe.cc"],
+    hdrs = ["describe.h"],
+    deps = [":bundle_schema"],
+)
+
 capnp_library(
     name = "jobs_schema",
     src = "jobs.capnp",

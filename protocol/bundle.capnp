@@ -40,6 +40,7 @@ struct Launch {
   results @2 :List(Allocation);
   dimensions @3 :List(UInt32);  # Expressions: the values of the kernel's symbols.
   origin @4 :Text;              # The ONNX nodes that it came from.
+  number @5 :UInt32;            # Of its group, counting in the order of the graph.
 }
 
 struct Step {

@@ -107,6 +107,10 @@ std::optional<Received> Socket::Receive(std::chrono::milliseconds timeout) {
   return received;
 }
 
+void Socket::FlushOnClose(std::chrono::milliseconds longest) {
+  state_->socket.set(zmq::sockopt::linger, static_cast<int>(longest.count()));
+}
+
 void Socket::Wake() { eventfd_write(state_->wake.get(), 1); }
 
 uint64_t RandomId() {

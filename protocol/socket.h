@@ -48,6 +48,9 @@ class Socket {
 
   // Returns nothing after `timeout`, on a signal, or when Wake() was called.
   std::optional<Received> Receive(std::chrono::milliseconds timeout);
+  // Has the destructor wait this long, at most, for queued messages to go out.
+  void FlushOnClose(std::chrono::milliseconds longest);
+
   // The one method that any thread may call.
   void Wake();
 

@@ -1,6 +1,7 @@
 #include "compiler/launch/expression_table.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "protocol/error.h"
 
@@ -37,14 +38,20 @@ uint32_t ExpressionTable::AddAtom(const Expr::Atom& atom) {
 
 uint32_t ExpressionTable::Add(const Expr& expr) {
   if (const Expr::Atom* atom = expr.atom()) return AddAtom(*atom);
-  uint32_t sum = AddLine({Operation::CONSTANT, expr.constant()});
+  if (expr.is_constant()) return AddLine({Operation::CONSTANT, expr.constant()});
+  std::optional<uint32_t> sum;
+  const auto combine = [&](Operation op, std::optional<uint32_t> left, uint32_t right) {
+    return left ? AddLine({op, 0, *left, right}) : right;
+  };
   for (const Expr::Term& term : expr.terms()) {
-    uint32_t product = Add(term.coefficient);
+    std::optional<uint32_t> product;
     for (const auto& atom : term.factors)
-      product = AddLine({Operation::MUL, 0, product, AddAtom(*atom)});
-    sum = AddLine({Operation::ADD, 0, sum, product});
+      product = combine(Operation::MUL, product, AddAtom(*atom));
+    if (term.coefficient != 1) product = combine(Operation::MUL, product, Add(term.coefficient));
+    sum = combine(Operation::ADD, sum, product.value_or(0));
   }
-  return sum;
+  return expr.constant() == 0 ? sum.value_or(0)
+                              : combine(Operation::ADD, sum, Add(expr.constant()));
 }
 
 void ExpressionTable::Write(capnp::List<schema::Expression>::Builder out) const {

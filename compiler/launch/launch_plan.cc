@@ -94,6 +94,7 @@ class PlanWriter {
   void WriteLaunch(Node& group, schema::Launch::Builder launch) {
     const uint32_t kernel = KernelFor(group.regions[0]);
     launch.setKernel(kernel);
+    launch.setNumber(groups_++);
     launch.setOrigin(group.origin);
     auto operands = launch.initOperands(group.operands.size());
     for (uint32_t i = 0; i < operands.size(); ++i) {
@@ -136,6 +137,7 @@ class PlanWriter {
   std::map<std::string, uint32_t> kernels_;
   std::vector<std::string> jobs_;
   std::vector<WeightUse> weights_;
+  uint32_t groups_ = 0;
 };
 
 }  // namespace

@@ -97,7 +97,7 @@ class Stripper {
     Require(!own_bytes_.starts_with("version https://git-lfs"),
             "the file is a Git LFS pointer; run git lfs pull");
     onnx::ModelProto source =
-        path_.extension() == ".onnxtxt" ? ParseText(own_bytes_) : ParseBinary(own_bytes_);
+        ExtensionOf(path_) == ".onnxtxt" ? ParseText(own_bytes_) : ParseBinary(own_bytes_);
     Require(source.has_graph(),
             "the file is truncated, or is not an ONNX model: it holds no graph");
     Require(source.opset_import_size() > 0, "the file is truncated, or names no opset");
@@ -118,6 +118,11 @@ class Stripper {
     };
     copy_ports(source.graph().input(), *graph.mutable_input());
     copy_ports(source.graph().output(), *graph.mutable_output());
+    for (const onnx::ValueInfoProto& input : graph.input()) {
+      file_.input_names_.insert(input.name());
+      for (const auto& dimension : input.type().tensor_type().shape().dim())
+        file_.dimension_names_.insert(dimension.dim_param());
+    }
     for (onnx::NodeProto& node : *source.mutable_graph()->mutable_node()) MoveNode(node, graph);
 
     const std::unordered_set<std::string> needed = ValuesNeededAtCompileTime(graph);
@@ -214,6 +219,12 @@ class Stripper {
   fs::path path_;
   std::string_view own_bytes_;
 };
+
+std::string ExtensionOf(const fs::path& path) {
+  std::string extension = path.extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension;
+}
 
 ModelFile::ModelFile(const fs::path& path) { stripped_ = Stripper(*this, path).Strip(); }
 

@@ -3,6 +3,7 @@
 #include <deque>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,9 @@ namespace kiln {
 inline constexpr size_t kMaxStrippedBytes = size_t{128} << 20;
 inline constexpr int kMaxTextNesting = 100;
 
+// In lower case, with its dot.
+std::string ExtensionOf(const std::filesystem::path& path);
+
 // A `.onnx` or `.onnxtxt` file, split into its weights, which stay in the mapped files, and a small
 // model that refers to them by number. Every constant is a weight unless its value decides a shape,
 // an axis or an exponent. So retraining a model does not change its stripped form.
@@ -25,6 +29,10 @@ class ModelFile {
 
   // A serialised ModelProto, for Import.
   const std::string& stripped() const { return stripped_; }
+
+  const std::set<std::string>& input_names() const { return input_names_; }
+  // Of the inputs' open dimensions.
+  const std::set<std::string>& dimension_names() const { return dimension_names_; }
 
   // Little-endian and row-major, and not aligned. Valid while this object lives.
   std::string_view WeightBytes(int64_t index) const { return weights_.at(index).bytes; }
@@ -43,6 +51,8 @@ class ModelFile {
   std::deque<std::string> decoded_;  // Tensors that the file does not hold as plain bytes.
   std::vector<Weight> weights_;
   std::string stripped_;
+  std::set<std::string> input_names_;
+  std::set<std::string> dimension_names_;
 };
 
 }  // namespace kiln

@@ -66,10 +66,9 @@ class GraphEvaluator {
 }  // namespace
 
 std::vector<Tensor> Evaluate(const Graph& graph, std::vector<Tensor> inputs,
-                             const EvaluationHooks& hooks) {
+                             const EvaluationHooks& hooks, Substitution dimensions) {
   Require(inputs.size() == graph.inputs.size(), "the graph takes ", graph.inputs.size(),
           " inputs, not ", inputs.size());
-  Substitution dimensions;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorType& type = graph.inputs[i].type();
     for (size_t d = 0; d < std::min(type.shape.size(), inputs[i].shape.size()); ++d) {

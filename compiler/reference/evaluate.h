@@ -17,10 +17,11 @@ struct EvaluationHooks {
   std::function<void(const Node&, std::span<const Tensor>)> observe;
 };
 
-// Open dimensions take their values from the inputs. Throws an invalid-input error for inputs of
+// Open dimensions that are not in `dimensions` take their values from the inputs.
+// Throws an invalid-input error for inputs of
 // the wrong type and for an index out of range.
 std::vector<Tensor> Evaluate(const Graph& graph, std::vector<Tensor> inputs,
-                             const EvaluationHooks& hooks = {});
+                             const EvaluationHooks& hooks = {}, Substitution dimensions = {});
 
 // One node without regions. `dimensions` has the values of any symbols in it.
 Tensor EvaluateNode(const Node& node, const std::vector<const Tensor*>& operands,

@@ -1,0 +1,24 @@
+#pragma once
+
+// Bundles and launch plans as text.
+
+#include <string>
+
+#include "protocol/bundle.capnp.h"
+#include "protocol/element_type.h"
+
+namespace kiln {
+
+ElementType TypeOf(schema::Port::Reader port);
+
+// With the names that the model gave its open dimensions.
+std::string DescribeExpression(schema::Program::Reader program, uint32_t line);
+// As in [batch, 3].
+std::string DescribeShape(schema::Program::Reader program, schema::Port::Reader port);
+// As in 'x' (float32[batch, 3]).
+std::string DescribePort(schema::Program::Reader program, schema::Port::Reader port);
+
+// The inputs, the steps and the outputs, one on each line.
+std::string DescribeLaunchPlan(schema::Bundle::Reader bundle);
+
+}  // namespace kiln

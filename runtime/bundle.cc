@@ -1,0 +1,79 @@
+#include "runtime/bundle.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "protocol/checksum.h"
+#include "protocol/error.h"
+#include "protocol/message.h"
+
+namespace kiln {
+
+void Bundle::Unmap::operator()(char* start) const { munmap(start, bytes); }
+
+Bundle::Bundle(const std::filesystem::path& path, bool check_weights) try
+    : file_(path), code_(nullptr, {0}) {
+  CheckFile(check_weights);
+  const char* start = file_.bytes().data() + sizeof(header_);
+  // Every run reads the description again, so its reads cannot be limited.
+  message_ = std::make_unique<capnp::FlatArrayMessageReader>(
+      kj::arrayPtr(reinterpret_cast<const capnp::word*>(start),
+                   header_.description_bytes / sizeof(capnp::word)),
+      capnp::ReaderOptions{.traversalLimitInWords = UINT64_MAX, .nestingLimit = 256});
+  description_ = message_->getRoot<schema::Bundle>();
+  expressions_ = Expressions(description_.getProgram().getExpressions());
+  start += header_.description_bytes;
+  LoadCode({start, header_.code_bytes});
+  for (const uint64_t offset : description_.getWeightOffsets()) {
+    Require(offset <= header_.weight_bytes, "a weight is outside the bundle");
+    weights_.push_back(start + header_.code_bytes + offset);
+  }
+} catch (...) {
+  throw CurrentError().In(path.string());
+}
+
+void Bundle::CheckFile(bool check_weights) {
+  const std::string_view bytes = file_.bytes();
+  Require(bytes.starts_with({kBundleMagic.data(), kBundleMagic.size()}),
+          "not a Kiln bundle; make one with kiln compile");
+  Require(bytes.size() >= sizeof(BundleHeader) + sizeof(BundleTrailer), "the bundle is truncated");
+  std::memcpy(&header_, bytes.data(), sizeof(header_));
+  if (header_.version != kBundleVersion) {
+    throw Unsupported("the bundle has format version ", header_.version,
+                      ", and this runtime reads version ", kBundleVersion);
+  }
+  const uint64_t program_bytes = sizeof(header_) + header_.description_bytes + header_.code_bytes;
+  Require(std::max({header_.description_bytes, header_.code_bytes, header_.weight_bytes}) <
+                  bytes.size() &&
+              program_bytes + header_.weight_bytes + sizeof(BundleTrailer) == bytes.size(),
+          "the bundle is truncated or damaged: its size is not the one that its header gives");
+  BundleTrailer trailer;
+  std::memcpy(&trailer, bytes.data() + bytes.size() - sizeof(trailer), sizeof(trailer));
+  Require(ChecksumOf(bytes.substr(0, program_bytes)) == trailer.program_checksum,
+          "the bundle is damaged: its code does not match its checksum");
+  Require(!check_weights || ChecksumOf(bytes.substr(program_bytes, header_.weight_bytes)) ==
+                                trailer.weight_checksum,
+          "the bundle is damaged: its weights do not match their checksum");
+}
+
+// A copy, so that bundles run from file systems that are mounted noexec too.
+void Bundle::LoadCode(std::string_view code) {
+  const size_t bytes = code.size() + 1;
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw Transient("cannot map the code: ", ErrnoText());
+  code_ = {static_cast<char*>(start), {bytes}};
+  code.copy(code_.get(), code.size());
+  if (mprotect(start, bytes, PROT_READ | PROT_EXEC) != 0)
+    throw Unsupported("cannot make the code executable: ", ErrnoText());
+  for (const auto kernel : description_.getKernels()) {
+    Require(kernel.getEntry() < code.size(), "a kernel is outside the bundle");
+    const auto needs = kernel.getNeeds();
+    kernels_.push_back({reinterpret_cast<KernelFunction>(code_.get() + kernel.getEntry()),
+                        Expressions(needs.getExpressions()), needs.getTasks(),
+                        needs.getScratchBytes()});
+  }
+}
+
+}  // namespace kiln

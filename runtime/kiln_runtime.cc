@@ -1,0 +1,128 @@
+#include "runtime/kiln_runtime.h"
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "protocol/describe.h"
+#include "protocol/error.h"
+#include "protocol/message.h"
+#include "runtime/session.h"
+
+namespace {
+
+std::string& LastError() {
+  thread_local std::string message;
+  return message;
+}
+
+template <typename Body>
+KilnStatus Guarded(const Body& body) try {
+  body();
+  return KILN_OK;
+} catch (...) {
+  const kiln::Error error = kiln::CurrentError();
+  LastError() = error.what();
+  return static_cast<KilnStatus>(static_cast<int>(error.kind()) + 1);
+}
+
+std::vector<KilnTensor> ForC(const std::vector<kiln::TensorView>& views) {
+  std::vector<KilnTensor> tensors;
+  tensors.reserve(views.size());
+  for (const kiln::TensorView& view : views) {
+    tensors.push_back({view.name.c_str(), static_cast<int32_t>(view.type), view.shape.size(),
+                       view.shape.data(), view.data});
+  }
+  return tensors;
+}
+
+kiln::TensorView FromC(const KilnTensor& tensor) {
+  kiln::Require(tensor.name != nullptr && (tensor.shape != nullptr || tensor.rank == 0),
+                "an input has no name or no shape");
+  const std::optional<kiln::ElementType> type = kiln::ElementTypeNumbered(tensor.type);
+  if (!type)
+    throw kiln::InvalidInput("input '", tensor.name, "' has the unknown type ", tensor.type);
+  return {tensor.name, *type, {tensor.shape, tensor.shape + tensor.rank}, tensor.data};
+}
+
+struct Ports {
+  Ports(kiln::schema::Program::Reader program, capnp::List<kiln::schema::Port>::Reader ports) {
+    for (const auto port : ports) {
+      kiln::TensorView& view =
+          views.emplace_back(kiln::AsString(port.getName()), kiln::TypeOf(port));
+      for (const uint32_t index : port.getShape()) {
+        const auto line = program.getExpressions()[index];
+        view.shape.push_back(
+            line.getOp() == kiln::schema::Expression::Op::CONSTANT ? line.getValue() : -1);
+      }
+    }
+    tensors = ForC(views);
+  }
+
+  const KilnTensor* Get(size_t* count) const {
+    *count = tensors.size();
+    return tensors.data();
+  }
+
+  std::vector<kiln::TensorView> views;
+  std::vector<KilnTensor> tensors;
+};
+
+}  // namespace
+
+struct KilnBundle {
+  std::shared_ptr<const kiln::Bundle> file;
+  Ports inputs;
+  Ports outputs;
+};
+
+struct KilnSession {
+  std::shared_ptr<const kiln::Bundle> file;
+  kiln::Session session;
+  std::vector<KilnTensor> outputs;
+};
+
+const char* kiln_last_error() { return LastError().c_str(); }
+
+KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle) {
+  return Guarded([&] {
+    kiln::Require(path != nullptr && bundle != nullptr, "an argument is null");
+    *bundle = nullptr;
+    const auto file =
+        std::make_shared<const kiln::Bundle>(path, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0);
+    const auto program = file->description().getProgram();
+    *bundle = new KilnBundle{file, {program, program.getInputs()}, {program, program.getOutputs()}};
+  });
+}
+
+void kiln_bundle_close(KilnBundle* bundle) { delete bundle; }
+
+const KilnTensor* kiln_bundle_inputs(const KilnBundle* bundle, size_t* count) {
+  return bundle->inputs.Get(count);
+}
+const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count) {
+  return bundle->outputs.Get(count);
+}
+
+KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session) {
+  return Guarded([&] {
+    kiln::Require(bundle != nullptr && session != nullptr, "an argument is null");
+    *session = nullptr;
+    *session = new KilnSession{bundle->file, {*bundle->file, {.threads = threads}}};
+  });
+}
+
+void kiln_session_destroy(KilnSession* session) { delete session; }
+
+KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
+                            const KilnTensor** outputs) {
+  return Guarded([&] {
+    kiln::Require(
+        session != nullptr && outputs != nullptr && (inputs != nullptr || input_count == 0),
+        "an argument is null");
+    std::vector<kiln::TensorView> views;
+    for (const KilnTensor& input : std::span(inputs, input_count)) views.push_back(FromC(input));
+    session->outputs = ForC(session->session.Run(views));
+    *outputs = session->outputs.data();
+  });
+}

@@ -1,0 +1,86 @@
+// Loads and runs Kiln bundles. A bundle holds machine code, so open only those that you trust.
+
+#ifndef KILN_RUNTIME_H_
+#define KILN_RUNTIME_H_
+
+// NOLINTBEGIN: this is C.
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+  KILN_OK = 0,
+  KILN_INVALID_INPUT = 1,  // A damaged bundle, a wrong tensor, an index out of range.
+  KILN_UNSUPPORTED = 2,    // The bundle needs another CPU or a newer runtime.
+  KILN_NO_RESOURCES = 3,
+  KILN_INTERNAL = 4,
+} KilnStatus;
+
+// The numbers are ONNX's. A bool is one byte.
+typedef enum {
+  KILN_FLOAT32 = 1,
+  KILN_UINT8 = 2,
+  KILN_INT8 = 3,
+  KILN_UINT16 = 4,
+  KILN_INT16 = 5,
+  KILN_INT32 = 6,
+  KILN_INT64 = 7,
+  KILN_BOOL = 9,
+  KILN_FLOAT16 = 10,
+  KILN_FLOAT64 = 11,
+  KILN_UINT32 = 12,
+  KILN_UINT64 = 13,
+  KILN_BFLOAT16 = 16,
+} KilnType;
+
+// Dense and row-major, with `data` aligned to the size of an element.
+typedef struct {
+  const char* name;
+  int32_t type;  // A KilnType.
+  size_t rank;
+  const int64_t* shape;
+  const void* data;
+} KilnTensor;
+
+// Any number of threads may share a bundle. A session does one run at a time.
+typedef struct KilnBundle KilnBundle;
+typedef struct KilnSession KilnSession;
+
+// Why the last call on this thread failed. Valid until the thread's next call.
+const char* kiln_last_error(void);
+
+// Saves reading all the weights at once, at the price of not noticing damage to them.
+#define KILN_OPEN_SKIP_WEIGHT_CHECK 1u
+
+// Maps the file, which must not be changed in place while it is open.
+KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle);
+// Sessions keep what they need of it. Takes null too.
+void kiln_bundle_close(KilnBundle* bundle);
+
+// What the model takes and gives, without data, and with -1 for an open dimension. The arrays last
+// as long as the bundle.
+const KilnTensor* kiln_bundle_inputs(const KilnBundle* bundle, size_t* count);
+const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count);
+
+// `threads` counts the caller; 0 means one for each CPU that the process may use.
+KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session);
+// Takes null too.
+void kiln_session_destroy(KilnSession* session);
+
+// Inputs are matched by name and are not copied. `*outputs` gets an array in the order of
+// kiln_bundle_outputs. It belongs to the session and lasts until the next run, which may take the
+// data as its input.
+KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
+                            const KilnTensor** outputs);
+
+#ifdef __cplusplus
+}
+#endif
+
+// NOLINTEND
+
+#endif  // KILN_RUNTIME_H_
