@@ -1,0 +1,72 @@
+package(default_visibility = [
+    "//coordinator:__pkg__",
+    "//tests:__pkg__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "digest",
+    srcs = ["digest.cc"],
+    hdrs = ["digest.h"],
+    deps = [
+        "//protocol:vocabulary",
+        "//third_party:openssl",
+    ],
+)
+
+cc_library(
+    name = "store",
+    srcs = ["store.cc"],
+    hdrs = ["store.h"],
+    deps = [
+        ":digest",
+        "//protocol:jobs_schema",
+        "//third_party:rocksdb",
+    ],
+)
+
+cc_library(
+    name = "linker",
+    srcs = [
+        "link.cc",
+        "relocate.cc",
+    ],
+    hdrs = [
+        "link.h",
+        "relocate.h",
+    ],
+    visibility = ["//worker:__pkg__"],
+    deps = [
+        ":digest",
+        "//protocol:describe",
+        "//protocol:jobs_schema",
+    ],
+)
+
+cc_library(
+    name = "bundle_writer",
+    srcs = [
+        "atomic_file.cc",
+        "bundle_writer.cc",
+        "pack.cc",
+    ],
+    hdrs = [
+        "atomic_file.h",
+        "bundle_writer.h",
+        "pack.h",
+    ],
+    deps = [
+        ":digest",
+        "//protocol:checksum",
+        "//protocol:jobs_schema",
+    ],
+)
+
+filegroup(
+    name = "identity_sources",
+    srcs = [
+        "link.cc",
+        "relocate.cc",
+    ],
+    visibility = ["//worker:__pkg__"],
+)

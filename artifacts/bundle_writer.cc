@@ -1,0 +1,90 @@
+#include "artifacts/bundle_writer.h"
+
+#include "artifacts/atomic_file.h"
+#include "artifacts/pack.h"
+#include "protocol/bundle_header.h"
+#include "protocol/checksum.h"
+#include "protocol/error.h"
+#include "protocol/message.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{256} << 10;
+
+template <typename Record>
+std::string_view BytesOfRecord(const Record& record) {
+  return {reinterpret_cast<const char*>(&record), sizeof(record)};
+}
+
+class BundleWriter {
+ public:
+  BundleWriter(const BundleInputs& inputs, const std::filesystem::path& path)
+      : inputs_(inputs), file_(path) {}
+
+  Digest Write(schema::Manifest::Reader manifest) {
+    const std::string description = CanonicalBytes(manifest.getBundle());
+    const std::string_view code = AsView(manifest.getCode());
+    const BundleHeader header{.description_bytes = AlignUp(description.size()),
+                              .code_bytes = AlignUp(code.size()),
+                              .weight_bytes = manifest.getWeightBytes()};
+    Checksum program;
+    for (const std::string_view section :
+         {BytesOfRecord(header), std::string_view(description), code}) {
+      Append(section, program);
+      Align(program);
+    }
+    Checksum weights;
+    const uint64_t start = size_;
+    for (const auto recipe : manifest.getRecipes()) {
+      if (size_ - start != recipe.getOffset())
+        throw Internal("a weight is not where the manifest says");
+      AppendWeight(recipe, weights);
+    }
+    Append(BytesOfRecord(BundleTrailer{program.value(), weights.value()}), weights);
+    file_.Commit();
+    return hasher_.Finish();
+  }
+
+ private:
+  void AppendWeight(schema::Manifest::Recipe::Reader recipe, Checksum& checksum) {
+    const schema::WeightSource::Reader source = recipe.getSource();
+    const std::string_view bytes = inputs_.weight(source);
+    if (bytes.size() != source.getElements() * source.getElementBytes())
+      throw Internal("a weight is not of the size that the manifest says");
+    if (recipe.hasPacking()) {
+      Pack(bytes, source.getElementBytes(), recipe.getPacking(),
+           [&](std::string_view piece) { Append(piece, checksum); });
+    } else {
+      Append(bytes, checksum);
+    }
+    Align(checksum);
+  }
+
+  void Append(std::string_view bytes, Checksum& checksum) {
+    for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
+      const std::string_view piece = bytes.substr(done, kPieceBytes);
+      inputs_.check_in();
+      checksum.Add(piece);
+      hasher_.Add(piece);
+      file_.Append(piece);
+    }
+    size_ += bytes.size();
+  }
+
+  void Align(Checksum& checksum) { Append(std::string(AlignUp(size_) - size_, '\0'), checksum); }
+
+  const BundleInputs& inputs_;
+  AtomicFile file_;
+  Hasher hasher_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace
+
+Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
+                   const std::filesystem::path& path) {
+  return BundleWriter(inputs, path).Write(manifest);
+}
+
+}  // namespace kiln

@@ -1,0 +1,110 @@
+#include "artifacts/link.h"
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "artifacts/digest.h"
+#include "artifacts/relocate.h"
+#include "protocol/bundle_header.h"
+#include "protocol/describe.h"
+#include "protocol/error.h"
+#include "protocol/message.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kNameDigits = 12;
+
+using Kernels = std::deque<Parsed<schema::CompiledKernel>>;
+
+// The group alone names a kernel, so the name is the same whatever the options are.
+std::string NameOf(capnp::Data::Reader compile_job) {
+  const Parsed<schema::CompileJob> job(AsView(compile_job));
+  return DigestOf(AsString(job->getGroup())).Hex().substr(0, kNameDigits);
+}
+
+void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
+              schema::Manifest::Builder manifest) {
+  std::string code;
+  auto entries = manifest.getBundle().initKernels(kernels.size());
+  for (uint32_t i = 0; i < kernels.size(); ++i) {
+    const PlacedCode placed = AppendObject(AsView(kernels[i]->getObject()), code);
+    entries[i].setName(NameOf(plan.getKernels()[i]));
+    entries[i].setEntry(placed.entry);
+    entries[i].setCodeBytes(placed.bytes);
+    entries[i].setNeeds(kernels[i]->getNeeds());
+  }
+  manifest.setCode(AsData(code));
+}
+
+void LinkWeights(schema::Plan::Reader plan, const Kernels& kernels,
+                 schema::Manifest::Builder manifest) {
+  std::map<std::string, uint64_t> known;
+  std::vector<std::string> recipes;
+  std::vector<uint64_t> offsets;
+  uint64_t end = 0;
+  for (const auto use : plan.getWeights()) {
+    Draft<schema::Manifest::Recipe> recipe;
+    recipe->setSource(use.getSource());
+    uint64_t elements = use.getSource().getElements();
+    for (const auto packing : kernels.at(use.getKernel())->getPackings()) {
+      if (packing.getArgument() != use.getArgument()) continue;
+      recipe->setPacking(packing);
+      recipe->getPacking().setArgument(0);
+      elements = 1;
+      for (const int64_t extent : packing.getExtents()) elements *= extent;
+    }
+    const auto [entry, is_new] = known.try_emplace(recipe.Bytes(), end);
+    offsets.push_back(entry->second);
+    if (!is_new) continue;
+    recipe->setOffset(end);
+    recipes.push_back(recipe.Bytes());
+    end += AlignUp(elements * use.getSource().getElementBytes());
+  }
+  auto list = manifest.initRecipes(recipes.size());
+  for (uint32_t i = 0; i < recipes.size(); ++i)
+    list.setWithCaveats(i, *Parsed<schema::Manifest::Recipe>(recipes[i]));
+  Fill(manifest.getBundle().initWeightOffsets(offsets.size()), offsets);
+  manifest.setWeightBytes(end);
+}
+
+void LinkListings(schema::Plan::Reader plan, const Kernels& kernels,
+                  schema::Manifest::Builder manifest) {
+  std::map<std::string, capnp::Text::Reader> all;
+  for (const auto listing : plan.getListings())
+    all[AsString(listing.getName())] = listing.getText();
+  for (uint32_t i = 0; i < kernels.size(); ++i) {
+    const std::string name = AsString(manifest.getBundle().getKernels()[i].getName());
+    for (const auto listing : kernels[i]->getListings())
+      all[name + AsString(listing.getName())] = listing.getText();
+  }
+  const std::string launch_plan = all.empty() ? "" : DescribeLaunchPlan(manifest.getBundle());
+  if (!all.empty()) all["launch_plan.txt"] = launch_plan;
+  auto listings = manifest.initListings(all.size());
+  for (uint32_t i = 0; const auto& [name, text] : all) {
+    listings[i].setName(name);
+    listings[i++].setText(text);
+  }
+}
+
+}  // namespace
+
+void Link(schema::LinkJob::Reader job, const std::string& compiler,
+          schema::Manifest::Builder manifest) {
+  const Parsed<schema::Plan> plan(AsView(job.getPlan()));
+  Kernels kernels;
+  for (const auto kernel : job.getKernels()) kernels.emplace_back(AsView(kernel));
+  if (kernels.size() != plan->getKernels().size()) throw Internal("a link job lacks kernels");
+
+  schema::Bundle::Builder bundle = manifest.initBundle();
+  bundle.setTarget(plan->getTarget());
+  bundle.setCompiler(compiler);
+  bundle.setProgram(plan->getProgram());
+  manifest.setPrecomputation(plan->getPrecomputation());
+  LinkCode(*plan, kernels, manifest);
+  LinkWeights(*plan, kernels, manifest);
+  LinkListings(*plan, kernels, manifest);
+}
+
+}  // namespace kiln
