@@ -1,0 +1,5 @@
+cc_binary(
+    name = "kiln",
+    visibility = ["//visibility:public"],
+    deps = ["//tools/cli"],
+)

@@ -1,0 +1,11 @@
+load("//tools:kiln.bzl", "kiln_library")
+
+kiln_library(
+    name = "cli",
+    visibility = ["//tools:__pkg__"],
+    deps = [
+        "//tools/client",
+        "//worker:process",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <chrono>
+#include <format>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "protocol/describe.h"
+#include "protocol/message.h"
+#include "runtime/cpu.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/terminal.h"
+
+namespace kiln {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kWarmUpRuns = 2;
+constexpr size_t kFewestRuns = 10;
+constexpr size_t kMostRuns = 10'000;
+constexpr std::chrono::seconds kBenchTime(1);
+constexpr size_t kLongestOrigin = 90;
+
+double MillisecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+// Sorted.
+std::vector<double> TimeRuns(Session& session, const std::vector<TensorView>& inputs, size_t runs) {
+  for (int i = 0; i < kWarmUpRuns; ++i) session.Run(inputs);
+  std::vector<double> times;
+  const Clock::time_point end = Clock::now() + kBenchTime;
+  while (runs > 0
+             ? times.size() < runs
+             : times.size() < kFewestRuns || (times.size() < kMostRuns && Clock::now() < end)) {
+    const Clock::time_point start = Clock::now();
+    session.Run(inputs);
+    times.push_back(MillisecondsSince(start));
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
+struct KernelTime {
+  std::string name;
+  std::string origin;
+  int launches = 0;
+  double milliseconds = 0;
+};
+
+// Each kernel's time in the run where it was least, dearest first.
+std::vector<KernelTime> Profile(const Bundle& bundle, const std::vector<TensorView>& inputs,
+                                int threads) {
+  const auto kernels = bundle.description().getKernels();
+  std::vector<KernelTime> best(kernels.size());
+  std::vector<KernelTime> current;
+  Clock::time_point last;
+  const auto observer = [&](schema::Launch::Reader launch, std::span<void* const>,
+                            std::span<const int64_t>) {
+    KernelTime& time = current[launch.getKernel()];
+    time.milliseconds += MillisecondsSince(last);
+    if (time.launches++ == 0) time.origin = AsString(launch.getOrigin());
+    last = Clock::now();
+  };
+  Session session(bundle, {.threads = threads, .observer = observer});
+  for (size_t run = 0; run < kFewestRuns; ++run) {
+    current.assign(kernels.size(), {});
+    last = Clock::now();
+    session.Run(inputs);
+    for (uint32_t k = 0; k < kernels.size(); ++k) {
+      current[k].name = AsString(kernels[k].getName());
+      if (run == 0 || current[k].milliseconds < best[k].milliseconds) best[k] = current[k];
+    }
+  }
+  std::ranges::stable_sort(best, std::greater(), &KernelTime::milliseconds);
+  return best;
+}
+
+}  // namespace
+
+Arrays ReadInputs(const RunArguments& arguments) {
+  Arrays arrays;
+  for (const auto& [name, path] : arguments.inputs) arrays[name] = ReadNpy(path);
+  return arrays;
+}
+
+int RunCommand(const RunArguments& arguments) {
+  const Bundle bundle(arguments.bundle);
+  Session session(bundle, {.threads = arguments.threads});
+  const Arrays inputs = ReadInputs(arguments);
+  for (int i = 0; const TensorView& output : session.Run(ViewsOf(inputs))) {
+    const std::filesystem::path path = arguments.output_folder / Cat("output_", i++, ".npy");
+    WriteNpy(path, output);
+    std::cerr << Printable(Cat(path.string(), "  '", output.name, "' (", output.type, "[",
+                               Join(output.shape), "])\n"));
+  }
+  return kSuccess;
+}
+
+int BenchCommand(const RunArguments& arguments) {
+  const Bundle bundle(arguments.bundle);
+  const int threads = arguments.threads > 0 ? arguments.threads : UsableCpus();
+  Arrays arrays = ReadInputs(arguments);
+  FillInputs(bundle.description().getProgram(), arguments.sizes, 1, arguments.seed, arrays);
+  const std::vector<TensorView> inputs = ViewsOf(arrays);
+  const std::vector<double> times = [&] {
+    Session session(bundle, {.threads = threads});
+    return TimeRuns(session, inputs, arguments.runs);
+  }();
+  const double median = (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+  const std::vector<KernelTime> profile =
+      arguments.profile ? Profile(bundle, inputs, threads) : std::vector<KernelTime>();
+  if (arguments.json) {
+    using Json = nlohmann::ordered_json;
+    Json json = {{"median_ms", median},
+                 {"min_ms", times.front()},
+                 {"max_ms", times.back()},
+                 {"runs", times.size()},
+                 {"threads", threads}};
+    for (const KernelTime& time : profile) {
+      json["kernels"].push_back({{"name", time.name},
+                                 {"origin", time.origin},
+                                 {"launches", time.launches},
+                                 {"ms", time.milliseconds}});
+    }
+    std::cout << json.dump(-1, ' ', false, Json::error_handler_t::replace) << "\n";
+    return kSuccess;
+  }
+  std::cout << std::format("median {:.3f} ms, from {:.3f} to {:.3f} ms, over {} on {}\n", median,
+                           times.front(), times.back(), Counted(std::ssize(times), "run"),
+                           Counted(threads, "thread"));
+  for (const KernelTime& time : profile) {
+    std::cout << std::format("{:9.3f} ms {:4}x  {}  {}\n", time.milliseconds, time.launches,
+                             time.name, Printable(time.origin.substr(0, kLongestOrigin)));
+  }
+  return kSuccess;
+}
+
+int InspectCommand(const std::filesystem::path& path) {
+  const Bundle bundle(path);
+  const schema::Bundle::Reader description = bundle.description();
+  const schema::Program::Reader program = description.getProgram();
+  std::ostringstream out;
+  out << "format    " << bundle.header().version << "\ntarget    "
+      << AsString(description.getTarget().getName()) << "\ncompiler  "
+      << AsString(description.getCompiler()) << "\n";
+  for (const auto port : program.getInputs())
+    out << "input     " << DescribePort(program, port) << "\n";
+  for (const auto port : program.getOutputs())
+    out << "output    " << DescribePort(program, port) << "\n";
+  out << "code      " << bundle.header().code_bytes << " bytes in "
+      << Counted(description.getKernels().size(), "kernel") << "\nweights   "
+      << bundle.header().weight_bytes << " bytes\nmemory    " << Counted(program.getSlots(), "slot")
+      << "\n\nkernels\n";
+  for (const auto kernel : description.getKernels())
+    out << AsString(kernel.getName()) << "  " << kernel.getCodeBytes() << " bytes\n";
+  out << "\nlaunch plan\n" << DescribeLaunchPlan(description);
+  std::cout << Printable(out.str());
+  return kSuccess;
+}
+
+}  // namespace kiln

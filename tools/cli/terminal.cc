@@ -1,0 +1,83 @@
+#include "tools/cli/terminal.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <format>
+#include <indicators/cursor_control.hpp>
+#include <indicators/progress_bar.hpp>
+#include <iostream>
+
+#include "protocol/text.h"
+
+namespace kiln {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kRedrawInterval(50);
+constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
+
+std::atomic<int> pending_signal = 0;
+
+void NoteSignal(int number) { pending_signal = number; }
+
+// A signal that the caller ignores, as nohup does, stays ignored.
+void HandleSignals(void (*handler)(int)) {
+  for (const int number : kSignals) {
+    if (std::signal(number, handler) == SIG_IGN && number == SIGHUP)
+      (void)std::signal(number, SIG_IGN);
+  }
+}
+
+}  // namespace
+
+std::string Printable(std::string_view text) {
+  std::string safe;
+  for (const unsigned char c : text) {
+    safe += (c < ' ' && c != '\n') || c == '\x7F' ? std::format("\\x{:02x}", c)
+                                                  : std::string(1, static_cast<char>(c));
+  }
+  return safe;
+}
+
+std::string Counted(int64_t count, std::string_view noun) {
+  return Cat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+struct ProgressLine::State {
+  indicators::ProgressBar bar{indicators::option::BarWidth(30),
+                              indicators::option::Stream(std::cerr)};
+  Clock::time_point next_redraw;
+};
+
+ProgressLine::ProgressLine() {
+  if (isatty(STDERR_FILENO) != 0) state_ = std::make_unique<State>();
+}
+
+ProgressLine::~ProgressLine() { Clear(); }
+
+void ProgressLine::Show(double fraction, const std::string& text) {
+  if (!state_ || Clock::now() < state_->next_redraw) return;
+  state_->next_redraw = Clock::now() + kRedrawInterval;
+  state_->bar.set_option(indicators::option::PostfixText(text));
+  // A full bar would end its line.
+  state_->bar.set_progress(static_cast<size_t>(99 * fraction));
+}
+
+void ProgressLine::Clear() {
+  if (state_) std::cerr << "\r\033[K";
+}
+
+DeferredInterrupts::DeferredInterrupts() { HandleSignals(NoteSignal); }
+DeferredInterrupts::~DeferredInterrupts() { HandleSignals(SIG_DFL); }
+
+void ThrowIfInterrupted() {
+  if (pending_signal != 0)
+    throw Interrupted{pending_signal};  // NOLINT(bugprone-std-exception-baseclass)
+}
+
+}  // namespace kiln

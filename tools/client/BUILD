@@ -1,0 +1,19 @@
+load("//tools:kiln.bzl", "kiln_library")
+
+kiln_library(
+    name = "client",
+    visibility = [
+        "//tests:__pkg__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//artifacts:bundle_writer",
+        "//compiler/loop",
+        "//compiler/onnx",
+        "//compiler/passes:manager",
+        "//coordinator",
+        "//runtime:session",
+        "//worker:identity",
+        "//worker:pool",
+    ],
+)

@@ -1,0 +1,192 @@
+#include "tools/client/check.h"
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "compiler/reference/evaluate.h"
+#include "compiler/reference/indexing.h"
+#include "protocol/describe.h"
+#include "protocol/message.h"
+#include "protocol/steps.h"
+
+namespace kiln {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Tensor TensorOf(const TensorView& view) {
+  return Tensor::FromBytes(view.type, view.shape, BytesOf(view));
+}
+
+EvaluationHooks WeightsOf(const ModelFile& model) {
+  return {.weight = [&model](int64_t index) { return model.WeightTensor(index); }};
+}
+
+// A buffer of a launch, in row-major order whatever its layout.
+Tensor Unpack(TensorType type, const Substitution& dimensions, const void* data) {
+  type.shape = Substitute(type.shape, dimensions);
+  const int64_t bytes = type.bytes().value();
+  const Tensor stored =
+      Tensor::FromBytes(type.element, {bytes / BytesOf(type.element)},
+                        {static_cast<const char*>(data), static_cast<size_t>(bytes)});
+  const IndexFunction offset(type.Offset(Variables("i", type.shape.size())));
+  Tensor tensor{type.element, ValuesOf(type.shape), {}};
+  ForEachIndex(tensor.shape,
+               [&](const Index& at) { tensor.data.push_back(stored.data[offset(at, {})]); });
+  return tensor;
+}
+
+void CollectGroups(const Graph& graph, std::vector<const Node*>& groups) {
+  for (const auto& node : graph.nodes) {
+    if (node->op == Op::kGroup) groups.push_back(node.get());
+  }
+}
+
+class GroupJudge {
+ public:
+  GroupJudge(const ModelFile& model, const Graph& grouped) : model_(model) {
+    CollectGroups(grouped, groups_);
+  }
+
+  double ErrorOf(uint32_t launch, std::span<void* const> buffers, std::span<const int64_t> sizes) {
+    const Node& group = *groups_.at(launch);
+    const Graph& region = group.regions[0];
+    Substitution dimensions;
+    for (size_t i = 0; const std::string& symbol : SymbolsOf(region))
+      dimensions[symbol] = sizes[i++];
+    std::vector<Tensor> operands;
+    for (size_t i = 0; i < group.operands.size(); ++i) {
+      operands.push_back(IsWeight(group.operands[i])
+                             ? Weight(group.operands[i])
+                             : Unpack(region.inputs[i].type(), dimensions, buffers[i]));
+    }
+    const std::vector<Tensor> expected = Evaluate(region, std::move(operands), {}, dimensions);
+    double worst = 0;
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double error = RelativeError(expected[i], Unpack(region.outputs[i].type(), dimensions,
+                                                             buffers[group.operands.size() + i]));
+      if (error > ToleranceFor(expected[i].type)) worst = std::max(worst, error);
+    }
+    return worst;
+  }
+
+ private:
+  // From the model, because the bundle's copy is packed.
+  Tensor Weight(Value value) {
+    if (value.op() == Op::kWeight) return model_.WeightTensor(value.node->expr("index").value());
+    if (precomputed_.empty())
+      precomputed_ = Evaluate(value.node->regions[0], {}, WeightsOf(model_));
+    return precomputed_[value.index];
+  }
+
+  const ModelFile& model_;
+  std::vector<const Node*> groups_;
+  std::vector<Tensor> precomputed_;
+};
+
+}  // namespace
+
+void FillInputs(schema::Program::Reader program, const InputShapes& sizes, int64_t otherwise,
+                uint64_t seed, Arrays& inputs) {
+  std::map<std::string, int64_t> open = sizes.dimensions;
+  const auto shape_of = [&](schema::Port::Reader port) {
+    const std::string name = AsString(port.getName());
+    std::vector<int64_t> shape;
+    if (sizes.shapes.contains(name)) shape = sizes.shapes.at(name);
+    return inputs.contains(name) ? inputs[name].shape : shape;
+  };
+  for (const auto port : program.getInputs()) {
+    const std::vector<int64_t> given = shape_of(port);
+    for (size_t d = 0; d < std::min<size_t>(given.size(), port.getShape().size()); ++d)
+      open.emplace(DescribeExpression(program, port.getShape()[d]), given[d]);
+  }
+  std::mt19937_64 random(seed);
+  std::normal_distribution<double> normal;
+  for (const auto port : program.getInputs()) {
+    if (inputs.contains(AsString(port.getName()))) continue;
+    Tensor tensor{TypeOf(port), shape_of(port), {}};
+    for (size_t d = tensor.shape.size(); d < port.getShape().size(); ++d) {
+      const auto line = program.getExpressions()[port.getShape()[d]];
+      const bool fixed = line.getOp() == schema::Expression::Op::CONSTANT;
+      tensor.shape.push_back(
+          fixed ? line.getValue()
+                : open.try_emplace(DescribeExpression(program, port.getShape()[d]), otherwise)
+                      .first->second);
+    }
+    tensor.data.resize(CountElements(tensor.shape));
+    for (Element& element : tensor.data)
+      element = FromReal(tensor.type,
+                         IsFloat(tensor.type) ? normal(random) : static_cast<double>(random() % 2));
+    inputs[AsString(port.getName())] = {tensor.type, tensor.shape, tensor.Bytes()};
+  }
+}
+
+std::vector<TensorView> ViewsOf(const Arrays& arrays) {
+  std::vector<TensorView> views;
+  for (const auto& [name, array] : arrays) views.push_back(array.View(name));
+  return views;
+}
+
+double RelativeError(const Tensor& expected, const Tensor& actual) {
+  if (expected.type != actual.type || expected.shape != actual.shape) return kInfinity;
+  double largest = 0;
+  double difference = 0;
+  for (size_t i = 0; i < expected.data.size(); ++i) {
+    if (!IsFloat(expected.type)) {
+      if (expected.data[i].integer != actual.data[i].integer) return kInfinity;
+      continue;
+    }
+    const double want = expected.data[i].real;
+    const double got = actual.data[i].real;
+    if (std::isfinite(want) && std::isfinite(got)) {
+      largest = std::max(largest, std::abs(want));
+      difference = std::max(difference, std::abs(want - got));
+    } else if (want != got && !(std::isnan(want) && std::isnan(got))) {
+      return kInfinity;
+    }
+  }
+  return difference == 0 ? 0 : difference / largest;
+}
+
+double ToleranceFor(ElementType type) {
+  if (type == ElementType::kBFloat16) return 5e-2;
+  return type == ElementType::kFloat16 ? 1e-2 : 1e-4;
+}
+
+std::vector<OutputCheck> CheckOutputs(const Bundle& bundle, const ModelFile& model,
+                                      const InputShapes& shapes, const Arrays& inputs,
+                                      int threads) {
+  Session session(bundle, {.threads = threads, .guarded = true});
+  const std::vector<TensorView>& actual = session.Run(ViewsOf(inputs));
+  const Model imported = Import(model.stripped(), shapes);
+  std::vector<Tensor> tensors;
+  for (const std::string& name : imported.input_names)
+    tensors.push_back(TensorOf(inputs.at(name).View(name)));
+  const std::vector<Tensor> expected =
+      Evaluate(imported.graph, std::move(tensors), WeightsOf(model));
+  std::vector<OutputCheck> checks;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    checks.push_back({actual[i].name, RelativeError(expected[i], TensorOf(actual[i])),
+                      ToleranceFor(expected[i].type)});
+  }
+  return checks;
+}
+
+std::string FirstDifferingGroup(const Bundle& bundle, const ModelFile& model, const Graph& grouped,
+                                const Arrays& inputs) {
+  GroupJudge judge(model, grouped);
+  std::string found;
+  const auto observer = [&](schema::Launch::Reader launch, std::span<void* const> buffers,
+                            std::span<const int64_t> dimensions) {
+    const double error = found.empty() ? judge.ErrorOf(launch.getNumber(), buffers, dimensions) : 0;
+    if (error == 0) return;
+    found = Cat("group ", launch.getNumber(), " (kernel ",
+                AsString(bundle.description().getKernels()[launch.getKernel()].getName()),
+                ", from ", AsString(launch.getOrigin()), "), by ", error);
+  };
+  Session(bundle, {.observer = observer}).Run(ViewsOf(inputs));
+  return found;
+}
+
+}  // namespace kiln

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/onnx/model_file.h"
+#include "tools/client/npy.h"
+#include "tools/client/request.h"
+
+namespace kiln {
+
+using Arrays = std::map<std::string, Array>;
+
+// Adds seeded data for each input of the program that `inputs` lacks: normal floats, and integers
+// that are 0 or 1, which suit token ids and masks alike. An open dimension takes its size from
+// `sizes`, or from a given input, or else is `otherwise`.
+void FillInputs(schema::Program::Reader program, const InputShapes& sizes, int64_t otherwise,
+                uint64_t seed, Arrays& inputs);
+
+std::vector<TensorView> ViewsOf(const Arrays& arrays);
+
+// The largest difference as a share of the largest expected magnitude. Infinite if the shapes, any
+// integers, or the places of NaNs and infinities differ.
+double RelativeError(const Tensor& expected, const Tensor& actual);
+
+// What rounding may explain in a tensor of this type.
+double ToleranceFor(ElementType type);
+
+struct OutputCheck {
+  std::string name;
+  double error;
+  double tolerance;
+  bool passed() const { return error <= tolerance; }
+};
+
+// Compares a run of the bundle with the reference evaluator on the model as it was imported.
+std::vector<OutputCheck> CheckOutputs(const Bundle& bundle, const ModelFile& model,
+                                      const InputShapes& shapes, const Arrays& inputs, int threads);
+
+// Judges each kernel on the operands that it really got, and describes the first that differs, or
+// returns nothing. `grouped` is the graph that the bundle was planned from.
+std::string FirstDifferingGroup(const Bundle& bundle, const ModelFile& model, const Graph& grouped,
+                                const Arrays& inputs);
+
+}  // namespace kiln

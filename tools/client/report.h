@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol/error.h"
+
+namespace kiln {
+
+struct ModelResult {
+  std::string name;
+  std::string target;
+  std::optional<Error> error;
+  std::filesystem::path bundle;
+  std::string bundle_digest;
+  int64_t groups = 0;
+};
+
+struct Report {
+  std::vector<ModelResult> models;  // In the order of the requests.
+  int64_t distinct_kernels = 0;
+  int64_t compiled_kernels = 0;
+  double seconds = 0;
+  // Shapes and dimensions that were given for several models, and that none of them has.
+  std::vector<std::string> unused_names;
+};
+
+// docs/command-line.md lists the fields.
+std::string ReportJson(const Report& report);
+
+}  // namespace kiln

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/onnx/import.h"
+#include "compiler/onnx/model_file.h"
+#include "compiler/passes/pass_manager.h"
+
+namespace kiln {
+
+// What the pass manager prints while a model is planned.
+struct Diagnostics {
+  bool print_before = false;
+  bool print_after = false;
+  bool print_changed = false;
+  std::vector<std::string> pass_filter;
+  bool timing = false;
+  bool statistics = false;
+  friend bool operator==(const Diagnostics&, const Diagnostics&) = default;
+};
+
+struct CompileOptions {
+  int level = kHighestLevel;
+  bool fuse = true;
+  bool schedule = true;
+  bool listings = false;
+  Diagnostics diagnostics;
+};
+
+// One bundle to make.
+struct Request {
+  std::string name;  // Of the model: a relative path without an extension.
+  std::filesystem::path source;
+  std::string target;  // Never `host`.
+  InputShapes shapes;
+  // Meant for several models, so each takes only the names that it has.
+  InputShapes shared_shapes;
+  CompileOptions options;
+  std::filesystem::path bundle;
+  std::filesystem::path dump;  // A folder for the listings, or empty.
+};
+
+// The shapes of `over`, and those of `under` that it does not name.
+InputShapes Overlay(InputShapes over, InputShapes under);
+
+// The request's own shapes, and those of its shared ones that the model has.
+InputShapes ShapesFor(const Request& request, const ModelFile& model);
+
+// Reads 1x3x224x224. Empty text is the shape of a scalar. Throws an invalid-input error.
+std::vector<int64_t> ParseShape(const std::string& text);
+
+// A canonical PlanJob.
+std::string PlanJobFor(const std::string& stripped, const InputShapes& shapes,
+                       const std::string& target, const CompileOptions& options);
+
+}  // namespace kiln
