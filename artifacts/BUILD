@@ -15,6 +15,16 @@ cc_library(
 )
 
 cc_library(
+    name = "keys",
+    srcs = ["keys.cc"],
+    hdrs = ["keys.h"],
+    deps = [
+        ":digest",
+        "//protocol:jobs_schema",
+    ],
+)
+
+cc_library(
     name = "store",
     srcs = ["store.cc"],
     hdrs = ["store.h"],
@@ -37,9 +47,8 @@ cc_library(
     ],
     visibility = ["//worker:__pkg__"],
     deps = [
-        ":digest",
+        ":keys",
         "//protocol:describe",
-        "//protocol:jobs_schema",
     ],
 )
 
@@ -65,6 +74,7 @@ cc_library(
 filegroup(
     name = "identity_sources",
     srcs = [
+        "keys.cc",
         "link.cc",
         "relocate.cc",
     ],

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "artifacts/digest.h"
+#include "artifacts/keys.h"
 #include "artifacts/relocate.h"
 #include "protocol/bundle_header.h"
 #include "protocol/describe.h"
@@ -14,15 +14,7 @@
 namespace kiln {
 namespace {
 
-constexpr size_t kNameDigits = 12;
-
 using Kernels = std::deque<Parsed<schema::CompiledKernel>>;
-
-// The group alone names a kernel, so the name is the same whatever the options are.
-std::string NameOf(capnp::Data::Reader compile_job) {
-  const Parsed<schema::CompileJob> job(AsView(compile_job));
-  return DigestOf(AsString(job->getGroup())).Hex().substr(0, kNameDigits);
-}
 
 void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
               schema::Manifest::Builder manifest) {
@@ -30,7 +22,7 @@ void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
   auto entries = manifest.getBundle().initKernels(kernels.size());
   for (uint32_t i = 0; i < kernels.size(); ++i) {
     const PlacedCode placed = AppendObject(AsView(kernels[i]->getObject()), code);
-    entries[i].setName(NameOf(plan.getKernels()[i]));
+    entries[i].setName(KernelName(AsView(plan.getKernels()[i])));
     entries[i].setEntry(placed.entry);
     entries[i].setCodeBytes(placed.bytes);
     entries[i].setNeeds(kernels[i]->getNeeds());

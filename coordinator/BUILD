@@ -7,6 +7,7 @@ kiln_library(
         "//tools:__subpackages__",
     ],
     deps = [
+        "//artifacts:keys",
         "//artifacts:store",
         "//protocol:transport",
     ],

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "artifacts/keys.h"
 #include "protocol/jobs.capnp.h"
 #include "protocol/message.h"
 #include "protocol/steps.h"
@@ -12,14 +13,6 @@ namespace kiln {
 namespace {
 
 using Kind = schema::JobKind;
-
-// A manifest is a function of the plan job too, so that is the input that its key is made from.
-Digest KeyOf(Kind kind, const std::string& compiler, std::string_view input) {
-  Hasher hasher;
-  hasher.Add(Cat("kiln job ", static_cast<int>(kind), " ", compiler.size(), " ", compiler));
-  hasher.Add(input);
-  return hasher.Finish();
-}
 
 // The ONNX nodes of the first launch of a kernel.
 std::string OriginOf(const std::string& plan_bytes, size_t kernel) {
@@ -34,8 +27,7 @@ std::string OriginOf(const std::string& plan_bytes, size_t kernel) {
 }  // namespace
 
 void Builds::Submit(const BuildId& id, const std::string& compiler, std::string plan_job) try {
-  const auto [entry, is_new] =
-      builds_.try_emplace(id, compiler, KeyOf(Kind::LINK, compiler, plan_job));
+  const auto [entry, is_new] = builds_.try_emplace(id, compiler, ManifestKey(compiler, plan_job));
   if (!is_new) return;
   Build& build = entry->second;
   build.diagnosed = Parsed<schema::PlanJob>(plan_job)->hasDiagnostics();
@@ -46,7 +38,7 @@ void Builds::Submit(const BuildId& id, const std::string& compiler, std::string 
     listener_.Progressed(id, progress);
     return End(id, manifest->bytes);
   }
-  const Digest key = KeyOf(Kind::PLAN, compiler, plan_job);
+  const Digest key = PlanKey(compiler, plan_job);
   Await(id, {key, Kind::PLAN, compiler, std::move(plan_job)});
 } catch (...) {
   End(id, CurrentError());
@@ -64,8 +56,7 @@ void Builds::Planned(const BuildId& id, const std::string& plan) {
   const Parsed<schema::Plan> parsed(plan);
   BuildProgress progress{.log = AsString(parsed->getLog())};
   for (const auto job : parsed->getKernels()) {
-    const Digest& key =
-        build.kernel_keys.emplace_back(KeyOf(Kind::COMPILE, build.compiler, AsView(job)));
+    const Digest& key = build.kernel_keys.emplace_back(KernelKey(build.compiler, AsView(job)));
     if (std::optional<Artifact> kernel = waiters_.contains(key) ? std::nullopt : store_.Get(key)) {
       build.kernels[key] = std::move(kernel->bytes);
       progress.done.push_back({key, false});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <ranges>
+#include <set>
 
 #include "compiler/ir/builder.h"
 #include "compiler/ir/ranges.h"
@@ -15,6 +16,9 @@ namespace {
 constexpr size_t kMaxGroupOperands = 160;
 constexpr size_t kMaxIndexLength = 400;
 constexpr int kMaxViewChain = 12;
+// Of a cheap producer: its operations, and the places where it is computed again.
+constexpr int kMaxRecomputed = 4;
+constexpr size_t kMaxCopies = 4;
 
 size_t LengthOf(const Exprs& index) {
   size_t length = 0;
@@ -78,20 +82,68 @@ class Partitioner {
   Partitioner(const Graph& graph, bool fuse) : graph_(graph), fuse_(fuse) {}
 
   Roots Run() {
-    for (const Value output : graph_.outputs) roots_[output.node] = "it is an output of the graph";
+    for (const auto& node : graph_.nodes) {
+      if (IsControl(node->op)) Keep(node->operands, "the launch plan reads it");
+    }
+    Keep(graph_.outputs, "it is an output of the graph");
     if (!fuse_) KeepViewsApart();
     for (const auto& node : graph_.nodes) {
       if (IsView(node->op)) FollowChain(*node);
       FollowRows(*node);
+      if (fuse_ && IsMap(node->op)) FollowCheap(*node);
     }
     for (const auto& node : graph_.nodes | std::views::reverse) {
-      if (node->operands.empty() || (IsView(node->op) && !roots_.contains(node.get()))) continue;
+      if (node->operands.empty() || IsControl(node->op) ||
+          (IsView(node->op) && !roots_.contains(node.get())))
+        continue;
       if (roots_.contains(node.get()) || uses_.contains(node.get())) Place(*node);
     }
     return std::move(roots_);
   }
 
  private:
+  void Keep(const Values& values, std::string_view reason) {
+    for (const Value value : values) {
+      if (!IsArgument(value)) roots_[value.node] = reason;
+    }
+  }
+
+  // Notes the maps that take a few instructions, and read no more than their result would be.
+  void FollowCheap(const Node& node) {
+    int cost = 1;
+    int large = 0;
+    for (const Value operand : node.operands) {
+      const Value source = operand.op() == Op::kBroadcast ? operand.operand(0) : operand;
+      if (const auto found = cheap_.find(source.node); found != cheap_.end()) {
+        cost += found->second;
+      } else if (!IsArgument(source) && !source.node->operands.empty()) {
+        return;
+      }
+      large += source == operand ? 1 : 0;
+    }
+    const bool dear = (node.op >= Op::kSqrt && node.op <= Op::kAtanh) ||
+                      (node.op >= Op::kDiv && node.op <= Op::kPow);
+    if (!dear && large <= 1 && cost <= kMaxRecomputed) cheap_[&node] = cost;
+  }
+
+  // Gives each group that reads a cheap node its own copy, if there are several but not many.
+  bool Recompute(const Node& node) {
+    if (!cheap_.contains(&node) || roots_.contains(&node)) return false;
+    const std::vector<Use> uses = uses_.at(&node);
+    std::set<size_t> readers;
+    for (const Use& use : uses) {
+      if (use.reading < Reading::kAtMostOnce || KindOf(*use.user) == PatternKind::kOpaque ||
+          LengthOf(use.index) > kMaxIndexLength)
+        return false;
+      readers.insert(use.group);
+    }
+    if (readers.size() < 2 || uses.size() > kMaxCopies) return false;
+    for (const Use& use : uses) {
+      for (const Value operand : node.operands) Record(operand, use);
+    }
+    return true;
+  }
+
   void KeepViewsApart() {
     for (const auto& node : graph_.nodes) {
       for (const Value operand : node->operands) {
@@ -148,10 +200,12 @@ class Partitioner {
       use.aligned &= chain.aligned;
       value = chain.source;
     }
-    if (!value.node->operands.empty()) uses_[value.node].push_back(std::move(use));
+    if (!value.node->operands.empty() && !IsArgument(value))
+      uses_[value.node].push_back(std::move(use));
   }
 
   void Place(const Node& node) {
+    if (Recompute(node)) return;
     Use own;
     std::string_view boundary =
         roots_.contains(&node) ? roots_[&node] : Join(node, uses_.at(&node), own);
@@ -252,6 +306,7 @@ class Partitioner {
   std::vector<Group> groups_;
   std::unordered_map<const Node*, Chain> chains_;
   std::unordered_map<const Node*, Axes> rows_;
+  std::unordered_map<const Node*, int> cheap_;
   std::unordered_map<const Node*, std::vector<Use>> uses_;
 };
 

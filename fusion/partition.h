@@ -2,7 +2,8 @@
 //
 // A group has one root, and a node joins only when all its users are in that group. So nothing but
 // the root is needed outside, which rules out cycles and lost outputs. Views, scalars and iotas
-// belong to no group: each group that reads one gets its own copy.
+// belong to no group: each group that reads one gets its own copy. So do a few groups that
+// read a cheap function of an argument.
 #pragma once
 
 #include <string_view>
@@ -19,7 +20,9 @@ using Roots = std::unordered_map<const Node*, std::string_view>;
 // origin share a group.
 Roots Partition(const Graph& graph, bool fuse);
 
-// Whether the value exists before any kernel runs.
-inline bool IsArgument(Value value) { return value.op() == Op::kInput || IsWeight(value); }
+// Whether the value is in memory without any kernel of this graph having put it there.
+inline bool IsArgument(Value value) {
+  return value.op() == Op::kInput || IsWeight(value) || IsControl(value.op());
+}
 
 }  // namespace kiln

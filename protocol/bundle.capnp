@@ -43,20 +43,53 @@ struct Launch {
   number @5 :UInt32;            # Of its group, counting in the order of the graph.
 }
 
+struct Assignment {
+  symbol @0 :UInt32;
+  value @1 :UInt32;  # An expression.
+}
+
 struct Step {
-  # Steps that nest others (a branch, a loop, a choice of variant) belong in this union.
+  # A condition is an expression, and holds if it is above zero.
   union {
     launch @0 :Launch;
     require :group {
       atLeastZero @1 :UInt32;  # An expression. The run is refused if it is negative.
       message @2 :Text;
     }
+    assign @3 :List(Assignment);  # All at once.
+    read :group {
+      # Sets a symbol to an int64 of a buffer, or to its negative, clamped to 0 ... 2^40.
+      buffer @4 :Buffer;
+      position @5 :UInt32;
+      negate @6 :Bool;
+      symbol @7 :UInt32;
+    }
+    branch :group {
+      condition @8 :UInt32;
+      then @9 :List(Step);
+      otherwise @10 :List(Step);
+    }
+    repeat :group {
+      condition @11 :UInt32;
+      body @12 :List(Step);
+    }
+    move :group {
+      # Two slots trade their memory.
+      from @13 :UInt32;
+      to @14 :UInt32;
+    }
+    append :group {
+      # Copies the value in one slot into another, which keeps its first `offset` bytes.
+      from @15 :UInt32;
+      to @16 :UInt32;
+      offset @17 :UInt32;  # An expression.
+    }
   }
 }
 
 struct Program {
   # The launch plan.
-  symbols @0 :List(Text);  # Open dimensions, each the whole of some dimension of an input.
+  symbols @0 :List(Text);  # Each is the whole of some dimension of an input, or is set by a step.
   expressions @1 :List(Expression);
   inputs @2 :List(Port);
   outputs @3 :List(Port);

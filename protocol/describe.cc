@@ -53,6 +53,14 @@ void DescribeSteps(schema::Bundle::Reader bundle, capnp::List<schema::Step>::Rea
   const auto expression = [&](uint32_t line) {
     return DescribeExpression(bundle.getProgram(), line);
   };
+  const auto symbol = [&](uint32_t number) {
+    return AsString(bundle.getProgram().getSymbols()[number]);
+  };
+  const auto block = [&](capnp::List<schema::Step>::Reader inner) {
+    out << "{\n";
+    DescribeSteps(bundle, inner, indent + "  ", out);
+    out << indent << "}";
+  };
   for (const auto step : steps) {
     out << indent;
     switch (step.which()) {
@@ -62,6 +70,32 @@ void DescribeSteps(schema::Bundle::Reader bundle, capnp::List<schema::Step>::Rea
       case schema::Step::REQUIRE:
         out << "require " << expression(step.getRequire().getAtLeastZero()) << " >= 0  // "
             << AsString(step.getRequire().getMessage());
+        break;
+      case schema::Step::ASSIGN:
+        for (const auto each : step.getAssign())
+          out << symbol(each.getSymbol()) << " = " << expression(each.getValue()) << "; ";
+        break;
+      case schema::Step::READ:
+        out << symbol(step.getRead().getSymbol()) << " = max("
+            << (step.getRead().getNegate() ? "-" : "") << DescribeBuffer(step.getRead().getBuffer())
+            << "[" << step.getRead().getPosition() << "], 0)";
+        break;
+      case schema::Step::BRANCH:
+        out << "if " << expression(step.getBranch().getCondition()) << " > 0 ";
+        block(step.getBranch().getThen());
+        out << " else ";
+        block(step.getBranch().getOtherwise());
+        break;
+      case schema::Step::REPEAT:
+        out << "while " << expression(step.getRepeat().getCondition()) << " > 0 ";
+        block(step.getRepeat().getBody());
+        break;
+      case schema::Step::MOVE:
+        out << "move slot" << step.getMove().getFrom() << " to slot" << step.getMove().getTo();
+        break;
+      case schema::Step::APPEND:
+        out << "append slot" << step.getAppend().getFrom() << " to slot"
+            << step.getAppend().getTo();
         break;
     }
     out << "\n";

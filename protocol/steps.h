@@ -9,6 +9,11 @@ template <typename Visit>
 void ForEachLaunch(capnp::List<schema::Step>::Reader steps, const Visit& visit) {
   for (const schema::Step::Reader step : steps) {
     if (step.isLaunch()) visit(step.getLaunch());
+    if (step.isRepeat()) ForEachLaunch(step.getRepeat().getBody(), visit);
+    if (step.isBranch()) {
+      ForEachLaunch(step.getBranch().getThen(), visit);
+      ForEachLaunch(step.getBranch().getOtherwise(), visit);
+    }
   }
 }
 

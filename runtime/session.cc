@@ -11,6 +11,8 @@
 namespace kiln {
 namespace {
 
+constexpr int64_t kLargestRead = int64_t{1} << 40;
+
 int ThreadCount(int wanted) {
   Require(wanted >= 0 && wanted <= kMaxThreads, "the number of threads must be from 0 to ",
           kMaxThreads);
@@ -110,12 +112,52 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
         break;
       case schema::Step::REQUIRE:
         if (values_.at(step.getRequire().getAtLeastZero()) < 0)
-          throw InvalidInput(AsString(step.getRequire().getMessage()));
+          throw InvalidInput(AsString(step.getRequire().getMessage()), DescribeInputs());
+        break;
+      case schema::Step::ASSIGN:
+        for (const auto each : step.getAssign())
+          symbols_.at(each.getSymbol()) = values_.at(each.getValue());
+        bundle_.expressions().Evaluate(symbols_, values_);
+        break;
+      case schema::Step::READ:
+        Read(step.getRead());
+        break;
+      case schema::Step::BRANCH:
+        RunSteps(values_.at(step.getBranch().getCondition()) > 0 ? step.getBranch().getThen()
+                                                                 : step.getBranch().getOtherwise());
+        break;
+      case schema::Step::REPEAT:
+        while (values_.at(step.getRepeat().getCondition()) > 0)
+          RunSteps(step.getRepeat().getBody());
+        break;
+      case schema::Step::MOVE:
+        std::swap(slots_.at(step.getMove().getFrom()), slots_.at(step.getMove().getTo()));
+        break;
+      case schema::Step::APPEND:
+        slots_.at(step.getAppend().getTo())
+            .Append(values_.at(step.getAppend().getOffset()),
+                    slots_.at(step.getAppend().getFrom()));
         break;
       default:
         throw Unsupported("the bundle has a step that this runtime does not know");
     }
   }
+}
+
+void Session::Read(schema::Step::Read::Reader read) {
+  const int64_t element =
+      std::clamp(static_cast<const int64_t*>(AddressOf(read.getBuffer()))[read.getPosition()],
+                 -kLargestRead, kLargestRead);
+  symbols_.at(read.getSymbol()) = std::max<int64_t>(read.getNegate() ? -element : element, 0);
+  bundle_.expressions().Evaluate(symbols_, values_);
+}
+
+// For a refusal that depends on the inputs' sizes.
+std::string Session::DescribeInputs() const {
+  std::vector<std::string> shapes;
+  for (const auto port : program_.getInputs())
+    shapes.push_back(Cat("'", AsString(port.getName()), "' [", Join(ShapeOf(port)), "]"));
+  return "; the inputs are " + Join(shapes);
 }
 
 void* Session::AddressOf(schema::Buffer::Reader buffer) const {

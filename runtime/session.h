@@ -46,6 +46,8 @@ class Session {
   void BindInputs(std::span<const TensorView> inputs);
   void RunSteps(capnp::List<schema::Step>::Reader steps);
   void Launch(schema::Launch::Reader launch);
+  void Read(schema::Step::Read::Reader read);
+  std::string DescribeInputs() const;
   void* AddressOf(schema::Buffer::Reader buffer) const;
   std::vector<int64_t> ShapeOf(schema::Port::Reader port) const;
 

@@ -40,6 +40,17 @@ char* Slot::Reserve(int64_t bytes, bool guarded) {
   return data_ = memory_.get() + margin;
 }
 
+void Slot::Append(int64_t offset, const Slot& other) {
+  const int64_t bytes = offset + other.bytes_;
+  if (bytes > capacity_ || data_ != memory_.get() || !memory_) {
+    Slot larger;
+    std::copy_n(data_, offset, larger.Reserve(2 * bytes));
+    *this = std::move(larger);
+  }
+  std::copy_n(other.data_, other.bytes_, data_ + offset);
+  bytes_ = bytes;
+}
+
 bool Slot::GuardsAreWhole() const {
   const int64_t margin = data_ - memory_.get();
   return std::count(memory_.get(), data_, kGuardByte) +

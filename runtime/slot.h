@@ -11,6 +11,8 @@ class Slot {
   // Makes room for a new value. With `guarded`, there are known bytes on both sides of it, and it
   // starts as NaNs. Throws a transient error if there is not enough memory.
   char* Reserve(int64_t bytes, bool guarded = false);
+  // Keeps the first `offset` bytes of the value, and puts the value of `other` after them.
+  void Append(int64_t offset, const Slot& other);
   bool GuardsAreWhole() const;
 
   char* data() const { return data_; }

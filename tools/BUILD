@@ -3,3 +3,5 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = ["//tools/cli"],
 )
+
+exports_files(["environment"])

@@ -25,3 +25,20 @@ def identity_sources(name = "identity_sources"):
         srcs = native.glob(["*.cc", "*.h"], exclude = ["*_test.cc"]),
         visibility = ["//worker:__pkg__"],
     )
+
+def python_test(name, environment, data = []):
+    """Runs NAME.py with pytest in a pinned environment, which is its tag too because it downloads."""
+    native.sh_test(
+        name = name,
+        srcs = ["//tests:run_pytest.sh"],
+        args = [environment, "$(rootpath {}.py)".format(name)],
+        data = data + [
+            name + ".py",
+            "//runtime:libkiln_runtime.so",
+            "//tools:environment",
+            "//tools:kiln",
+            "//tools/benchmarks",
+        ],
+        size = "enormous",
+        tags = [environment, "local"],
+    )

@@ -100,9 +100,9 @@ Value* IndexEmitter::Emit(const Expr& expr) const {
 Bound IndexEmitter::Normal(const Bound& bound) const {
   Bound normal{Resolve(bound.index), bound.extent};
   for (const Expr::Atom* atom = normal.index.atom();
-       atom != nullptr && atom->kind == Expr::Kind::kFloorDiv && atom->right.is_constant();
+       atom != nullptr && atom->kind == Expr::Kind::kFloorDiv && DepthOf(atom->right) == 0;
        atom = normal.index.atom()) {
-    normal = Bound{atom->left, normal.extent * atom->right};
+    normal = Bound{atom->left, normal.extent * Max(atom->right, 1)};
   }
   return normal;
 }

@@ -22,6 +22,11 @@ class IndexEmitter {
   void Bind(const std::string& name, const Expr& extent, llvm::Value* value);
   void BindLanes(const std::string& name, int lanes);
   void Fix(const std::string& name, const Expr& extent, int64_t value);
+  // In code emitted from here on, loops of this name stop after `count` iterations.
+  void Shorten(const std::string& loop, int64_t count) { shortened_[loop] = count; }
+  Expr TripsOf(const std::string& loop, const Expr& extent) const {
+    return shortened_.contains(loop) ? shortened_.at(loop) : extent;
+  }
   // Code emitted from here on runs only where these hold.
   void Assume(const Bounds& bounds);
 
@@ -69,6 +74,7 @@ class IndexEmitter {
   llvm::IRBuilder<>& b_;
   Ranges ranges_;
   Substitution fixed_;
+  Substitution shortened_;
   std::map<std::string, Variable> values_;
   Bounds assumed_;
   std::string lane_name_;

@@ -49,6 +49,21 @@ size_t LevelOf(const Stage& stage, const Bound& guard) {
   return level;
 }
 
+// The guards at the first iteration past a tail of the loop at `level`. Those of splits only grow,
+// so if one fails there, it fails for all later iterations.
+Bounds GuardsBeyond(const Stage& stage, size_t level, size_t tail) {
+  const Loop& loop = stage.loops[level];
+  Bounds beyond;
+  for (const Bound& guard : tail < loop.tails.size() ? stage.guards : Bounds()) {
+    Expr stride;
+    if (LevelOf(stage, guard) != level + 1 || !IsLinearIn(guard.index, loop.name, &stride) ||
+        !ProveAtMost(1, stride))
+      continue;
+    beyond.push_back({Substitute(guard.index, {{loop.name, loop.tails[tail]}}), guard.extent});
+  }
+  return beyond;
+}
+
 class KernelEmitter {
  public:
   KernelEmitter(const Kernel& kernel, const Target& target, llvm::Module& module)
@@ -67,7 +82,7 @@ class KernelEmitter {
       if (!stage.instruction.empty())
         throw Unsupported(target_.name, " has no instruction ", stage.instruction);
       if (!stage.host.empty()) continue;
-      if (kernel_.buffer(stage.name()).role != Buffer::Role::kStatus) {
+      if (kernel_.BufferOf(stage).role != Buffer::Role::kStatus) {
         EmitLevel(stage, 0, top_, Phase::kMain);
         continue;
       }
@@ -134,15 +149,33 @@ class KernelEmitter {
     if (tests.never) return;
     Value* condition = scope.EmitAll(tests.uniform);
     scope.Assume(tests.uniform);
-    If(condition, [&] {
-      if (phase == Phase::kMain && level > 0) EmitGuests(stage, stage.loops[level - 1].name, scope);
-      const size_t first_reducing =
-          std::ranges::find(stage.loops, true, &Loop::reduces) - stage.loops.begin();
-      if (phase == Phase::kMain && stage.reduces() && level == first_reducing)
-        EmitLevel(stage, level, scope, Phase::kInitial);
-      level == stage.loops.size() ? EmitTail(stage, scope, phase, tests.varying)
-                                  : EmitLoop(stage, level, scope, phase);
-    });
+    If(condition, [&] { EmitVersions(stage, level, scope, phase, tests.varying, 0); });
+  }
+
+  // Chooses among the tails of the next loop, from `tail` on.
+  void EmitVersions(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
+                    const Bounds& masks, size_t tail) {
+    const Bounds beyond = level < stage.loops.size() ? GuardsBeyond(stage, level, tail) : Bounds();
+    if (beyond.empty()) return EmitInside(stage, level, scope, phase, masks);
+    IndexEmitter shorter = scope;
+    shorter.Shorten(stage.loops[level].name, stage.loops[level].tails[tail]);
+    const IndexEmitter::Tests tests = scope.Sort(beyond);
+    if (tests.never) return EmitInside(stage, level, shorter, phase, masks);
+    If(
+        scope.EmitAll(tests.uniform),
+        [&] { EmitVersions(stage, level, scope, phase, masks, tail + 1); },
+        [&] { EmitInside(stage, level, shorter, phase, masks); });
+  }
+
+  void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
+                  const Bounds& masks) {
+    if (phase == Phase::kMain && level > 0) EmitGuests(stage, stage.loops[level - 1].name, scope);
+    const size_t first_reducing =
+        std::ranges::find(stage.loops, true, &Loop::reduces) - stage.loops.begin();
+    if (phase == Phase::kMain && stage.reduces() && level == first_reducing)
+      EmitLevel(stage, level, scope, Phase::kInitial);
+    level == stage.loops.size() ? EmitTail(stage, scope, phase, masks)
+                                : EmitLoop(stage, level, scope, phase);
   }
 
   void EmitGuests(const Stage& host, const std::string& loop, const IndexEmitter& scope) {
@@ -156,6 +189,7 @@ class KernelEmitter {
 
   void EmitLoop(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase) {
     const Loop& loop = stage.loops[level];
+    const Expr trips = scope.TripsOf(loop.name, loop.extent);
     const auto inside = [&](const auto& bind) {
       IndexEmitter inner = scope;
       bind(inner);
@@ -168,15 +202,15 @@ class KernelEmitter {
       inside([](IndexEmitter&) {});
     } else if (loop.mode == LoopMode::kParallel) {
       Repeat(loop.name, function_->getArg(kBegin), function_->getArg(kEnd), iteration);
-    } else if (loop.mode == LoopMode::kUnrolled || loop.extent == 0 || loop.extent == 1) {
-      for (int64_t i = 0; i < loop.extent.value(); ++i)
+    } else if (loop.mode == LoopMode::kUnrolled || trips == 0 || trips == 1) {
+      for (int64_t i = 0; i < trips.value(); ++i)
         inside([&](IndexEmitter& inner) { inner.Fix(loop.name, loop.extent, i); });
     } else if (loop.mode == LoopMode::kVector) {
       inside([&](IndexEmitter& inner) {
         inner.BindLanes(loop.name, static_cast<int>(loop.extent.value()));
       });
     } else {
-      Value* end = scope.Emit(loop.extent);
+      Value* end = scope.Emit(trips);
       If(loop.extent.is_constant() ? nullptr : b_.CreateICmpSGT(end, b_.getInt64(0)),
          [&] { Repeat(loop.name, b_.getInt64(0), end, iteration); });
     }
@@ -201,17 +235,16 @@ class KernelEmitter {
         [&] { EmitAssignments(stage, scope, phase, masks); });
   }
 
-  void EmitAssignments(const Stage& stage, const IndexEmitter& scope, Phase phase,
-                       const Bounds& masks) {
+  void EmitAssignments(const Stage& stage, IndexEmitter scope, Phase phase, const Bounds& masks) {
     Memo memo;
+    for (const Pick& pick : stage.picks) BindPick(pick, scope, memo);
     std::vector<Value*> values;
     for (const Assignment& assignment : stage.assignments) {
       values.push_back(phase == Phase::kInitial ? Emit(assignment.initial, scope, memo)
                                                 : Update(stage, assignment, scope, masks, memo));
     }
     // An accumulator keeps its old value in masked lanes, so that it can stay in a register.
-    const bool blended = stage.reduces() &&
-                         kernel_.buffer(stage.name()).role == Buffer::Role::kLocal &&
+    const bool blended = stage.reduces() && kernel_.BufferOf(stage).role == Buffer::Role::kLocal &&
                          phase == Phase::kMain;
     for (size_t i = 0; i < values.size(); ++i) {
       memory_.Store(scope, stage.assignments[i].buffer, stage.index,
@@ -293,12 +326,16 @@ class KernelEmitter {
                            {condition, value, Emit(guard.operands[1], scope, memo)});
   }
 
+  void BindPick(const Pick& pick, IndexEmitter& scope, Memo& memo) {
+    const Expr extent = Max(pick.extent, 1);
+    scope.Bind(pick.name, extent,
+               math_.Map(Op::kMin, ElementType::kUint64,
+                         {Emit(pick.value, scope, memo), scope.Emit(extent - 1)}));
+  }
+
   Value* EmitLet(const ScalarNode& let, const IndexEmitter& scope, Memo& memo) {
-    const Expr extent = Max(let.index[0], 1);
-    Value* index = math_.Map(Op::kMin, ElementType::kUint64,
-                             {Emit(let.operands[0], scope, memo), scope.Emit(extent - 1)});
     IndexEmitter inner = scope;
-    inner.Bind(let.name, extent, index);
+    BindPick({let.name, let.index[0], let.operands[0]}, inner, memo);
     Memo inner_memo;
     return Emit(let.operands[1], inner, inner_memo);
   }

@@ -15,10 +15,14 @@ TensorType Reduced(Value x, const Axes& axes) {
 
 }  // namespace
 
-Value Builder::Make(Op op, Values operands, TensorType type, Attributes attributes) {
-  Node node{op, std::move(operands), {std::move(type)}, std::move(attributes), {}, origin_};
+Node* Builder::Append(Node node) {
+  node.origin = origin_;
   VerifyNode(node);
-  return graph_.Add(std::move(node))->result();
+  return graph_.Add(std::move(node));
+}
+
+Value Builder::Make(Op op, Values operands, TensorType type, Attributes attributes) {
+  return Append({op, std::move(operands), {std::move(type)}, std::move(attributes)})->result();
 }
 
 Value Builder::Copy(const Node& node, Values operands) {
@@ -113,6 +117,18 @@ Value Builder::Reduce(Op combiner, Value x, const Axes& axes) {
 
 Value Builder::Mean(Value x, const Axes& axes) {
   return axes.empty() ? x : Make(Op::kMean, {x}, Reduced(x, axes), {{"axes", ToExprs(axes)}});
+}
+
+Value Builder::Scan(Op combiner, Value x, int64_t axis) {
+  return Make(Op::kScan, {x}, x.type().Plain(),
+              {{"combiner", Cat(combiner)}, {"axis", Expr(axis)}});
+}
+
+Value Builder::Sort(Value x, int64_t axis, const Expr& count, bool descending) {
+  TensorType type{ElementType::kInt64, x.shape()};
+  type.shape.at(axis) = count;
+  return Make(Op::kSort, {x}, type,
+              {{"axis", Expr(axis)}, {"descending", Expr(descending ? 1 : 0)}});
 }
 
 Value Builder::MatMul(Value a, Value b) {

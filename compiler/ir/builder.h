@@ -19,8 +19,17 @@ class Builder {
   explicit Builder(Graph& graph, std::string origin = "")
       : graph_(graph), origin_(std::move(origin)) {}
 
+  Builder(const Builder&) = default;
+  virtual ~Builder() = default;
+
+  Graph& graph() const { return graph_; }
+  const std::string& origin() const { return origin_; }
+
   // Any operation, with its type given.
-  Value Make(Op op, Values operands, TensorType type, Attributes attributes = {});
+  virtual Value Make(Op op, Values operands, TensorType type,
+                     Attributes attributes = {});  // NOLINT(google-default-arguments)
+  // A node of any number of results and regions.
+  Node* Append(Node node);
   // A copy of `node` that reads `operands`.
   Value Copy(const Node& node, Values operands);
 
@@ -32,7 +41,7 @@ class Builder {
   Value Iota(const Exprs& shape, const Expr& value);
 
   // Operands broadcast by NumPy's rules.
-  Value Map(Op op, Values operands);
+  virtual Value Map(Op op, Values operands);
   Value Add(Value a, Value b) { return Map(Op::kAdd, {a, b}); }
   Value Sub(Value a, Value b) { return Map(Op::kSub, {a, b}); }
   Value Mul(Value a, Value b) { return Map(Op::kMul, {a, b}); }
@@ -41,19 +50,22 @@ class Builder {
   Value Select(Value condition, Value a, Value b) { return Map(Op::kSelect, {condition, a, b}); }
   Value Cast(Value x, ElementType to);
 
-  Value Broadcast(Value x, const Exprs& shape);
-  Value Reshape(Value x, const Exprs& shape);
+  virtual Value Broadcast(Value x, const Exprs& shape);
+  virtual Value Reshape(Value x, const Exprs& shape);
   Value Transpose(Value x, const Axes& permutation);
   Value Remap(Value x, const Exprs& shape, const Exprs& index);
   Value Slice(Value x, int64_t axis, const Expr& start, const Expr& count, int64_t step = 1);
-  Value Concat(const Values& parts, int64_t axis);
+  virtual Value Concat(const Values& parts, int64_t axis);
   // Amounts may be negative, which cuts.
   Value Pad(Value x, const Exprs& before, const Exprs& after, Value fill);
 
   // These keep the reduced axes, with extent 1. `axes` must be sorted.
   Value Reduce(Op combiner, Value x, const Axes& axes);
   Value Mean(Value x, const Axes& axes);
-  Value MatMul(Value a, Value b);
+  Value Scan(Op combiner, Value x, int64_t axis);
+  // The places of the first `count` elements in sorted order.
+  Value Sort(Value x, int64_t axis, const Expr& count, bool descending);
+  virtual Value MatMul(Value a, Value b);
 
  private:
   Graph& graph_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/ir/scanner.h"
+
 namespace kiln {
 namespace {
 
@@ -46,7 +48,7 @@ const Tensor& Node::tensor(const std::string& name) const { return Get<Tensor>(*
 
 Op Node::combiner() const {
   const std::optional<Op> named = OpNamed(text("combiner"));
-  if (!named || !IsCombiner(*named))
+  if (!named || !(IsCombiner(*named) || (op == Op::kScatter && named == Op::kCopy)))
     throw InvalidInput("'", text("combiner"), "' is not a combiner");
   return *named;
 }
@@ -55,6 +57,21 @@ Node Node::With(Values new_operands) const {
   Node copy{op, std::move(new_operands), types, attributes, {}, origin};
   for (const Graph& region : regions) copy.regions.push_back(region.Clone());
   return copy;
+}
+
+size_t SymbolNumber(const std::string& name) {
+  Require(name.starts_with('$') && name.size() > 1, name, " is not a dimension symbol");
+  return Scanner(std::string_view(name).substr(1)).Integer();
+}
+
+std::vector<Node*> NodesOf(const Graph& graph, Op op) {
+  std::vector<Node*> found;
+  for (const auto& node : graph.nodes) {
+    if (node->op == op) found.push_back(node.get());
+    for (size_t i = 0; IsControl(node->op) && i < node->regions.size(); ++i)
+      std::ranges::copy(NodesOf(node->regions[i], op), std::back_inserter(found));
+  }
+  return found;
 }
 
 std::vector<std::string> SymbolsOf(const Node& node) {

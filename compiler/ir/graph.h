@@ -66,7 +66,7 @@ struct Node {
   const std::string& text(const std::string& name) const;
   const Tensor& tensor(const std::string& name) const;
   std::vector<int64_t> integers(const std::string& name) const { return ValuesOf(exprs(name)); }
-  Op combiner() const;
+  Op combiner() const;  // Of a scatter, it may be a copy.
 
   // A copy that reads `new_operands`.
   Node With(Values new_operands) const;
@@ -76,10 +76,17 @@ inline const TensorType& Value::type() const { return node->types[index]; }
 inline Op Value::op() const { return node->op; }
 inline Value Value::operand(int position) const { return node->operands[position]; }
 
+// Dimension symbols are named $0, $1 and so on, and are never negative.
+inline Expr Symbol(size_t number) { return Expr::Variable("$" + std::to_string(number)); }
+size_t SymbolNumber(const std::string& name);
+
 // The dimension symbols in a node's operand types, result types and attributes, in order of first
-// appearance. Their names start with `$`.
+// appearance.
 std::vector<std::string> SymbolsOf(const Node& node);
 std::vector<std::string> SymbolsOf(const Graph& graph);
+
+// The nodes of one kind, those inside control flow included, in order.
+std::vector<Node*> NodesOf(const Graph& graph, Op op);
 
 // For a view, the index of the operand element that lands at `index` of the result.
 Exprs SourceIndex(const Node& view, const Exprs& index);

@@ -30,8 +30,9 @@ void Print(const Graph& graph, const std::string& indent, std::ostream& out) {
     return names(results);
   };
   const auto print = [&](Node& node) {
-    out << indent << "  " << define(node) << " = " << node.op << "(" << names(node.operands) << ")"
-        << PrintAttributes(node.attributes) << " : " << Join(node.types);
+    out << indent << "  " << define(node) << (node.types.empty() ? "" : " = ") << node.op << "("
+        << names(node.operands) << ")" << PrintAttributes(node.attributes);
+    if (!node.types.empty()) out << " : " << Join(node.types);
     if (!node.origin.empty()) out << " from " << Quote(node.origin);
     for (const Graph& region : node.regions) {
       out << " ";
@@ -88,7 +89,7 @@ class GraphParser {
 
   void ParseNode() {
     std::vector<std::string> results;
-    in_.List("=", [&] { results.push_back(ValueName()); });
+    if (in_.Peek() == '%') in_.List("=", [&] { results.push_back(ValueName()); });
     const std::string op_name = in_.Name();
     const std::optional<Op> op = OpNamed(op_name);
     if (!op) throw in_.Fail("there is no operation '" + op_name + "'");
@@ -100,17 +101,15 @@ class GraphParser {
         node.attributes[name] = ParseAttribute(in_);
       });
     }
-    in_.Expect(":");
-    do {
+    for (bool more = in_.Accept(":"); more; more = in_.Accept(","))
       node.types.push_back(ParseTensorType(in_));
-    } while (in_.Accept(","));
     if (node.types.size() != results.size()) throw in_.Fail("each result needs one type");
     if (in_.Accept("from")) node.origin = in_.Quoted();
     while (in_.Accept("graph")) {
       node.regions.push_back(in_.Nested([&] { return GraphParser(in_).Parse(); }));
     }
     Node* added = graph_.Add(std::move(node));
-    if (added->op == Op::kInput) graph_.inputs.push_back(added->result());
+    if (added->op == Op::kInput && !results.empty()) graph_.inputs.push_back(added->result());
     for (int i = 0; i < results.size(); ++i) {
       if (!values_.emplace(results[i], added->result(i)).second) {
         throw in_.Fail("%" + results[i] + " is defined twice");

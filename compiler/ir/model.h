@@ -12,6 +12,7 @@ struct Model {
   Graph graph;
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
+  std::vector<std::string> symbol_names;  // Of $0, $1 and so on.
 };
 
 }  // namespace kiln

@@ -22,10 +22,11 @@ enum class Op : uint8_t {
 
   kBroadcast, kReshape, kTranspose, kRemap,
   kConcat, kPad, kGather,
-  kReduce, kArgReduce, kWindow, kContract,
+  kReduce, kArgReduce, kWindow, kContract, kScatter, kScan, kSort,
 
   kMatMul, kConv, kMean, kSoftmax, kLogSoftmax, kNormalize,
 
+  kRequire, kDefine, kRead, kIf, kLoop,
   kGroup, kPrecompute,
 };
 // clang-format on
@@ -36,7 +37,8 @@ enum class OpClass : uint8_t {
   kView,       // Each result element is one element of the only operand.
   kPrimitive,  // The other operations that lowering knows.
   kComposite,  // Decomposed before fusion.
-  kRegion,     // Holds graphs.
+  kControl,    // Done by the launch plan, in order, and never removed.
+  kRegion,     // Holds a graph.
 };
 
 // The element types that an operation takes.
@@ -55,6 +57,7 @@ struct OpInfo {
 const OpInfo& InfoOf(Op op);
 std::optional<Op> OpNamed(std::string_view name);
 inline bool IsMap(Op op) { return InfoOf(op).op_class == OpClass::kMap; }
+inline bool IsControl(Op op) { return InfoOf(op).op_class == OpClass::kControl; }
 inline bool IsView(Op op) { return InfoOf(op).op_class == OpClass::kView; }
 bool InDomain(Domain domain, ElementType type);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "compiler/ir/control.h"
+
 namespace kiln {
 namespace {
 
@@ -19,11 +21,11 @@ void VerifyIndexMap(const Node& node, const std::string& name, Value operand,
           "' needs one index for each axis of its operand");
   std::set<std::string> used;
   for (const Expr& expr : index) expr.CollectVariables(used);
-  for (const Expr& known : Variables("i", node.type().rank())) used.erase(known.ToString());
+  const int rank = node.op == Op::kScatter ? node.operands[1].rank() : node.type().rank();
+  for (const Expr& known : Variables("i", rank)) used.erase(known.ToString());
   for (const Expr& known : Variables(prefix, extra)) used.erase(known.ToString());
-  for (const std::string& variable : used) {
+  for (const std::string& variable : used)
     Require(variable.starts_with('$'), "'", name, "' uses the unknown variable ", variable);
-  }
 }
 
 // The operand's shape with 1 at each of the node's axes.
@@ -75,14 +77,32 @@ void VerifyConcat(const Node& node) {
   RequireShape(node, shape);
 }
 
-void VerifyGather(const Node& node) {
-  const size_t count = node.operands.size() - 1;
-  Require(count > 0 && node.exprs("limits").size() == count, "gather needs a limit for each index");
-  VerifyIndexMap(node, "index", node.operands[0], "g", count);
-  for (size_t i = 1; i <= count; ++i) {
+// The operands from `first` on are indices, which broadcast to `shape`.
+void VerifyIndexed(const Node& node, size_t first, const Exprs& shape) {
+  Require(
+      node.operands.size() > first && node.exprs("limits").size() == node.operands.size() - first,
+      node.op, " needs a limit for each index");
+  VerifyIndexMap(node, "index", node.operands[0], "g", node.operands.size() - first);
+  for (size_t i = first; i < node.operands.size(); ++i) {
     Require(node.operands[i].element() == ElementType::kInt64, "indices must be int64");
-    RequireShape(node, BroadcastShapes(node.type().shape, node.operands[i].shape()));
+    Require(BroadcastShapes(shape, node.operands[i].shape()) == shape, "indices of shape ",
+            node.operands[i].shape(), " do not fit ", shape);
   }
+}
+
+void VerifyAlongOneAxis(const Node& node) {
+  const int64_t axis = node.expr("axis").value();
+  Exprs shape = node.operands[0].shape();
+  Require(axis >= 0 && axis < std::ssize(shape) && shape.size() == node.type().rank(), "the axis ",
+          axis, " is out of range");
+  if (node.op == Op::kSort) {
+    Require(node.type().element == ElementType::kInt64 && node.expr("descending").is_constant(),
+            "sort gives int64 places");
+    shape[axis] = node.type().shape[axis];
+  } else {
+    MapResultType(node.combiner(), {node.type().element, node.type().element});
+  }
+  RequireShape(node, shape);
 }
 
 void VerifyMatMul(const Node& node) {
@@ -112,14 +132,20 @@ void VerifyConv(const Node& node) {
 void VerifyRegion(const Node& node) {
   Require(node.regions.size() == 1, node.op, " holds one region");
   const Graph& region = node.regions[0];
-  Require(std::ranges::equal(node.operands, region.inputs, {}, &Value::type, &Value::type) &&
-              std::ranges::equal(node.types, region.outputs, {}, {}, &Value::type),
+  const Substitution outside =
+      node.attributes.contains("dimensions") ? Bind("$", node.exprs("dimensions")) : Substitution();
+  const auto outer_type = [&](Value value) {
+    return TensorType{value.element(), Substitute(value.shape(), outside), value.type().layout};
+  };
+  Require(std::ranges::equal(node.operands, region.inputs, {}, &Value::type, outer_type) &&
+              std::ranges::equal(node.types, region.outputs, {}, {}, outer_type),
           "the region's inputs and outputs differ from the node's operands and results");
 }
 
 // Whether the operand at `position` has the result's element type.
 bool SharesElementType(const Node& node, size_t position) {
-  return !IsMap(node.op) && node.op != Op::kArgReduce && (node.op != Op::kGather || position == 0);
+  return !IsMap(node.op) && node.op != Op::kArgReduce && node.op != Op::kSort &&
+         (node.op != Op::kGather || position == 0) && (node.op != Op::kScatter || position < 2);
 }
 
 void VerifySignature(const Node& node) {
@@ -153,6 +179,7 @@ Exprs BroadcastShapes(const Exprs& a, const Exprs& b) {
 void VerifyNode(const Node& node) {
   for (const TensorType& type : node.types) type.Check();
   if (InfoOf(node.op).op_class == OpClass::kRegion) return VerifyRegion(node);
+  if (IsControl(node.op)) return VerifyControl(node);
   VerifySignature(node);
   if (IsMap(node.op)) return VerifyMap(node);
   const TensorType& type = node.type();
@@ -183,7 +210,16 @@ void VerifyNode(const Node& node) {
                          node.operands[1].rank() == 0,
                      "pad takes one amount for each axis and a scalar to fill with");
     case Op::kGather:
-      return VerifyGather(node);
+      return VerifyIndexed(node, 1, type.shape);
+    case Op::kScatter:
+      Require(node.operands.size() > 2, "scatter takes data, updates and indices");
+      if (node.combiner() != Op::kCopy)
+        MapResultType(node.combiner(), {type.element, type.element});
+      RequireShape(node, first.shape());
+      return VerifyIndexed(node, 2, node.operands[1].shape());
+    case Op::kScan:
+    case Op::kSort:
+      return VerifyAlongOneAxis(node);
     case Op::kArgReduce:
       Require((node.combiner() == Op::kMin || node.combiner() == Op::kMax) &&
                   node.exprs("axes").size() == 1 && node.expr("last").is_constant() &&

@@ -10,7 +10,7 @@ namespace kiln {
 void WriteKernel(const Kernel& kernel, const MachineCode& code,
                  schema::CompiledKernel::Builder out) {
   out.setObject(AsData(code.object));
-  ExpressionTable expressions(kernel.symbols);
+  ExpressionTable expressions(kernel.symbols.size());
   schema::KernelNeeds::Builder needs = out.initNeeds();
   needs.setTasks(expressions.Add(kernel.Tasks()));
   needs.setScratchBytes(expressions.Add(code.scratch_bytes));

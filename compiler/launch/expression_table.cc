@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "compiler/ir/graph.h"
 #include "protocol/error.h"
 
 namespace kiln {
@@ -31,9 +32,9 @@ uint32_t ExpressionTable::AddAtom(const Expr::Atom& atom) {
     case Expr::Kind::kVariable:
       break;
   }
-  const auto symbol = std::ranges::find(symbols_, atom.text);
-  if (symbol == symbols_.end()) throw Internal("nothing gives the dimension ", atom.text);
-  return AddLine({Operation::SYMBOL, symbol - symbols_.begin()});
+  const size_t symbol = SymbolNumber(atom.text);
+  if (symbol >= symbols_) throw Internal("nothing gives the dimension ", atom.text);
+  return AddLine({Operation::SYMBOL, static_cast<int64_t>(symbol)});
 }
 
 uint32_t ExpressionTable::Add(const Expr& expr) {

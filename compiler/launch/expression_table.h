@@ -12,7 +12,8 @@ namespace kiln {
 // Turns expressions into the straight-line program that the runtime evaluates.
 class ExpressionTable {
  public:
-  explicit ExpressionTable(std::vector<std::string> symbols) : symbols_(std::move(symbols)) {}
+  // Over the first `symbols` dimension symbols.
+  explicit ExpressionTable(size_t symbols) : symbols_(symbols) {}
 
   // Returns the line that has the value.
   uint32_t Add(const Expr& expr);
@@ -32,7 +33,7 @@ class ExpressionTable {
   uint32_t AddLine(const Line& line);
   uint32_t AddAtom(const Expr::Atom& atom);
 
-  std::vector<std::string> symbols_;
+  size_t symbols_;
   std::vector<Line> lines_;
   std::map<Line, uint32_t> numbers_;
 };

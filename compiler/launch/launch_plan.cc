@@ -1,8 +1,11 @@
 #include "compiler/launch/launch_plan.h"
 
 #include <algorithm>
+#include <deque>
+#include <map>
 #include <ranges>
 
+#include "compiler/ir/control.h"
 #include "compiler/ir/graph_text.h"
 #include "compiler/launch/expression_table.h"
 #include "compiler/launch/memory_plan.h"
@@ -23,6 +26,22 @@ void WriteTarget(const Target& target, schema::Target::Builder out) {
   Fill(out.initFeatures(features.size()), features);
 }
 
+// A list whose length is not known until it is written.
+class StepList {
+ public:
+  schema::Step::Builder Add() {
+    return steps_.emplace_back(message_.getOrphanage().newOrphan<schema::Step>()).get();
+  }
+  uint32_t size() const { return steps_.size(); }
+  void Write(capnp::List<schema::Step>::Builder out) const {
+    for (uint32_t i = 0; i < size(); ++i) out.setWithCaveats(i, steps_[i].getReader());
+  }
+
+ private:
+  capnp::MallocMessageBuilder message_;
+  std::deque<capnp::Orphan<schema::Step>> steps_;
+};
+
 class PlanWriter {
  public:
   PlanWriter(const Model& model, schema::KernelOptions::Reader options)
@@ -30,25 +49,22 @@ class PlanWriter {
         graph_(model.graph),
         options_(options),
         memory_(PlanMemory(graph_)),
-        expressions_({}) {
+        expressions_(model.symbol_names.size()) {
     for (uint32_t i = 0; i < graph_.inputs.size(); ++i) ports_[graph_.inputs[i]] = i;
   }
 
   void Write(schema::Plan::Builder plan) {
     WriteTarget(TargetNamed(AsString(options_.getTarget())), plan.initTarget());
     schema::Program::Builder program = plan.initProgram();
+    Fill(program.initSymbols(model_.symbol_names.size()), model_.symbol_names);
     WritePorts(graph_.inputs, model_.input_names, program.initInputs(graph_.inputs.size()));
     WritePorts(graph_.outputs, model_.output_names, program.initOutputs(graph_.outputs.size()));
-    std::vector<Node*> groups;
-    for (const auto& node : graph_.nodes) {
-      if (node->op == Op::kGroup) groups.push_back(node.get());
-      if (node->op == Op::kPrecompute) plan.setPrecomputation(PrintGraph(node->regions[0]));
-    }
-    auto steps = program.initSteps(groups.size());
-    for (uint32_t i = 0; i < groups.size(); ++i) WriteLaunch(*groups[i], steps[i].initLaunch());
+    StepList steps;
+    WriteGraph(graph_, steps);
+    steps.Write(program.initSteps(steps.size()));
     program.setSlots(memory_.slots);
     expressions_.Write(program.initExpressions(expressions_.size()));
-
+    if (!precomputation_.outputs.empty()) plan.setPrecomputation(PrintGraph(precomputation_));
     Fill(plan.initKernels(jobs_.size()), jobs_ | std::views::transform(AsData));
     auto weights = plan.initWeights(weights_.size());
     for (uint32_t i = 0; i < weights_.size(); ++i) WriteWeight(weights_[i], weights[i]);
@@ -70,7 +86,7 @@ class PlanWriter {
                   capnp::List<schema::Port>::Builder ports) {
     for (uint32_t i = 0; i < values.size(); ++i) {
       ports[i].setName(names[i]);
-      if (values[i].op() != Op::kInput) ports[i].setSlot(memory_.slot_of.at(values[i]));
+      if (values[i].op() != Op::kInput) ports[i].setSlot(SlotOf(values[i]));
       ports[i].setElementType(static_cast<uint8_t>(values[i].element()));
       WriteExpressions(values[i].shape(), ports[i].initShape(values[i].rank()));
     }
@@ -80,14 +96,115 @@ class PlanWriter {
     for (uint32_t i = 0; i < exprs.size(); ++i) out.set(i, expressions_.Add(exprs[i]));
   }
 
+  uint32_t SlotOf(Value value) const { return memory_.slot_of.at(value); }
+
+  void WriteBuffer(Value value, schema::Buffer::Builder out) const {
+    while (aliases_.contains(value)) value = aliases_.at(value);
+    value.op() == Op::kInput ? out.setInput(ports_.at(value)) : out.setSlot(SlotOf(value));
+  }
+
+  void WriteGraph(const Graph& graph, StepList& steps) {
+    for (const auto& node : graph.nodes) {
+      if (node->op == Op::kGroup) WriteLaunch(*node, steps.Add().initLaunch());
+      if (node->op == Op::kPrecompute) AddPrecomputation(*node);
+      if (node->op == Op::kDefine)
+        WriteAssign({{node->expr("symbol").ToString(), node->expr("value")}}, steps);
+      if (node->op == Op::kIf) WriteIf(*node, steps);
+      if (node->op == Op::kLoop) WriteLoop(*node, steps);
+      if (node->op == Op::kRequire) {
+        auto require = steps.Add().initRequire();
+        require.setAtLeastZero(expressions_.Add(node->expr("value")));
+        require.setMessage(node->text("message"));
+      }
+      if (node->op == Op::kRead) {
+        auto read = steps.Add().initRead();
+        WriteBuffer(node->operands[0], read.initBuffer());
+        read.setPosition(node->expr("position").value());
+        read.setNegate(node->expr("sign") == -1);
+        read.setSymbol(SymbolNumber(node->expr("symbol").ToString()));
+      }
+    }
+  }
+
+  void AddPrecomputation(const Node& node) {
+    first_precomputed_[&node] = precomputation_.outputs.size();
+    Graph copy = node.regions[0].Clone();
+    std::ranges::move(copy.nodes, std::back_inserter(precomputation_.nodes));
+    std::ranges::move(copy.outputs, std::back_inserter(precomputation_.outputs));
+  }
+
+  void WriteAssign(const Substitution& values, StepList& steps) {
+    if (values.empty()) return;
+    auto assignments = steps.Add().initAssign(values.size());
+    for (uint32_t i = 0; const auto& [symbol, value] : values) {
+      assignments[i].setSymbol(SymbolNumber(symbol));
+      assignments[i++].setValue(expressions_.Add(value));
+    }
+  }
+
+  // Makes `from` the node's result `index`, and notes the sizes that this defines.
+  void HandOver(Value from, Node& node, size_t index, Substitution& sizes, StepList& steps) {
+    auto move = steps.Add().initMove();
+    move.setFrom(SlotOf(from));
+    move.setTo(SlotOf(node.result(static_cast<int>(index))));
+    sizes.merge(DefinedSizes(node, node.types[index].shape, from.shape()));
+  }
+
+  void WriteRegion(Node& node, size_t index, StepList& steps) {
+    const Graph& region = node.regions[index];
+    for (size_t i = 0; i < region.inputs.size(); ++i) {
+      const bool carried = node.op == Op::kLoop && i < CarriedBy(node);
+      aliases_[region.inputs[i]] =
+          carried ? node.result(static_cast<int>(i)) : OperandsOfRegion(node, index)[i];
+    }
+    WriteGraph(region, steps);
+  }
+
+  void WriteIf(Node& node, StepList& steps) {
+    auto branch = steps.Add().initBranch();
+    branch.setCondition(expressions_.Add(node.expr("condition")));
+    for (size_t side = 0; side < 2; ++side) {
+      StepList inner;
+      WriteRegion(node, side, inner);
+      Substitution sizes;
+      for (size_t i = 0; i < node.types.size(); ++i)
+        HandOver(node.regions[side].outputs[i], node, i, sizes, inner);
+      WriteAssign(sizes, inner);
+      inner.Write(side == 0 ? branch.initThen(inner.size()) : branch.initOtherwise(inner.size()));
+    }
+  }
+
+  void WriteLoop(Node& node, StepList& steps) {
+    const Expr& counter = node.expr("counter");
+    const Expr& running = node.expr("running");
+    Substitution first = {{counter.ToString(), 0}, {running.ToString(), node.expr("start")}};
+    for (size_t i = 0; i < CarriedBy(node); ++i) HandOver(node.operands[i], node, i, first, steps);
+    WriteAssign(first, steps);
+
+    StepList body;
+    WriteRegion(node, 0, body);
+    Substitution next = {{counter.ToString(), counter + 1},
+                         {running.ToString(), node.expr("again")}};
+    for (size_t i = 0; i < node.types.size(); ++i) {
+      const Value output = node.regions[0].outputs[i];
+      if (i < CarriedBy(node)) {
+        HandOver(output, node, i, next, body);
+        continue;
+      }
+      auto append = body.Add().initAppend();
+      append.setFrom(SlotOf(output));
+      append.setTo(SlotOf(node.result(static_cast<int>(i))));
+      append.setOffset(expressions_.Add(counter * output.type().bytes()));
+    }
+    WriteAssign(next, body);
+    auto repeat = steps.Add().initRepeat();
+    repeat.setCondition(expressions_.Add(Min(running, node.expr("limit") - counter)));
+    body.Write(repeat.initBody(body.size()));
+  }
+
   uint32_t KernelFor(const Graph& group) {
     const auto [entry, is_new] = kernels_.try_emplace(PrintGraph(group), jobs_.size());
-    if (is_new) {
-      Draft<schema::CompileJob> job;
-      job->setGroup(entry->first);
-      job->setOptions(options_);
-      jobs_.push_back(job.Bytes());
-    }
+    if (is_new) jobs_.push_back(CompileJobFor(entry->first, options_));
     return entry->second;
   }
 
@@ -96,33 +213,32 @@ class PlanWriter {
     launch.setKernel(kernel);
     launch.setNumber(groups_++);
     launch.setOrigin(group.origin);
+    WriteExpressions(group.exprs("dimensions"),
+                     launch.initDimensions(group.exprs("dimensions").size()));
     auto operands = launch.initOperands(group.operands.size());
     for (uint32_t i = 0; i < operands.size(); ++i) {
-      const Value value = group.operands[i];
-      if (IsWeight(value)) {
+      if (IsWeight(group.operands[i])) {
         operands[i].setWeight(weights_.size());
-        weights_.push_back({value, kernel, i});
-      } else if (value.op() == Op::kInput) {
-        operands[i].setInput(ports_.at(value));
+        weights_.push_back({group.operands[i], kernel, i});
       } else {
-        operands[i].setSlot(memory_.slot_of.at(value));
+        WriteBuffer(group.operands[i], operands[i]);
       }
     }
     auto results = launch.initResults(group.types.size());
     for (int i = 0; i < group.types.size(); ++i) {
-      results[i].setSlot(memory_.slot_of.at(group.result(i)));
+      results[i].setSlot(SlotOf(group.result(i)));
       results[i].setBytes(expressions_.Add(group.types[i].bytes()));
     }
   }
 
-  static void WriteWeight(const WeightUse& use, schema::Plan::WeightUse::Builder out) {
+  void WriteWeight(const WeightUse& use, schema::Plan::WeightUse::Builder out) const {
     out.setKernel(use.kernel);
     out.setArgument(use.argument);
     schema::WeightSource::Builder source = out.initSource();
     if (use.weight.op() == Op::kWeight) {
       source.setModel(use.weight.node->expr("index").value());
     } else {
-      source.setPrecomputed(use.weight.index);
+      source.setPrecomputed(first_precomputed_.at(use.weight.node) + use.weight.index);
     }
     source.setElementBytes(BytesOf(use.weight.element()));
     source.setElements(use.weight.type().elements().value());
@@ -134,6 +250,9 @@ class PlanWriter {
   MemoryPlan memory_;
   ExpressionTable expressions_;
   std::map<Value, uint32_t> ports_;
+  std::map<Value, Value> aliases_;  // What each input of a region stands for.
+  Graph precomputation_;
+  std::map<const Node*, size_t> first_precomputed_;
   std::map<std::string, uint32_t> kernels_;
   std::vector<std::string> jobs_;
   std::vector<WeightUse> weights_;
@@ -141,6 +260,13 @@ class PlanWriter {
 };
 
 }  // namespace
+
+std::string CompileJobFor(const std::string& group, schema::KernelOptions::Reader options) {
+  Draft<schema::CompileJob> job;
+  job->setGroup(group);
+  job->setOptions(options);
+  return job.Bytes();
+}
 
 void WritePlan(const Model& model, schema::KernelOptions::Reader options,
                schema::Plan::Builder plan) {

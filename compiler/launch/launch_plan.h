@@ -5,6 +5,9 @@
 
 namespace kiln {
 
+// The canonical CompileJob for the text of a group.
+std::string CompileJobFor(const std::string& group, schema::KernelOptions::Reader options);
+
 // Writes the program that runs a model whose computations are all in canonical groups, with one
 // compile job for each distinct group, and the weights that the kernels take.
 void WritePlan(const Model& model, schema::KernelOptions::Reader options,

@@ -37,7 +37,7 @@ class Slots {
 
  private:
   static int64_t Typical(const Expr& bytes) {
-    constexpr int64_t kTypicalDimension = 32;
+    constexpr int64_t kTypicalDimension = 16;
     std::set<std::string> symbols;
     bytes.CollectVariables(symbols);
     Substitution values;
@@ -49,26 +49,34 @@ class Slots {
   std::multimap<int64_t, size_t> free_;
 };
 
-}  // namespace
-
-MemoryPlan PlanMemory(const Graph& graph) {
+// The slots of the graph's outputs stay taken.
+void PlanGraph(const Graph& graph, Slots& slots, MemoryPlan& plan) {
   std::map<Value, int> readers;
   for (const auto& node : graph.nodes) {
     for (const Value operand : node->operands) ++readers[operand];
   }
   for (const Value output : graph.outputs) ++readers[output];
-
-  Slots slots;
-  MemoryPlan plan;
   for (const auto& node : graph.nodes) {
-    if (node->op != Op::kGroup) continue;
+    if (node->op != Op::kGroup && !IsControl(node->op)) continue;
     for (int i = 0; i < node->types.size(); ++i)
       plan.slot_of[node->result(i)] = slots.Take(node->types[i].bytes());
+    for (size_t r = 0; IsControl(node->op) && r < node->regions.size(); ++r) {
+      PlanGraph(node->regions[r], slots, plan);
+      for (const Value output : node->regions[r].outputs) slots.Release(plan.slot_of.at(output));
+    }
     for (const Value operand : node->operands) {
       if (--readers[operand] == 0 && plan.slot_of.contains(operand))
         slots.Release(plan.slot_of[operand]);
     }
   }
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const Graph& graph) {
+  Slots slots;
+  MemoryPlan plan;
+  PlanGraph(graph, slots, plan);
   plan.slots = slots.count();
   return plan;
 }

@@ -7,7 +7,7 @@
 namespace kiln {
 
 struct MemoryPlan {
-  std::map<Value, uint32_t> slot_of;  // Each result of a group.
+  std::map<Value, uint32_t> slot_of;  // Each result of a group, a branch or a loop.
   uint32_t slots = 0;
 };
 

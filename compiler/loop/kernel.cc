@@ -20,6 +20,7 @@ size_t Stage::PositionOf(const std::string& loop) const {
 
 void Stage::Visit(const std::function<void(const Scalar&)>& visit) const {
   std::vector<Scalar> roots;
+  for (const Pick& pick : picks) roots.push_back(pick.value);
   for (const Assignment& assignment : assignments)
     roots.insert(roots.end(), {assignment.initial, assignment.value});
   VisitScalars(roots, visit);
@@ -34,6 +35,7 @@ std::vector<Scalar> Stage::Loads() const {
 }
 
 void Stage::Rewrite(ScalarRewriter rewriter) {
+  for (Pick& pick : picks) pick.value = rewriter(pick.value);
   for (Assignment& assignment : assignments) {
     assignment.value = rewriter(assignment.value);
     assignment.initial = rewriter(assignment.initial);
@@ -80,6 +82,7 @@ std::vector<Loop> Kernel::ScopeOf(const Stage& stage) const {
 Ranges Kernel::RangesOf(const Stage& stage) const {
   Ranges ranges;
   for (const Loop& loop : ScopeOf(stage)) ranges.Declare(loop.name, loop.extent);
+  for (const Pick& pick : stage.picks) ranges.Declare(pick.name, Max(pick.extent, 1));
   stage.Visit([&](const Scalar& scalar) {
     if (scalar->kind == ScalarNode::Kind::kLet)
       ranges.Declare(scalar->name, Max(scalar->index[0], 1));

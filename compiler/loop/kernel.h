@@ -59,6 +59,9 @@ struct Loop {
   LoopMode mode = LoopMode::kSerial;
   // How many iterations may overlap on a target with asynchronous copies. It never changes results.
   int64_t pipeline_depth = 1;
+  // Ascending. Where a guard leaves no more than so many iterations, a shorter copy of the loop,
+  // and of the stages that run just outside it, does them. It never changes results.
+  std::vector<int64_t> tails;
 };
 
 // buffer = combiner(buffer, value), where a copy just stores the value. `initial` is stored before
@@ -78,19 +81,33 @@ struct Prefetch {
   Expr offset;  // In elements.
 };
 
+// A variable of a stage's store: `value`, clamped to below `extent`.
+struct Pick {
+  std::string name;
+  Expr extent;
+  Scalar value;
+};
+
 struct Stage {
   std::vector<Loop> loops;  // Outermost first.
   Bounds guards;            // Iterations where one fails are skipped: the tails that splits leave.
   Exprs index;              // Where every assignment stores.
   std::vector<Assignment> assignments;
+  std::vector<Pick> picks;
   std::vector<Prefetch> prefetches;
   std::string host;  // The stage and the loop that it runs in, or empty.
   std::string at;
   // A tensor instruction that does the unrolled and vector loops in one go, where a target has it.
   std::string instruction;
 
-  // A stage is named after the first buffer that it writes.
-  const std::string& name() const { return assignments[0].buffer; }
+  // Set if the stage updates a buffer in place, so that the order of its iterations matters. No
+  // schedule may change such a stage.
+  std::string ordered_name;
+
+  // Other stages are named after the first buffer that they write.
+  const std::string& name() const {
+    return ordered_name.empty() ? assignments[0].buffer : ordered_name;
+  }
   bool reduces() const { return assignments[0].initial != nullptr; }
   bool Writes(const std::string& buffer) const;
   bool HasLoop(const std::string& loop) const;
@@ -114,6 +131,8 @@ struct Kernel {
   size_t PositionOf(const std::string& stage) const;
   const Stage& stage(const std::string& name) const { return stages[PositionOf(name)]; }
   Stage& stage(const std::string& name) { return stages[PositionOf(name)]; }
+
+  const Buffer& BufferOf(const Stage& stage) const { return buffer(stage.assignments[0].buffer); }
 
   // The loops of other stages that enclose this one, outermost first.
   std::vector<Loop> LoopsAround(const Stage& stage) const;

@@ -33,6 +33,7 @@ std::string ScalarText(const ScalarNode& node, const std::string& operands) {
 
 void PrintStage(const Stage& stage, std::ostream& out) {
   out << "  stage";
+  if (!stage.ordered_name.empty()) out << " ordered " << stage.ordered_name;
   if (!stage.host.empty()) out << " in " << stage.host << " at " << stage.at;
   if (!stage.instruction.empty()) out << " instruction " << Quote(stage.instruction);
   out << " {\n";
@@ -41,6 +42,7 @@ void PrintStage(const Stage& stage, std::ostream& out) {
     if (loop.mode != LoopMode::kSerial)
       out << " as " << kLoopModeNames[static_cast<int>(loop.mode)];
     if (loop.pipeline_depth != 1) out << " pipeline " << loop.pipeline_depth;
+    if (!loop.tails.empty()) out << " tails [" << Join(loop.tails) << "]";
     out << "\n";
   }
   if (!stage.guards.empty()) out << "    where " << BoundsText(stage.guards) << "\n";
@@ -55,6 +57,8 @@ void PrintStage(const Stage& stage, std::ostream& out) {
     const std::string& name = names.emplace(scalar, Cat("%", names.size())).first->second;
     out << "    " << name << " = " << ScalarText(*scalar, "(" + Join(operands) + ")") << "\n";
   });
+  for (const Pick& pick : stage.picks)
+    out << "    pick " << pick.name << " < " << pick.extent << " (" << names[pick.value] << ")\n";
   for (const Assignment& assignment : stage.assignments) {
     out << "    store " << assignment.buffer << stage.index << " " << assignment.combiner << " "
         << names[assignment.value];
@@ -69,6 +73,7 @@ class StageParser {
   StageParser(Scanner& in, const Kernel& kernel) : in_(in), kernel_(kernel) {}
 
   Stage Parse() {
+    if (in_.Accept("ordered")) stage_.ordered_name = in_.Name();
     if (in_.Accept("in")) {
       stage_.host = in_.Name();
       in_.Expect("at");
@@ -87,6 +92,9 @@ class StageParser {
       Loop& loop = stage_.loops.emplace_back(in_.Name(), Extent(), reduces);
       loop.mode = in_.Accept("as") ? in_.OneOf<LoopMode>(kLoopModeNames) : LoopMode::kSerial;
       loop.pipeline_depth = in_.Accept("pipeline") ? in_.Integer() : 1;
+      if (in_.Accept("tails")) loop.tails = ValuesOf(in_.Expressions());
+    } else if (in_.Accept("pick")) {
+      stage_.picks.push_back({in_.Name(), Extent(), Operands(1)[0]});
     } else if (in_.Accept("where")) {
       stage_.guards = ParseBounds();
     } else if (in_.Accept("prefetch")) {

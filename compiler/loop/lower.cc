@@ -1,5 +1,6 @@
 #include "compiler/loop/lower.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "protocol/kernel_abi.h"
@@ -14,10 +15,38 @@ Scalar Integer(ElementType type, int64_t value) {
 }
 Scalar Not(const Scalar& condition) { return MakeMap(Op::kNot, {condition}); }
 
+Expr BitWidth(const Expr& number) {
+  Expr width;
+  for (int64_t power = 1; power < kMaxElements; power *= 2)
+    width = width + Min(FloorDiv(number, power), 1);
+  return width;
+}
+
+// The first step of a phase mirrors each block; the others halve the distance.
+Scalar PartnerBits(const Expr& phase, const Expr& step) {
+  const Scalar distance = MakeMap(Op::kShiftLeft, {MakeIndex(1), MakeIndex(phase - step)});
+  const Scalar mirror = MakeMap(Op::kAdd, {distance, MakeMap(Op::kSub, {distance, MakeIndex(1)})});
+  return MakeMap(Op::kSelect,
+                 {MakeMap(Op::kEqual, {MakeIndex(step), MakeIndex(0)}), mirror, distance});
+}
+
+// A NaN is greater than every number, and equal elements keep their order.
+Scalar ComesFirst(const Scalar& a, const Scalar& a_place, const Scalar& b, const Scalar& b_place,
+                  bool descending) {
+  const auto before = [&](Scalar x, Scalar y) {
+    if (descending) std::swap(x, y);
+    return MakeMap(Op::kAnd, {MakeMap(Op::kEqual, {x, x}), Not(MakeMap(Op::kLessEqual, {y, x}))});
+  };
+  return MakeMap(Op::kOr,
+                 {before(a, b),
+                  MakeMap(Op::kAnd, {Not(before(b, a)), MakeMap(Op::kLess, {a_place, b_place})})});
+}
+
 class Lowering {
  public:
   Kernel Run(const Graph& group) {
     kernel_.symbols = SymbolsOf(group);
+    std::ranges::sort(kernel_.symbols, {}, SymbolNumber);
     for (const Value input : group.inputs) {
       const bool weight = input.node->attributes.contains("weight");
       buffers_[input.node] = AddBuffer(Cat("in", kernel_.buffers.size()),
@@ -28,10 +57,15 @@ class Lowering {
     for (const auto& node : group.nodes) {
       if (!node->operands.empty() && !IsView(node->op)) LowerNode(*node);
     }
-    for (size_t i = 0; i < group.outputs.size(); ++i) {
-      Begin(group.outputs[i].shape());
-      End({{Cat("out", i), Read(group.outputs[i], stage_.index)}});
+    Require(!group.outputs.empty(), "a group needs a result");
+    Begin(group.outputs[0].shape());
+    std::vector<Assignment> stores;
+    for (const Value output : group.outputs) {
+      Require(output.shape() == group.outputs[0].shape(),
+              "the results of a group must have one shape");
+      stores.push_back({Cat("out", stores.size()), Read(output, stage_.index)});
     }
+    End(std::move(stores));
     return std::move(kernel_);
   }
 
@@ -97,7 +131,7 @@ class Lowering {
   }
 
   void LowerNode(const Node& node) {
-    if (node.op == Op::kGather) CheckIndices(node);
+    if (node.op == Op::kGather || node.op == Op::kScatter) CheckIndices(node);
     const std::string name =
         AddBuffer(Cat("t", buffers_.size()), Role::kLocal, node.type().Plain());
     buffers_[&node] = name;
@@ -128,6 +162,13 @@ class Lowering {
         return End({{name, Pad(node)}});
       case Op::kGather:
         return End({{name, Gather(node)}});
+      case Op::kScatter:
+        End({{name, Read(first, stage_.index)}});
+        return Scatter(node, name);
+      case Op::kScan:
+        return Scan(node, name);
+      case Op::kSort:
+        return Sort(node, name);
       default:
         return End({{name, Map(node)}});
     }
@@ -159,27 +200,118 @@ class Lowering {
     return ReadOr(node.operands[0], index, Read(node.operands[1], {}));
   }
 
-  Scalar Gather(const Node& node) {
+  // The node's indices at the current element, counted from the start.
+  std::vector<Pick> PicksOf(const Node& node) {
     const Exprs& limits = node.exprs("limits");
-    const Exprs picked = Variables(Cat("g", variables_++, "."), limits.size());
-    for (size_t k = 0; k < limits.size(); ++k)
-      ranges_.Declare(picked[k].ToString(), Max(limits[k], 1));
-    Scalar value = Read(node.operands[0], MapOf(node, "index", "g", picked));
+    std::vector<Pick> picks;
     for (size_t k = 0; k < limits.size(); ++k) {
-      const Scalar given = ReadBroadcast(node.operands[k + 1], stage_.index);
+      const Scalar given =
+          ReadBroadcast(node.operands[node.operands.size() - limits.size() + k], stage_.index);
       const Scalar negative = MakeMap(Op::kLess, {given, MakeIndex(0)});
       const Scalar from_end = MakeMap(Op::kAdd, {given, MakeIndex(limits[k])});
-      value = MakeLet(picked[k].ToString(), limits[k],
-                      MakeMap(Op::kSelect, {negative, from_end, given}), value);
+      picks.push_back(NewPick(limits[k], MakeMap(Op::kSelect, {negative, from_end, given})));
     }
+    return picks;
+  }
+
+  Pick NewPick(const Expr& extent, const Scalar& value) {
+    const std::string name = Cat("g", variables_++);
+    ranges_.Declare(name, Max(extent, 1));
+    return {name, extent, value};
+  }
+
+  Exprs PickedIndex(const Node& node, const std::vector<Pick>& picks) const {
+    Exprs variables;
+    for (const Pick& pick : picks) variables.push_back(Expr::Variable(pick.name));
+    return MapOf(node, "index", "g", variables);
+  }
+
+  Scalar Gather(const Node& node) {
+    const std::vector<Pick> picks = PicksOf(node);
+    Scalar value = Read(node.operands[0], PickedIndex(node, picks));
+    for (const Pick& pick : picks) value = MakeLet(pick.name, pick.extent, pick.value, value);
     return value;
   }
 
-  // The gather itself clamps, so it is safe; this is what makes a bad index an error.
+  void Scatter(const Node& node, const std::string& name) {
+    Begin(node.operands[1].shape());
+    const Scalar update = Read(node.operands[1], stage_.index);
+    stage_.ordered_name = name + ".update";
+    stage_.picks = PicksOf(node);
+    stage_.index = PickedIndex(node, stage_.picks);
+    End({{name, update, nullptr, node.combiner()}});
+  }
+
+  void Scan(const Node& node, const std::string& name) {
+    const ElementType type = node.type().element;
+    const int64_t axis = node.expr("axis").value();
+    Exprs before = stage_.index;
+    before[axis] = before[axis] - 1;
+    const Scalar so_far =
+        MakeGuard({{before[axis], node.type().shape[axis]}}, MakeLoad(type, name, before),
+                  MakeConstant(type, IdentityOf(node.combiner(), type)));
+    stage_.ordered_name = name;
+    End({{name, MakeMap(node.combiner(), {so_far, Read(node.operands[0], stage_.index)})}});
+  }
+
+  // A bitonic network over the places, between two copies of them. Every comparison puts the lesser
+  // first, so a length that is no power of two just leaves some out.
+  void Sort(const Node& node, const std::string& name) {
+    const Value x = node.operands[0];
+    const int64_t axis = node.expr("axis").value();
+    const Expr& length = x.shape()[axis];
+    const Expr phases = BitWidth(Max(length - 1, 0));
+    const auto in_copy = [](const Expr& copy, Exprs index) {
+      index.insert(index.begin(), copy);
+      return index;
+    };
+    const auto steps_before = [](const Expr& phase) { return FloorDiv(phase * phase + phase, 2); };
+    const std::string places =
+        AddBuffer(name + ".places", Role::kLocal, {ElementType::kInt64, in_copy(2, x.shape())});
+    Begin(x.shape());
+    const Scalar start = MakeIndex(stage_.index[axis]);
+    stage_.index = in_copy(0, stage_.index);
+    stage_.ordered_name = name + ".start";
+    End({{places, start}});
+
+    stage_ = {.ordered_name = name + ".sort"};
+    const Exprs step = AddLoops({phases, phases}, false);
+    const Exprs index = AddLoops(x.shape(), false);
+    const Expr done = steps_before(step[0]) + step[1];
+    const auto at = [&](const Scalar& place, const auto& load) {
+      const Pick pick = NewPick(length, place);
+      Exprs moved = index;
+      moved[axis] = Expr::Variable(pick.name);
+      return MakeLet(pick.name, length, place, load(moved));
+    };
+    const auto place_at = [&](const Exprs& where) {
+      return MakeLoad(ElementType::kInt64, places, in_copy(Mod(done, 2), where));
+    };
+    const auto element_at = [&](const Exprs& where) { return Read(x, where); };
+    const Scalar here = MakeIndex(index[axis]);
+    const Scalar there = MakeMap(Op::kXor, {here, PartnerBits(step[0], step[1])});
+    const Scalar mine = place_at(index);
+    const Scalar other = at(there, place_at);
+    const Scalar other_first = ComesFirst(at(other, element_at), other, at(mine, element_at), mine,
+                                          node.expr("descending") != 0);
+    const Scalar swaps =
+        MakeMap(Op::kAnd, {MakeMap(Op::kLess, {there, MakeIndex(length)}),
+                           MakeMap(Op::kEqual, {other_first, MakeMap(Op::kLess, {here, there})})});
+    stage_.guards = {{step[0] - step[1], phases}};
+    stage_.index = in_copy(Mod(done + 1, 2), index);
+    End({{places, MakeMap(Op::kSelect, {swaps, other, mine})}});
+
+    Begin(node.type().shape);
+    End({{name, MakeLoad(ElementType::kInt64, places,
+                         in_copy(Mod(steps_before(phases), 2), stage_.index))}});
+  }
+
+  // A gather or a scatter clamps, so it is safe; this is what makes a bad index an error.
   void CheckIndices(const Node& gather) {
-    for (size_t k = 1; k < gather.operands.size(); ++k) {
+    const size_t first = gather.operands.size() - gather.exprs("limits").size();
+    for (size_t k = first; k < gather.operands.size(); ++k) {
       stage_ = {};
-      const Expr& limit = gather.exprs("limits")[k - 1];
+      const Expr& limit = gather.exprs("limits")[k - first];
       const Scalar index = Read(gather.operands[k], AddLoops(gather.operands[k].shape(), true));
       const Scalar bad = MakeMap(Op::kOr, {MakeMap(Op::kLess, {index, MakeIndex(0 - limit)}),
                                            MakeMap(Op::kLessEqual, {MakeIndex(limit), index})});

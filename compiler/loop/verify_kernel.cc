@@ -11,9 +11,13 @@ constexpr int64_t kMaxUnrolledCopies = 4096;
 void VerifyLoops(const Kernel& kernel, const Stage& stage) {
   int64_t copies = 1;
   for (const Loop& loop : stage.loops) {
-    Require(!loop.reduces || stage.reduces() ||
-                kernel.buffer(stage.name()).role == Buffer::Role::kStatus,
-            "the loop ", loop.name, " reduces, and there is no initial value");
+    Require(
+        !loop.reduces || stage.reduces() || kernel.BufferOf(stage).role == Buffer::Role::kStatus,
+        "the loop ", loop.name, " reduces, and there is no initial value");
+    Require(loop.tails.empty() || (std::ranges::is_sorted(loop.tails) && loop.tails[0] > 0 &&
+                                   ProveAtMost(loop.tails.back() + 1, loop.extent) &&
+                                   !loop.reduces && loop.mode <= LoopMode::kUnrolled),
+            "the loop ", loop.name, " cannot have those tails");
     if (loop.mode == LoopMode::kUnrolled) {
       Require(loop.extent.is_constant() && loop.extent.value() <= kMaxUnrolledCopies / copies,
               "the loop ", loop.name, " is too long to unroll");
@@ -28,7 +32,7 @@ void VerifyLoops(const Kernel& kernel, const Stage& stage) {
               "the lanes of ", loop.name, " cannot be combined");
     } else if (loop.mode == LoopMode::kParallel) {
       const auto writes_output = [&](const Stage& other) {
-        return kernel.buffer(other.name()).role == Buffer::Role::kOutput;
+        return kernel.BufferOf(other).role == Buffer::Role::kOutput;
       };
       Require(&loop == stage.loops.data() && stage.host.empty() && !loop.reduces &&
                   writes_output(stage) && std::ranges::count_if(kernel.stages, writes_output) == 1,
@@ -52,6 +56,11 @@ void VerifyVariables(const Kernel& kernel, const Stage& stage) {
   for (const Loop& loop : kernel.ScopeOf(stage)) require_known({loop.extent});
   for (const Loop& loop : kernel.ScopeOf(stage))
     Require(scope.insert(loop.name).second, "the variable ", loop.name, " is declared twice");
+  for (const Pick& pick : stage.picks) {
+    Require(pick.value->type == ElementType::kInt64 && !stage.ordered_name.empty(),
+            "only an ordered stage picks, and only an int64");
+    scope.insert(pick.name);
+  }
   require_known(stage.index);
   for (const Loop& loop : stage.loops) {
     const auto uses = [&](const Expr& expr) { return expr.Uses(loop.name); };

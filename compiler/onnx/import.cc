@@ -1,11 +1,14 @@
 #include "compiler/onnx/import.h"
 
+#include <onnx/defs/function.h>
 #include <onnx/defs/schema.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/onnx/graph_edits.h"
+#include "compiler/onnx/graph_inputs.h"
 #include "compiler/onnx/onnx_node.h"
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/tensor_proto.h"
@@ -38,26 +41,22 @@ OnnxAttributes ReadAttributes(const onnx::NodeProto& node) {
   return attributes;
 }
 
-void CollectUnsupported(const onnx::GraphProto& graph,
-                        std::map<std::string, std::vector<std::string>>& found) {
+void CollectUnsupported(const onnx::GraphProto& graph, NodesByOperator& found) {
   for (const onnx::NodeProto& node : graph.node()) {
-    if (FindOp(node.domain(), node.op_type()) == nullptr && node.op_type() != "Constant") {
-      found[node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type()]
-          .push_back(NameOf(node));
-    }
+    if (FindOp(node.domain(), node.op_type()) == nullptr)
+      found[QualifiedName(node.domain(), node.op_type())].push_back(NameOf(node));
     for (const onnx::AttributeProto& attribute : node.attribute())
       CollectUnsupported(attribute.g(), found);
   }
 }
 
 void RefuseUnsupportedOperators(const onnx::GraphProto& graph) {
-  std::map<std::string, std::vector<std::string>> found;
+  NodesByOperator found;
   CollectUnsupported(graph, found);
   std::vector<std::string> items;
-  for (const auto& [op, nodes] : found) {
+  for (const auto& [op, nodes] : found)
     items.push_back(Cat(op, " (node ", nodes[0],
                         nodes.size() > 1 ? Cat(" and ", nodes.size() - 1, " more") : "", ")"));
-  }
   if (!items.empty())
     throw Unsupported("unsupported operator", items.size() > 1 ? "s: " : ": ", Join(items));
 }
@@ -74,102 +73,63 @@ int DefaultOpset(const onnx::ModelProto& model) {
   return static_cast<int>(found->version());
 }
 
-class Importer {
- public:
-  Importer(const onnx::ModelProto& proto, const InputShapes& fixed)
-      : graph_(proto.graph()), fixed_(fixed) {
-    RefuseUnsupportedOperators(graph_);
-    opset_ = DefaultOpset(proto);
+// ONNX Runtime's optimiser writes these two into the default domain of any opset.
+void CheckAgainstSchema(const onnx::NodeProto& node, int opset) {
+  if (!IsDefaultDomain(node.domain())) return;
+  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+  if (schema == nullptr) {
+    Require(
+        node.op_type() == "LayerNormalization" || node.op_type() == "SimplifiedLayerNormalization",
+        "opset ", opset, " has no such operator");
+    return;
   }
+  try {
+    if (!schema->Deprecated()) schema->Verify(node);
+  } catch (const std::runtime_error& error) {
+    throw InvalidInput(error.what());
+  }
+}
 
-  Model Run() {
-    for (const onnx::TensorProto& tensor : graph_.initializer()) {
+onnx::FunctionProto FunctionFor(const onnx::NodeProto& node, int opset, const Values& inputs) {
+  const onnx::OpSchema& schema = *onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+  if (const onnx::FunctionProto* fixed = schema.HasFunction() ? schema.GetFunction(opset) : nullptr)
+    return *fixed;
+  std::vector<onnx::TypeProto> types(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i]) continue;
+    onnx::TypeProto::Tensor& type = *types[i].mutable_tensor_type();
+    type.set_elem_type(static_cast<int>(inputs[i].element()));
+    onnx::TensorShapeProto& shape = *type.mutable_shape();
+    for (const Expr& size : inputs[i].shape())
+      size.is_constant() ? shape.add_dim()->set_dim_value(size.value())
+                         : shape.add_dim()->set_dim_param(size.ToString());
+  }
+  onnx::FunctionProto function;
+  if (!schema.HasContextDependentFunction() ||
+      !schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(node, types),
+                                            function, opset)) {
+    throw Unsupported("ONNX has no function body for it in this form");
+  }
+  return function;
+}
+
+// The names of one ONNX graph or function body, and the import of its nodes.
+class Scope {
+ public:
+  struct Setting {
+    int opset;
+    int64_t* nodes_left;  // Loops are written out, so this is shared by all scopes.
+    std::string origin;   // Inside a function body, that of the call.
+    Scope* parent = nullptr;
+    Capturer capture;
+  };
+
+  Scope(const onnx::GraphProto& graph, const ShapeBuilder& builder, Setting setting)
+      : graph_(graph), b_(builder), setting_(std::move(setting)) {
+    for (const onnx::TensorProto& tensor : graph.initializer()) {
       Require(initializers_.emplace(tensor.name(), &tensor).second, "the value ",
               Quote(tensor.name()), " is defined twice");
     }
-    ImportInputs();
-    for (const onnx::NodeProto& node : graph_.node()) ImportNode(node);
-    Require(graph_.output_size() > 0, "the graph has no outputs");
-    for (const onnx::ValueInfoProto& output : graph_.output()) {
-      const Value value = Find(output.name());
-      const int declared = output.type().tensor_type().elem_type();
-      Require(declared == 0 || ElementTypeOf(declared) == value.element(), "output ",
-              Quote(output.name()), " is declared with another element type than the ",
-              value.element(), " that it is computed as");
-      model_.graph.outputs.push_back(value);
-      model_.output_names.push_back(output.name());
-    }
-    return std::move(model_);
-  }
-
- private:
-  void ImportInputs() {
-    std::vector<const onnx::ValueInfoProto*> inputs;
-    for (const onnx::ValueInfoProto& input : graph_.input()) {
-      if (initializers_.contains(input.name())) continue;
-      inputs.push_back(&input);
-      model_.input_names.push_back(input.name());
-    }
-    for (const auto& [name, shape] : fixed_.shapes) {
-      Require(std::ranges::count(model_.input_names, name) > 0, "a shape is given for ",
-              Quote(name), ", which is not an input; the inputs are ", Join(model_.input_names));
-    }
-    dimensions_ = fixed_.dimensions;
-    for (const onnx::ValueInfoProto* input : inputs) BindGivenShape(*input);
-    for (const onnx::ValueInfoProto* input : inputs) {
-      try {
-        Define(input->name(), Builder(model_.graph).Input(TypeOf(*input)));
-      } catch (const Error& error) {
-        throw error.In("input " + Quote(input->name()));
-      }
-    }
-  }
-
-  // A shape given for one input also fixes its named dimensions in the others.
-  void BindGivenShape(const onnx::ValueInfoProto& input) {
-    const auto given = fixed_.shapes.find(input.name());
-    if (given == fixed_.shapes.end() || !input.type().tensor_type().has_shape()) return;
-    const auto& declared = input.type().tensor_type().shape().dim();
-    Require(declared.size() == given->second.size(), "input ", Quote(input.name()), " has ",
-            declared.size(), " dimensions, and the given shape has ", given->second.size());
-    for (int d = 0; d < declared.size(); ++d) {
-      const int64_t size = given->second[d];
-      if (IsNamed(declared[d])) dimensions_.emplace(declared[d].dim_param(), size);
-      const std::optional<int64_t> known = SizeOf(declared[d]);
-      Require(known.value_or(size) == size, "dimension ", d, " of input ", Quote(input.name()),
-              " is ", known.value_or(0), ", and the given shape has ", size);
-    }
-  }
-
-  static bool IsNamed(const onnx::TensorShapeProto::Dimension& dimension) {
-    return !dimension.dim_param().empty() && dimension.dim_param() != "?";
-  }
-
-  // Some exporters write an open dimension as -1.
-  std::optional<int64_t> SizeOf(const onnx::TensorShapeProto::Dimension& dimension) const {
-    if (dimension.has_dim_value() && dimension.dim_value() >= 0) return dimension.dim_value();
-    const auto found = dimensions_.find(dimension.dim_param());
-    return found == dimensions_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  TensorType TypeOf(const onnx::ValueInfoProto& input) const {
-    if (!input.type().has_tensor_type()) throw Unsupported("only tensors are supported");
-    const onnx::TypeProto::Tensor& declared = input.type().tensor_type();
-    TensorType type{ElementTypeOf(declared.elem_type())};
-    if (const auto given = fixed_.shapes.find(input.name()); given != fixed_.shapes.end()) {
-      type.shape = ToExprs(given->second);
-      return type;
-    }
-    if (!declared.has_shape()) throw Unsupported("it has no shape; give one with --shape");
-    for (const auto& dimension : declared.shape().dim()) {
-      const std::optional<int64_t> size = SizeOf(dimension);
-      if (!size) {
-        throw Unsupported("dimension ", type.shape.size(), " is open; fix it with --shape",
-                          IsNamed(dimension) ? " or --dim " + dimension.dim_param() + "=N" : "");
-      }
-      type.shape.emplace_back(*size);
-    }
-    return type;
   }
 
   void Define(const std::string& name, Value value) {
@@ -177,12 +137,25 @@ class Importer {
             Quote(name), " is defined twice");
   }
 
+  // Returns the graph's outputs.
+  Values Run() {
+    for (const onnx::NodeProto& node : graph_.node()) ImportNode(node);
+    Values outputs;
+    for (const onnx::ValueInfoProto& output : graph_.output())
+      outputs.push_back(output.name().empty() ? Value() : Find(output.name()));
+    return outputs;
+  }
+
+ private:
   Value Find(const std::string& name) {
     if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    Require(initializers_.contains(name), "the value ", Quote(name),
-            " is used before it is defined");
+    if (!initializers_.contains(name)) {
+      Require(setting_.parent != nullptr, "the value ", Quote(name),
+              " is used before it is defined");
+      return setting_.capture(setting_.parent->Find(name));
+    }
     const onnx::TensorProto& tensor = *initializers_[name];
-    Builder b(model_.graph);
+    Builder b(b_.graph());
     if (tensor.external_data_size() == 0) return values_[name] = b.Constant(ReadTensor(tensor));
     const TensorType type{ElementTypeOf(tensor.data_type()),
                           {tensor.dims().begin(), tensor.dims().end()}};
@@ -190,58 +163,127 @@ class Importer {
                                   {{"index", Expr(std::stoll(tensor.external_data(0).value()))}});
   }
 
-  void CheckAgainstSchema(const onnx::NodeProto& node) const {
-    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_);
-    if (schema == nullptr) {
-      // ONNX Runtime's optimiser writes this one into models of earlier opsets.
-      Require(node.op_type() == "LayerNormalization", "opset ", opset_, " has no such operator");
-      return;
+  Values ImportAttribute(const onnx::NodeProto& node, const std::string& name,
+                         const ShapeBuilder& b, const Values& inputs, const Capturer& capture) {
+    const auto attribute = std::ranges::find(node.attribute(), name, &onnx::AttributeProto::name);
+    Require(attribute != node.attribute().end() && attribute->g().input_size() == inputs.size(),
+            "'", name, "' must be a graph with ", inputs.size(), " inputs");
+    Scope inner(attribute->g(), b,
+                {setting_.opset, setting_.nodes_left, setting_.origin, this, capture});
+    for (int i = 0; i < inputs.size(); ++i) inner.Define(attribute->g().input(i).name(), inputs[i]);
+    Values outputs = inner.Run();
+    Require(std::ranges::count(outputs, Value()) == 0, "an output of '", name, "' has no name");
+    return outputs;
+  }
+
+  Values ImportFunction(onnx::NodeProto call, const ShapeBuilder& b, const Values& inputs) const {
+    const auto rename = [](auto& names, const char* prefix) {
+      for (int i = 0; i < names.size(); ++i) names[i] = names[i].empty() ? "" : Cat(prefix, i);
+    };
+    rename(*call.mutable_input(), "kiln.input.");
+    rename(*call.mutable_output(), "kiln.output.");
+    const onnx::FunctionProto function = FunctionFor(call, setting_.opset, inputs);
+    onnx::GraphProto graph;
+    onnx::FunctionExpandHelper(call, function, graph, "body");
+    for (const std::string& name : call.output()) graph.add_output()->set_name(name);
+    const auto opset = std::ranges::find_if(
+        function.opset_import(), [](const auto& entry) { return IsDefaultDomain(entry.domain()); });
+    Scope inner(graph, b,
+                {opset == function.opset_import().end() ? setting_.opset
+                                                        : static_cast<int>(opset->version()),
+                 setting_.nodes_left, b.origin()});
+    for (int i = 0; i < call.input_size(); ++i) {
+      if (inputs[i]) inner.Define(call.input(i), inputs[i]);
     }
-    try {
-      if (!schema->Deprecated()) schema->Verify(node);
-    } catch (const std::runtime_error& error) {
-      throw InvalidInput(error.what());
+    return inner.Run();
+  }
+
+  void Translate(const onnx::NodeProto& proto, ShapeBuilder& b) {
+    Require(--*setting_.nodes_left >= 0,
+            "with its loops written out, the model is past the limit of ", kMaxImportedNodes,
+            " nodes");
+    const OpRow* row = FindOp(proto.domain(), proto.op_type());
+    if (row == nullptr) throw Unsupported("it needs the operator ", proto.op_type());
+    if (setting_.origin.empty()) CheckAgainstSchema(proto, setting_.opset);
+    NodeDescription description{setting_.opset, {}, ReadAttributes(proto), proto.output_size()};
+    for (const std::string& name : proto.input())
+      description.inputs.push_back(name.empty() ? Value() : b.Simplest(Find(name)));
+    description.import_graph = [&](const std::string& attribute, ShapeBuilder& inner,
+                                   const Values& inputs, const Capturer& capture) {
+      return attribute.empty() ? ImportFunction(proto, inner, inputs)
+                               : ImportAttribute(proto, attribute, inner, inputs, capture);
+    };
+    OnnxNode node(b, std::move(description));
+    const Values results = row->Translate(node);
+    for (int i = 0; i < proto.output_size(); ++i) {
+      if (proto.output(i).empty()) continue;
+      if (i >= results.size() || !results[i])
+        throw Unsupported("its output ", i, " is not supported");
+      Define(proto.output(i), b.Simplest(results[i]));
     }
   }
 
   void ImportNode(const onnx::NodeProto& proto) {
-    const std::string origin = proto.op_type() + " " + NameOf(proto);
+    const bool own = setting_.origin.empty();
+    ShapeBuilder b(
+        Builder(b_.graph(), own ? proto.op_type() + " " + NameOf(proto) : setting_.origin),
+        b_.knowledge());
     try {
-      const OpRow* row = FindOp(proto.domain(), proto.op_type());
-      if (row == nullptr) throw Unsupported("string and sparse constants are not supported");
-      CheckAgainstSchema(proto);
-      Values inputs;
-      for (const std::string& name : proto.input())
-        inputs.push_back(name.empty() ? Value() : Find(name));
-      OnnxNode node(Builder(model_.graph, origin), known_, opset_, inputs, ReadAttributes(proto),
-                    proto.output_size());
-      const Values results = row->Translate(node);
-      for (int i = 0; i < proto.output_size(); ++i) {
-        if (proto.output(i).empty()) continue;
-        if (i >= results.size()) throw Unsupported("its output ", i, " is not supported");
-        Define(proto.output(i), results[i]);
-      }
+      Translate(proto, b);
     } catch (const Error& error) {
-      throw error.In("node " + origin);
+      throw own ? error.In("node " + b.origin()) : error;
+    } catch (const std::out_of_range&) {
+      throw InvalidInput("node ", b.origin(), ": an input has too few axes or elements");
     }
   }
 
   const onnx::GraphProto& graph_;
-  const InputShapes& fixed_;
-  int opset_ = 0;
-  Model model_;
-  KnownValues known_;
-  std::map<std::string, int64_t> dimensions_;
+  ShapeBuilder b_;
+  Setting setting_;
   std::unordered_map<std::string, const onnx::TensorProto*> initializers_;
   std::unordered_map<std::string, Value> values_;
 };
 
+onnx::ModelProto Parse(std::string_view stripped) {
+  onnx::ModelProto proto;
+  Require(proto.ParseFromString(stripped), "the file is not an ONNX model");
+  return proto;
+}
+
 }  // namespace
 
 Model Import(std::string_view stripped, const InputShapes& fixed) {
-  onnx::ModelProto proto;
-  Require(proto.ParseFromString(stripped), "the file is not an ONNX model");
-  return Importer(proto, fixed).Run();
+  const onnx::ModelProto proto = Parse(stripped);
+  RefuseUnsupportedOperators(proto.graph());
+  Require(proto.graph().output_size() > 0, "the graph has no outputs");
+  Model model;
+  Knowledge knowledge{Dimensions(model.symbol_names)};
+  ShapeBuilder b(Builder(model.graph), knowledge);
+  int64_t nodes_left = kMaxImportedNodes;
+  Scope scope(proto.graph(), b, {DefaultOpset(proto), &nodes_left});
+  for (const GraphInput& input : InputsOf(proto.graph(), fixed, knowledge.dimensions)) {
+    scope.Define(model.input_names.emplace_back(input.name), b.Input(input.type));
+  }
+  model.graph.outputs = scope.Run();
+  for (const onnx::ValueInfoProto& output : proto.graph().output()) {
+    const Value value = model.graph.outputs[model.output_names.size()];
+    Require(static_cast<bool>(value), "an output has no name");
+    if (IsSequence(value))
+      throw Unsupported("output ", Quote(output.name()),
+                        " is a sequence; only tensors are supported");
+    const int declared = output.type().tensor_type().elem_type();
+    Require(declared == 0 || ElementTypeOf(declared) == value.element(), "output ",
+            Quote(output.name()), " is declared with another element type than the ",
+            value.element(), " that it is computed as");
+    model.output_names.push_back(output.name());
+  }
+  return model;
+}
+
+NodesByOperator UnsupportedOperators(std::string_view stripped) {
+  NodesByOperator found;
+  CollectUnsupported(Parse(stripped).graph(), found);
+  return found;
 }
 
 }  // namespace kiln

@@ -8,6 +8,7 @@
 
 #include "compiler/ir/builder.h"
 #include "compiler/onnx/cut_tensors.h"
+#include "compiler/onnx/graph_edits.h"
 #include "compiler/onnx/roles.h"
 #include "compiler/onnx/tensor_proto.h"
 
@@ -81,6 +82,35 @@ bool ConstantToTensor(onnx::NodeProto& node, onnx::TensorProto& tensor) {
   return true;
 }
 
+// Moves what affects the result out of `source`. Constant nodes become initializers.
+onnx::GraphProto Essentials(onnx::GraphProto& source) {
+  if (source.sparse_initializer_size() > 0)
+    throw Unsupported("sparse initializers are not supported");
+  onnx::GraphProto graph;
+  graph.mutable_initializer()->Swap(source.mutable_initializer());
+  const auto copy_ports = [](const auto& from, auto& to) {
+    for (const onnx::ValueInfoProto& port : from) {
+      to.Add()->set_name(port.name());
+      *to.rbegin()->mutable_type() = port.type();
+    }
+  };
+  copy_ports(source.input(), *graph.mutable_input());
+  copy_ports(source.output(), *graph.mutable_output());
+  for (onnx::NodeProto& node : *source.mutable_node()) {
+    if (onnx::TensorProto tensor; ConstantToTensor(node, tensor)) {
+      *graph.add_initializer() = std::move(tensor);
+      continue;
+    }
+    node.clear_doc_string();
+    node.clear_metadata_props();
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) *attribute.mutable_g() = Essentials(*attribute.mutable_g());
+    }
+    *graph.add_node() = std::move(node);
+  }
+  return graph;
+}
+
 bool IsInside(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
@@ -92,7 +122,7 @@ class Stripper {
   Stripper(ModelFile& file, const fs::path& path)
       : file_(file), path_(path), own_bytes_(Map(path)) {}
 
-  std::string Strip() {
+  std::string Strip(const std::vector<std::string>& outputs) {
     Require(!own_bytes_.empty(), "the file is empty");
     Require(!own_bytes_.starts_with("version https://git-lfs"),
             "the file is a Git LFS pointer; run git lfs pull");
@@ -101,33 +131,19 @@ class Stripper {
     Require(source.has_graph(),
             "the file is truncated, or is not an ONNX model: it holds no graph");
     Require(source.opset_import_size() > 0, "the file is truncated, or names no opset");
-    if (source.graph().sparse_initializer_size() > 0)
-      throw Unsupported("sparse initializers are not supported");
-
+    InlineFunctions(source);
+    if (!outputs.empty()) KeepOnly(outputs, *source.mutable_graph());
     // Only what affects the result is kept, so that notes and version strings do not change the
     // key.
     onnx::ModelProto model;
     model.mutable_opset_import()->Swap(source.mutable_opset_import());
-    onnx::GraphProto& graph = *model.mutable_graph();
-    graph.mutable_initializer()->Swap(source.mutable_graph()->mutable_initializer());
-    const auto copy_ports = [](const auto& from, auto& to) {
-      for (const onnx::ValueInfoProto& port : from) {
-        to.Add()->set_name(port.name());
-        *to.rbegin()->mutable_type() = port.type();
-      }
-    };
-    copy_ports(source.graph().input(), *graph.mutable_input());
-    copy_ports(source.graph().output(), *graph.mutable_output());
+    onnx::GraphProto& graph = *model.mutable_graph() = Essentials(*source.mutable_graph());
     for (const onnx::ValueInfoProto& input : graph.input()) {
       file_.input_names_.insert(input.name());
       for (const auto& dimension : input.type().tensor_type().shape().dim())
         file_.dimension_names_.insert(dimension.dim_param());
     }
-    for (onnx::NodeProto& node : *source.mutable_graph()->mutable_node()) MoveNode(node, graph);
-
-    const std::unordered_set<std::string> needed = ValuesNeededAtCompileTime(graph);
-    for (onnx::TensorProto& tensor : *graph.mutable_initializer())
-      StripTensor(tensor, needed.contains(tensor.name()));
+    StripTensors(graph, ValuesNeededAtCompileTime(graph));
     Require(model.ByteSizeLong() <= kMaxStrippedBytes,
             "without its weights the model is past the limit of ", kMaxStrippedBytes >> 20, " MiB");
     return model.SerializeAsString();
@@ -138,17 +154,15 @@ class Stripper {
     return file_.files_.try_emplace(path, path).first->second.bytes();
   }
 
-  void MoveNode(onnx::NodeProto& node, onnx::GraphProto& graph) {
-    if (onnx::TensorProto tensor; ConstantToTensor(node, tensor)) {
-      *graph.add_initializer() = std::move(tensor);
-      return;
+  void StripTensors(onnx::GraphProto& graph, const std::unordered_set<std::string>& needed) {
+    for (onnx::TensorProto& tensor : *graph.mutable_initializer())
+      StripTensor(tensor, needed.contains(tensor.name()));
+    for (onnx::NodeProto& node : *graph.mutable_node()) {
+      for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_t()) StripTensor(*attribute.mutable_t(), true);
+        if (attribute.has_g()) StripTensors(*attribute.mutable_g(), needed);
+      }
     }
-    node.clear_doc_string();
-    node.clear_metadata_props();
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_t()) StripTensor(*attribute.mutable_t(), true);
-    }
-    *graph.add_node() = std::move(node);
   }
 
   // Links are followed first. Model caches keep each file as a link into one folder of blobs, so
@@ -226,7 +240,9 @@ std::string ExtensionOf(const fs::path& path) {
   return extension;
 }
 
-ModelFile::ModelFile(const fs::path& path) { stripped_ = Stripper(*this, path).Strip(); }
+ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outputs) {
+  stripped_ = Stripper(*this, path).Strip(outputs);
+}
 
 Tensor ModelFile::WeightTensor(int64_t index) const {
   const Weight& weight = weights_.at(index);

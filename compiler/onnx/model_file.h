@@ -24,8 +24,10 @@ std::string ExtensionOf(const std::filesystem::path& path);
 // an axis or an exponent. So retraining a model does not change its stripped form.
 class ModelFile {
  public:
-  // Throws an error that does not name the file.
-  explicit ModelFile(const std::filesystem::path& path);
+  // With `outputs`, it holds only what those values need. Throws an error that does not name the
+  // file.
+  explicit ModelFile(const std::filesystem::path& path,
+                     const std::vector<std::string>& outputs = {});
 
   // A serialised ModelProto, for Import.
   const std::string& stripped() const { return stripped_; }

@@ -1,22 +1,42 @@
 #include "compiler/onnx/onnx_node.h"
 
 #include <algorithm>
+#include <climits>
 #include <numeric>
+
+#include "compiler/onnx/op_table.h"
 
 namespace kiln {
 
+OnnxNode OnnxNode::Within(Graph& region, Knowledge& knowledge) const {
+  NodeDescription description = node_;
+  description.inputs.clear();
+  return {ShapeBuilder(Builder(region, origin()), knowledge), std::move(description)};
+}
+
+Values OnnxNode::Call(const std::string& op, Values inputs, OnnxAttributes attributes,
+                      int output_count) {
+  OnnxNode other(*this, {INT_MAX, std::move(inputs), std::move(attributes), output_count});
+  return FindOp("", op)->Translate(other);
+}
+
 const Values& OnnxNode::inputs() const {
-  for (size_t i = 0; i < std::max<size_t>(inputs_.size(), 1); ++i) In(i);
-  return inputs_;
+  for (size_t i = 0; i < std::max<size_t>(input_count(), 1); ++i) In(i);
+  return node_.inputs;
+}
+
+Value OnnxNode::Any(size_t position) const {
+  Require(HasInput(position), "input ", position, " is missing");
+  return node_.inputs[position];
 }
 
 Value OnnxNode::In(size_t position) const {
-  Require(HasInput(position), "input ", position, " is missing");
-  return inputs_[position];
+  Require(!IsSequence(Any(position)), "input ", position, " must be a tensor, not a sequence");
+  return Any(position);
 }
 
 const Tensor& OnnxNode::Known(size_t position) const {
-  const Tensor* known = known_.Find(In(position));
+  const Tensor* known = knowledge().values.Find(In(position));
   if (known == nullptr) throw Unsupported("input ", position, " must be known at compile time");
   return *known;
 }
@@ -29,6 +49,11 @@ std::vector<int64_t> OnnxNode::KnownIntegers(size_t position) const {
   return integers;
 }
 
+Exprs OnnxNode::SizesFrom(const std::string& attribute, size_t position) {
+  if (Has(attribute)) return ToExprs(Get(attribute).integers);
+  return HasInput(position) ? SizesIn(In(position)) : Exprs();
+}
+
 int64_t OnnxNode::KnownInteger(size_t position) const {
   const std::vector<int64_t> integers = KnownIntegers(position);
   Require(integers.size() == 1, "input ", position, " must be a single integer");
@@ -38,12 +63,13 @@ int64_t OnnxNode::KnownInteger(size_t position) const {
 std::optional<std::vector<int64_t>> OnnxNode::IntegersFrom(const std::string& attribute,
                                                            size_t position) const {
   if (Has(attribute)) return Get(attribute).integers;
+  if (HasInput(position) && In(position).type().elements() == 0) return std::vector<int64_t>();
   return HasInput(position) ? std::optional(KnownIntegers(position)) : std::nullopt;
 }
 
 const OnnxAttribute& OnnxNode::Get(const std::string& name) const {
   Require(Has(name), "the attribute '", name, "' is missing");
-  return attributes_.at(name);
+  return attributes().at(name);
 }
 
 int64_t OnnxNode::Int(const std::string& name, std::optional<int64_t> otherwise) const {
@@ -70,12 +96,6 @@ std::vector<int64_t> OnnxNode::Ints(const std::string& name, size_t count,
   Require(values.size() == count, "the attribute '", name, "' must have ", count, " entries, not ",
           values.size());
   return values;
-}
-
-Value OnnxNode::Integers(const Exprs& values) {
-  Tensor tensor{ElementType::kInt64, {std::ssize(values)}, {}};
-  for (const Expr& value : values) tensor.data.push_back({.integer = value.value()});
-  return Constant(std::move(tensor));
 }
 
 int64_t NormalAxis(int64_t axis, int64_t rank) {

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "compiler/ir/builder.h"
-#include "compiler/onnx/known_values.h"
+#include "compiler/onnx/shape_builder.h"
 
 namespace kiln {
 
@@ -20,25 +20,53 @@ struct OnnxAttribute {
 
 using OnnxAttributes = std::map<std::string, OnnxAttribute>;
 
-// What translating one ONNX node takes: its inputs and attributes, free of libonnx's types, and a
-// builder for the nodes that replace it.
-class OnnxNode : public Builder {
- public:
-  OnnxNode(const Builder& builder, KnownValues& known, int opset, Values inputs,
-           OnnxAttributes attributes, int output_count)
-      : Builder(builder),
-        known_(known),
-        opset_(opset),
-        inputs_(std::move(inputs)),
-        attributes_(std::move(attributes)),
-        output_count_(output_count) {}
+class OnnxNode;
 
-  int opset() const { return opset_; }
-  int output_count() const { return output_count_; }
+// Turns a value of the enclosing graph into one of the graph being built.
+using Capturer = std::function<Value(Value)>;
+
+// What a node says, free of libonnx's types.
+struct NodeDescription {
+  int opset = 0;
+  Values inputs;
+  OnnxAttributes attributes;
+  int output_count = 1;
+  // Imports the graph attribute of that name with the given builder and inputs. With an empty name,
+  // it imports the function body that ONNX defines the operator by.
+  std::function<Values(const std::string&, ShapeBuilder&, const Values&, const Capturer&)>
+      import_graph;
+};
+
+// What translating one ONNX node takes: its description, and a builder for the nodes that replace
+// it.
+class OnnxNode : public ShapeBuilder {
+ public:
+  OnnxNode(const ShapeBuilder& builder, NodeDescription description)
+      : ShapeBuilder(builder), node_(std::move(description)) {}
+
+  // The same node without its inputs, building in a region.
+  OnnxNode Within(Graph& region, Knowledge& knowledge) const;
+  // Translates another operator, as the newest opset defines it.
+  Values Call(const std::string& op, Values inputs, OnnxAttributes attributes = {},
+              int output_count = 1);
+  Values ImportGraph(const std::string& attribute, const Values& inputs,
+                     const Capturer& capture = std::identity()) {
+    return node_.import_graph(attribute, *this, inputs, capture);
+  }
+
+  int opset() const { return node_.opset; }
+  size_t input_count() const { return node_.inputs.size(); }
+  int output_count() const { return node_.output_count; }
+  const OnnxAttributes& attributes() const { return node_.attributes; }
+
   // All of them; none may be absent.
   const Values& inputs() const;
-  bool HasInput(size_t position) const { return position < inputs_.size() && inputs_[position]; }
+  bool HasInput(size_t position) const {
+    return position < input_count() && node_.inputs[position];
+  }
   Value In(size_t position) const;
+  // A tensor or a sequence.
+  Value Any(size_t position) const;
 
   // The value of an input whose role in the operator table is kKnown.
   const Tensor& Known(size_t position) const;
@@ -48,7 +76,10 @@ class OnnxNode : public Builder {
   std::optional<std::vector<int64_t>> IntegersFrom(const std::string& attribute,
                                                    size_t position) const;
 
-  bool Has(const std::string& name) const { return attributes_.contains(name); }
+  // The same for sizes, which may be known only at run time. Empty if there are none.
+  Exprs SizesFrom(const std::string& attribute, size_t position);
+
+  bool Has(const std::string& name) const { return attributes().contains(name); }
   const OnnxAttribute& Get(const std::string& name) const;
   int64_t Int(const std::string& name, std::optional<int64_t> otherwise = std::nullopt) const;
   bool Flag(const std::string& name, bool otherwise = false) const {
@@ -63,15 +94,9 @@ class OnnxNode : public Builder {
   Value Parameter(const std::string& name, double otherwise) {
     return Scalar(In(0), Real(name, otherwise));
   }
-  // A vector of int64.
-  Value Integers(const Exprs& values);
 
  private:
-  KnownValues& known_;
-  int opset_;
-  Values inputs_;
-  OnnxAttributes attributes_;
-  int output_count_;
+  NodeDescription node_;
 };
 
 // Counts a negative axis from the end, and checks the range.

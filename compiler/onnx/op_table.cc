@@ -11,7 +11,10 @@ Values OpRow::Translate(OnnxNode& node) const {
 const std::vector<OpRow>& AllOps() {
   static const std::vector<OpRow> rows = [] {
     std::vector<OpRow> all;
-    for (const auto& part : {ElementwiseOps(), MovementOps(), ReductionOps(), WindowOps()}) {
+    for (const auto& part :
+         {ControlOps(), DetectionOps(), EinsumOps(), ElementwiseOps(), IndexingOps(), MovementOps(),
+          QuantizedOps(), RecurrentOps(), ReductionOps(), SamplingOps(), SequenceOps(),
+          TransformerOps(), WindowOps()}) {
       all.insert(all.end(), part.begin(), part.end());
     }
     std::ranges::sort(all, {}, &OpRow::name);
@@ -20,10 +23,20 @@ const std::vector<OpRow>& AllOps() {
   return rows;
 }
 
+std::string QualifiedName(std::string_view domain, std::string_view name) {
+  return IsDefaultDomain(domain) ? std::string(name) : std::string(domain).append(".").append(name);
+}
+
 const OpRow* FindOp(std::string_view domain, std::string_view name) {
-  const auto found = std::ranges::lower_bound(AllOps(), name, {}, &OpRow::name);
-  return IsDefaultDomain(domain) && found != AllOps().end() && found->name == name ? &*found
-                                                                                   : nullptr;
+  const std::string qualified = QualifiedName(domain, name);
+  const auto found = std::ranges::lower_bound(AllOps(), qualified, {}, &OpRow::name);
+  return found != AllOps().end() && found->name == qualified ? &*found : nullptr;
+}
+
+Values FunctionBody(OnnxNode& n) {
+  Values inputs;
+  for (size_t i = 0; i < n.input_count(); ++i) inputs.push_back(n.HasInput(i) ? n.In(i) : Value());
+  return n.ImportGraph("", inputs);
 }
 
 }  // namespace kiln

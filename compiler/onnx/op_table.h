@@ -38,14 +38,29 @@ inline bool IsDefaultDomain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";
 }
 
-// Sorted by name.
+// With its domain in front, unless that is the default.
+std::string QualifiedName(std::string_view domain, std::string_view name);
+
+// Sorted by qualified name.
 const std::vector<OpRow>& AllOps();
 // Null if the operator is not supported.
 const OpRow* FindOp(std::string_view domain, std::string_view name);
 
+// The translation of an operator that ONNX defines by a function body.
+Values FunctionBody(OnnxNode& n);
+
+std::vector<OpRow> ControlOps();
+std::vector<OpRow> DetectionOps();
+std::vector<OpRow> EinsumOps();
 std::vector<OpRow> ElementwiseOps();
+std::vector<OpRow> IndexingOps();
 std::vector<OpRow> MovementOps();
+std::vector<OpRow> QuantizedOps();
+std::vector<OpRow> RecurrentOps();
 std::vector<OpRow> ReductionOps();
+std::vector<OpRow> SamplingOps();
+std::vector<OpRow> SequenceOps();
+std::vector<OpRow> TransformerOps();
 std::vector<OpRow> WindowOps();
 
 }  // namespace kiln

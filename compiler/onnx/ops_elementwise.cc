@@ -35,7 +35,7 @@ Value Rounding(OnnxNode& n) {
   return IsFloat(n.In(0).element()) ? Direct<kOp>(n) : n.In(0);
 }
 
-Value Identity(OnnxNode& n) { return n.In(0); }
+Value Identity(OnnxNode& n) { return n.Any(0); }
 Value Cast(OnnxNode& n) { return n.Cast(n.In(0), ElementTypeOf(static_cast<int>(n.Int("to")))); }
 Value CastLike(OnnxNode& n) { return n.Cast(n.In(0), n.In(1).element()); }
 Value Mean(OnnxNode& n) {

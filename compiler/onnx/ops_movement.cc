@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/ir/ranges.h"
 #include "compiler/ir/verify.h"
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/tensor_proto.h"
@@ -12,14 +13,19 @@ namespace {
 
 constexpr ElementType kInt64 = ElementType::kInt64;
 
-Exprs Part(const Exprs& shape, int64_t first, int64_t end) {
-  return {shape.begin() + first, shape.begin() + end};
-}
-
-Exprs Joined(std::initializer_list<Exprs> parts) {
-  Exprs all;
-  for (const Exprs& part : parts) all.insert(all.end(), part.begin(), part.end());
-  return all;
+// A model's own Constant nodes have become initializers. These are in ONNX's function bodies.
+Value Constant(OnnxNode& n) {
+  Require(n.attributes().size() == 1, "it takes one attribute");
+  const auto& [name, given] = *n.attributes().begin();
+  if (given.tensor) return n.Constant(*given.tensor);
+  const bool real = name.starts_with("value_float");
+  if (!real && !name.starts_with("value_int"))
+    throw Unsupported("string and sparse constants are not supported");
+  Tensor tensor{real ? ElementType::kFloat32 : kInt64, {}, {}};
+  for (const double value : given.reals) tensor.data.push_back({.real = value});
+  for (const int64_t value : given.integers) tensor.data.push_back({.integer = value});
+  if (name.ends_with('s')) tensor.shape = {std::ssize(tensor.data)};
+  return n.Constant(std::move(tensor));
 }
 
 Value Shape(OnnxNode& n) {
@@ -37,42 +43,57 @@ Value ConstantOfShape(OnnxNode& n) {
   Tensor value = Tensor::Zeros(ElementType::kFloat32, {});
   if (n.Has("value")) value = n.Get("value").tensor.value_or(Tensor());
   Require(value.data.size() == 1, "the value must have one element");
-  return n.Broadcast(n.Constant(Tensor::Scalar(value.type, value.data[0])),
-                     ToExprs(n.KnownIntegers(0)));
+  return n.Broadcast(n.Constant(Tensor::Scalar(value.type, value.data[0])), n.SizesIn(n.In(0)));
 }
 
 Value Range(OnnxNode& n) {
   const ElementType type = n.In(0).element();
-  if (IsInteger(type)) {
-    const Expr start = n.KnownInteger(0);
-    const Expr span = n.KnownInteger(1) - start;
-    const int64_t step = n.KnownInteger(2);
+  const Values scalars = {n.Reshape(n.In(0), {}), n.Reshape(n.In(1), {}), n.Reshape(n.In(2), {})};
+  const auto follows = [&](Value x) {
+    return IsInteger(type) && n.knowledge().values.Follow(x)[0].has_value();
+  };
+  if (follows(scalars[0]) && follows(scalars[2]) && n.SizeIn(scalars[2]).is_constant()) {
+    const Expr start = n.SizeIn(scalars[0]);
+    const Expr span = n.SizeIn(scalars[1]) - start;
+    const int64_t step = n.SizeIn(scalars[2]).value();
     Require(step != 0, "the step is zero");
     const Expr count = step > 0 ? CeilDiv(span, step) : CeilDiv(0 - span, Expr(0) - step);
-    return n.Cast(n.Iota({Max(count, 0)}, start + Expr::Variable("i0") * step), type);
+    return n.Cast(
+        n.Iota({n.dimensions().Normal(Max(count, 0))}, start + Expr::Variable("i0") * step), type);
   }
-  const auto real = [&](size_t input) {
-    Require(n.Known(input).data.size() == 1 && n.In(input).element() == type,
-            "the inputs must be scalars of one type");
-    return n.Known(input).data[0].real;
-  };
-  const double count = std::ceil((real(1) - real(0)) / real(2));
-  Require(std::abs(count) <= kMaxElements, "the range has no end, or too many elements");
-  const Value steps = n.Iota({static_cast<int64_t>(std::max(count, 0.0))}, Expr::Variable("i0"));
-  return n.Add(n.Mul(n.Cast(steps, type), n.In(2)), n.In(0));
+  const auto wide = [&](Value x) { return n.Cast(x, ElementType::kFloat64); };
+  const Value span = wide(n.Sub(scalars[1], scalars[0]));
+  const Expr count =
+      n.SizeIn(n.Cast(n.Map(Op::kCeil, {n.Div(span, wide(scalars[2]))}), kInt64), false);
+  n.RequireAtMost(count, kMaxElements - 1, "the range has no end, or too many elements");
+  const Value steps = n.Iota({n.dimensions().Normal(Max(count, 0))}, Expr::Variable("i0"));
+  return n.Add(n.Mul(n.Cast(steps, type), scalars[2]), scalars[0]);
 }
 
+// A size that is a sum or a product of dimensions is taken as it is. Any other may turn out to be
+// 0, which copies a dimension, or -1, which takes what is left.
 Value Reshape(OnnxNode& n) {
   const Value x = n.In(0);
-  Exprs shape = ToExprs(n.KnownIntegers(1));
+  const Exprs given = n.SizesIn(n.In(1));
+  Exprs shape = given;
+  Exprs open(shape.size());
+  Expr open_count;
   for (size_t d = 0; d < shape.size(); ++d) {
-    if (shape[d] != 0 || n.Flag("allowzero")) continue;
-    Require(d < x.rank(), "dimension ", d, " is to be copied from a tensor of rank ", x.rank());
-    shape[d] = x.shape()[d];
+    if (given[d] != 0 && ProveAtMost(0, given[d])) continue;
+    open[d] = IsLess(given[d], 0);
+    open_count = open_count + open[d];
+    n.RequireAtMost(-1, given[d], "a size must not be below -1");
+    Require(given[d] != 0 || n.Flag("allowzero") || d < x.rank(), "dimension ", d,
+            " is to be copied from a tensor of rank ", x.rank());
+    const Expr copied =
+        n.Flag("allowzero") || d >= x.rank() ? 0 : IsEqual(given[d], 0) * x.shape()[d];
+    shape[d] = n.dimensions().Short(n, Max(given[d], 0) + copied + open[d]);
   }
-  if (const auto open = std::ranges::find(shape, Expr(-1)); open != shape.end()) {
-    *open = 1;
-    *open = FloorDiv(x.type().elements(), Product(shape));
+  n.RequireAtMost(open_count, 1, "at most one size may be -1");
+  const Expr rest =
+      open_count == 0 ? 0 : n.dimensions().Short(n, FloorDiv(x.type().elements(), Product(shape)));
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (open[d] != 0) shape[d] = n.dimensions().Short(n, Choose(open[d], rest, shape[d]));
   }
   return n.Reshape(x, shape);
 }
@@ -90,9 +111,15 @@ Value Squeeze(OnnxNode& n) {
   const Axes axes = NormalAxes(n.IntegersFrom("axes", 1).value_or(Axes()), x.rank());
   Exprs shape;
   for (int d = 0; d < x.rank(); ++d) {
-    const bool drop =
-        axes.empty() ? x.shape()[d].value() == 1 : std::ranges::binary_search(axes, d);
-    Require(!drop || x.shape()[d] == 1, "cannot squeeze axis ", d, " of the shape ", x.shape());
+    const Expr& size = x.shape()[d];
+    const bool drop = axes.empty() ? size == 1 : std::ranges::binary_search(axes, d);
+    if (drop)
+      n.dimensions().RequireEqual(n, size, 1,
+                                  Cat("cannot squeeze axis ", d, " of the shape ", n.Show(x)));
+    if (!drop && axes.empty())
+      n.RequireAtMost(IsEqual(size, 1), 0,
+                      "without axes, the open dimension " + n.dimensions().Show(size) +
+                          " must not be 1; fix it with --dim");
     if (!drop) shape.push_back(x.shape()[d]);
   }
   return n.Reshape(x, shape);
@@ -113,11 +140,11 @@ Value Transpose(OnnxNode& n) {
 }
 
 Value Expand(OnnxNode& n) {
-  return n.Broadcast(n.In(0), BroadcastShapes(n.In(0).shape(), ToExprs(n.KnownIntegers(1))));
+  return n.Broadcast(n.In(0), n.BroadcastShape(n.In(0).shape(), n.SizesIn(n.In(1))));
 }
 
 Value Tile(OnnxNode& n) {
-  const std::vector<int64_t> repeats = n.KnownIntegers(1);
+  const Exprs repeats = n.SizesIn(n.In(1));
   Exprs shape = n.In(0).shape();
   Require(repeats.size() == shape.size(), "there must be one repeat for each axis");
   Exprs index = Variables("i", shape.size());
@@ -136,7 +163,7 @@ Values Split(OnnxNode& n) {
   const Value x = n.In(0);
   const int64_t axis = NormalAxis(n.Int("axis", 0), x.rank());
   const Expr& whole = x.shape()[axis];
-  Exprs sizes = ToExprs(n.IntegersFrom("split", 1).value_or(Axes()));
+  Exprs sizes = n.SizesFrom("split", 1);
   if (sizes.empty()) {
     sizes.assign(n.output_count(), CeilDiv(whole, n.output_count()));
     sizes.back() = whole - sizes[0] * (n.output_count() - 1);
@@ -147,15 +174,17 @@ Values Split(OnnxNode& n) {
     parts.push_back(n.Slice(x, axis, start, size));
     start = start + size;
   }
-  Require(start == whole && parts.size() == n.output_count(), "cannot split ", whole, " into ",
-          n.output_count(), " parts of ", sizes);
+  const std::string message = Cat("cannot split ", n.dimensions().Show(whole), " into ",
+                                  n.output_count(), " parts of ", n.dimensions().Show(sizes));
+  Require(parts.size() == n.output_count(), message);
+  n.dimensions().RequireEqual(n, start, whole, message);
   return parts;
 }
 
 Value Slice(OnnxNode& n) {
   Value x = n.In(0);
-  const Axes starts = n.IntegersFrom("starts", 1).value_or(Axes());
-  const Axes ends = n.IntegersFrom("ends", 2).value_or(Axes());
+  const Exprs starts = n.SizesFrom("starts", 1);
+  const Exprs ends = n.SizesFrom("ends", 2);
   const Axes axes = n.IntegersFrom("axes", 3).value_or(AxisRange(0, std::ssize(starts)));
   const Axes steps = n.IntegersFrom("steps", 4).value_or(Axes(starts.size(), 1));
   Require(ends.size() == starts.size() && steps.size() == starts.size() &&
@@ -167,20 +196,24 @@ Value Slice(OnnxNode& n) {
     const int64_t step = std::clamp(steps[k], -kMaxElements, kMaxElements);
     Require(step != 0, "a step is zero");
     const Expr last = step > 0 ? size : size - 1;
-    const auto place = [&](int64_t given, int64_t least) {
-      return Min(Max(given < 0 ? size + given : Expr(given), least), last);
+    const auto place = [&](const Expr& given, int64_t least) {
+      if (given.is_constant() && given.value() >= kMaxElements) return last;
+      if (given.is_constant() && given.value() < -kMaxElements) return Min(least, last);
+      return n.dimensions().Normal(Min(Max(given + IsLess(given, 0) * size, least), last));
     };
     const Expr start = place(starts[k], 0);
     const Expr end = place(ends[k], step > 0 ? 0 : -1);
     x = n.Slice(x, axis, start,
-                Max(CeilDiv(step > 0 ? end - start : start - end, std::abs(step)), 0), step);
+                n.dimensions().Short(
+                    n, Max(CeilDiv(step > 0 ? end - start : start - end, std::abs(step)), 0)),
+                step);
   }
   return x;
 }
 
 Value Pad(OnnxNode& n) {
   const Value x = n.In(0);
-  const Axes pads = n.IntegersFrom("pads", 1).value_or(Axes());
+  const Exprs pads = n.SizesFrom("pads", 1);
   const Axes axes = n.HasInput(3) ? n.KnownIntegers(3) : AxisRange(0, x.rank());
   Require(pads.size() == 2 * NormalAxes(axes, x.rank()).size(),
           "there must be two pads for each axis");
@@ -202,7 +235,7 @@ Value Pad(OnnxNode& n) {
     // Negative pads cut first; what is left is then extended.
     const Expr cut = Max(0 - before[d], 0);
     const Expr size = shape[d] - cut + Min(after[d], 0);
-    Require(!size.is_constant() || size.value() > 0, "cannot extend an empty axis");
+    n.RequireAtMost(1, size, "cannot extend an empty axis");
     const Expr at = index[d] - Max(before[d], 0);
     const Expr period = size * 2 - 2;
     if (mode == "edge") index[d] = cut + Min(Max(at, 0), size - 1);
@@ -211,68 +244,6 @@ Value Pad(OnnxNode& n) {
     shape[d] = shape[d] + before[d] + after[d];
   }
   return n.Remap(x, shape, index);
-}
-
-Value Indices(OnnxNode& n) {
-  Require(IsInteger(n.In(1).element()), "indices must be integers, not ", n.In(1).element());
-  return n.Cast(n.In(1), kInt64);
-}
-
-Value MakeGather(OnnxNode& n, Values indices, const Exprs& shape, const Exprs& index,
-                 const Exprs& limits) {
-  indices.insert(indices.begin(), n.In(0));
-  return n.Make(Op::kGather, indices, {n.In(0).element(), shape},
-                {{"index", index}, {"limits", limits}});
-}
-
-Value Gather(OnnxNode& n) {
-  const Exprs& data = n.In(0).shape();
-  const int64_t rank = n.In(0).rank();
-  const int64_t axis = NormalAxis(n.Int("axis", 0), rank);
-  const Value indices = Indices(n);
-  const Exprs shape = Joined({Part(data, 0, axis), indices.shape(), Part(data, axis + 1, rank)});
-  const Exprs i = Variables("i", shape.size());
-  const Exprs index =
-      Joined({Part(i, 0, axis), Variables("g", 1), Part(i, axis + indices.rank(), std::ssize(i))});
-  return MakeGather(n, {n.Reshape(indices, Joined({indices.shape(), Exprs(rank - axis - 1, 1)}))},
-                    shape, index, {data[axis]});
-}
-
-Value GatherElements(OnnxNode& n) {
-  const Exprs& data = n.In(0).shape();
-  const int64_t axis = NormalAxis(n.Int("axis", 0), n.In(0).rank());
-  const Value indices = Indices(n);
-  bool fits = indices.rank() == data.size();
-  for (size_t d = 0; fits && d < data.size(); ++d)
-    fits = d == axis || indices.shape()[d].value() <= data[d].value();
-  Require(fits, "indices of shape ", indices.shape(), " do not fit data of shape ", data);
-  Exprs index = Variables("i", data.size());
-  index[axis] = Expr::Variable("g0");
-  return MakeGather(n, {indices}, indices.shape(), index, {data[axis]});
-}
-
-Value GatherND(OnnxNode& n) {
-  const Exprs& data = n.In(0).shape();
-  const int64_t rank = n.In(0).rank();
-  const Value indices = Indices(n);
-  const int64_t batch = n.Int("batch_dims", 0);
-  const int64_t outer = indices.rank() - 1;
-  const int64_t depth = outer < 0 ? 0 : indices.shape().back().value();
-  Require(batch >= 0 && batch <= outer && depth >= 1 && depth <= rank - batch &&
-              Part(data, 0, batch) == Part(indices.shape(), 0, batch),
-          "indices of shape ", indices.shape(), " do not fit data of shape ", data);
-  const Exprs slice = Part(data, batch + depth, rank);
-  const Exprs shape = Joined({Part(indices.shape(), 0, outer), slice});
-  Values coordinates;
-  for (int64_t k = 0; k < depth; ++k) {
-    coordinates.push_back(n.Reshape(n.Slice(indices, outer, k, 1),
-                                    Joined({Part(shape, 0, outer), Exprs(slice.size(), 1)})));
-  }
-  const Exprs i = Variables("i", shape.size());
-  return MakeGather(
-      n, coordinates, shape,
-      Joined({Part(i, 0, batch), Variables("g", depth), Part(i, outer, std::ssize(i))}),
-      Part(data, batch, batch + depth));
 }
 
 // Column minus row, for a matrix with the last two dimensions of `x`.
@@ -296,10 +267,8 @@ Value EyeLike(OnnxNode& n) {
 }
 
 Value OneHot(OnnxNode& n) {
-  const Tensor& given = n.Known(1);
-  Require(given.data.size() == 1 && n.In(2).shape() == Exprs{2},
-          "it takes one depth and two values");
-  const int64_t depth = FromReal(kInt64, ToReal(given.type, given.data[0])).integer;
+  const Value values = n.Fit(n.In(2), {2});
+  const Expr depth = n.SizeIn(n.Cast(n.In(1), kInt64));
   Exprs shape = n.In(0).shape();
   const int64_t axis = NormalAxis(n.Int("axis", -1), std::ssize(shape) + 1);
   shape.insert(shape.begin() + axis, 1);
@@ -307,8 +276,8 @@ Value OneHot(OnnxNode& n) {
   index = n.Select(n.Less(index, n.Scalar(index, 0)), n.Add(index, n.Iota({}, depth)), index);
   const Value place =
       n.Iota(Joined({{depth}, Exprs(shape.size() - axis - 1, 1)}), Expr::Variable("i0"));
-  return n.Select(n.Map(Op::kEqual, {index, place}), n.Slice(n.In(2), 0, 1, 1),
-                  n.Slice(n.In(2), 0, 0, 1));
+  return n.Select(n.Map(Op::kEqual, {index, place}), n.Slice(values, 0, 1, 1),
+                  n.Slice(values, 0, 0, 1));
 }
 
 int64_t BlockSize(OnnxNode& n) {
@@ -342,15 +311,19 @@ Value SpaceToDepth(OnnxNode& n) {
 
 std::vector<OpRow> MovementOps() {
   return {
+      {"AffineGrid", FunctionBody, ".k"},
+      {"BlackmanWindow", FunctionBody, "k"},
+      {"CenterCropPad", FunctionBody, ".k"},
       {"Concat", Concat},
+      {"Constant", Constant},
       {"ConstantOfShape", ConstantOfShape, "k"},
       {"DepthToSpace", DepthToSpace},
       {"Expand", Expand, ".k"},
       {"EyeLike", EyeLike, "t"},
       {"Flatten", Flatten},
-      {"Gather", Gather},
-      {"GatherElements", GatherElements},
-      {"GatherND", GatherND},
+
+      {"HammingWindow", FunctionBody, "k"},
+      {"HannWindow", FunctionBody, "k"},
       {"OneHot", OneHot, ".k"},
       {"Pad", Pad, ".k.k"},
       {"Range", Range, "kkk"},

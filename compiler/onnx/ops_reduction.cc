@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "compiler/onnx/indexing.h"
 #include "compiler/onnx/op_table.h"
 
 namespace kiln {
@@ -61,20 +62,11 @@ Value LogSumExp(OnnxNode& n, Value x, const Axes& axes) {
   return n.Add(LogSum(n, n.Map(Op::kExp, {n.Sub(x, shift)}), axes), shift);
 }
 
-Value PlaceOfExtreme(OnnxNode& n, Op combiner, Value x, int64_t axis) {
-  Exprs shape = x.shape();
-  Require(shape[axis] != 0, "the axis is empty");
-  shape[axis] = 1;
-  return n.Make(Op::kArgReduce, {x}, {ElementType::kInt64, shape},
-                {{"combiner", Cat(combiner)},
-                 {"axes", Exprs{axis}},
-                 {"last", Expr(n.Int("select_last_index", 0))}});
-}
-
 template <Op kCombiner>
 Value ArgExtreme(OnnxNode& n) {
   const int64_t axis = NormalAxis(n.Int("axis", 0), n.In(0).rank());
-  return Finish(n, PlaceOfExtreme(n, kCombiner, n.In(0), axis), {axis});
+  return Finish(n, PlaceOfExtreme(n, kCombiner, n.In(0), axis, n.Flag("select_last_index")),
+                {axis});
 }
 
 // Before opset 13 the softmax family treats the axis and all after it as one.
@@ -134,7 +126,7 @@ Value PerChannel(OnnxNode& n, size_t input, Value x) {
   Require(x.rank() >= 2, "the input needs a channel axis");
   Exprs shape(x.rank() - 1, 1);
   shape[0] = x.shape()[1];
-  return n.Reshape(n.Cast(n.In(input), x.element()), shape);
+  return n.Reshape(n.Fit(n.Cast(n.In(input), x.element()), {shape[0]}), shape);
 }
 
 Value ScaleAndShift(OnnxNode& n, Value x) {
@@ -226,6 +218,8 @@ std::vector<OpRow> ReductionOps() {
       {"LogSoftmax", Softmax<Op::kLogSoftmax>},
       {"LpNormalization", LpNormalization},
       {"MatMul", MatMul},
+      {"MeanVarianceNormalization", FunctionBody},
+      {"NegativeLogLikelihoodLoss", FunctionBody},
       {"RMSNormalization", RMSNormalization},
       {"ReduceL1", Reduction<L1>, ".k"},
       {"ReduceL2", Reduction<L2>, ".k"},
@@ -238,6 +232,7 @@ std::vector<OpRow> ReductionOps() {
       {"ReduceSum", Reduction<By<Op::kAdd>>, ".k"},
       {"ReduceSumSquare", Reduction<SumSquare>, ".k"},
       {"Softmax", Softmax<Op::kSoftmax>},
+      {"SoftmaxCrossEntropyLoss", FunctionBody},
   };
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/ir/ranges.h"
+#include "compiler/onnx/indexing.h"
 #include "compiler/onnx/op_table.h"
 
 namespace kiln {
@@ -27,7 +29,8 @@ Sliding SlidingOf(OnnxNode& n, const Exprs& kernel) {
   for (size_t d = 0; d < rank; ++d) {
     const Expr& size = input[d + 2];
     const Expr& stride = s.strides[d];
-    Require(std::min({kernel[d].value(), stride.value(), s.dilations[d].value()}) > 0 &&
+    Require((!kernel[d].is_constant() || kernel[d].value() > 0) &&
+                std::min(stride.value(), s.dilations[d].value()) > 0 &&
                 std::min(pads[d], pads[d + rank]) >= 0,
             "the kernel's shape, strides and dilations must be positive, and pads not negative");
     const Expr reach = (kernel[d] - 1) * s.dilations[d] + 1;
@@ -43,8 +46,9 @@ Sliding SlidingOf(OnnxNode& n, const Exprs& kernel) {
     const Expr steps = n.Flag("ceil_mode") && !same && auto_pad != "VALID"
                            ? Min(CeilDiv(room, stride), FloorDiv(size + before - 1, stride))
                            : FloorDiv(room, stride);
-    Require(!steps.is_constant() || steps.value() >= -1, "a window of shape ", kernel,
-            " is larger than an input of shape ", input);
+    n.RequireAtMost(-1, steps,
+                    Cat("a window of shape ", n.dimensions().Show(kernel),
+                        " is larger than an input of shape ", n.Show(n.In(0))));
     s.before.push_back(before);
     s.after.push_back(after);
     s.output.push_back(steps + 1);
@@ -62,21 +66,95 @@ Exprs Spatial(const Exprs& shape) {
   return {shape.begin() + 2, shape.end()};
 }
 
+Value WithBias(OnnxNode& n, Value y) {
+  return n.HasInput(2) ? n.Add(y, n.Reshape(n.In(2), AlongAxis(y.shape()[1], 1, y.rank()))) : y;
+}
+
 Value Conv(OnnxNode& n) {
-  const Value x = n.In(0);
-  const Value filter = n.In(1);
+  const Exprs given = n.In(1).shape();
+  const Value filter =
+      n.Has("kernel_shape")
+          ? n.Fit(n.In(1), Image(given.at(0), given.at(1), ToExprs(n.Get("kernel_shape").integers)))
+          : n.In(1);
   const Sliding s = SlidingOf(n, Spatial(filter.shape()));
-  Require(!n.Has("kernel_shape") || ToExprs(n.Get("kernel_shape").integers) == s.kernel,
-          "kernel_shape differs from the filter's shape ", filter.shape());
+  const Value x = n.Fit(n.In(0), Resized(n.In(0).shape(), 1, given[1] * n.Int("group", 1)));
   const Value y = n.Make(Op::kConv, {x, filter},
                          {x.element(), Image(x.shape()[0], filter.shape()[0], s.output)},
                          {{"strides", s.strides},
                           {"dilations", s.dilations},
                           {"pads", s.before},
                           {"groups", Expr(n.Int("group", 1))}});
-  return n.HasInput(2)
-             ? n.Add(y, n.Reshape(n.In(2), Image(1, filter.shape()[0], Exprs(s.kernel.size(), 1))))
-             : y;
+  return WithBias(n, y);
+}
+
+// Puts zeros between the taps along one axis.
+Value Dilated(OnnxNode& n, Value filter, int64_t axis, int64_t dilation) {
+  if (dilation == 1) return filter;
+  const Exprs i = Variables("i", filter.rank());
+  const Exprs shape = Resized(filter.shape(), axis, (filter.shape()[axis] - 1) * dilation + 1);
+  const Value spread = n.Remap(filter, shape, Resized(i, axis, FloorDiv(i[axis], dilation)));
+  const Value between = n.Cast(n.Iota(shape, Mod(i[axis], dilation)), ElementType::kBool);
+  return n.Select(between, n.Scalar(filter, 0), spread);
+}
+
+// What is cut from the start of an axis of the full result, and the size that is left.
+std::pair<Expr, Expr> TransposedCrop(OnnxNode& n, int64_t d, int64_t rank, const Expr& full,
+                                     const Expr& same) {
+  const std::string auto_pad = n.String("auto_pad", "NOTSET");
+  if (!n.Has("output_shape") && !auto_pad.starts_with("SAME")) {
+    const Axes pads = n.Ints("pads", 2 * rank, 0);
+    return {pads[d], full - pads[d] - pads[d + rank]};
+  }
+  const Axes given = n.Has("output_shape") ? n.Get("output_shape").integers : Axes();
+  const Expr size = given.empty() ? same : given.at(given.size() - rank + d);
+  const Expr total = Max(full - size, 0);
+  return {auto_pad == "SAME_UPPER" ? FloorDiv(total, 2) : CeilDiv(total, 2), size};
+}
+
+// Element q * stride + phase of the full result is the sum over j of x[q - j] * w[phase + j *
+// stride], so no product is with a zero between the input's elements.
+Value ConvTranspose(OnnxNode& n) {
+  Value filter = n.In(1);
+  const int64_t rank = std::ssize(Spatial(filter.shape()));
+  const int64_t groups = n.Int("group", 1);
+  Require(
+      n.In(0).rank() == filter.rank() && groups > 0 && Mod(filter.shape()[0].value(), groups) == 0,
+      "a filter of shape ", n.Show(filter), " in ", groups,
+      " group(s) does not fit an input of shape ", n.Show(n.In(0)));
+  const Value x = n.Fit(n.In(0), Resized(n.In(0).shape(), 1, filter.shape()[0]));
+  const Expr per_group = filter.shape()[1];
+  const Expr depth = FloorDiv(filter.shape()[0], groups);
+  // The phased result is [batch, q..., phase..., channel].
+  const Exprs i = Variables("i", 2 * rank + 2);
+  const Exprs r = Variables("r", rank + 1);
+  const Expr channel = groups == 1 ? r.back() : FloorDiv(i.back(), per_group) * depth + r.back();
+  Exprs left = {i[0], channel};
+  Exprs right = {channel, groups == 1 ? i.back() : Mod(i.back(), per_group)};
+  Exprs phased = Resized(Resized(i, 0, x.shape()[0]), 2 * rank + 1, per_group * groups);
+  Exprs extents = Resized(r, rank, depth);
+  Exprs shape = {x.shape()[0], per_group * groups};
+  Exprs index = Resized(i, 2 * rank + 1, i[1]);
+  for (int64_t d = 0; d < rank; ++d) {
+    const int64_t stride = n.Ints("strides", rank, 1)[d];
+    const int64_t dilation = n.Ints("dilations", rank, 1)[d];
+    Require(stride > 0 && dilation > 0, "strides and dilations must be positive");
+    filter = Dilated(n, filter, d + 2, dilation);
+    const Expr& taps = filter.shape()[d + 2];
+    const Expr full = (x.shape()[d + 2] - 1) * stride + taps + n.Ints("output_padding", rank, 0)[d];
+    const auto [before, size] = TransposedCrop(n, d, rank, full, x.shape()[d + 2] * stride);
+    Require(ProveAtMost(0, before), "pads must not be negative");
+    left.push_back(i[1 + d] - r[d]);
+    right.push_back(i[1 + rank + d] + r[d] * stride);
+    extents[d] = CeilDiv(taps, stride);
+    phased[1 + d] = CeilDiv(before + size, stride);
+    phased[1 + rank + d] = stride;
+    shape.push_back(size);
+    index[1 + d] = FloorDiv(i[2 + d] + before, stride);
+    index[1 + rank + d] = Mod(i[2 + d] + before, stride);
+  }
+  return WithBias(n, n.Remap(n.Make(Op::kContract, {x, filter}, {x.element(), phased},
+                                    {{"extents", extents}, {"left", left}, {"right", right}}),
+                             shape, index));
 }
 
 Value Slide(OnnxNode& n, Op combiner, Value x, const Sliding& s) {
@@ -90,7 +168,35 @@ Value Slide(OnnxNode& n, Op combiner, Value x, const Sliding& s) {
 
 Sliding Pooling(OnnxNode& n) { return SlidingOf(n, ToExprs(n.Get("kernel_shape").integers)); }
 
-Value MaxPool(OnnxNode& n) { return Slide(n, Op::kMax, n.In(0), Pooling(n)); }
+// The place of each maximum is found among the window's taps, laid out along one more axis.
+Values MaxPool(OnnxNode& n) {
+  const Value x = n.In(0);
+  const Sliding s = Pooling(n);
+  const Value most = Slide(n, Op::kMax, x, s);
+  if (n.output_count() == 1) return {most};
+  const Exprs i = Variables("i", x.rank() + 1);
+  const Exprs tap = Delinearize(i.back(), s.kernel);
+  Exprs at = Part(i, 0, x.rank());
+  Expr inside = 1;
+  for (size_t d = 0; d < tap.size(); ++d) {
+    at[d + 2] = at[d + 2] * s.strides[d] + tap[d] * s.dilations[d] - s.before[d];
+    inside = Min(inside, Min(at[d + 2] + 1, x.shape()[d + 2] - at[d + 2]));
+  }
+  const Exprs taps = Joined({most.shape(), {Product(s.kernel)}});
+  const Value values = n.Remap(x, taps, at);
+  const Value is_nan = n.Map(Op::kNot, {n.Map(Op::kEqual, {values, values})});
+  const Value matches = n.Map(
+      Op::kOr, {is_nan, n.Map(Op::kEqual, {values, n.Reshape(most, Joined({most.shape(), {1}}))})});
+  const Value is_inside = n.Iota(taps, inside);
+  const Value first = PlaceOfExtreme(
+      n, Op::kMax, n.Map(Op::kAnd, {matches, n.Less(n.Scalar(is_inside, 0), is_inside)}), x.rank());
+  Exprs extents = x.shape();
+  for (Exprs* list : {&at, &extents}) {
+    if (n.Flag("storage_order")) std::reverse(list->begin() + 2, list->end());
+  }
+  return {most, n.Reshape(TakeAlong(n, n.Iota(taps, Linearize(at, extents)), first, x.rank()),
+                          most.shape())};
+}
 
 // The divisor is the same pooling of ones, over the image or over the image with its padding.
 Value AveragePool(OnnxNode& n) {
@@ -130,8 +236,12 @@ Value LRN(OnnxNode& n) {
 
 std::vector<OpRow> WindowOps() {
   return {
-      {"AveragePool", AveragePool}, {"Conv", Conv},       {"LRN", LRN},
-      {"LpPool", LpPool},           {"MaxPool", MaxPool},
+      {"AveragePool", AveragePool},
+      {"Conv", Conv},
+      {"ConvTranspose", ConvTranspose},
+      {"LRN", LRN},
+      {"LpPool", LpPool},
+      {"MaxPool", MaxPool},
   };
 }
 

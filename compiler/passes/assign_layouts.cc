@@ -24,7 +24,9 @@ std::vector<int> TransposedOrder(const Node& transpose) {
 // Empty if the node has no reason to leave the plain order.
 std::vector<int> InheritedOrder(const Node& node) {
   if (node.op == Op::kTranspose) return TransposedOrder(node);
-  if (node.op == Op::kReshape || node.op == Op::kGather || node.op == Op::kContract) return {};
+  if (node.op == Op::kReshape || node.op == Op::kGather || node.op == Op::kScatter ||
+      node.op == Op::kContract)
+    return {};
   for (const Value operand : node.operands) {
     if (operand.rank() == node.type().rank() && !operand.type().layout.order.empty())
       return operand.type().layout.order;

@@ -51,8 +51,9 @@ bool FoldConstants(Graph& graph, PassListener& listener, int64_t budget) {
       operands.push_back(&values.emplace_back(LiteralValue(operand)));
     try {
       return AsLiteral(EvaluateNode(node, operands), b);
-    } catch (const Error& error) {
-      throw error.In(node.origin);
+    } catch (const Error&) {
+      listener.Count("left to fail at run time", 1);
+      return Value();
     }
   });
 }

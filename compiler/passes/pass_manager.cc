@@ -22,13 +22,15 @@ void PassManager::Run(const std::vector<Pass>& passes, Graph& graph) {
 }
 
 bool PassManager::RunInScope(const Pass& pass, Graph& graph) {
-  if (pass.scope == Pass::Scope::kModel) return pass.run(graph, *this);
   bool changed = false;
   for (const auto& node : graph.nodes) {
     for (Graph& region : node->regions) {
-      changed |= node->op == Op::kGroup ? pass.run(region, *this) : RunInScope(pass, region);
+      if (IsControl(node->op)) changed |= RunInScope(pass, region);
+      if (node->op == Op::kGroup && pass.scope == Pass::Scope::kEachGroup)
+        changed |= pass.run(region, *this);
     }
   }
+  if (pass.scope == Pass::Scope::kModel) changed |= pass.run(graph, *this);
   return changed;
 }
 

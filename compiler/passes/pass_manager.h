@@ -19,6 +19,7 @@ class PassListener {
 };
 
 struct Pass {
+  // A pass over the model also runs on each region of its control flow.
   enum class Scope : uint8_t { kModel, kEachGroup };
 
   std::string name;

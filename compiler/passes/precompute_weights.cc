@@ -26,7 +26,7 @@ bool PrecomputeWeights(Graph& graph, PassListener& listener) {
     for (const Value operand : node->operands) {
       if (copies.contains(operand.node)) operands.push_back(copies[operand.node]);
     }
-    if (node->op == Op::kInput || operands.size() < node->operands.size() ||
+    if (node->op == Op::kInput || operands.size() < node->operands.size() || IsControl(node->op) ||
         !node->regions.empty() || !SymbolsOf(*node).empty()) {
       continue;
     }

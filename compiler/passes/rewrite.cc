@@ -18,7 +18,8 @@ bool RewriteOnce(Graph& graph, PassListener& listener, const Rewriter& rewriter)
   for (auto& node : std::exchange(graph.nodes, {})) {
     update(node->operands);
     Builder builder(graph, node->origin);
-    if (const Value better = node->types.size() == 1 ? rewriter(*node, builder) : Value()) {
+    if (const Value better =
+            node->types.size() == 1 && !IsControl(node->op) ? rewriter(*node, builder) : Value()) {
       replacements[node.get()] = better;
       listener.ValueReplaced(node->result(), better);
     }
@@ -52,6 +53,7 @@ bool RemoveDeadCode(Graph& graph, PassListener& listener) {
   for (const Value value : graph.inputs) live.insert(value.node);
   for (const Value value : graph.outputs) live.insert(value.node);
   for (const auto& node : graph.nodes | std::views::reverse) {
+    if (IsControl(node->op)) live.insert(node.get());
     if (!live.contains(node.get())) continue;
     for (const Value operand : node->operands) live.insert(operand.node);
   }

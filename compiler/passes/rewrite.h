@@ -13,8 +13,9 @@ namespace kiln {
 // add no node in the second case. What the builder makes goes before the node and has its origin.
 using Rewriter = std::function<Value(Node&, Builder&)>;
 
-// Offers each node that has one result to `rewriter`, in order, with its operands already
-// replaced. Replaced nodes stay in the graph, unused. Returns whether any was replaced.
+// Offers each node that has one result, control flow aside, to `rewriter`, in order, with its
+// operands already replaced. Replaced nodes stay in the graph, unused. Returns whether any was
+// replaced.
 bool RewriteOnce(Graph& graph, PassListener& listener, const Rewriter& rewriter);
 
 struct Pattern {
@@ -29,7 +30,7 @@ inline constexpr int kDefaultIterationLimit = 16;
 bool RewriteGreedily(Graph& graph, PassListener& listener, const std::vector<Pattern>& patterns,
                      int iteration_limit = kDefaultIterationLimit);
 
-// Removes the nodes, other than inputs, that no output needs.
+// Removes the nodes, other than inputs and control flow, that no output needs.
 bool RemoveDeadCode(Graph& graph, PassListener& listener);
 
 }  // namespace kiln

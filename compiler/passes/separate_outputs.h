@@ -4,8 +4,9 @@
 
 namespace kiln {
 
-// Makes each output a distinct value in plain layout that some kernel computes, by adding copies.
-// Run it last: other passes may merge them again.
+// Adds copies until each output is a distinct value in plain layout that some kernel computes, and
+// each operand of control flow is in memory in plain layout. Run it last: other passes may merge
+// the copies again.
 bool SeparateOutputs(Graph& graph, PassListener& listener);
 
 }  // namespace kiln

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/indexing.h"
@@ -7,6 +9,7 @@
 namespace kiln {
 namespace {
 
+constexpr int64_t kMostEvaluatedElements = int64_t{1} << 28;
 constexpr Element kZero = {.integer = 0};  // Of every type.
 
 // Reads a tensor through an index map.
@@ -15,10 +18,14 @@ class Reader {
   Reader(const Tensor& tensor, const Exprs& index)
       : tensor_(tensor), functions_(index.begin(), index.end()), index_(index.size()) {}
 
-  // `outside` if the map leaves the tensor.
-  Element At(const Index& outer, const Index& inner, Element outside) {
+  // Nothing if the map leaves the tensor.
+  std::optional<int64_t> Position(const Index& outer, const Index& inner) {
     for (size_t d = 0; d < index_.size(); ++d) index_[d] = functions_[d](outer, inner);
-    const std::optional<int64_t> position = PositionOf(tensor_.shape, index_);
+    return PositionOf(tensor_.shape, index_);
+  }
+
+  Element At(const Index& outer, const Index& inner, Element outside) {
+    const std::optional<int64_t> position = Position(outer, inner);
     return position ? tensor_.data[*position] : outside;
   }
 
@@ -40,6 +47,9 @@ class NodeEvaluator {
         shape_(ValuesOf(Substitute(node.type().shape, dimensions))) {}
 
   Tensor Run() const {
+    if (CountElements(shape_) > kMostEvaluatedElements)
+      throw Unsupported("a tensor of shape [", Join(shape_),
+                        "] is too large for the reference evaluator");
     if (IsMap(node_.op)) return Map();
     switch (node_.op) {
       case Op::kConstant:
@@ -60,6 +70,12 @@ class NodeEvaluator {
         return Pad();
       case Op::kGather:
         return Gather();
+      case Op::kScatter:
+        return Scatter();
+      case Op::kScan:
+        return Rounding(Scan());
+      case Op::kSort:
+        return Sort();
       case Op::kReduce:
         return Rounding(Reduce(node_.combiner(), x()));
       case Op::kArgReduce:
@@ -160,19 +176,80 @@ class NodeEvaluator {
     });
   }
 
+  // The indices among the last operands, at `at`, counted from the start.
+  Index Picked(const Index& limits, const Index& at) const {
+    Index picked(limits.size());
+    for (size_t k = 0; k < limits.size(); ++k) {
+      const int64_t index = Broadcast(operands_.size() - limits.size() + k, at).integer;
+      Require(index >= -limits[k] && index < limits[k], "the index ", index,
+              " is out of range for a dimension of ", limits[k]);
+      picked[k] = index < 0 ? index + limits[k] : index;
+    }
+    return picked;
+  }
+
   Tensor Gather() const {
     const Index limits = Numbers("limits");
     Reader source(x(), Attribute("index"));
-    Index picked(limits.size());
-    return Generate([&](const Index& at) {
-      for (size_t k = 0; k < limits.size(); ++k) {
-        const int64_t index = Broadcast(k + 1, at).integer;
-        Require(index >= -limits[k] && index < limits[k], "the index ", index,
-                " is out of range for a dimension of ", limits[k]);
-        picked[k] = index < 0 ? index + limits[k] : index;
+    return Generate([&](const Index& at) { return source.At(at, Picked(limits, at), kZero); });
+  }
+
+  Tensor Scatter() const {
+    const Index limits = Numbers("limits");
+    const Op combiner = node_.combiner();
+    Tensor result = x();
+    Reader target(result, Attribute("index"));
+    ForEachIndex(operands_[1]->shape, [&](const Index& at) {
+      if (const std::optional<int64_t> position = target.Position(at, Picked(limits, at))) {
+        result.data[*position] =
+            ApplyMap(combiner, type_, Broadcast(1, at), result.data[*position]);
       }
-      return source.At(at, picked, kZero);
     });
+    return Rounding(std::move(result));
+  }
+
+  // Element k of a line along the axis is at outer * length + k * step + inner.
+  template <typename Visit>
+  void ForEachLine(const Index& shape, const Visit& visit) const {
+    const int64_t axis = node_.expr("axis").value();
+    const int64_t step = CountElements({shape.begin() + axis + 1, shape.end()});
+    ForEachIndex({CountElements({shape.begin(), shape.begin() + axis}), step},
+                 [&](const Index& at) { visit(at[0] * step, at[1], step, shape[axis]); });
+  }
+
+  Tensor Scan() const {
+    const Op combiner = node_.combiner();
+    Tensor result = x();
+    ForEachLine(shape_, [&](int64_t outer, int64_t inner, int64_t step, int64_t length) {
+      for (int64_t k = 1; k < length; ++k) {
+        const int64_t position = outer * length + k * step + inner;
+        result.data[position] =
+            ApplyMap(combiner, type_, result.data[position - step], result.data[position]);
+      }
+    });
+    return result;
+  }
+
+  // Equal elements keep their order, and a NaN is greater than every number.
+  Tensor Sort() const {
+    const bool descending = node_.expr("descending") != 0;
+    const int64_t count = shape_[node_.expr("axis").value()];
+    const auto is_nan = [&](Element value) { return IsFloat(x().type) && std::isnan(value.real); };
+    const auto less = [&](Element a, Element b) {
+      return !is_nan(a) && (is_nan(b) || ApplyMap(Op::kLess, x().type, a, b).integer != 0);
+    };
+    Tensor result = Tensor::Zeros(type_, shape_);
+    ForEachLine(x().shape, [&](int64_t outer, int64_t inner, int64_t step, int64_t length) {
+      const auto element = [&](int64_t k) { return x().data[outer * length + k * step + inner]; };
+      Index places(length);
+      std::iota(places.begin(), places.end(), 0);
+      std::ranges::stable_sort(
+          places, [&](Element a, Element b) { return descending ? less(b, a) : less(a, b); },
+          element);
+      for (int64_t k = 0; k < count; ++k)
+        result.data[outer * count + k * step + inner].integer = places.at(k);
+    });
+    return result;
   }
 
   // These three do not round.
@@ -346,6 +423,7 @@ Tensor EvaluateNode(const Node& node, const std::vector<const Tensor*>& operands
 Expr EvaluationCost(const Node& node) {
   Expr cost = node.type().elements();
   if (node.attributes.contains("extents")) cost = cost * Product(node.exprs("extents"));
+  if (node.op == Op::kSort) cost = node.operands[0].type().elements() * 32;
   if (node.op == Op::kMatMul) cost = cost * node.operands[0].shape().back();
   if (node.op == Op::kConv) cost = cost * Product(std::span(node.operands[1].shape()).subspan(1));
   for (const Value operand : node.operands) cost = cost + operand.type().elements();

@@ -130,8 +130,9 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
     steps = steps * loop->extent;
   }
   const int64_t line = kCacheLineBytes / BytesOf(type.element);
-  const int64_t pace = std::min(CeilDiv(stride, steps.value()).value(), line * kMostPrefetches);
-  for (int64_t ahead = 0; ahead < pace; ahead += line) {
+  const Expr pace =
+      Min(CeilDiv(stride, steps), steps.is_constant() ? line * kMostPrefetches : line);
+  for (int64_t ahead = 0; ahead < (pace.is_constant() ? pace.value() : line); ahead += line) {
     stage.prefetches.push_back(
         {at, buffer, Substitute(offset, next_tile) + progress * pace + ahead});
   }

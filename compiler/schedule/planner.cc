@@ -107,7 +107,7 @@ int64_t Planner::LanesFor(const std::string& stage, int64_t extent) const {
   const auto widen = [&](const Scalar& scalar) {
     widest = std::max(widest, BytesOf(scalar->type));
   };
-  widen(kernel_.stage(stage).assignments[0].value);
+  for (const Assignment& each : kernel_.stage(stage).assignments) widen(each.value);
   kernel_.stage(stage).Visit([&](const Scalar& scalar) {
     if (IsFloat(scalar->type)) widen(scalar);
   });
@@ -117,7 +117,9 @@ int64_t Planner::LanesFor(const std::string& stage, int64_t extent) const {
 
 Exprs Planner::AddressesOf(const std::string& stage) const {
   const Stage& nest = kernel_.stage(stage);
-  Exprs addresses = {kernel_.buffer(stage).type.Offset(nest.index)};
+  Exprs addresses;
+  for (const Assignment& each : nest.assignments)
+    addresses.push_back(kernel_.buffer(each.buffer).type.Offset(nest.index));
   nest.Visit([&](const Scalar& scalar) {
     if (scalar->kind == ScalarNode::Kind::kLoad)
       addresses.push_back(kernel_.buffer(scalar->name).type.Offset(scalar->index));

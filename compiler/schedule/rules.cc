@@ -16,7 +16,7 @@ constexpr int64_t kShortestVector = 4;
 Names LocalStages(const Kernel& kernel) {
   Names names;
   for (const Stage& stage : kernel.stages) {
-    if (kernel.buffer(stage.name()).role == Buffer::Role::kLocal) names.push_back(stage.name());
+    if (kernel.BufferOf(stage).role == Buffer::Role::kLocal) names.push_back(stage.name());
   }
   return names;
 }
@@ -30,7 +30,7 @@ bool WorthKeeping(const Kernel& kernel, const Stage& stage) {
     for (const Scalar& load : reader.Loads()) {
       if (load->name != stage.name()) continue;
       const auto plain = [](const Expr& expr) { return expr == 0 || expr.variable() != nullptr; };
-      if (kernel.buffer(reader.name()).role == Buffer::Role::kStatus ||
+      if (kernel.BufferOf(reader).role == Buffer::Role::kStatus ||
           !std::ranges::all_of(load->index, plain))
         return false;
       reads = true;
@@ -165,6 +165,7 @@ void ScheduleRows(Planner& p, const std::string& out) {
 }  // namespace
 
 Schedule ScheduleByRules(Kernel& kernel, const Target& target) {
+  if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name)) return {};
   Planner p(kernel, target);
   InlineMaps(p);
   const auto is_empty = [](const Stage& stage) {

@@ -27,6 +27,7 @@ void Dispatch(const Step& step, Kernel& kernel) {
     return step.names[position];
   };
   Stage& stage = kernel.stage(step.stage);
+  Require(stage.ordered_name.empty(), "the order of this stage matters");
   const auto mark = [&](LoopMode mode) { stage.loops[stage.PositionOf(name(0))].mode = mode; };
   switch (step.primitive) {
     case Primitive::kSplit:
@@ -45,6 +46,8 @@ void Dispatch(const Step& step, Kernel& kernel) {
       return mark(GridAxis(name(1)));
     case Primitive::kPrefetch:
       return PrefetchNext(kernel, stage, name(0), name(1), name(2));
+    case Primitive::kTail:
+      return stage.loops[stage.PositionOf(name(0))].tails.push_back(step.amount);
     case Primitive::kInline:
       return Inline(kernel, stage);
     case Primitive::kComputeAt:

@@ -20,6 +20,7 @@ enum class Primitive : uint8_t {
   kParallel,
   kBind,
   kPrefetch,
+  kTail,
   kInline,
   kComputeAt,
   kCacheRead,
@@ -27,15 +28,15 @@ enum class Primitive : uint8_t {
   kFactor,
   kPack,
 };
-inline constexpr std::array<std::string_view, 14> kPrimitiveNames = {
-    "split",    "fuse",   "reorder",    "vectorize",  "unroll",      "parallel", "bind",
-    "prefetch", "inline", "compute_at", "cache_read", "cache_write", "factor",   "pack"};
+inline constexpr std::array<std::string_view, 15> kPrimitiveNames = {
+    "split", "fuse",   "reorder",    "vectorize",  "unroll",      "parallel", "bind", "prefetch",
+    "tail",  "inline", "compute_at", "cache_read", "cache_write", "factor",   "pack"};
 
 struct Step {
   Primitive primitive;
   std::string stage;
   std::vector<std::string> names;
-  int64_t amount = 0;  // Of a split.
+  int64_t amount = 0;  // Of a split or a tail.
 
   friend bool operator==(const Step&, const Step&) = default;
 };

@@ -20,7 +20,12 @@ void RequireMovable(const Kernel& kernel, const Stage& stage) {
   const auto variables = std::ranges::count_if(
       stage.index, [](const Expr& expr) { return expr.variable() != nullptr; });
   const auto zeros = std::ranges::count(stage.index, Expr(0));
-  Require(kernel.buffer(stage.name()).role == Role::kLocal, "the stage is not local");
+  const auto updates = [&](const Stage& other) {
+    return &other != &stage && other.Writes(stage.name());
+  };
+  Require(
+      kernel.BufferOf(stage).role == Role::kLocal && std::ranges::none_of(kernel.stages, updates),
+      "the stage is not the only writer of a local buffer");
   Require(stage.host.empty() && !HostsAny(kernel, stage) && variables == spatial &&
               variables + zeros == stage.index.size(),
           "the stage has been split, fused or nested already");
@@ -225,7 +230,7 @@ void CacheRead(Kernel& kernel, Stage& stage, const std::string& buffer, const st
 
 void CacheWrite(Kernel& kernel, Stage& stage, const std::string& name, const std::string& kept) {
   Require(stage.assignments.size() == 1 && !HostsAny(kernel, stage) &&
-              kernel.buffer(stage.name()).role != Role::kStatus &&
+              kernel.BufferOf(stage).role != Role::kStatus &&
               std::ranges::count(stage.Loads(), stage.name(), &ScalarNode::name) == 0,
           "the stage hosts another, or reads its own buffer");
   Stage work = stage;
@@ -275,7 +280,7 @@ void Pack(Kernel& kernel, Stage& stage) {
   }
   Buffer& weight = kernel.buffer(source->name);
   weight.packed_from = Substitute(kernel.OffsetOf(stage, *source), axes);
-  weight.type = kernel.buffer(stage.name()).type;
+  weight.type = kernel.BufferOf(stage).type;
   const std::string name = stage.name();
   RemoveStage(kernel, stage);
   for (Stage& reader : kernel.stages) {

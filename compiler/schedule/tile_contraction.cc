@@ -16,6 +16,7 @@ constexpr int64_t kDearestUnrolledEpilogue = 12;
 constexpr int64_t kMostUnrolledTaps = 9;
 constexpr int64_t kLeastTilesToCopy = 4;
 constexpr int64_t kLeastTasks = 8;
+constexpr int64_t kLeastWasteForTail = 40;  // One row in so many.
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -57,8 +58,11 @@ class ContractionTiler {
     Names row_tiles;
     Names inside;
     if (!rows.empty()) {
-      const auto [outer, inner] = p_.Split(out_, p_.Fuse(out_, rows), tile.rows);
+      const std::string all_rows = p_.Fuse(out_, rows);
+      const Expr height = p_.ExtentOf(out_, all_rows);
+      const auto [outer, inner] = p_.Split(out_, all_rows, tile.rows);
       row_tiles = {outer};
+      if (!shared) AddTails(inner, tile.rows, height);
       inside = {inner};
     }
     const auto [column_tiles, within] = p_.Split(out_, columns_, tile.vectors * lanes_);
@@ -188,6 +192,17 @@ class ContractionTiler {
     return best;
   }
 
+  // A last tile of few rows gets code of its own, where that saves enough to be worth compiling.
+  void AddTails(const std::string& loop, int64_t rows, const Expr& height) {
+    for (int64_t count = 1; count < rows; ++count) {
+      const bool wanted = height.is_constant()
+                              ? height.value() % rows == count &&
+                                    (rows - count) * kLeastWasteForTail > height.value()
+                              : count <= 2 || (count == 4 && rows > 5);
+      if (wanted) p_.Do(Primitive::kTail, out_, {loop}, count);
+    }
+  }
+
   Tile SlidingTile(const Names& rows) const {
     const int64_t height = p_.Estimate(out_, rows);
     Tile best;
@@ -247,8 +262,7 @@ class ContractionTiler {
       p_.Do(Primitive::kPack, p_.AddStage(Primitive::kCacheRead, sum, {panel_.buffer}));
       const Names reducing =
           Depends(broadcast_, columns_) ? Names() : p_.Collapse(sum, p_.LoopsOf(sum, true));
-      if (panel_is_outer && !reducing.empty() && p_.Estimate(out_, {column_tiles_}) > 1 &&
-          p_.kernel().symbols.empty()) {
+      if (panel_is_outer && !reducing.empty() && p_.Estimate(out_, {column_tiles_}) > 1) {
         p_.Do(Primitive::kPrefetch, sum, {panel_.buffer, column_tiles_, reducing.back()});
       }
       return outside;

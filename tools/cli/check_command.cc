@@ -59,7 +59,7 @@ int CheckOne(const Request& request, const CompileArguments& arguments, const Ru
   Arrays inputs = ReadInputs(run);
   const Compiled compiled = CompileOne(request, arguments, false);
   if (compiled.status != kSuccess) return compiled.status;
-  const ModelFile model(request.source);
+  const ModelFile model(request.source, request.options.outputs);
   FillInputs(compiled.bundle->description().getProgram(), {}, kOpenDimension, run.seed, inputs);
   const std::vector<OutputCheck> checks =
       CheckOutputs(*compiled.bundle, model, ShapesFor(request, model), inputs, run.threads);

@@ -57,6 +57,12 @@ Report RunFarm(const std::vector<Request>& requests, const CompileArguments& arg
 }
 
 void PrintSummary(const Report& report) {
+  if (const auto ranking = BlockingOperators(report);
+      !ranking.empty() && report.models.size() > 1) {
+    std::cerr << "unsupported operators, by the models that each blocks:\n";
+    for (const auto& [op, models] : ranking)
+      std::cerr << std::format("{:6}  {}\n", models, Printable(op));
+  }
   const auto failed = std::ranges::count_if(
       report.models, [](const ModelResult& model) { return model.error.has_value(); });
   std::cerr << Counted(std::ssize(report.models) - failed, "bundle") << " written"

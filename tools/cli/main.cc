@@ -70,12 +70,10 @@ void AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
       ->type_name("TARGET");
   AddShapeFlags(command, arguments.overrides.shapes);
   command
-      .add_option("--store", arguments.store,
-                  "The cache of kernels (default: kiln in the XDG cache folder)")
-      ->type_name("DIR");
-  command
-      .add_option("-j,--jobs", arguments.workers, "Worker processes (default: one for each CPU)")
-      ->check(CLI::Range(1, kMaxWorkers));
+      .add_option("--output", options.outputs,
+                  "Compute only this value, which may be any in the graph; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
   command.add_option("-O", options.level, "Optimisation level (default: 2)")
       ->check(CLI::Range(0, kHighestLevel));
   command.add_flag_callback(
@@ -86,6 +84,16 @@ void AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
           [&options](const std::string& source) { options.schedule = source == "rules"; },
           "With none, plain scalar loops (default: rules)")
       ->check(CLI::IsMember({"rules", "none"}));
+}
+
+void AddFarmFlags(CLI::App& command, CompileArguments& arguments) {
+  command
+      .add_option("--store", arguments.store,
+                  "The cache of kernels (default: kiln in the XDG cache folder)")
+      ->type_name("DIR");
+  command
+      .add_option("-j,--jobs", arguments.workers, "Worker processes (default: one for each CPU)")
+      ->check(CLI::Range(1, kMaxWorkers));
 }
 
 void AddDiagnosticFlags(CLI::App& command, Overrides& overrides) {
@@ -155,10 +163,11 @@ int Main(int argc, char** argv) {
        "compile models/ --target x86-64-v3 --target x86-64-v4 -o bundles",
        "compile fleet.toml -j 16 --report report.json"});
   compile
-      .add_option("-o,--out", compiling.overrides.output,
+      .add_option("-o", compiling.overrides.output,
                   "The bundle if it ends in .kiln, or else a folder (default: bundles)")
       ->type_name("PATH");
   AddCompilerFlags(compile, compiling);
+  AddFarmFlags(compile, compiling);
   compile.add_option("--report", compiling.report, "Write the result as JSON")
       ->type_name("FILE.json");
   compile.add_flag("-q,--quiet", compiling.quiet, "Print only errors");
@@ -189,6 +198,7 @@ int Main(int argc, char** argv) {
       AddCommand(app, "check", "Compile, run, and compare with the reference evaluator",
                  {"check model.onnx", "check bert.onnx --input input_ids=ids.npy --no-fuse"});
   AddCompilerFlags(check, compiling);
+  AddFarmFlags(check, compiling);
   AddRunFlags(check, running);
   add_seed(check);
 
@@ -196,6 +206,17 @@ int Main(int argc, char** argv) {
       AddCommand(app, "inspect", "Show a bundle's target, inputs, outputs, kernels and launch plan",
                  {"inspect model.kiln"});
   add_bundle(inspect);
+
+  std::filesystem::path picture;
+  CLI::App& explain = AddCommand(
+      app, "explain", "List a model's fusion groups, why each ends where it does, and their keys",
+      {"explain model.onnx", "explain model.onnx --svg groups.svg"});
+  AddCompilerFlags(explain, compiling);
+  explain.add_option("--svg", picture, "Draw them instead")->type_name("FILE.svg");
+  // Scripts give every command the same flags.
+  explain.add_option("--store", compiling.store)->group("");
+
+  const CLI::App& ops = AddCommand(app, "ops", "List the supported ONNX operators", {"ops"});
 
   try {
     app.parse(argc, argv);
@@ -205,6 +226,8 @@ int Main(int argc, char** argv) {
   compiling.overrides.options.listings = !compiling.overrides.dump.empty();
   if (compile) return CompileCommand(compiling);
   if (check) return CheckCommand(compiling, running);
+  if (explain) return ExplainCommand(compiling, picture);
+  if (ops) return OpsCommand();
   if (run) return RunCommand(running);
   return bench ? BenchCommand(running) : InspectCommand(running.bundle);
 }

@@ -13,7 +13,7 @@ kiln_library(
         "//compiler/passes:manager",
         "//coordinator",
         "//runtime:session",
-        "//worker:identity",
+        "//worker:jobs",
         "//worker:pool",
     ],
 )

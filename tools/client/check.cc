@@ -37,24 +37,15 @@ Tensor Unpack(TensorType type, const Substitution& dimensions, const void* data)
   return tensor;
 }
 
-void CollectGroups(const Graph& graph, std::vector<const Node*>& groups) {
-  for (const auto& node : graph.nodes) {
-    if (node->op == Op::kGroup) groups.push_back(node.get());
-  }
-}
-
 class GroupJudge {
  public:
-  GroupJudge(const ModelFile& model, const Graph& grouped) : model_(model) {
-    CollectGroups(grouped, groups_);
-  }
+  GroupJudge(const ModelFile& model, const Graph& grouped)
+      : model_(model), groups_(NodesOf(grouped, Op::kGroup)) {}
 
   double ErrorOf(uint32_t launch, std::span<void* const> buffers, std::span<const int64_t> sizes) {
     const Node& group = *groups_.at(launch);
     const Graph& region = group.regions[0];
-    Substitution dimensions;
-    for (size_t i = 0; const std::string& symbol : SymbolsOf(region))
-      dimensions[symbol] = sizes[i++];
+    const Substitution dimensions = Bind("$", Exprs(sizes.begin(), sizes.end()));
     std::vector<Tensor> operands;
     for (size_t i = 0; i < group.operands.size(); ++i) {
       operands.push_back(IsWeight(group.operands[i])
@@ -75,14 +66,14 @@ class GroupJudge {
   // From the model, because the bundle's copy is packed.
   Tensor Weight(Value value) {
     if (value.op() == Op::kWeight) return model_.WeightTensor(value.node->expr("index").value());
-    if (precomputed_.empty())
-      precomputed_ = Evaluate(value.node->regions[0], {}, WeightsOf(model_));
-    return precomputed_[value.index];
+    std::vector<Tensor>& results = precomputed_[value.node];
+    if (results.empty()) results = Evaluate(value.node->regions[0], {}, WeightsOf(model_));
+    return results[value.index];
   }
 
   const ModelFile& model_;
-  std::vector<const Node*> groups_;
-  std::vector<Tensor> precomputed_;
+  std::vector<Node*> groups_;
+  std::map<const Node*, std::vector<Tensor>> precomputed_;
 };
 
 }  // namespace

@@ -49,7 +49,7 @@ class Compilation {
 
  private:
   struct Flight {
-    explicit Flight(const std::filesystem::path& path) : model(path) {}
+    explicit Flight(const Request& request) : model(request.source, request.options.outputs) {}
     ModelFile model;
     std::string job;
     size_t kernels_done = 0;
@@ -65,7 +65,7 @@ class Compilation {
 
   void Open(uint64_t ticket) try {
     const Request& request = requests_[ticket];
-    Flight& flight = flights_.try_emplace(ticket, request.source).first->second;
+    Flight& flight = flights_.try_emplace(ticket, request).first->second;
     NoteSharedNames(request.shared_shapes, flight.model);
     flight.job = PlanJobFor(flight.model.stripped(), ShapesFor(request, flight.model),
                             request.target, request.options);
@@ -138,6 +138,10 @@ class Compilation {
 
   void Finish(uint64_t ticket, const std::optional<Error>& error) {
     if (error) report_.models[ticket].error = error->In(requests_[ticket].source.string());
+    if (error && flights_.contains(ticket)) {
+      for (const auto& [op, nodes] : UnsupportedOperators(flights_.at(ticket).model.stripped()))
+        report_.models[ticket].unsupported_ops.push_back(op);
+    }
     flights_.erase(ticket);
     observer_.Finished(report_.models[ticket]);
     ShowProgress();

@@ -1,8 +1,23 @@
 #include "tools/client/report.h"
 
+#include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 namespace kiln {
+
+std::vector<std::pair<std::string, int64_t>> BlockingOperators(const Report& report) {
+  std::map<std::string, std::set<std::string>> blocked;
+  for (const ModelResult& model : report.models) {
+    for (const std::string& op : model.unsupported_ops) blocked[op].insert(model.name);
+  }
+  std::vector<std::pair<std::string, int64_t>> ranking;
+  ranking.reserve(blocked.size());
+  for (const auto& [op, models] : blocked) ranking.emplace_back(op, models.size());
+  std::ranges::stable_sort(ranking, std::greater(), [](const auto& entry) { return entry.second; });
+  return ranking;
+}
 
 std::string ReportJson(const Report& report) {
   using Json = nlohmann::ordered_json;
@@ -14,7 +29,8 @@ std::string ReportJson(const Report& report) {
                       {"error", model.error ? model.error->what() : ""},
                       {"bundle", model.bundle.string()},
                       {"bundle_digest", model.bundle_digest},
-                      {"groups", model.groups}});
+                      {"groups", model.groups},
+                      {"unsupported_ops", model.unsupported_ops}});
   }
   const Json kernels = {{"distinct", report.distinct_kernels},
                         {"compiled", report.compiled_kernels},

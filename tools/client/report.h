@@ -16,6 +16,7 @@ struct ModelResult {
   std::filesystem::path bundle;
   std::string bundle_digest;
   int64_t groups = 0;
+  std::vector<std::string> unsupported_ops;
 };
 
 struct Report {
@@ -26,6 +27,9 @@ struct Report {
   // Shapes and dimensions that were given for several models, and that none of them has.
   std::vector<std::string> unused_names;
 };
+
+// Each unsupported operator with the number of models that it blocks, the most first.
+std::vector<std::pair<std::string, int64_t>> BlockingOperators(const Report& report);
 
 // docs/command-line.md lists the fields.
 std::string ReportJson(const Report& report);

@@ -27,6 +27,7 @@ struct CompileOptions {
   bool fuse = true;
   bool schedule = true;
   bool listings = false;
+  std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
   Diagnostics diagnostics;
 };
 

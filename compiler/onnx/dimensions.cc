@@ -1,0 +1,163 @@
+#include "compiler/onnx/dimensions.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "compiler/ir/ranges.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kLongestDimension = 120;
+constexpr int64_t kSizesTried = 64;
+
+Expr Simplified(const Expr& expr) { return Ranges().Simplify(expr); }
+Expr Magnitude(const Expr& x) { return Simplified(Max(x, 0 - x)); }
+
+// Whether `x` may be 1 while `y` is not. A wrong "no" only refuses a run that could have been done.
+bool MayBeOneAlone(const Expr& x, const Expr& y) {
+  if (ProveAtMost(2, x) || x == 0) return false;
+  std::set<std::string> symbols;
+  x.CollectVariables(symbols);
+  y.CollectVariables(symbols);
+  if (symbols.size() > 1 || y.is_constant()) return true;
+  for (int64_t size = 0; size <= kSizesTried; ++size) {
+    const Substitution value = {{*symbols.begin(), size}};
+    if (Substitute(x, value) == 1 && Substitute(y, value) != 1) return true;
+  }
+  return false;
+}
+
+// Compound atoms are the best to be rid of, and then the latest symbols.
+size_t RankOf(const Expr::Atom& atom) {
+  return atom.kind == Expr::Kind::kVariable ? SymbolNumber(atom.text) + 1 : SIZE_MAX;
+}
+
+}  // namespace
+
+Expr IsLess(const Expr& a, const Expr& b) { return Simplified(Min(Max(b - a, 0), 1)); }
+Expr IsEqual(const Expr& a, const Expr& b) { return 1 - IsLess(a, b) - IsLess(b, a); }
+
+Expr Dimensions::NewSymbol(const std::string& name) {
+  names_->push_back(name.empty() ? Symbol(names_->size()).ToString() : name);
+  return Symbol(names_->size() - 1);
+}
+
+std::string Dimensions::Show(const Expr& expr) const {
+  std::set<std::string> symbols;
+  expr.CollectVariables(symbols);
+  Substitution names;
+  for (const std::string& symbol : symbols)
+    names[symbol] = Expr::Variable(names_->at(SymbolNumber(symbol)));
+  return Substitute(expr, names).ToString();
+}
+
+std::string Dimensions::Show(const Exprs& shape) const {
+  std::vector<std::string> dimensions;
+  for (const Expr& dimension : shape) dimensions.push_back(Show(dimension));
+  return "[" + Join(dimensions) + "]";
+}
+
+Expr Dimensions::Normal(const Expr& expr) const {
+  if (expr.is_constant()) return expr;
+  const std::function<Expr(const Expr&)> replace = [&](const Expr& factor) {
+    const Expr::Atom& atom = *factor.atom();
+    if (const auto found = equal_.find(atom.text); found != equal_.end()) return found->second;
+    return atom.kind == Expr::Kind::kVariable
+               ? factor
+               : Combine(atom.kind, MapAtoms(atom.left, replace), MapAtoms(atom.right, replace));
+  };
+  return Simplified(MapAtoms(expr, replace));
+}
+
+Expr Dimensions::Define(Builder& b, const Expr& value) {
+  const Expr symbol = NewSymbol();
+  b.Append({.op = Op::kDefine, .attributes = {{"symbol", symbol}, {"value", value}}});
+  return symbol;
+}
+
+Expr Dimensions::Short(Builder& b, const Expr& expr) {
+  const Expr normal = Normal(expr);
+  if (normal.ToString().size() <= kLongestDimension) return normal;
+  const auto [entry, is_new] = equal_.try_emplace(normal.ToString());
+  if (is_new) entry->second = Define(b, Max(normal, 0));
+  return entry->second;
+}
+
+void Dimensions::RequireAtMost(Builder& b, const Expr& low, const Expr& high,
+                               const std::string& message) {
+  const Expr slack = Normal(high - low);
+  if (ProveAtMost(0, slack)) return;
+  Require(!ProveAtMost(slack, -1), message);
+  if (!required_.insert(slack.ToString()).second) return;
+  b.Append(
+      {.op = Op::kRequire,
+       .attributes = {{"value", slack}, {"message", Cat("node ", b.origin(), ": ", message)}}});
+}
+
+void Dimensions::RequireEqual(Builder& b, const Expr& x, const Expr& y,
+                              const std::string& message) {
+  const Expr difference = Normal(x - y);
+  RequireAtMost(b, x, y, message);
+  RequireAtMost(b, y, x, message);
+  Expr solved;
+  Expr value;
+  for (const Expr::Term& term : difference.terms()) {
+    const Expr atom(Expr::Term{1, term.factors});
+    const Expr rest = atom - difference * term.coefficient;
+    if (term.factors.size() > 1 || std::abs(term.coefficient) != 1 || !ProveAtMost(0, rest) ||
+        rest.Uses(atom.ToString()))
+      continue;
+    if (solved == 0 || RankOf(*atom.atom()) > RankOf(*solved.atom())) {
+      solved = atom;
+      value = rest;
+    }
+  }
+  if (solved == 0) return;
+  equal_[solved.ToString()] = value;
+  for (auto& [text, known] : equal_) known = Normal(known);
+}
+
+Expr Dimensions::Broadcast(Builder& b, const Expr& x, const Expr& y, const std::string& message) {
+  if (x == y || y == 1) return x;
+  if (x == 1) return y;
+  const Expr first = Normal(x);
+  const Expr second = Normal(y);
+  if (first == second || second == 1) return first;
+  if (first == 1) return second;
+  const bool first_gives = MayBeOneAlone(first, second);
+  const bool second_gives = MayBeOneAlone(second, first);
+  if (!first_gives && !second_gives) {
+    RequireEqual(b, first, second, message);
+    return Normal(first);
+  }
+  Expr distance = Magnitude(first - second);
+  if (first_gives) distance = Min(distance, Magnitude(first - 1));
+  if (second_gives) distance = Min(distance, Magnitude(second - 1));
+  RequireAtMost(b, distance, 0, message);
+  if (first_gives != second_gives) return first_gives ? second : first;
+  // Later meetings of either with the result need no further check, and give the same result.
+  const auto key = [](const Expr& one, const Expr& other) {
+    return Cat("broadcast ", std::min(one.ToString(), other.ToString()), " ",
+               std::max(one.ToString(), other.ToString()));
+  };
+  if (const auto found = equal_.find(key(first, second)); found != equal_.end())
+    return found->second;
+  const Expr size = Define(b, Choose(IsEqual(first, 1), second, first));
+  return equal_[key(first, second)] = equal_[key(first, size)] = equal_[key(second, size)] = size;
+}
+
+Expr Dimensions::Read(Builder& b, Value tensor, int64_t position, bool may_be_negative) {
+  const auto part = [&](int64_t sign) {
+    const Expr symbol = NewSymbol();
+    b.Append(
+        {.op = Op::kRead,
+         .operands = {tensor},
+         .attributes = {{"symbol", symbol}, {"position", Expr(position)}, {"sign", Expr(sign)}}});
+    return symbol;
+  };
+  const Expr positive = part(1);
+  return may_be_negative ? positive - part(-1) : positive;
+}
+
+}  // namespace kiln

@@ -1,0 +1,108 @@
+#include "compiler/onnx/graph_inputs.h"
+
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/ir/scanner.h"
+#include "compiler/onnx/tensor_proto.h"
+
+namespace kiln {
+namespace {
+
+using Dimension = onnx::TensorShapeProto::Dimension;
+
+bool IsNamed(const Dimension& dimension) {
+  return !dimension.dim_param().empty() && dimension.dim_param() != "?";
+}
+
+// Some exporters write an open dimension as -1.
+bool IsFixed(const Dimension& dimension) {
+  return dimension.has_dim_value() && dimension.dim_value() >= 0;
+}
+
+// A shape given for one input also fixes its named dimensions in the others.
+void BindGivenShape(const onnx::ValueInfoProto& input, const std::vector<int64_t>& given,
+                    Substitution& named) {
+  if (!input.type().tensor_type().has_shape()) return;
+  const auto& declared = input.type().tensor_type().shape().dim();
+  Require(declared.size() == given.size(), "it has ", declared.size(),
+          " dimensions, and the given shape has ", given.size());
+  for (int d = 0; d < declared.size(); ++d) {
+    Expr known = IsFixed(declared[d]) ? declared[d].dim_value() : given[d];
+    if (IsNamed(declared[d]))
+      known = named.emplace(declared[d].dim_param(), given[d]).first->second;
+    Require(known == given[d], "dimension ", d, " is ", known, ", and the given shape has ",
+            given[d]);
+  }
+}
+
+TensorType TypeOf(const onnx::ValueInfoProto& input, const InputShapes& fixed, Substitution& named,
+                  Dimensions& dimensions) {
+  if (!input.type().has_tensor_type()) throw Unsupported("only tensors are supported");
+  const onnx::TypeProto::Tensor& declared = input.type().tensor_type();
+  TensorType type{ElementTypeOf(declared.elem_type())};
+  if (const auto given = fixed.shapes.find(input.name()); given != fixed.shapes.end())
+    return {type.element, ToExprs(given->second)};
+  if (!declared.has_shape()) throw Unsupported("it has no shape; give one with --shape");
+  for (const Dimension& dimension : declared.shape().dim()) {
+    if (IsFixed(dimension)) {
+      type.shape.emplace_back(dimension.dim_value());
+    } else if (!IsNamed(dimension)) {
+      type.shape.push_back(dimensions.NewSymbol(Cat(input.name(), "[", type.shape.size(), "]")));
+    } else {
+      const auto [entry, is_new] = named.try_emplace(dimension.dim_param());
+      if (is_new) entry->second = dimensions.NewSymbol(entry->first);
+      type.shape.push_back(entry->second);
+    }
+  }
+  return type;
+}
+
+}  // namespace
+
+std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShapes& fixed,
+                                 Dimensions& dimensions) {
+  std::set<std::string> initializers;
+  for (const onnx::TensorProto& tensor : graph.initializer()) initializers.insert(tensor.name());
+  std::vector<const onnx::ValueInfoProto*> declared;
+  std::set<std::string> names;
+  std::set<std::string> dimension_names;
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    if (initializers.contains(input.name())) continue;
+    names.insert(declared.emplace_back(&input)->name());
+    for (const Dimension& dimension : input.type().tensor_type().shape().dim()) {
+      if (IsNamed(dimension)) dimension_names.insert(dimension.dim_param());
+    }
+  }
+  for (const auto& [name, shape] : fixed.shapes) {
+    Require(names.contains(name), "a shape is given for ", Quote(name),
+            ", which is not an input; the inputs are ", Join(names));
+  }
+  for (const auto& [name, size] : fixed.dimensions) {
+    Require(dimension_names.contains(name), "no input has a dimension ", Quote(name), "; ",
+            dimension_names.empty() ? "none has a name" : "the names are " + Join(dimension_names));
+  }
+  Substitution named(fixed.dimensions.begin(), fixed.dimensions.end());
+  std::vector<GraphInput> inputs;
+  const auto for_each_input = [&](const auto& visit) {
+    for (const onnx::ValueInfoProto* input : declared) {
+      try {
+        visit(*input);
+      } catch (const Error& error) {
+        throw error.In("input " + Quote(input->name()));
+      }
+    }
+  };
+  for_each_input([&](const onnx::ValueInfoProto& input) {
+    if (fixed.shapes.contains(input.name()))
+      BindGivenShape(input, fixed.shapes.at(input.name()), named);
+  });
+  for_each_input([&](const onnx::ValueInfoProto& input) {
+    inputs.emplace_back(input.name(), TypeOf(input, fixed, named, dimensions)).type.Check();
+  });
+  return inputs;
+}
+
+}  // namespace kiln

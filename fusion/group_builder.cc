@@ -1,0 +1,57 @@
+#include "fusion/group_builder.h"
+
+#include <algorithm>
+
+#include "compiler/ir/builder.h"
+#include "fusion/partition.h"
+
+namespace kiln {
+namespace {
+
+class GroupCopier {
+ public:
+  explicit GroupCopier(const std::map<Value, Value>& stand_ins) : stand_ins_(stand_ins) {}
+
+  Node Run(const Values& roots, const std::string& boundary) {
+    for (const Value root : roots)
+      group_.types.push_back(region_.outputs.emplace_back(Copy(root)).type());
+    group_.attributes["boundary"] = boundary;
+    group_.origin = Join(origins_);
+    group_.regions.push_back(std::move(region_));
+    return std::move(group_);
+  }
+
+ private:
+  Value Copy(Value value) {
+    while (stand_ins_.contains(value)) value = stand_ins_.at(value);
+    if (const auto found = copies_.find(value); found != copies_.end()) return found->second;
+    if (IsArgument(value) || value.op() == Op::kGroup) {
+      group_.operands.push_back(value);
+      const Value input = Builder(region_).Input(value.type());
+      if (IsWeight(value)) input.node->attributes["weight"] = Expr(1);
+      return copies_[value] = input;
+    }
+    Values operands;
+    for (const Value operand : value.node->operands) operands.push_back(Copy(operand));
+    const std::string& origin = value.node->origin;
+    const bool shared = operands.empty() || value.op() == Op::kBroadcast;
+    if (!shared && !origin.empty() && std::ranges::find(origins_, origin) == origins_.end())
+      origins_.push_back(origin);
+    return copies_[value] = region_.Add(value.node->With(operands))->result();
+  }
+
+  const std::map<Value, Value>& stand_ins_;
+  Node group_{.op = Op::kGroup};
+  Graph region_;
+  std::map<Value, Value> copies_;
+  std::vector<std::string> origins_;
+};
+
+}  // namespace
+
+Node BuildGroup(const Values& roots, const std::string& boundary,
+                const std::map<Value, Value>& stand_ins) {
+  return GroupCopier(stand_ins).Run(roots, boundary);
+}
+
+}  // namespace kiln

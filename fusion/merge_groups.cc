@@ -1,0 +1,152 @@
+#include "fusion/merge_groups.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "fusion/group_builder.h"
+#include "fusion/pattern_kind.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kMaxArguments = 16;
+constexpr size_t kMaxNodes = 160;
+// Each reduction may keep a row in scratch memory.
+constexpr int kMaxReductions = 6;
+
+// What decides whether a group can share its loops.
+struct Profile {
+  bool mergeable = true;
+  int reductions = 0;
+  Exprs row;                // The shape that its reductions read, and then their axes.
+  std::set<Value> aligned;  // The operands that it reads only at the element that it is at.
+};
+
+Profile ProfileOf(const Node& group) {
+  const Graph& region = group.regions[0];
+  Profile profile;
+  std::unordered_set<const Node*> moved;  // Read at some other index.
+  for (const auto& node : region.nodes | std::views::reverse) {
+    if (node->operands.empty()) continue;
+    const PatternKind kind = KindOf(*node);
+    if (kind == PatternKind::kContraction || kind == PatternKind::kOpaque)
+      profile.mergeable = false;
+    if (kind == PatternKind::kReduction) {
+      Exprs row = node->operands[0].shape();
+      row.insert(row.end(), node->exprs("axes").begin(), node->exprs("axes").end());
+      profile.mergeable &=
+          (profile.reductions++ == 0 || row == profile.row) && !moved.contains(node.get());
+      profile.row = row;
+    }
+    // Dropping the reduced axes moves nothing.
+    const bool squeezes = node->op == Op::kReshape && node->operands[0].op() == Op::kReduce;
+    if (moved.contains(node.get()) || (kind == PatternKind::kInjective && !squeezes)) {
+      for (const Value operand : node->operands) moved.insert(operand.node);
+    }
+  }
+  for (size_t i = 0; i < region.inputs.size(); ++i) {
+    if (!moved.contains(region.inputs[i].node)) profile.aligned.insert(group.operands[i]);
+  }
+  return profile;
+}
+
+class Merger {
+ public:
+  Merger(Graph& graph, PassListener& listener) : graph_(graph), listener_(listener) {}
+
+  bool Run() {
+    for (auto& node : std::exchange(graph_.nodes, {})) {
+      Update(node->operands);
+      while (Node* partner = PartnerOf(*node)) node = Merge(*partner, std::move(node));
+      for (const Value operand : node->operands) {
+        open_.erase(operand.node);
+        if (node->op == Op::kGroup) last_reader_[operand] = node.get();
+      }
+      if (node->op == Op::kGroup) open_.emplace(node.get(), ProfileOf(*node));
+      graph_.nodes.push_back(std::move(node));
+    }
+    Update(graph_.outputs);
+    std::erase_if(graph_.nodes, [&](const auto& node) { return absorbed_.contains(node.get()); });
+    return !absorbed_.empty();
+  }
+
+ private:
+  void Update(Values& values) const {
+    for (Value& value : values) {
+      while (replacements_.contains(value)) value = replacements_.at(value);
+    }
+  }
+
+  Node* PartnerOf(const Node& later) const {
+    if (later.op != Op::kGroup) return nullptr;
+    const Profile profile = ProfileOf(later);
+    for (const Value operand : profile.mergeable ? later.operands : Values()) {
+      if (CanMerge(operand.node, later, profile)) return operand.node;
+      const auto sibling = last_reader_.find(operand);
+      if (sibling != last_reader_.end() && profile.aligned.contains(operand) &&
+          CanMerge(sibling->second, later, profile))
+        return sibling->second;
+    }
+    return nullptr;
+  }
+
+  bool CanMerge(const Node* earlier, const Node& later, const Profile& profile) const {
+    const auto found = open_.find(earlier);
+    if (found == open_.end() || !found->second.mergeable) return false;
+    const Profile& other = found->second;
+    const auto arguments = [](const Node& group) {
+      return group.operands.size() + group.types.size();
+    };
+    const auto read_in_place = [&](Value operand) {
+      return operand.node != earlier || profile.aligned.contains(operand);
+    };
+    return earlier->type().shape == later.type().shape &&
+           earlier->type().layout == later.type().layout &&
+           (profile.reductions == 0 || other.reductions == 0 || profile.row == other.row) &&
+           profile.reductions + other.reductions <= kMaxReductions &&
+           arguments(*earlier) + arguments(later) <= kMaxArguments &&
+           earlier->regions[0].nodes.size() + later.regions[0].nodes.size() <= kMaxNodes &&
+           std::ranges::all_of(later.operands, read_in_place);
+  }
+
+  std::unique_ptr<Node> Merge(Node& earlier, std::unique_ptr<Node> later) {
+    std::map<Value, Value> stand_ins;
+    Values roots;
+    Values results;
+    for (Node* group : {&earlier, later.get()}) {
+      const Graph& region = group->regions[0];
+      for (size_t i = 0; i < region.inputs.size(); ++i)
+        stand_ins[region.inputs[i]] = group->operands[i];
+      for (int i = 0; i < region.outputs.size(); ++i)
+        stand_ins[results.emplace_back(group->result(i))] = roots.emplace_back(region.outputs[i]);
+    }
+    auto merged = std::make_unique<Node>(BuildGroup(roots, later->text("boundary"), stand_ins));
+    for (int i = 0; i < results.size(); ++i) {
+      replacements_[results[i]] = merged->result(i);
+      listener_.ValueReplaced(results[i], merged->result(i));
+    }
+    listener_.Count("groups merged", 1);
+    open_.erase(&earlier);
+    absorbed_.insert({&earlier, later.get()});
+    graph_.nodes.push_back(std::move(later));
+    return merged;
+  }
+
+  Graph& graph_;
+  PassListener& listener_;
+  std::unordered_map<const Node*, Profile> open_;  // The groups that nothing has read yet.
+  std::map<Value, Node*> last_reader_;
+  std::map<Value, Value> replacements_;
+  std::unordered_set<const Node*> absorbed_;
+};
+
+}  // namespace
+
+bool MergeGroups(Graph& graph, PassListener& listener) { return Merger(graph, listener).Run(); }
+
+}  // namespace kiln

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/passes/pass_manager.h"
+
+namespace kiln {
+
+// Merges groups whose results have one shape into groups with several results: a group with one
+// that reads it element by element, and siblings that read the same value. Reductions merge when
+// they run along the same axes of the same shape. Contractions stay as they are.
+//
+// The earlier group moves down to the later one, and only if nothing between them reads it. So no
+// cycle can form, and no search for one is needed.
+bool MergeGroups(Graph& graph, PassListener& listener);
+
+}  // namespace kiln

@@ -1,0 +1,5 @@
+filegroup(
+    name = "benchmarks",
+    srcs = glob(["*.py"]),
+    visibility = ["//tests:__pkg__"],
+)
