@@ -1,3 +1,5 @@
+load("//tools:kiln.bzl", "kiln_test")
+
 package(default_visibility = [
     "//coordinator:__pkg__",
     "//tests:__pkg__",
@@ -79,4 +81,12 @@ filegroup(
         "relocate.cc",
     ],
     visibility = ["//worker:__pkg__"],
+)
+
+kiln_test(
+    name = "artifacts_test",
+    deps = [
+        ":bundle_writer",
+        ":store",
+    ],
 )

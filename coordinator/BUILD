@@ -1,4 +1,4 @@
-load("//tools:kiln.bzl", "kiln_library")
+load("//tools:kiln.bzl", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "coordinator",
@@ -11,4 +11,9 @@ kiln_library(
         "//artifacts:store",
         "//protocol:transport",
     ],
+)
+
+kiln_test(
+    name = "coordinator_test",
+    deps = [":coordinator"],
 )

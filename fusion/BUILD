@@ -1,4 +1,4 @@
-load("//tools:kiln.bzl", "identity_sources", "kiln_library")
+load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "fusion",
@@ -14,3 +14,8 @@ kiln_library(
 )
 
 identity_sources()
+
+kiln_test(
+    name = "fusion_test",
+    deps = [":fusion"],
+)

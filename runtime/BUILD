@@ -40,7 +40,12 @@ cc_library(
 cc_binary(
     name = "libkiln_runtime.so",
     additional_linker_inputs = ["exports.map"],
-    linkopts = ["-Wl,--version-script=$(location exports.map)"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.map)",
+        # Its host may have loaded an older C++ library already.
+        "-l:libstdc++.a",
+        "-static-libgcc",
+    ],
     linkshared = True,
     visibility = ["//visibility:public"],
     deps = [":runtime"],

@@ -1,4 +1,4 @@
-load("//tools:kiln.bzl", "identity_sources", "kiln_library")
+load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "ir",
@@ -10,3 +10,8 @@ kiln_library(
 )
 
 identity_sources()
+
+kiln_test(
+    name = "ir_test",
+    deps = [":ir"],
+)

@@ -89,7 +89,7 @@ class StageParser {
  private:
   void ParseLine() {
     if (const bool reduces = in_.Accept("reduce"); reduces || in_.Accept("for")) {
-      Loop& loop = stage_.loops.emplace_back(in_.Name(), Extent(), reduces);
+      Loop& loop = stage_.loops.emplace_back(Loop{in_.Name(), Extent(), reduces});
       loop.mode = in_.Accept("as") ? in_.OneOf<LoopMode>(kLoopModeNames) : LoopMode::kSerial;
       loop.pipeline_depth = in_.Accept("pipeline") ? in_.Integer() : 1;
       if (in_.Accept("tails")) loop.tails = ValuesOf(in_.Expressions());

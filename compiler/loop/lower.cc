@@ -19,7 +19,8 @@ Expr BitWidth(const Expr& number) {
   Expr width;
   for (int64_t power = 1; power < kMaxElements; power *= 2)
     width = width + Min(FloorDiv(number, power), 1);
-  return width;
+  // As one atom, which is far quicker to work with than the sum.
+  return Max(width, 0);
 }
 
 // The first step of a phase mirrors each block; the others halve the distance.
@@ -255,7 +256,8 @@ class Lowering {
   }
 
   // A bitonic network over the places, between two copies of them. Every comparison puts the lesser
-  // first, so a length that is no power of two just leaves some out.
+  // first, so a length that is no power of two just leaves some out. Each step is done
+  // there and back, which changes nothing the second time.
   void Sort(const Node& node, const std::string& name) {
     const Value x = node.operands[0];
     const int64_t axis = node.expr("axis").value();
@@ -265,7 +267,7 @@ class Lowering {
       index.insert(index.begin(), copy);
       return index;
     };
-    const auto steps_before = [](const Expr& phase) { return FloorDiv(phase * phase + phase, 2); };
+
     const std::string places =
         AddBuffer(name + ".places", Role::kLocal, {ElementType::kInt64, in_copy(2, x.shape())});
     Begin(x.shape());
@@ -275,9 +277,9 @@ class Lowering {
     End({{places, start}});
 
     stage_ = {.ordered_name = name + ".sort"};
-    const Exprs step = AddLoops({phases, phases}, false);
+    const Exprs step = AddLoops({phases, phases, 2}, false);
     const Exprs index = AddLoops(x.shape(), false);
-    const Expr done = steps_before(step[0]) + step[1];
+
     const auto at = [&](const Scalar& place, const auto& load) {
       const Pick pick = NewPick(length, place);
       Exprs moved = index;
@@ -285,7 +287,7 @@ class Lowering {
       return MakeLet(pick.name, length, place, load(moved));
     };
     const auto place_at = [&](const Exprs& where) {
-      return MakeLoad(ElementType::kInt64, places, in_copy(Mod(done, 2), where));
+      return MakeLoad(ElementType::kInt64, places, in_copy(step[2], where));
     };
     const auto element_at = [&](const Exprs& where) { return Read(x, where); };
     const Scalar here = MakeIndex(index[axis]);
@@ -298,12 +300,11 @@ class Lowering {
         MakeMap(Op::kAnd, {MakeMap(Op::kLess, {there, MakeIndex(length)}),
                            MakeMap(Op::kEqual, {other_first, MakeMap(Op::kLess, {here, there})})});
     stage_.guards = {{step[0] - step[1], phases}};
-    stage_.index = in_copy(Mod(done + 1, 2), index);
+    stage_.index = in_copy(1 - step[2], index);
     End({{places, MakeMap(Op::kSelect, {swaps, other, mine})}});
 
     Begin(node.type().shape);
-    End({{name, MakeLoad(ElementType::kInt64, places,
-                         in_copy(Mod(steps_before(phases), 2), stage_.index))}});
+    End({{name, MakeLoad(ElementType::kInt64, places, in_copy(0, stage_.index))}});
   }
 
   // A gather or a scatter clamps, so it is safe; this is what makes a bad index an error.

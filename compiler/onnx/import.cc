@@ -66,7 +66,7 @@ int DefaultOpset(const onnx::ModelProto& model) {
       model.opset_import(), [](const auto& entry) { return IsDefaultDomain(entry.domain()); });
   Require(found != model.opset_import().end(), "the model names no opset for ONNX's own operators");
   const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
-  if (found->version() < kOldestOpset || found->version() > newest) {
+  if (found->version() < 1 || found->version() > newest) {
     throw Unsupported("opset ", found->version(), " is not supported; ", kOldestOpset, " to ",
                       newest, " are");
   }
@@ -82,6 +82,11 @@ void CheckAgainstSchema(const onnx::NodeProto& node, int opset) {
         node.op_type() == "LayerNormalization" || node.op_type() == "SimplifiedLayerNormalization",
         "opset ", opset, " has no such operator");
     return;
+  }
+  if (opset < kOldestOpset &&
+      schema != onnx::OpSchemaRegistry::Schema(node.op_type(), kOldestOpset)) {
+    throw Unsupported("its form in opset ", opset, " is not supported; convert the model to opset ",
+                      kOldestOpset, " or later");
   }
   try {
     if (!schema->Deprecated()) schema->Verify(node);
@@ -185,6 +190,15 @@ class Scope {
     const onnx::FunctionProto function = FunctionFor(call, setting_.opset, inputs);
     onnx::GraphProto graph;
     onnx::FunctionExpandHelper(call, function, graph, "body");
+    // An attribute that the call does not set and that has no default is passed on without a type.
+    for (onnx::NodeProto& node : *graph.mutable_node()) {
+      auto& attributes = *node.mutable_attribute();
+      attributes.erase(std::remove_if(attributes.begin(), attributes.end(),
+                                      [](const auto& each) {
+                                        return each.type() == onnx::AttributeProto::UNDEFINED;
+                                      }),
+                       attributes.end());
+    }
     for (const std::string& name : call.output()) graph.add_output()->set_name(name);
     const auto opset = std::ranges::find_if(
         function.opset_import(), [](const auto& entry) { return IsDefaultDomain(entry.domain()); });

@@ -90,15 +90,14 @@ Value Visible(OnnxNode& n, Value mask, const Exprs& scores) {
         n.Less(n.Scalar(mask, 0), mask),
         {mask.shape()[0], 1, mask.rank() == 3 ? mask.shape()[1] : 1, mask.shape().back()});
   if (mask.rank() != 1) throw Unsupported("a mask of rank ", mask.rank(), " is not supported");
+  n.RequireAtMost(1, IsEqual(mask.shape()[0], batch) + IsEqual(mask.shape()[0], batch * 2),
+                  "the mask must have one or two entries for each sequence");
+  mask = n.Pad(mask, {0}, {batch * 2 - mask.shape()[0]}, n.Scalar(mask, 0));
   const auto limits = [&](const Expr& first) {
     return n.Reshape(n.Slice(mask, 0, first, batch), {batch, 1, 1, 1});
   };
   const Value keys = Counting(n, {scores[3]});
-  const bool has_starts = mask.shape()[0] == batch * 2;
-  if (!has_starts) mask = n.Fit(mask, {batch});
-  const Value before_end = n.Less(keys, limits(0));
-  return has_starts ? n.Map(Op::kAnd, {before_end, n.Map(Op::kLessEqual, {limits(batch), keys})})
-                    : before_end;
+  return n.Map(Op::kAnd, {n.Less(keys, limits(0)), n.Map(Op::kLessEqual, {limits(batch), keys})});
 }
 
 // All are split into heads.
@@ -151,6 +150,15 @@ Values Attention(OnnxNode& n) {
   }
   return {Attend(n, parts[0], parts[1], parts[2], Optional(n, 3), Optional(n, 5)),
           present.empty() ? Value() : n.Concat(present, 0)};
+}
+
+// ONNX 1.22 changed what two of the modes give, without a new opset.
+Values StandardAttention(OnnxNode& n) {
+  const int64_t mode = n.Int("qk_matmul_output_mode", 0);
+  if (n.output_count() > 3 && (mode == 1 || mode == 2))
+    throw Unsupported("qk_matmul_output_mode ", mode,
+                      " is not supported, because releases of ONNX disagree on it");
+  return FunctionBody(n);
 }
 
 // Keys and values that come split into heads have had their bias already.
@@ -230,7 +238,7 @@ Value MicrosoftRotaryEmbedding(OnnxNode& n) {
 
 std::vector<OpRow> TransformerOps() {
   return {
-      {"Attention", FunctionBody},
+      {"Attention", StandardAttention},
       {"RotaryEmbedding", RotaryEmbedding},
       {"SimplifiedLayerNormalization", SimplifiedLayerNormalization},
       {"com.microsoft.Attention", Attention},

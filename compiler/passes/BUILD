@@ -1,4 +1,4 @@
-load("//tools:kiln.bzl", "identity_sources")
+load("//tools:kiln.bzl", "identity_sources", "kiln_test")
 
 FRAMEWORK = [
     "instruments",
@@ -35,3 +35,8 @@ cc_library(
 )
 
 identity_sources()
+
+kiln_test(
+    name = "passes_test",
+    deps = [":passes"],
+)

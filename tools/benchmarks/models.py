@@ -5,6 +5,7 @@ models get seeded random weights. Each model becomes NAME.onnx with its inputs i
 """
 
 import argparse
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ import torchvision
 import transformers
 
 TOKENS = 128
+DEFAULT_FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "kiln-models"
 
 Inputs = dict[str, torch.Tensor]
 
@@ -26,11 +28,7 @@ def randomised(module: torch.nn.Module) -> torch.nn.Module:
     """Replaces zero biases and identity norms, which would hide faults."""
     with torch.no_grad():
         for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
-            if (
-                tensor.dim() != 1
-                or not tensor.is_floating_point()
-                or "inv_freq" in name
-            ):
+            if tensor.dim() != 1 or not tensor.is_floating_point() or "inv_freq" in name:
                 continue
             if name.endswith(("running_var", "weight")):
                 tensor.uniform_(0.7, 1.3)
@@ -45,9 +43,7 @@ class LastHiddenState(torch.nn.Module):
         self.model = model
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
-        return self.model(
-            input_ids=input_ids, attention_mask=attention_mask
-        ).last_hidden_state
+        return self.model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
 
 def image() -> Inputs:
@@ -74,9 +70,7 @@ def vision(name: str) -> tuple[torch.nn.Module, Inputs]:
 
 def text(config: Any) -> tuple[torch.nn.Module, Inputs]:
     config.use_cache = False
-    return LastHiddenState(
-        randomised(transformers.AutoModel.from_config(config))
-    ), tokens()
+    return LastHiddenState(randomised(transformers.AutoModel.from_config(config))), tokens()
 
 
 MODULES: dict[str, Callable[[], tuple[torch.nn.Module, Inputs]]] = {
@@ -98,7 +92,7 @@ MODULES: dict[str, Callable[[], tuple[torch.nn.Module, Inputs]]] = {
         )
     ),
 }
-NAMES = [*MODULES, "minilm"]
+FLEET = [*MODULES, "minilm"]
 
 
 def module(name: str, seed: int = 0) -> tuple[torch.nn.Module, Inputs]:
@@ -107,21 +101,23 @@ def module(name: str, seed: int = 0) -> tuple[torch.nn.Module, Inputs]:
     return model.eval(), inputs
 
 
-def export(name: str, folder: Path, seed: int = 0) -> Path:
+def minilm_inputs(batch: int, length: int) -> dict[str, np.ndarray]:
+    ids = np.random.default_rng(0).integers(0, 30000, (batch, length))
+    mask = np.ones_like(ids)
+    mask[0, length - length // 8 :] = 0
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def export(name: str, folder: Path, seed: int = 0, dynamo: bool = True) -> Path:
     """Writes the model and its inputs unless they are there, and returns the model's path."""
-    path = folder / f"{name}.onnx"
+    path = folder / f"{name}{'' if dynamo else '-script'}.onnx"
     if path.with_suffix(".npz").exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
     if name == "minilm":
-        published = huggingface_hub.hf_hub_download(
-            "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
-        )
+        published = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         shutil.copyfile(published, path)
-        torch.manual_seed(seed)
-        inputs = tokens() | {
-            "token_type_ids": torch.zeros(1, TOKENS, dtype=torch.int64)
-        }
+        arrays = minilm_inputs(1, TOKENS)
     else:
         model, inputs = module(name, seed)
         torch.onnx.export(
@@ -130,8 +126,10 @@ def export(name: str, folder: Path, seed: int = 0) -> Path:
             path,
             input_names=list(inputs),
             opset_version=20,
+            dynamo=dynamo,
+            verbose=False,
         )
-    arrays: dict[str, Any] = {key: value.numpy() for key, value in inputs.items()}
+        arrays = {key: value.numpy() for key, value in inputs.items()}
     np.savez(path.with_suffix(".npz"), **arrays)
     return path
 
@@ -139,7 +137,7 @@ def export(name: str, folder: Path, seed: int = 0) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME")
+    parser.add_argument("names", nargs="*", default=FLEET, metavar="NAME")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for name in arguments.names:

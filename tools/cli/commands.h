@@ -46,7 +46,7 @@ int CompileCommand(const CompileArguments& arguments);
 int CheckCommand(CompileArguments compile, const RunArguments& run);
 // Prints the groups, or draws them if `picture` is not empty.
 int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture);
-int OpsCommand();
+int OpsCommand(bool markdown);
 int RunCommand(const RunArguments& arguments);
 int BenchCommand(const RunArguments& arguments);
 int InspectCommand(const std::filesystem::path& path);

@@ -21,8 +21,25 @@ int ExplainCommand(const CompileArguments& arguments, const std::filesystem::pat
   return kSuccess;
 }
 
-int OpsCommand() {
-  for (const OpRow& row : AllOps()) std::cout << row.name << "\n";
+int OpsCommand(bool markdown) {
+  if (markdown) {
+    std::cout
+        << "# Supported operators\n\n`kiln ops --markdown` writes this page from the importer's "
+           "table. The inputs in the second column\n"
+           "(counted from 0) decide a shape, an axis or an exponent, so a constant there is part "
+           "of the\n"
+           "compiled code and not a weight. [Models](models.md) has the forms that are refused.\n\n"
+           "| operator | inputs that are baked in |\n|---|---|\n";
+  }
+  for (const OpRow& row : AllOps()) {
+    std::vector<std::string> baked;
+    for (size_t i = 0; i < row.roles.size(); ++i) {
+      if (row.RoleOf(i) == Role::kKnown) baked.push_back(Cat(i));
+      if (row.RoleOf(i) == Role::kKnownIfScalar)
+        baked.push_back(Cat(i, " (if it has one element)"));
+    }
+    std::cout << (markdown ? Cat("| ", row.name, " | ", Join(baked), " |") : Cat(row.name)) << "\n";
+  }
   return kSuccess;
 }
 

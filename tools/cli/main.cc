@@ -216,7 +216,9 @@ int Main(int argc, char** argv) {
   // Scripts give every command the same flags.
   explain.add_option("--store", compiling.store)->group("");
 
-  const CLI::App& ops = AddCommand(app, "ops", "List the supported ONNX operators", {"ops"});
+  bool markdown = false;
+  CLI::App& ops = AddCommand(app, "ops", "List the supported ONNX operators", {"ops"});
+  ops.add_flag("--markdown", markdown, "As the table of the docs");
 
   try {
     app.parse(argc, argv);
@@ -227,7 +229,7 @@ int Main(int argc, char** argv) {
   if (compile) return CompileCommand(compiling);
   if (check) return CheckCommand(compiling, running);
   if (explain) return ExplainCommand(compiling, picture);
-  if (ops) return OpsCommand();
+  if (ops) return OpsCommand(markdown);
   if (run) return RunCommand(running);
   return bench ? BenchCommand(running) : InspectCommand(running.bundle);
 }

@@ -1,0 +1,71 @@
+load("//tools:kiln.bzl", "python_test")
+
+cc_library(
+    name = "harness",
+    testonly = True,
+    srcs = ["harness.cc"],
+    hdrs = ["harness.h"],
+    deps = [
+        "//third_party:gtest",
+        "//tools/client",
+    ],
+)
+
+cc_test(
+    name = "results_test",
+    srcs = [
+        "control_flow_test.cc",
+        "math_test.cc",
+        "open_dimensions_test.cc",
+        "semantics_test.cc",
+    ],
+    deps = [":harness"],
+)
+
+cc_test(
+    name = "random_graph_test",
+    size = "large",
+    srcs = [
+        "random_graph.cc",
+        "random_graph.h",
+        "random_graph_test.cc",
+    ],
+    deps = [":harness"],
+)
+
+cc_test(
+    name = "runtime_test",
+    srcs = ["runtime_test.cc"],
+    deps = [
+        ":harness",
+        "//runtime",
+    ],
+)
+
+cc_test(
+    name = "command_test",
+    srcs = ["command_test.cc"],
+    data = [
+        "//docs:operators.md",
+        "//examples",
+        "//examples:run_perceptron",
+        "//tools:kiln",
+    ],
+    deps = [":harness"],
+)
+
+python_test(
+    name = "node_test",
+    data = ["expected_failures.txt"],
+    environment = "conformance",
+)
+
+python_test(
+    name = "onnxruntime_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "real_models_test",
+    environment = "peers",
+)

@@ -1,0 +1,262 @@
+// The `kiln` command as users run it, with real worker processes.
+
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <thread>
+
+#include "artifacts/atomic_file.h"
+#include "tests/harness.h"
+#include "tools/client/check.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+std::string Contents(const fs::path& path) { return Cat(std::ifstream(path).rdbuf()); }
+
+struct Ended {
+  int status;  // Minus the signal, if one ended it.
+  std::string output;
+};
+
+class Command : public testing::Test {
+ protected:
+  // Runs in the test's folder, which holds the default store too.
+  pid_t Start(const std::string& arguments, const std::string& program = "tools/kiln") {
+    const std::string line = Cat("cd ", folder_, " && XDG_CACHE_HOME=$PWD exec ",
+                                 fs::absolute(program), " ", arguments, " >$$.log 2>&1");
+    const pid_t pid = fork();
+    if (pid == 0) _exit(execl("/bin/sh", "sh", "-c", line.c_str(), nullptr));
+    return pid;
+  }
+
+  Ended Wait(pid_t pid) {
+    int status = 0;
+    waitpid(pid, &status, 0);
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
+            Contents(folder_ / Cat(pid, ".log"))};
+  }
+
+  std::string Expect(int status, const std::string& arguments) {
+    const Ended ended = Wait(Start(arguments));
+    EXPECT_EQ(ended.status, status) << arguments << "\n" << ended.output;
+    return ended.output;
+  }
+
+  Json Compile(const std::string& arguments, int status = 0) {
+    Expect(status, "compile --report report.json " + arguments);
+    return Json::parse(Contents(folder_ / "report.json"));
+  }
+
+  void Model(const std::string& name, const std::string& weights = "1, 2, 3, 4",
+             const std::string& last = "Relu") {
+    WriteModel("g (float[N,2] x) => (float[N,2] y) <float[2,2] w = {" + weights +
+                   "}> { a = MatMul(x, w)  b = Softmax(a)  y = " + last + "(b) }",
+               folder_ / (name + ".onnxtxt"));
+  }
+
+  // Each layer has a width, and so a kernel, of its own.
+  void SlowModel(const std::string& name, int first_width) {
+    std::string ports = "float[9,9] x";
+    std::string outputs;
+    std::string nodes;
+    for (int width = first_width; width < first_width + 40; ++width) {
+      ports += Cat(", float[9,", width, "] w", width);
+      outputs += Cat(outputs.empty() ? "" : ", ", "float[9,", width, "] y", width);
+      nodes += Cat(" y", width, " = MatMul(x, w", width, ")");
+    }
+    WriteModel("g (" + ports + ") => (" + outputs + ") {" + nodes + "}",
+               folder_ / (name + ".onnxtxt"));
+  }
+
+  // Waits until a worker of the command has started on a job, which takes a thread of its own.
+  static pid_t BusyWorkerOf(pid_t command) {
+    for (; waitpid(command, nullptr, WNOHANG) == 0;
+         std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+      for (const fs::directory_entry& process : fs::directory_iterator("/proc")) {
+        const std::string status = Contents(process.path() / "status");
+        if (status.find(Cat("PPid:\t", command, "\n")) != std::string::npos &&
+            status.find("Threads:\t4") != std::string::npos)
+          return std::stoi(process.path().filename());
+      }
+    }
+    throw std::runtime_error("the command ended before a worker was seen");
+  }
+
+  fs::path folder_ = FreshFolder();
+};
+
+TEST_F(Command, CompilesAndChecksTheExamples) {
+  const std::string fleet = fs::absolute("examples/fleet.toml");
+  EXPECT_EQ(Compile(fleet)["models"].size(), 5);
+  EXPECT_TRUE(fs::exists(folder_ / "bundles/edges.x86-64-v2.kiln"));
+  EXPECT_THAT(Expect(0, "check --target host " + fleet),
+              AllOf(HasSubstr("ok   attention"), Not(HasSubstr("FAIL"))));
+  EXPECT_EQ(Wait(Start("bundles/perceptron.kiln", "examples/run_perceptron")).output,
+            "0 xor 0 = 0\n0 xor 1 = 1\n1 xor 0 = 1\n1 xor 1 = 0\n");
+}
+
+TEST_F(Command, RunsBenchesAndInspectsABundle) {
+  WriteModel("g (int32[N] x) => (int32[N] y) { y = Mul(x, x) }", folder_ / "m.onnxtxt");
+  Compile("m.onnxtxt -o m.kiln");
+  WriteNpy(
+      folder_ / "x.npy",
+      Array{ElementType::kInt32, {2}, Integers({2}, {3, -4}, ElementType::kInt32).Bytes()}.View(
+          "x"));
+  Expect(0, "run m.kiln --input x=x.npy --output-dir out");
+  EXPECT_EQ(ReadNpy(folder_ / "out/output_0.npy").bytes,
+            Integers({2}, {9, 16}, ElementType::kInt32).Bytes());
+  EXPECT_THAT(Expect(1, "run m.kiln --output-dir out"),
+              HasSubstr("input 'x' (int32[N]) is missing"));
+  EXPECT_TRUE(
+      Json::parse(Expect(0, "bench m.kiln --json --runs 3 --dim N=100"))["median_ms"].is_number());
+  EXPECT_THAT(Expect(0, "inspect m.kiln"),
+              AllOf(HasSubstr("'y' (int32[N])"), HasSubstr("// Mul \"y\"")));
+}
+
+TEST_F(Command, CompilesEachKernelOnceAcrossModelsRunsAndWeights) {
+  Model("fleet/a");
+  Model("fleet/b", "5, 6, 7, 8");
+  Model("fleet/c", "1, 2, 3, 4", "Neg");
+  const Json cold = Compile("fleet");
+  EXPECT_EQ(cold["kernels"], Json::parse(R"({"distinct": 3, "compiled": 3, "cached": 0})"));
+  EXPECT_NE(cold["models"][0]["bundle_digest"], cold["models"][1]["bundle_digest"]);
+  Model("fleet/d", "0, 0, 0, 9");
+  EXPECT_EQ(Compile("fleet")["kernels"],
+            Json::parse(R"({"distinct": 3, "compiled": 0, "cached": 3})"));
+  EXPECT_EQ(Compile("fleet/a.onnxtxt --no-fuse")["models"][0]["groups"], 3);
+}
+
+TEST_F(Command, BundlesAreTheSameWhateverTheWorkersTheStoreAndTheDump) {
+  Model("m");
+  std::set<std::string> bundles;
+  for (const char* flags : {"-j 1", "-j 1", "-j 5 --store other", "--dump dump --time-passes"}) {
+    Compile(Cat("m.onnxtxt -o m.kiln ", flags));
+    bundles.insert(Contents(folder_ / "m.kiln"));
+  }
+  EXPECT_EQ(bundles.size(), 1);
+  std::set<std::string> kinds;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder_ / "dump/m"))
+    kinds.insert(file.path().extension());
+  EXPECT_THAT(kinds, testing::ElementsAre(".graph", ".ll", ".loop", ".s", ".schedule", ".txt"));
+}
+
+TEST_F(Command, ABadModelNeverStopsTheOthers) {
+  Model("fleet/good");
+  WriteModel("g (float[1,1] x) => (float y) { a = Det(x)  b = Bernoulli(a)  y = Det(b) }",
+             folder_ / "fleet/odd.onnxtxt");
+  Model("fleet/odder", "1, 2, 3, 4", "Det");
+  WriteFile(folder_ / "fleet/cut.onnx", "\x08\x0A\x3A\x7F\x0A");
+  EXPECT_THAT(Expect(1, "compile fleet"),
+              AllOf(HasSubstr("fleet/cut.onnx: the file is truncated"),
+                    HasSubstr("2  Det\n     1  Bernoulli"),
+                    HasSubstr("fleet/odd.onnxtxt: unsupported operators: Bernoulli (node \"b\"), "
+                              "Det (node \"a\" and 1 more)")));
+  EXPECT_TRUE(fs::exists(folder_ / "bundles/good.kiln"));
+}
+
+TEST_F(Command, RefusesWrongUsageAndAStoreThatCannotOpen) {
+  Model("m");
+  WriteFile(folder_ / "m.onnx", "");
+  WriteFile(folder_ / "fleet.toml", "[[model]]\npath = 'm.onnxtxt'\ntarget = 'host'\n");
+  EXPECT_THAT(Expect(2, "compile m.onnxtxt m.onnx"), HasSubstr("would both be named m"));
+  EXPECT_THAT(Expect(2, "compile fleet.toml"),
+              HasSubstr("fleet.toml: line 3: there is no key 'target'"));
+  EXPECT_THAT(Expect(2, "compile m.onnxtxt --target z80"), HasSubstr("there is no target 'z80'"));
+  EXPECT_THAT(Expect(2, "compile m.onnxtxt --shape x=2y2"), HasSubstr("is not a shape"));
+  EXPECT_THAT(Expect(1, "compile m.onnxtxt --dim M=2"),
+              HasSubstr("no input has a dimension \"M\"; the names are N"));
+  EXPECT_THAT(Expect(3, "compile m.onnxtxt --store m.onnx"), HasSubstr("cannot open the store"));
+}
+
+TEST_F(Command, SeveralAtOnceShareOneStore) {
+  std::vector<pid_t> commands;
+  Model("quick");
+  commands.push_back(Start("compile -j 1 quick.onnxtxt"));
+  for (int i = 0; i < 4; ++i) {
+    SlowModel(Cat("m", i), 10 + 10 * i);
+    commands.push_back(Start(Cat("compile -j 1 m", i, ".onnxtxt")));
+  }
+  for (const pid_t command : commands) {
+    const Ended ended = Wait(command);
+    EXPECT_EQ(ended.status, 0) << ended.output;
+  }
+}
+
+TEST_F(Command, TakesOverFromAnOwnerThatIsKilled) {
+  SlowModel("a", 10);
+  SlowModel("b", 50);
+  const pid_t owner = Start("compile -j 1 a.onnxtxt");
+  BusyWorkerOf(owner);
+  const pid_t other = Start("compile -j 1 b.onnxtxt");
+  BusyWorkerOf(other);
+  kill(owner, SIGKILL);
+  Wait(owner);
+  EXPECT_EQ(Wait(other).status, 0);
+}
+
+TEST_F(Command, RetriesTheJobOfAKilledWorker) {
+  SlowModel("m", 10);
+  const pid_t command = Start("compile -j 1 m.onnxtxt -o m.kiln");
+  kill(BusyWorkerOf(command), SIGKILL);
+  EXPECT_EQ(Wait(command).status, 0);
+  Compile("m.onnxtxt -o calm.kiln --store other");
+  EXPECT_TRUE(Contents(folder_ / "m.kiln") == Contents(folder_ / "calm.kiln"));
+}
+
+TEST_F(Command, CtrlCLeavesNoProcessAndNoBundle) {
+  SlowModel("m", 10);
+  const pid_t command = Start("compile -j 1 m.onnxtxt");
+  const pid_t worker = BusyWorkerOf(command);
+  kill(command, SIGINT);
+  EXPECT_EQ(Wait(command).status, -SIGINT);
+  EXPECT_FALSE(fs::exists(Cat("/proc/", worker)));
+  EXPECT_FALSE(fs::exists(folder_ / "bundles"));
+}
+
+TEST_F(Command, ExplainsGroupsAsTextAndAsAPicture) {
+  WriteModel("g (float[2,2] x) => (float[2,2] y) { [\"<b>\"] a = MatMul(x, x)  y = Softmax(a) }",
+             folder_ / "m.onnxtxt");
+  EXPECT_THAT(
+      Expect(0, "explain m.onnxtxt"),
+      AllOf(HasSubstr("reads   group 0"), HasSubstr("because it is an output of the graph")));
+  Expect(0, "explain m.onnxtxt --svg m.svg");
+  EXPECT_THAT(Contents(folder_ / "m.svg"), AllOf(HasSubstr("&#60;b&#62;"), Not(HasSubstr("<b>"))));
+}
+
+TEST_F(Command, TheDocsListTheSupportedOperators) {
+  EXPECT_EQ(Contents("docs/operators.md"), Expect(0, "ops --markdown"))
+      << "run ./kiln ops --markdown > docs/operators.md";
+}
+
+TEST(Check, NamesTheFirstGroupThatDiffers) {
+  const std::string text =
+      "g (float[2,2] x) => (float[2,2] y) { a = MatMul(x, x)  b = Softmax(a)  y = MatMul(b, x) }";
+  const Compiled broken(text, {.schedule = [](Kernel& kernel) {
+                          Assignment& first = kernel.stages[0].assignments[0];
+                          if (first.combiner == Op::kMax)
+                            first.initial = MakeConstant(ElementType::kFloat32, {.real = 1000});
+                        }});
+  const Bundle bundle(broken.path());
+  const ModelFile model(WriteModel(text));
+  Arrays inputs;
+  FillInputs(bundle.description().getProgram(), {}, 1, 0, inputs);
+  EXPECT_FALSE(CheckOutputs(bundle, model, {}, inputs, 1)[0].passed());
+  EXPECT_THAT(FirstDifferingGroup(bundle, model, broken.grouped(), inputs),
+              AllOf(testing::StartsWith("group 1 "), HasSubstr("Softmax \"b\"")));
+}
+
+}  // namespace
+
+}  // namespace kiln

@@ -1,0 +1,159 @@
+#include "tests/harness.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cmath>
+
+#include "artifacts/atomic_file.h"
+#include "artifacts/bundle_writer.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/ir/graph_text.h"
+#include "compiler/launch/compiled_kernel.h"
+#include "compiler/launch/launch_plan.h"
+#include "compiler/loop/lower.h"
+#include "compiler/passes/pipeline.h"
+#include "compiler/reference/evaluate.h"
+#include "fusion/form_groups.h"
+#include "protocol/message.h"
+#include "tools/client/check.h"
+#include "worker/jobs.h"
+
+namespace kiln {
+namespace {
+
+std::string ResultOf(const Outcome& outcome, const std::string& context) {
+  if (const auto* error = std::get_if<Error>(&outcome)) throw error->In(context);
+  return std::get<std::string>(outcome);
+}
+
+std::string CompileKernel(std::string_view job, const Settings& settings) {
+  const std::string group = AsString(Parsed<schema::CompileJob>(job)->getGroup());
+  if (!settings.schedule) return ResultOf(RunJob(schema::JobKind::COMPILE, job), group);
+  Kernel kernel = Lower(ParseGraph(group));
+  settings.schedule(kernel);
+  Draft<schema::CompiledKernel> compiled;
+  WriteKernel(kernel, GenerateCode(kernel, TargetNamed(settings.target)), *compiled);
+  return compiled.Bytes();
+}
+
+}  // namespace
+
+std::filesystem::path FreshFolder() {
+  static int count = 0;
+  std::filesystem::path folder =
+      std::filesystem::path(testing::TempDir()) / Cat("kiln-", getpid(), "-", count++);
+  std::filesystem::remove_all(folder);
+  std::filesystem::create_directories(folder);
+  return folder;
+}
+
+std::filesystem::path WriteModel(const std::string& text, std::filesystem::path path) {
+  if (path.empty()) path = FreshFolder() / "model.onnxtxt";
+  WriteFile(path,
+            text.starts_with('<') ? text : "<ir_version: 10, opset_import: [\"\" : 21]>\n" + text);
+  return path;
+}
+
+Tensor Floats(std::vector<int64_t> shape, const std::vector<double>& values, ElementType type) {
+  Tensor tensor{type, std::move(shape), {}};
+  for (const double value : values) tensor.data.push_back(FromReal(type, value));
+  return tensor;
+}
+
+Tensor Integers(std::vector<int64_t> shape, const std::vector<int64_t>& values, ElementType type) {
+  Tensor tensor{type, std::move(shape), {}};
+  for (const int64_t value : values) tensor.data.push_back(FromInteger(type, value));
+  return tensor;
+}
+
+std::string TextOf(const Tensor& tensor) {
+  std::vector<std::string> elements;
+  for (const Element element : tensor.data) {
+    elements.push_back(IsFloat(tensor.type) && std::isnan(element.real)
+                           ? "nan"
+                           : ElementText(tensor.type, element));
+  }
+  return Cat("[", Join(tensor.shape), "] ", Join(elements));
+}
+
+std::string ErrorOf(const std::function<void()>& action) try {
+  action();
+  return "no error";
+} catch (const Error& error) {
+  return error.what();
+}
+
+Compiled::Compiled(const std::string& text, const Settings& settings) {
+  const auto file = std::make_shared<ModelFile>(WriteModel(text), settings.options.outputs);
+  weight_ = [file](int64_t index) { return file->WeightTensor(index); };
+  model_ = Import(file->stripped(), {});
+  Build(settings);
+}
+
+Compiled::Compiled(Model model, const std::vector<Tensor>& weights, const Settings& settings)
+    : model_(std::move(model)), weight_([weights](int64_t index) { return weights.at(index); }) {
+  Build(settings);
+}
+
+void Compiled::Build(const Settings& settings) {
+  imported_ = model_.graph.Clone();
+  PassManager manager(settings.options.level);
+  manager.Run(GraphPasses(), model_.graph);
+  manager.Run(FusionPasses(settings.options.fuse), model_.graph);
+  const Parsed<schema::PlanJob> job(
+      PlanJobFor("", {}, std::string(TargetNamed(settings.target).name), settings.options));
+  Draft<schema::Plan> plan;
+  WritePlan(model_, job->getKernelOptions(), *plan);
+  Draft<schema::LinkJob> link;
+  link->setPlan(AsData(plan.Bytes()));
+  auto kernels = link->initKernels(plan->getKernels().size());
+  for (uint32_t i = 0; i < kernels.size(); ++i)
+    kernels.set(i, AsData(CompileKernel(AsView(plan->getKernels()[i]), settings)));
+  const Parsed<schema::Manifest> manifest(
+      ResultOf(RunJob(schema::JobKind::LINK, link.Bytes()), "linking"));
+
+  const std::string precomputation = AsString(manifest->getPrecomputation());
+  const std::vector<Tensor> precomputed = precomputation.empty()
+                                              ? std::vector<Tensor>()
+                                              : Evaluate(ParseGraph(precomputation), {}, {weight_});
+  std::string bytes;
+  const auto weight = [&](schema::WeightSource::Reader source) -> std::string_view {
+    return bytes = (source.isModel() ? weight_(source.getModel())
+                                     : precomputed.at(source.getPrecomputed()))
+                       .Bytes();
+  };
+  path_ = FreshFolder() / "model.kiln";
+  WriteBundle(*manifest, {weight}, path_);
+  bundle_ = std::make_unique<Bundle>(path_);
+}
+
+std::vector<Tensor> Compiled::Run(const std::vector<Tensor>& inputs, int threads) const {
+  // Between NaNs, so that a stray read shows too.
+  std::vector<Slot> memory(inputs.size());
+  std::vector<TensorView> views;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string bytes = inputs[i].Bytes();
+    bytes.copy(memory[i].Reserve(std::ssize(bytes), true), bytes.size());
+    views.push_back({model_.input_names.at(i), inputs[i].type, inputs[i].shape, memory[i].data()});
+  }
+  Session session(*bundle_, {.threads = threads, .guarded = true});
+  std::vector<Tensor> outputs;
+  for (const TensorView& view : session.Run(views))
+    outputs.push_back(Tensor::FromBytes(view.type, view.shape, BytesOf(view)));
+  return outputs;
+}
+
+std::vector<std::string> Compiled::Results(const std::vector<Tensor>& inputs) const {
+  const std::vector<Tensor> actual = Run(inputs);
+  const std::vector<Tensor> expected = Evaluate(imported_, inputs, {weight_});
+  std::vector<std::string> texts;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    EXPECT_LE(RelativeError(expected[i], actual[i]), ToleranceFor(actual[i].type))
+        << "the reference evaluator gives " << TextOf(expected[i]);
+    texts.push_back(TextOf(actual[i]));
+  }
+  return texts;
+}
+
+}  // namespace kiln

@@ -1,0 +1,63 @@
+#pragma once
+
+// Compiles and runs models inside a test, with the workers' own stages and guard bytes around every
+// buffer.
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/model.h"
+#include "compiler/loop/kernel.h"
+#include "runtime/session.h"
+#include "tools/client/request.h"
+
+namespace kiln {
+
+// A new, empty folder.
+std::filesystem::path FreshFolder();
+// Writes a model in ONNX's text syntax. Without a header of its own it is of opset 21.
+std::filesystem::path WriteModel(const std::string& text, std::filesystem::path path = {});
+
+Tensor Floats(std::vector<int64_t> shape, const std::vector<double>& values,
+              ElementType type = ElementType::kFloat32);
+Tensor Integers(std::vector<int64_t> shape, const std::vector<int64_t>& values,
+                ElementType type = ElementType::kInt64);
+// As in "[2] 1.5, nan", which tests compare.
+std::string TextOf(const Tensor& tensor);
+
+// The message of the Error that `action` throws, or "no error".
+std::string ErrorOf(const std::function<void()>& action);
+
+struct Settings {
+  std::string target = "host";
+  CompileOptions options;
+  std::function<void(Kernel&)> schedule;  // In place of the rules.
+};
+
+class Compiled {
+ public:
+  explicit Compiled(const std::string& text, const Settings& settings = {});
+  Compiled(Model model, const std::vector<Tensor>& weights, const Settings& settings);
+
+  const std::filesystem::path& path() const { return path_; }
+  const Graph& grouped() const { return model_.graph; }
+  size_t groups() const { return NodesOf(model_.graph, Op::kGroup).size(); }
+
+  std::vector<Tensor> Run(const std::vector<Tensor>& inputs, int threads = 1) const;
+  // The text of each output, after checking that the reference evaluator agrees.
+  std::vector<std::string> Results(const std::vector<Tensor>& inputs) const;
+
+ private:
+  void Build(const Settings& settings);
+
+  Model model_;
+  Graph imported_;
+  std::function<Tensor(int64_t)> weight_;
+  std::filesystem::path path_;
+  std::unique_ptr<Bundle> bundle_;
+};
+
+}  // namespace kiln

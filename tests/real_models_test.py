@@ -1,0 +1,105 @@
+"""Real models against ONNX Runtime. The exports are kept, because they take minutes."""
+
+import hashlib
+
+import huggingface_hub
+import models
+import numpy as np
+import onnxruntime
+import open_models
+import pytest
+import torch
+from kiln_python import Session, compile_model, relative_error, shape_flags
+from onnxruntime.quantization import quantize_dynamic
+from onnxruntime.transformers.optimizer import optimize_model
+
+EXPORTERS = pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "script"])
+
+
+def oracle(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(path, options)
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    def run(path, *flags):
+        return compile_model(path, tmp_path / "model.kiln", "--store", tmp_path / "store", *flags)
+
+    yield run
+    (tmp_path / "model.kiln").unlink(missing_ok=True)
+
+
+def assert_matches(path, report, input_sets):
+    session, reference = Session(report["models"][0]["bundle"], 2), oracle(path)
+    for inputs in input_sets:
+        pairs = zip(reference.run(None, inputs), session.run(inputs), strict=True)
+        assert max(relative_error(expected, actual) for expected, actual in pairs) <= 1e-4
+
+
+@EXPORTERS
+@pytest.mark.parametrize("name", models.MODULES)
+def test_reference_fleet(name, dynamo, compiled):
+    path = models.export(name, models.DEFAULT_FOLDER, dynamo=dynamo)
+    assert_matches(path, compiled(path), [dict(np.load(path.with_suffix(".npz")))])
+
+
+@EXPORTERS
+@pytest.mark.parametrize("name", open_models.MODELS)
+def test_open_dimensions(name, dynamo, compiled):
+    path = open_models.export(name, models.DEFAULT_FOLDER, dynamo)
+    saved = (torch.load(path.with_suffix(f".{which}.pt")) for which in range(3))
+    input_sets = [{key: x.numpy() for key, x in inputs.items()} for inputs in saved]
+    assert_matches(path, compiled(path), input_sets)
+    assert_matches(path, compiled(path, *shape_flags(input_sets[1])), input_sets[1:2])
+
+
+def test_one_minilm_bundle_serves_every_size(compiled):
+    path = models.export("minilm", models.DEFAULT_FOLDER)
+    sizes = [(batch, length) for batch in range(1, 9) for length in (1, 2, 5, 17, 65)]
+    assert_matches(
+        path, compiled(path), [models.minilm_inputs(*size) for size in [*sizes, (2, 512)]]
+    )
+
+
+def test_minilm_after_onnx_runtimes_transformer_optimiser(compiled, tmp_path):
+    optimised = optimize_model(str(models.export("minilm", models.DEFAULT_FOLDER)), "bert", 12, 384)
+    assert optimised.get_fused_operator_statistics()["SkipLayerNormalization"] > 0
+    path = tmp_path / "optimised.onnx"
+    optimised.save_model_to_file(str(path))
+    assert_matches(
+        path, compiled(path), [models.minilm_inputs(2, 33), models.minilm_inputs(1, 128)]
+    )
+
+
+def test_int8_minilm(compiled, tmp_path):
+    path = tmp_path / "int8.onnx"
+    quantize_dynamic(models.export("minilm", models.DEFAULT_FOLDER), path)
+    vocabulary = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    tokenizer = models.transformers.PreTrainedTokenizerFast(tokenizer_file=vocabulary)
+    text = "A farm compiles each distinct kernel once, and every model that needs it shares it."
+    inputs = dict(tokenizer([text], return_tensors="np", return_token_type_ids=True))
+    actual = Session(compiled(path)["models"][0]["bundle"]).run(inputs)[0].ravel()
+    expected = oracle(path).run(None, inputs)[0].ravel()
+    similarity = actual @ expected / np.linalg.norm(actual) / np.linalg.norm(expected)
+    print(f"\nint8 MiniLM: cosine similarity {similarity:.5f}")
+    assert similarity >= 0.999
+
+
+def test_other_weights_compile_nothing_and_bundles_repeat(compiled, tmp_path):
+    first = models.export("mobilenet_v2", models.DEFAULT_FOLDER)
+    cold = compiled(first, "-j", "1")
+    digest = hashlib.sha256((tmp_path / "model.kiln").read_bytes()).hexdigest()
+    warm = compiled(first)
+    parallel = compile_model(first, tmp_path / "model.kiln", "--store", tmp_path / "new", "-j", "4")
+    assert {report["models"][0]["bundle_digest"] for report in (cold, warm, parallel)} == {digest}
+    second = models.export("mobilenet_v2", tmp_path, seed=1)
+    retrained = compiled(second)
+    assert [report["kernels"]["compiled"] > 0 for report in (cold, warm, retrained)] == [
+        True,
+        False,
+        False,
+    ]
+    assert_matches(second, retrained, [dict(np.load(second.with_suffix(".npz")))])
