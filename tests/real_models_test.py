@@ -32,11 +32,11 @@ def compiled(tmp_path):
     (tmp_path / "model.kiln").unlink(missing_ok=True)
 
 
-def assert_matches(path, report, input_sets):
+def assert_matches(path, report, input_sets, tolerance=1e-4):
     session, reference = Session(report["models"][0]["bundle"], 2), oracle(path)
     for inputs in input_sets:
         pairs = zip(reference.run(None, inputs), session.run(inputs), strict=True)
-        assert max(relative_error(expected, actual) for expected, actual in pairs) <= 1e-4
+        assert max(relative_error(expected, actual) for expected, actual in pairs) <= tolerance
 
 
 @EXPORTERS
@@ -52,7 +52,9 @@ def test_open_dimensions(name, dynamo, compiled):
     path = open_models.export(name, models.DEFAULT_FOLDER, dynamo)
     saved = (torch.load(path.with_suffix(f".{which}.pt")) for which in range(3))
     input_sets = [{key: x.numpy() for key, x in inputs.items()} for inputs in saved]
-    assert_matches(path, compiled(path), input_sets)
+    # On this noise, ONNX Runtime's own boxes for DETR are 7e-5 from those computed in float64.
+    tolerance = 3e-4 if name == "detr" else 1e-4
+    assert_matches(path, compiled(path), input_sets, tolerance)
     assert_matches(path, compiled(path, *shape_flags(input_sets[1])), input_sets[1:2])
 
 

@@ -106,7 +106,7 @@ TEST(ThreadPool, DoesEachTaskOnce) {
     pool.Run(std::ssize(done), [&](int /*thread*/, int64_t begin, int64_t end) {
       while (begin < end) ++done[begin++];
     });
-    ASSERT_EQ(std::ranges::count(done, 1), done.size());
+    ASSERT_TRUE(std::ranges::all_of(done, [](int times) { return times == 1; }));
   }
 }
 

@@ -42,7 +42,10 @@ def t5() -> OpenModel:
         ids, decoded = (torch.randint(0, 30000, (batch, size)) for size in (source, target))
         return {"ids": ids, "mask": mask, "decoded": decoded}
 
-    model = transformers.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small")
+    # torch.export fails on its fused attention.
+    model = transformers.T5ForConditionalGeneration.from_pretrained(
+        "google-t5/t5-small", attn_implementation="eager"
+    )
     source = {0: "batch", 1: "source"}
     axes = {"ids": source, "mask": source, "decoded": {0: "batch", 1: "target"}}
     return OpenModel(Call(model, logits), axes, inputs)
