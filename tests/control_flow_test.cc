@@ -49,6 +49,17 @@ TEST(Loop, CarriesValuesThatGrowAndSwap) {
               ElementsAre("[1] 8", "[1] 13", "[6] 1, 1, 2, 3, 5, 8"));
 }
 
+TEST(Loop, RefusesAScanOutputThatChangesItsShape) {
+  const Compiled model(
+      R"(g (int64 n, float[3] x) => (float[?,?] pairs) <int64[1] two = {2}, int64[1] zero = {0}> {
+    pairs = Loop(n, "") <body = b (int64 i, bool c) => (bool c, float[?] pair) {
+      start = Unsqueeze(i, zero)  end = Add(start, two)  pair = Slice(x, start, end) }> })");
+  const Tensor x = Floats({3}, {1, 2, 3});
+  EXPECT_THAT(model.Results({Integers({}, {2}), x}), ElementsAre("[2, 2] 1, 2, 2, 3"));
+  EXPECT_THAT(ErrorOf([&] { model.Run({Integers({}, {3}), x}); }),
+              testing::HasSubstr("the same shape in every iteration"));
+}
+
 TEST(Loop, MayHoldBranchesAndLoops) {
   const Compiled model(R"(g (int64 n) => (int64 total) <int64 zero = {0}, int64 two = {2}> {
     total = Loop(n, "", zero) <body = outer (int64 i, bool c, int64 sum) => (bool c, int64 next) {

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+
 from kiln_python import KilnError, Session, compile_models
 
 DATA = Path(onnx.__file__).parent / "backend/test/data/node"

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+
 from kiln_python import Session, compile_models, relative_error
 
 RANDOM = np.random.default_rng(0)

@@ -3,15 +3,16 @@
 import hashlib
 
 import huggingface_hub
-import models
 import numpy as np
 import onnxruntime
-import open_models
 import pytest
 import torch
-from kiln_python import Session, compile_model, relative_error, shape_flags
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
+
+import models
+import open_models
+from kiln_python import Session, compile_model, relative_error, shape_flags
 
 EXPORTERS = pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "script"])
 

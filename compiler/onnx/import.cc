@@ -1,11 +1,11 @@
 #include "compiler/onnx/import.h"
 
-#include <onnx/defs/function.h>
 #include <onnx/defs/schema.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "compiler/onnx/graph_edits.h"
 #include "compiler/onnx/graph_inputs.h"
@@ -95,8 +95,8 @@ void CheckAgainstSchema(const onnx::NodeProto& node, int opset) {
   }
 }
 
-onnx::FunctionProto FunctionFor(const onnx::NodeProto& node, int opset, const Values& inputs) {
-  const onnx::OpSchema& schema = *onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+onnx::FunctionProto FunctionFor(const onnx::NodeProto& node, const onnx::OpSchema& schema,
+                                int opset, const Values& inputs) {
   if (const onnx::FunctionProto* fixed = schema.HasFunction() ? schema.GetFunction(opset) : nullptr)
     return *fixed;
   std::vector<onnx::TypeProto> types(inputs.size());
@@ -116,6 +116,28 @@ onnx::FunctionProto FunctionFor(const onnx::NodeProto& node, int opset, const Va
     throw Unsupported("ONNX has no function body for it in this form");
   }
   return function;
+}
+
+// Gives a function body the call's attributes or their defaults, and drops those that have neither.
+void BindAttributes(const onnx::NodeProto& call, const onnx::OpSchema& schema,
+                    onnx::GraphProto& body) {
+  for (onnx::NodeProto& node : *body.mutable_node()) {
+    const auto written = std::exchange(*node.mutable_attribute(), {});
+    for (const onnx::AttributeProto& attribute : written) {
+      const std::string& parameter = attribute.ref_attr_name();
+      const auto given =
+          std::ranges::find(call.attribute(), parameter, &onnx::AttributeProto::name);
+      const onnx::AttributeProto& value =
+          parameter.empty()
+              ? attribute
+              : (given != call.attribute().end() ? *given
+                                                 : schema.attributes().at(parameter).default_value);
+      if (value.type() == onnx::AttributeProto::UNDEFINED) continue;
+      onnx::AttributeProto& bound = *node.add_attribute() = value;
+      bound.set_name(attribute.name());
+      if (bound.has_g()) BindAttributes(call, schema, *bound.mutable_g());
+    }
+  }
 }
 
 // The names of one ONNX graph or function body, and the import of its nodes.
@@ -181,34 +203,23 @@ class Scope {
     return outputs;
   }
 
-  Values ImportFunction(onnx::NodeProto call, const ShapeBuilder& b, const Values& inputs) const {
-    const auto rename = [](auto& names, const char* prefix) {
-      for (int i = 0; i < names.size(); ++i) names[i] = names[i].empty() ? "" : Cat(prefix, i);
-    };
-    rename(*call.mutable_input(), "kiln.input.");
-    rename(*call.mutable_output(), "kiln.output.");
-    const onnx::FunctionProto function = FunctionFor(call, setting_.opset, inputs);
+  Values ImportFunction(const onnx::NodeProto& call, const ShapeBuilder& b,
+                        const Values& inputs) const {
+    const onnx::OpSchema& schema = *onnx::OpSchemaRegistry::Schema(call.op_type(), setting_.opset);
+    const onnx::FunctionProto function = FunctionFor(call, schema, setting_.opset, inputs);
     onnx::GraphProto graph;
-    onnx::FunctionExpandHelper(call, function, graph, "body");
-    // An attribute that the call does not set and that has no default is passed on without a type.
-    for (onnx::NodeProto& node : *graph.mutable_node()) {
-      auto& attributes = *node.mutable_attribute();
-      attributes.erase(std::remove_if(attributes.begin(), attributes.end(),
-                                      [](const auto& each) {
-                                        return each.type() == onnx::AttributeProto::UNDEFINED;
-                                      }),
-                       attributes.end());
-    }
-    for (const std::string& name : call.output()) graph.add_output()->set_name(name);
+    *graph.mutable_node() = function.node();
+    BindAttributes(call, schema, graph);
+    for (int i = 0; i < call.output_size(); ++i)
+      graph.add_output()->set_name(call.output(i).empty() ? "" : function.output(i));
     const auto opset = std::ranges::find_if(
         function.opset_import(), [](const auto& entry) { return IsDefaultDomain(entry.domain()); });
     Scope inner(graph, b,
                 {opset == function.opset_import().end() ? setting_.opset
                                                         : static_cast<int>(opset->version()),
                  setting_.nodes_left, b.origin()});
-    for (int i = 0; i < call.input_size(); ++i) {
-      if (inputs[i]) inner.Define(call.input(i), inputs[i]);
-    }
+    for (int i = 0; i < function.input_size(); ++i)
+      inner.Define(function.input(i), i < inputs.size() ? inputs[i] : Value());
     return inner.Run();
   }
 

@@ -27,11 +27,25 @@ bool Generalize(TensorType& type, const TensorType& other, Dimensions& dimension
   return defines.size() > before;
 }
 
-bool UsesSymbolFrom(const Exprs& shape, size_t first) {
-  std::set<std::string> symbols;
-  for (const Expr& size : shape) size.CollectVariables(symbols);
-  return std::ranges::any_of(
-      symbols, [&](const std::string& symbol) { return SymbolNumber(symbol) >= first; });
+// A stacked value must have one shape in all iterations. Each size that may not becomes a symbol
+// that outlives the loop, and is checked against the iteration before.
+Value WithSteadyShape(OnnxNode& outer, OnnxNode& inner, Value value, const Expr& counter) {
+  Exprs shape = value.shape();
+  for (Expr& size : shape) {
+    std::set<std::string> symbols;
+    size.CollectVariables(symbols);
+    if (std::ranges::all_of(symbols, [&](const std::string& name) {
+          return SymbolNumber(name) < SymbolNumber(counter.ToString());
+        }))
+      continue;
+    const Expr steady = outer.dimensions().NewSymbol();
+    outer.Append({.op = Op::kDefine, .attributes = {{"symbol", steady}, {"value", Expr(0)}}});
+    inner.RequireAtMost(Min(counter, 1), IsEqual(size, steady),
+                        "a scan output must have the same shape in every iteration");
+    inner.Append({.op = Op::kDefine, .attributes = {{"symbol", steady}, {"value", size}}});
+    size = steady;
+  }
+  return inner.Remap(value, shape, Variables("i", shape.size()));
 }
 
 Values ResultsOf(Node* node) {
@@ -110,18 +124,18 @@ Values BuildLoop(OnnxNode& n, const Expr& limit, const Expr& start, const Values
     Values carried;
     for (const TensorType& type : node.types) carried.push_back(body.node().Input(type));
     iteration = build(body, counter, carried);
-    Values outputs = iteration.carried;
-    outputs.insert(outputs.end(), iteration.stacked.begin(), iteration.stacked.end());
-    RequireTensors(outputs);
+    RequireTensors(iteration.carried);
+    RequireTensors(iteration.stacked);
     bool changed = false;
     for (size_t i = 0; i < carried.size(); ++i)
-      changed |= Generalize(node.types[i], outputs.at(i).type(), n.dimensions(), defines);
-    if (!changed) body.AttachTo(node, outputs);
-  }
-  for (const Value value : iteration.stacked) {
-    if (UsesSymbolFrom(value.shape(), SymbolNumber(counter.ToString())))
-      throw Unsupported("the shape of a scan output depends on the iteration");
-    node.types.push_back({value.element(), Joined({{counter}, value.shape()})});
+      changed |= Generalize(node.types[i], iteration.carried.at(i).type(), n.dimensions(), defines);
+    if (changed) continue;
+    Values outputs = iteration.carried;
+    for (const Value value : iteration.stacked) {
+      outputs.push_back(WithSteadyShape(n, body.node(), value, counter));
+      node.types.push_back({value.element(), Joined({{counter}, outputs.back().shape()})});
+    }
+    body.AttachTo(node, outputs);
   }
   node.attributes = {{"carried", Expr(std::ssize(initial))},
                      {"limit", limit},

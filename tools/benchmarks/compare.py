@@ -13,10 +13,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import models
 import numpy as np
 import onnxruntime
 import torch
+
+import models
 from kiln_python import Session, compile_model, relative_error, shape_flags
 
 TOLERANCE = 1e-4

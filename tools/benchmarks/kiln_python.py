@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-BUILT = Path(
-    os.environ.get("KILN_BUILT", Path(__file__).resolve().parents[2] / "bazel-bin")
-)
+BUILT = Path(os.environ.get("KILN_BUILT", Path(__file__).resolve().parents[2] / "bazel-bin"))
 KILN = BUILT / "tools/kiln"
 
 
@@ -41,9 +39,7 @@ def compile_model(model: Path, bundle: Path, *flags: str | Path) -> dict[str, An
 
 
 def shape_flags(inputs: Mapping[str, np.ndarray]) -> list[str]:
-    return [
-        f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in inputs.items()
-    ]
+    return [f"--shape={name}={'x'.join(map(str, x.shape))}" for name, x in inputs.items()]
 
 
 class _Tensor(ctypes.Structure):
@@ -69,13 +65,9 @@ class Session:
         self._library.kiln_last_error.restype = ctypes.c_char_p
         opened = ctypes.c_void_p()
         self._output_count = ctypes.c_size_t()
-        self._check(
-            self._library.kiln_bundle_open(os.fsencode(bundle), 0, ctypes.byref(opened))
-        )
+        self._check(self._library.kiln_bundle_open(os.fsencode(bundle), 0, ctypes.byref(opened)))
         self._library.kiln_bundle_outputs(opened, ctypes.byref(self._output_count))
-        status = self._library.kiln_session_create(
-            opened, threads, ctypes.byref(self._session)
-        )
+        status = self._library.kiln_session_create(opened, threads, ctypes.byref(self._session))
         self._library.kiln_bundle_close(opened)
         self._check(status)
 
@@ -98,9 +90,7 @@ class Session:
         outputs = ctypes.POINTER(_Tensor)()
         count = ctypes.c_size_t(len(arrays))
         self._check(
-            self._library.kiln_session_run(
-                self._session, tensors, count, ctypes.byref(outputs)
-            )
+            self._library.kiln_session_run(self._session, tensors, count, ctypes.byref(outputs))
         )
         return [outputs[i].to_array() for i in range(self._output_count.value)]
 
