@@ -15,7 +15,7 @@ class AtomicFile {
   explicit AtomicFile(std::filesystem::path path);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
+  ~AtomicFile();  // NOLINT(performance-noexcept-destructor): as its member's.
 
   void Append(std::string_view bytes);
   void Commit();

@@ -46,6 +46,22 @@ TEST(FloatFunctions, AreWithinAFewUnitsInTheLastPlace) {
   }
 }
 
+TEST(Casts, NarrowATailOfOneLaneWithoutTouchingItsNeighbours) {
+  for (const Target& target : TargetsHere()) {
+    for (const ElementType to :
+         {ElementType::kBFloat16, ElementType::kInt16, ElementType::kUint8}) {
+      const Compiled model(
+          Cat("g (int32[2,1] a, int32[1,17] b) => (float[2,17] y) { p = MatMul(a, b)  t = Cast<to=",
+              static_cast<int>(to), ">(p)  y = Cast<to=1>(t) }"),
+          {std::string(target.name), {.outputs = {"t"}}});
+      const std::vector<int64_t> threes(17, 3);
+      EXPECT_EQ(TextOf(model.Run({Integers({2, 1}, {5, 5}, ElementType::kInt32),
+                                  Integers({1, 17}, threes, ElementType::kInt32)})[0]),
+                TextOf(Integers({2, 17}, std::vector<int64_t>(34, 15), to)));
+    }
+  }
+}
+
 TEST(Casts, RoundAndSaturateAsTheReferenceDoes) {
   const Tensor x = ManyFloats();
   for (const Target& target : TargetsHere()) {

@@ -54,6 +54,8 @@ class Generator {
       result_.model.output_names.push_back(Cat("y", i));
       result_.tolerances.push_back(pool_[i].error);
     }
+    for (int number = 0; const auto& node : result_.model.graph.nodes)
+      node->origin = Cat(node->op, number++);
     return std::move(result_);
   }
 

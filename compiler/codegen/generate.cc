@@ -1,6 +1,9 @@
 #include "compiler/codegen/generate.h"
 
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -12,6 +15,7 @@
 
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "compiler/codegen/emit_kernel.h"
 
@@ -41,6 +45,30 @@ llvm::TargetMachine& MachineFor(const Target& target) {
   return *machine;
 }
 
+// LLVM 22's x86 back end turns a narrowing masked store of one known lane into a scalar store of
+// the wide element, which overwrites its neighbours. So it is given plain stores for those.
+void UnmaskSingleLaneStores(llvm::Function& function) {
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+    auto* store = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (store == nullptr || store->getIntrinsicID() != llvm::Intrinsic::masked_store) continue;
+    const auto* mask = llvm::dyn_cast<llvm::Constant>(store->getArgOperand(2));
+    std::vector<unsigned> lanes;
+    for (unsigned lane = 0;
+         mask != nullptr &&
+         lane < llvm::cast<llvm::FixedVectorType>(mask->getType())->getNumElements();
+         ++lane) {
+      if (mask->getAggregateElement(lane)->isOneValue()) lanes.push_back(lane);
+    }
+    if (lanes.size() != 1) continue;
+    llvm::IRBuilder<> b(store);
+    llvm::Value* element = b.CreateExtractElement(store->getArgOperand(0), lanes[0]);
+    b.CreateAlignedStore(
+        element, b.CreateConstGEP1_32(element->getType(), store->getArgOperand(1), lanes[0]),
+        llvm::Align(1));
+    store->eraseFromParent();
+  }
+}
+
 // The loop IR has vectorised and unrolled already. What is left is to put accumulators in
 // registers, and to share and hoist what the emitter repeats.
 void Optimize(llvm::Module& module, const llvm::TargetMachine& machine) {
@@ -50,6 +78,7 @@ void Optimize(llvm::Module& module, const llvm::TargetMachine& machine) {
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createLICMPass());
   passes.run(module);
+  UnmaskSingleLaneStores(*module.getFunction("kernel"));
 }
 
 std::string EmitFile(llvm::Module& module, llvm::TargetMachine& machine,
