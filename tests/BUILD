@@ -55,6 +55,11 @@ cc_test(
 )
 
 python_test(
+    name = "files_test",
+    environment = "conformance",
+)
+
+python_test(
     name = "node_test",
     data = ["expected_failures.txt"],
     environment = "conformance",

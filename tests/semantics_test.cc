@@ -100,6 +100,14 @@ TEST(NaN, IsKeptByExtremes) {
               ElementsAre("[5] 0, nan, inf, 2, 0", "[] nan", "[] 1"));
 }
 
+TEST(ConvTranspose, AnInfinityReachesOnlyItsOwnOutputs) {
+  const Compiled model(
+      "g (float[1,1,2] x) => (float[1,1,?] y, float[1,1,?] z) <float[1,1,3] w = {1, 2, 3}> { y = "
+      "ConvTranspose<strides=[2]>(x, w)  z = ConvTranspose<dilations=[2]>(x, w) }");
+  EXPECT_THAT(model.Results({Floats({1, 1, 2}, {INFINITY, 1})}),
+              ElementsAre("[1, 1, 5] inf, inf, inf, 2, 3", "[1, 1, 6] inf, 1, inf, 2, inf, 3"));
+}
+
 TEST(Kernels, WithOtherWiringAreOtherKernels) {
   const Compiled model(
       "g (float a, float b, float c, float d) => (float p, float q) { s = Add(a, b)  p = Div(s, a) "

@@ -77,7 +77,7 @@ Expr Dimensions::Define(Builder& b, const Expr& value) {
 }
 
 Expr Dimensions::Short(Builder& b, const Expr& expr) {
-  const Expr normal = Normal(expr);
+  Expr normal = Normal(expr);
   if (normal.ToString().size() <= kLongestDimension) return normal;
   const auto [entry, is_new] = equal_.try_emplace(normal.ToString());
   if (is_new) entry->second = Define(b, Max(normal, 0));
@@ -121,8 +121,8 @@ void Dimensions::RequireEqual(Builder& b, const Expr& x, const Expr& y,
 Expr Dimensions::Broadcast(Builder& b, const Expr& x, const Expr& y, const std::string& message) {
   if (x == y || y == 1) return x;
   if (x == 1) return y;
-  const Expr first = Normal(x);
-  const Expr second = Normal(y);
+  Expr first = Normal(x);
+  Expr second = Normal(y);
   if (first == second || second == 1) return first;
   if (first == 1) return second;
   const bool first_gives = MayBeOneAlone(first, second);

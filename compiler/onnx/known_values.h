@@ -22,8 +22,7 @@ class KnownValues {
 
   // Whether this is a small tensor of integers or bools, with a fixed shape.
   static bool CanFollow(Value value);
-  // The elements of such a tensor, in terms of dimension symbols, where they are known. The caller
-  // may fill in others.
+  // The elements of such a tensor, in terms of dimension symbols, where they are known. The caller may fill in those of an input.
   Elements& Follow(Value value);
 
  private:

@@ -52,7 +52,7 @@ Value Range(OnnxNode& n) {
   const auto follows = [&](Value x) {
     return IsInteger(type) && n.knowledge().values.Follow(x)[0].has_value();
   };
-  if (follows(scalars[0]) && follows(scalars[2]) && n.SizeIn(scalars[2]).is_constant()) {
+  if (std::ranges::all_of(scalars, follows) && n.SizeIn(scalars[2]).is_constant()) {
     const Expr start = n.SizeIn(scalars[0]);
     const Expr span = n.SizeIn(scalars[1]) - start;
     const int64_t step = n.SizeIn(scalars[2]).value();

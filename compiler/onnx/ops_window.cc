@@ -1,6 +1,7 @@
 // Operators that slide a window over an image: convolution and pooling.
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/ir/ranges.h"
 #include "compiler/onnx/indexing.h"
@@ -8,6 +9,8 @@
 
 namespace kiln {
 namespace {
+
+constexpr int64_t kMostPhases = 1024;
 
 // Each list has one entry for each spatial axis.
 struct Sliding {
@@ -87,16 +90,6 @@ Value Conv(OnnxNode& n) {
   return WithBias(n, y);
 }
 
-// Puts zeros between the taps along one axis.
-Value Dilated(OnnxNode& n, Value filter, int64_t axis, int64_t dilation) {
-  if (dilation == 1) return filter;
-  const Exprs i = Variables("i", filter.rank());
-  const Exprs shape = Resized(filter.shape(), axis, (filter.shape()[axis] - 1) * dilation + 1);
-  const Value spread = n.Remap(filter, shape, Resized(i, axis, FloorDiv(i[axis], dilation)));
-  const Value between = n.Cast(n.Iota(shape, Mod(i[axis], dilation)), ElementType::kBool);
-  return n.Select(between, n.Scalar(filter, 0), spread);
-}
-
 // What is cut from the start of an axis of the full result, and the size that is left.
 std::pair<Expr, Expr> TransposedCrop(OnnxNode& n, int64_t d, int64_t rank, const Expr& full,
                                      const Expr& same) {
@@ -111,10 +104,60 @@ std::pair<Expr, Expr> TransposedCrop(OnnxNode& n, int64_t d, int64_t rank, const
   return {auto_pad == "SAME_UPPER" ? FloorDiv(total, 2) : CeilDiv(total, 2), size};
 }
 
-// Element q * stride + phase of the full result is the sum over j of x[q - j] * w[phase + j *
-// stride], so no product is with a zero between the input's elements.
+// The taps of a transposed convolution that reach some phases of one axis. Element
+// q * stride + phase of the full result is the sum of x[input] * w[tap] over `count` values of r.
+struct PhaseTaps {
+  int64_t phases;
+  int64_t count;
+  Expr input;
+  Expr tap;
+};
+
+// One entry serves all phases if they have equally many taps. No product is with a filled-in zero,
+// which would waste time and turn an infinity into NaN.
+std::vector<PhaseTaps> TapsByPhase(int64_t taps, int64_t stride, int64_t dilation, const Expr& q,
+                                   const Expr& phase, const Expr& r) {
+  if (dilation == 1 && taps % stride == 0)
+    return {{stride, taps / stride, q - r, phase + r * stride}};
+  if (stride > kMostPhases)
+    throw Unsupported("a stride of ", stride, " that does not divide the filter is not supported");
+  const int64_t common = std::gcd(stride, dilation);
+  std::vector<PhaseTaps> all(stride, {1, 0, 0, 0});
+  for (int64_t first = 0; first < std::min(taps, stride / common); ++first) {
+    all[Mod(Expr(first) * dilation, stride).value()] = {
+        1, CeilDiv(taps - first, stride / common).value(),
+        q - FloorDiv(Expr(first) * dilation, stride) - r * (dilation / common),
+        r * (stride / common) + first};
+  }
+  return all;
+}
+
+// A contraction whose result is [batch, q..., phase..., channel].
+struct Phased {
+  Exprs shape, extents, left, right;
+};
+
+// Joins the contractions for every choice of phases along the axes from `d` on.
+Value AllPhases(OnnxNode& n, const Values& operands, Phased sum,
+                const std::vector<std::vector<PhaseTaps>>& axes, size_t d) {
+  if (d == axes.size()) {
+    return n.Make(Op::kContract, operands, {operands[0].element(), sum.shape},
+                  {{"extents", sum.extents}, {"left", sum.left}, {"right", sum.right}});
+  }
+  const size_t phase_axis = 1 + axes.size() + d;
+  Values parts;
+  for (const PhaseTaps& taps : axes[d]) {
+    sum.shape[phase_axis] = taps.phases;
+    sum.extents[d] = taps.count;
+    sum.left[2 + d] = taps.input;
+    sum.right[2 + d] = taps.tap;
+    parts.push_back(AllPhases(n, operands, sum, axes, d + 1));
+  }
+  return n.Concat(parts, static_cast<int64_t>(phase_axis));
+}
+
 Value ConvTranspose(OnnxNode& n) {
-  Value filter = n.In(1);
+  const Value filter = n.In(1);
   const int64_t rank = std::ssize(Spatial(filter.shape()));
   const int64_t groups = n.Int("group", 1);
   Require(
@@ -124,37 +167,36 @@ Value ConvTranspose(OnnxNode& n) {
   const Value x = n.Fit(n.In(0), Resized(n.In(0).shape(), 1, filter.shape()[0]));
   const Expr per_group = filter.shape()[1];
   const Expr depth = FloorDiv(filter.shape()[0], groups);
-  // The phased result is [batch, q..., phase..., channel].
   const Exprs i = Variables("i", 2 * rank + 2);
   const Exprs r = Variables("r", rank + 1);
   const Expr channel = groups == 1 ? r.back() : FloorDiv(i.back(), per_group) * depth + r.back();
-  Exprs left = {i[0], channel};
-  Exprs right = {channel, groups == 1 ? i.back() : Mod(i.back(), per_group)};
-  Exprs phased = Resized(Resized(i, 0, x.shape()[0]), 2 * rank + 1, per_group * groups);
-  Exprs extents = Resized(r, rank, depth);
+  Phased sum{Joined({{x.shape()[0]}, Exprs(2 * rank), {per_group * groups}}),
+             Joined({Exprs(rank), {depth}}), Image(i[0], channel, Exprs(rank)),
+             Image(channel, groups == 1 ? i.back() : Mod(i.back(), per_group), Exprs(rank))};
+  std::vector<std::vector<PhaseTaps>> axes;
+  int64_t contractions = 1;
   Exprs shape = {x.shape()[0], per_group * groups};
   Exprs index = Resized(i, 2 * rank + 1, i[1]);
   for (int64_t d = 0; d < rank; ++d) {
     const int64_t stride = n.Ints("strides", rank, 1)[d];
     const int64_t dilation = n.Ints("dilations", rank, 1)[d];
     Require(stride > 0 && dilation > 0, "strides and dilations must be positive");
-    filter = Dilated(n, filter, d + 2, dilation);
     const Expr& taps = filter.shape()[d + 2];
-    const Expr full = (x.shape()[d + 2] - 1) * stride + taps + n.Ints("output_padding", rank, 0)[d];
+    const Expr full = (x.shape()[d + 2] - 1) * stride + (taps - 1) * dilation + 1 +
+                      n.Ints("output_padding", rank, 0)[d];
     const auto [before, size] = TransposedCrop(n, d, rank, full, x.shape()[d + 2] * stride);
     Require(ProveAtMost(0, before), "pads must not be negative");
-    left.push_back(i[1 + d] - r[d]);
-    right.push_back(i[1 + rank + d] + r[d] * stride);
-    extents[d] = CeilDiv(taps, stride);
-    phased[1 + d] = CeilDiv(before + size, stride);
-    phased[1 + rank + d] = stride;
+    contractions *= std::ssize(axes.emplace_back(
+        TapsByPhase(taps.value(), stride, dilation, i[1 + d], i[1 + rank + d], r[d])));
+    if (contractions > kMostPhases)
+      throw Unsupported("strides with more than ", kMostPhases,
+                        " phases that do not divide the filter are not supported");
+    sum.shape[1 + d] = CeilDiv(before + size, stride);
     shape.push_back(size);
     index[1 + d] = FloorDiv(i[2 + d] + before, stride);
     index[1 + rank + d] = Mod(i[2 + d] + before, stride);
   }
-  return WithBias(n, n.Remap(n.Make(Op::kContract, {x, filter}, {x.element(), phased},
-                                    {{"extents", extents}, {"left", left}, {"right", right}}),
-                             shape, index));
+  return WithBias(n, n.Remap(AllPhases(n, {x, filter}, sum, axes, 0), shape, index));
 }
 
 Value Slide(OnnxNode& n, Op combiner, Value x, const Sliding& s) {

@@ -134,12 +134,14 @@ Exprs ShapeBuilder::SizesIn(Value x, bool may_be_negative) {
   if (!KnownValues::CanFollow(x))
     throw Unsupported("sizes of the shape ", Show(x), " must be known at compile time");
   Value wide;
-  for (std::optional<Expr>& element : knowledge_.values.Follow(x)) {
+  for (std::optional<Expr> element : knowledge_.values.Follow(x)) {
     if (!element && !wide) wide = Cast(x, ElementType::kInt64);
-    if (!element)
-      element = dimensions().Read(*this, wide, std::ssize(sizes),
-                                  may_be_negative && IsSigned(x.element()));
-    sizes.push_back(dimensions().Normal(element.value_or(0)));
+    if (!element) {
+      const auto [read, is_new] = knowledge_.reads.try_emplace({x, sizes.size(), may_be_negative});
+      if (is_new) read->second = dimensions().Read(*this, wide, std::ssize(sizes), may_be_negative && IsSigned(x.element()));
+      element = read->second;
+    }
+    sizes.push_back(dimensions().Normal(*element));
   }
   return sizes;
 }

@@ -130,9 +130,10 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
     steps = steps * loop->extent;
   }
   const int64_t line = kCacheLineBytes / BytesOf(type.element);
-  const Expr pace =
-      Min(CeilDiv(stride, steps), steps.is_constant() ? line * kMostPrefetches : line);
-  for (int64_t ahead = 0; ahead < (pace.is_constant() ? pace.value() : line); ahead += line) {
+  // Where the pace is not known, every hint is given in every iteration, so there are fewer.
+  const int64_t fastest = line * (steps.is_constant() ? kMostPrefetches : kMostPrefetches / 2);
+  const Expr pace = Min(CeilDiv(stride, steps), fastest);
+  for (int64_t ahead = 0; ahead < (pace.is_constant() ? pace.value() : fastest); ahead += line) {
     stage.prefetches.push_back(
         {at, buffer, Substitute(offset, next_tile) + progress * pace + ahead});
   }

@@ -25,7 +25,7 @@ def compile_models(*arguments: str | Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
         command = [KILN, "compile", "--quiet", "--report", report, *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, capture_output=True, errors="replace", check=False)
         if done.returncode not in (0, 1):
             raise KilnError(done.stderr)
         return dict(json.loads(report.read_text()))
