@@ -28,11 +28,20 @@ cc_library(
 
 cc_library(
     name = "store",
-    srcs = ["store.cc"],
-    hdrs = ["store.h"],
+    srcs = [
+        "collect.cc",
+        "database.cc",
+        "store.cc",
+    ],
+    hdrs = [
+        "collect.h",
+        "database.h",
+        "store.h",
+    ],
     deps = [
         ":digest",
-        "//protocol:jobs_schema",
+        "//protocol:store_schema",
+        "//protocol:wire",
         "//third_party:rocksdb",
     ],
 )
@@ -89,4 +98,14 @@ kiln_test(
         ":bundle_writer",
         ":store",
     ],
+)
+
+cc_library(
+    name = "failing_disk",
+    testonly = True,
+    srcs = ["failing_disk.cc"],
+    hdrs = ["failing_disk.h"],
+    # As RocksDB is built, whose classes it extends.
+    copts = ["-fno-rtti"],
+    deps = [":store"],
 )

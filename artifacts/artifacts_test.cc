@@ -1,11 +1,10 @@
 #include <gmock/gmock.h>
-#include <rocksdb/db.h>
 
 #include <random>
 
 #include "artifacts/atomic_file.h"
+#include "artifacts/digest.h"
 #include "artifacts/pack.h"
-#include "artifacts/store.h"
 #include "protocol/message.h"
 
 namespace kiln {
@@ -13,50 +12,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path FolderOfThisTest() {
-  return fs::path(testing::TempDir()) /
-         testing::UnitTest::GetInstance()->current_test_info()->name();
-}
-
-void Overwrite(const fs::path& store, const std::string& key, const std::string& value) {
-  std::unique_ptr<rocksdb::DB> db;
-  ASSERT_TRUE(rocksdb::DB::Open(rocksdb::Options(), store, &db).ok());
-  ASSERT_TRUE(db->Put({}, key, value).ok());
-}
-
 TEST(Digest, IsSha256) {
   EXPECT_EQ(DigestOf("abc").Hex(),
             "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
 }
 
-TEST(Store, KeepsArtifactsAcrossOpens) {
-  Store(FolderOfThisTest()).Put(DigestOf("key"), {"bytes", "vision", {DigestOf("part")}});
-  Store store(FolderOfThisTest());
-  const Artifact found = store.Get(DigestOf("key")).value();
-  EXPECT_EQ(found.bytes, "bytes");
-  EXPECT_EQ(found.owner, "vision");
-  EXPECT_EQ(found.references, std::vector{DigestOf("part")});
-  EXPECT_FALSE(store.Get(DigestOf("other")));
-}
-
-TEST(Store, DamagedBytesAreAMissUntilWrittenAgain) {
-  Store(FolderOfThisTest()).Put(DigestOf("key"), {"bytes"});
-  Overwrite(FolderOfThisTest(), Cat("b", DigestOf("bytes").view()), "bites");
-  Store store(FolderOfThisTest());
-  EXPECT_FALSE(store.Get(DigestOf("key")));
-  store.Put(DigestOf("key"), {"bytes"});
-  EXPECT_TRUE(store.Get(DigestOf("key")));
-}
-
-TEST(Store, RefusesANewerFormat) {
-  Store(FolderOfThisTest()).Put({}, {});
-  Overwrite(FolderOfThisTest(), "version", "99");
-  EXPECT_THAT([] { Store{FolderOfThisTest()}; },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("format version 99")));
-}
-
 TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
-  const fs::path path = FolderOfThisTest() / "file";
+  const fs::path path = fs::path(testing::TempDir()) / "atomic/file";
   WriteFile(path, "old");
   AtomicFile(path).Append("abandoned");
   EXPECT_EQ(fs::file_size(path), 3);

@@ -1,5 +1,7 @@
 #include "artifacts/keys.h"
 
+#include <initializer_list>
+
 #include "protocol/jobs.capnp.h"
 #include "protocol/message.h"
 
@@ -8,23 +10,36 @@ namespace {
 
 constexpr size_t kNameDigits = 12;
 
-Digest KeyOf(std::string_view kind, const std::string& compiler, std::string_view job) {
+Digest KeyOf(std::initializer_list<std::string_view> parts) {
   Hasher hasher;
-  hasher.Add(Cat("kiln ", kind, " ", compiler.size(), " ", compiler));
-  hasher.Add(job);
+  hasher.Add("kiln");
+  for (const std::string_view part : parts) {
+    hasher.Add(" " + std::to_string(part.size()) + " ");
+    hasher.Add(part);
+  }
   return hasher.Finish();
 }
 
 }  // namespace
 
-Digest PlanKey(const std::string& compiler, std::string_view plan_job) {
-  return KeyOf("plan", compiler, plan_job);
-}
 Digest KernelKey(const std::string& compiler, std::string_view compile_job) {
-  return KeyOf("kernel", compiler, compile_job);
+  return KeyOf({"kernel", compiler, compile_job});
 }
-Digest ManifestKey(const std::string& compiler, std::string_view plan_job) {
-  return KeyOf("manifest", compiler, plan_job);
+
+Digest PlanKey(const std::string& team, const std::string& compiler, const Digest& job) {
+  return KeyOf({"plan", team, compiler, job.view()});
+}
+
+Digest ManifestKey(const std::string& team, const std::string& compiler, const Digest& job) {
+  return KeyOf({"manifest", team, compiler, job.view()});
+}
+
+Digest UploadKey(const std::string& team, const Digest& digest) {
+  return KeyOf({"upload", team, digest.view()});
+}
+
+Digest ReproducerKey(const std::string& team, const Digest& job_key) {
+  return KeyOf({"reproducer", team, job_key.view()});
 }
 
 std::string KernelName(std::string_view compile_job) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// The keys of jobs and of what the store holds. Jobs are canonical messages.
+// The keys of jobs and of what the store holds. Jobs are canonical messages. All teams share
+// kernels; every other key includes the team, so that knowing a digest opens nothing.
 
 #include <string>
 #include <string_view>
@@ -9,10 +10,15 @@
 
 namespace kiln {
 
-Digest PlanKey(const std::string& compiler, std::string_view plan_job);
 Digest KernelKey(const std::string& compiler, std::string_view compile_job);
-// A manifest is a function of the plan job alone.
-Digest ManifestKey(const std::string& compiler, std::string_view plan_job);
+
+// `job` is the digest of a PlanJob. A manifest is a function of that job and the compiler alone.
+Digest PlanKey(const std::string& team, const std::string& compiler, const Digest& job);
+Digest ManifestKey(const std::string& team, const std::string& compiler, const Digest& job);
+
+// Of the bytes with this digest, as a team uploaded them: a chunk, a PlanJob or a WeightList.
+Digest UploadKey(const std::string& team, const Digest& digest);
+Digest ReproducerKey(const std::string& team, const Digest& job_key);
 
 // The group alone names a kernel, so the name is the same whatever the target and the options are.
 std::string KernelName(std::string_view compile_job);

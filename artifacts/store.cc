@@ -1,108 +1,254 @@
 #include "artifacts/store.h"
 
-#include <rocksdb/db.h>
-#include <rocksdb/table.h>
-#include <rocksdb/write_batch.h>
-
 #include <ranges>
+#include <utility>
 
-#include "protocol/error.h"
-#include "protocol/jobs.capnp.h"
 #include "protocol/message.h"
+#include "protocol/store.capnp.h"
 
 namespace kiln {
 namespace {
 
 constexpr std::string_view kVersionKey = "version";
-constexpr int kRocksDbTableFormat = 6;
+// Noting every use would make each read a write.
+constexpr std::chrono::seconds kUseResolution(60);
+constexpr uint64_t kSliceBytes = uint64_t{64} << 20;
+constexpr uint64_t kSliceEntries = 4096;
 
-std::string EntryKey(const Digest& key) { return Cat("k", key.view()); }
-std::string BlobKey(const Digest& digest) { return Cat("b", digest.view()); }
+std::string EntryRow(const Digest& key) { return std::string("k").append(key.view()); }
+std::string BytesRow(const Digest& digest) { return std::string("b").append(digest.view()); }
+std::string HolderRows(const Digest& digest) { return std::string("h").append(digest.view()); }
+std::string HolderRow(const Digest& digest, const Digest& key) {
+  return HolderRows(digest).append(key.view());
+}
 
-rocksdb::Options StoreOptions() {
-  rocksdb::BlockBasedTableOptions table;
-  table.format_version = kRocksDbTableFormat;
-  rocksdb::Options options;
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  options.create_if_missing = true;
-  options.compression = rocksdb::kLZ4Compression;
-  // A store is opened by every command, so opening it must do little.
-  options.write_buffer_size = size_t{4} << 20;
-  options.max_file_opening_threads = 1;
-  options.stats_dump_period_sec = 0;
-  options.stats_persist_period_sec = 0;
-  options.keep_log_file_num = 2;
-  options.info_log_level = rocksdb::WARN_LEVEL;
-  return options;
+std::string Encode(const Entry& entry) {
+  Draft<schema::StoreEntry> out;
+  const auto& [owner, references, suppliers] = entry.provenance;
+  out->setDigest(AsData(entry.digest.view()));
+  out->setOwner(owner);
+  Fill(out->initReferences(references.size()),
+       references | std::views::transform(&Digest::view) | std::views::transform(AsData));
+  Fill(out->initSuppliers(suppliers.size()), suppliers);
+  out->setSize(entry.size);
+  out->setUsed(entry.used.count());
+  return out.Bytes();
+}
+
+std::optional<Entry> Decode(std::string_view bytes) try {
+  const Parsed<schema::StoreEntry> in(bytes);
+  Entry entry{Digest::FromBytes(AsView(in->getDigest())),
+              in->getSize(),
+              std::chrono::seconds(in->getUsed()),
+              {AsString(in->getOwner())}};
+  for (const auto key : in->getReferences())
+    entry.provenance.references.push_back(Digest::FromBytes(AsView(key)));
+  for (const auto name : in->getSuppliers()) entry.provenance.suppliers.push_back(AsString(name));
+  return entry;
+} catch (const kj::Exception&) {
+  return std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+Batch::value_type UsageChange(const std::string& team, const Usage& usage) {
+  if (usage.entries == 0) return {"u" + team, std::nullopt};
+  Draft<schema::StoreUsage> out;
+  out->setEntries(usage.entries);
+  out->setBytes(usage.bytes);
+  return {"u" + team, out.Bytes()};
 }
 
 }  // namespace
 
-struct Store::State {
-  void Check(const rocksdb::Status& status) const {
-    if (!status.ok())
-      throw Transient("the store ", folder.string(), " failed: ", status.ToString());
-  }
-
-  std::optional<std::string> Read(std::string_view key) const {
-    std::string value;
-    const rocksdb::Status status = db->Get({}, key, &value);
-    if (status.IsNotFound() || status.IsCorruption()) return std::nullopt;
-    Check(status);
-    return value;
-  }
-
-  std::filesystem::path folder;
-  std::unique_ptr<rocksdb::DB> db;
-};
-
-Store::Store(const std::filesystem::path& folder) : state_(std::make_unique<State>(folder)) {
-  state_->Check(rocksdb::DB::Open(StoreOptions(), folder, &state_->db));
-  const std::optional<std::string> version = state_->Read(kVersionKey);
+Store::Store(const std::filesystem::path& folder, const DatabaseOptions& options,
+             std::function<WallTime()> clock)
+    : database_(folder, options), clock_(std::move(clock)) {
+  const std::optional<std::string> version = database_.Read(kVersionKey);
   if (!version) {
-    state_->Check(state_->db->Put({}, kVersionKey, std::to_string(kStoreVersion)));
+    database_.Write({{std::string(kVersionKey), std::to_string(kStoreVersion)}});
   } else if (*version != std::to_string(kStoreVersion)) {
     throw Transient("the store ", folder.string(), " has format version ", *version,
                     ", and this Kiln reads version ", kStoreVersion);
   }
+  LoadUsage();
 }
 
-Store::~Store() = default;
+std::chrono::seconds Store::Now() const {
+  return std::chrono::floor<std::chrono::seconds>(clock_());
+}
 
-std::optional<Artifact> Store::Get(const Digest& key) {
-  const std::optional<std::string> record = state_->Read(EntryKey(key));
-  if (!record) return std::nullopt;
-  Artifact artifact;
-  Digest digest;
+void Store::LoadUsage() {
+  usage_.clear();
+  database_.Scan("u", [&](std::string_view row, std::string_view value) {
+    const Parsed<schema::StoreUsage> usage(value);
+    usage_[std::string(row.substr(1))] = {usage->getEntries(), usage->getBytes()};
+    return true;
+  });
+  usage_in_doubt_ = false;
+}
+
+Usage Store::TotalUsage() const {
+  Usage total;
+  for (const auto& [team, usage] : usage_)
+    total = {total.entries + usage.entries, total.bytes + usage.bytes};
+  return total;
+}
+
+std::optional<Entry> Store::ReadEntry(const Digest& key) {
+  const std::optional<std::string> value = database_.Read(EntryRow(key));
+  return value ? Decode(*value) : std::nullopt;
+}
+
+std::optional<Entry> Store::Find(const Digest& key) {
+  std::optional<Entry> entry = ReadEntry(key);
+  if (!entry || usage_in_doubt_ || Now() - entry->used < kUseResolution) return entry;
+  entry->used = Now();
   try {
-    const Parsed<schema::StoreEntry> entry(*record);
-    digest = Digest::FromBytes(AsView(entry->getDigest()));
-    artifact.owner = AsString(entry->getOwner());
-    for (const auto reference : entry->getReferences())
-      artifact.references.push_back(Digest::FromBytes(AsView(reference)));
-  } catch (const kj::Exception&) {
-    return std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;
+    database_.RequireRoomFor(0);
+    database_.Write({{EntryRow(key), Encode(*entry)}});
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a store that cannot write still serves.
   }
-  std::optional<std::string> bytes = state_->Read(BlobKey(digest));
-  if (!bytes || DigestOf(*bytes) != digest) return std::nullopt;
-  artifact.bytes = std::move(*bytes);
-  return artifact;
+  return entry;
 }
 
-void Store::Put(const Digest& key, const Artifact& artifact) {
-  const Digest digest = DigestOf(artifact.bytes);
-  Draft<schema::StoreEntry> entry;
-  entry->setDigest(AsData(digest.view()));
-  entry->setOwner(artifact.owner);
-  Fill(entry->initReferences(artifact.references.size()),
-       artifact.references | std::views::transform(&Digest::view) | std::views::transform(AsData));
-  rocksdb::WriteBatch batch;
-  state_->Check(batch.Put(BlobKey(digest), artifact.bytes));
-  state_->Check(batch.Put(EntryKey(key), entry.Bytes()));
-  // Not synced: what a power cut loses is compiled again.
-  state_->Check(state_->db->Write({}, &batch));
+std::optional<std::string> Store::Get(const Digest& key) {
+  const std::optional<Entry> entry = Find(key);
+  if (!entry) return std::nullopt;
+  std::optional<std::string> bytes = database_.Read(BytesRow(entry->digest));
+  if (bytes && DigestOf(*bytes) == entry->digest) return bytes;
+  Erase(key);
+  return std::nullopt;
+}
+
+// The bytes are written even if they are there, which mends them if they are damaged.
+void Store::Put(const Digest& key, std::string_view bytes, const Provenance& provenance) {
+  database_.RequireRoomFor(bytes.size());
+  const Entry entry{DigestOf(bytes), bytes.size(), Now(), provenance};
+  Batch batch;
+  batch.emplace_back(BytesRow(entry.digest), bytes);
+  batch.emplace_back(HolderRow(entry.digest, key), "");
+  batch.emplace_back(EntryRow(key), Encode(entry));
+  Replace(key, entry, std::move(batch));
+}
+
+void Store::Erase(const Digest& key) {
+  Replace(key, std::nullopt, {{EntryRow(key), std::nullopt}});
+}
+
+bool Store::IsShared(const Digest& digest, const Digest& key) {
+  bool shared = false;
+  database_.Scan(HolderRows(digest), [&](std::string_view row, std::string_view) {
+    shared = row != HolderRow(digest, key);
+    return !shared;
+  });
+  return shared;
+}
+
+// Writes `batch`, with all that follows from the end of the key's present entry.
+void Store::Replace(const Digest& key, const std::optional<Entry>& entry, Batch batch) {
+  if (usage_in_doubt_) {
+    database_.Write({});
+    LoadUsage();
+  }
+  std::map<std::string, Usage> changed;
+  const auto count = [&](const Entry& each, int64_t sign) {
+    const auto known = usage_.find(each.provenance.owner);
+    Usage& usage =
+        changed.try_emplace(each.provenance.owner, known == usage_.end() ? Usage() : known->second)
+            .first->second;
+    usage = {usage.entries + sign, usage.bytes + sign * each.size};
+  };
+  if (entry) count(*entry, 1);
+  if (const std::optional<Entry> old = ReadEntry(key)) {
+    count(*old, -1);
+    if (!entry || entry->digest != old->digest) {
+      batch.emplace_back(HolderRow(old->digest, key), std::nullopt);
+      if (!IsShared(old->digest, key)) batch.emplace_back(BytesRow(old->digest), std::nullopt);
+    }
+  }
+  for (const auto& [team, usage] : changed) batch.push_back(UsageChange(team, usage));
+  usage_in_doubt_ = true;
+  database_.Write(batch);
+  usage_in_doubt_ = false;
+  for (const auto& [team, usage] : changed) {
+    usage_[team] = usage;
+    if (usage.entries == 0) usage_.erase(team);
+  }
+}
+
+void Store::ForEachEntry(const std::function<void(const Digest&, const Entry&)>& visit) {
+  database_.Scan("k", [&](std::string_view row, std::string_view value) {
+    if (const std::optional<Entry> entry = Decode(value))
+      visit(Digest::FromBytes(row.substr(1)), *entry);
+    return true;
+  });
+}
+
+bool Store::HasIntactBytes(const Entry& entry) {
+  const std::optional<std::string> bytes = database_.Read(BytesRow(entry.digest));
+  return bytes && bytes->size() == entry.size && DigestOf(*bytes) == entry.digest;
+}
+
+// Returns whether anything was wrong.
+bool Store::MendUsage() {
+  std::map<std::string, Usage> actual;
+  ForEachEntry([&](const Digest&, const Entry& entry) {
+    ++actual[entry.provenance.owner].entries;
+    actual[entry.provenance.owner].bytes += entry.size;
+  });
+  LoadUsage();
+  if (actual == usage_) return false;
+  Batch batch;
+  for (const auto& [team, usage] : usage_) batch.push_back(UsageChange(team, {}));
+  for (const auto& [team, usage] : actual) batch.push_back(UsageChange(team, usage));
+  database_.Write(batch);
+  usage_ = actual;
+  return true;
+}
+
+Verified Store::Verify(const std::string& from) {
+  Verified verified;
+  std::vector<Digest> damaged;
+  uint64_t bytes = 0;
+  const auto check = [&](std::string_view row, std::string_view value) {
+    if (bytes >= kSliceBytes || verified.entries >= kSliceEntries) {
+      verified.next = row;
+      return false;
+    }
+    ++verified.entries;
+    const Digest key = Digest::FromBytes(row.substr(1));
+    const std::optional<Entry> entry = Decode(value);
+    bytes += entry ? entry->size : 0;
+    if (!entry || !HasIntactBytes(*entry) || !database_.Read(HolderRow(entry->digest, key)))
+      damaged.push_back(key);
+    return true;
+  };
+  database_.Scan("k", check, from);
+  for (const Digest& key : damaged) {
+    Erase(key);
+    verified.faults.push_back(Cat("entry ", key.Hex(), " was damaged, and is dropped"));
+  }
+  if (verified.next.empty() && MendUsage())
+    verified.faults.emplace_back("the teams' totals were wrong, and are counted again");
+  return verified;
+}
+
+std::optional<std::string> Store::ReadRecord(const std::string& name) {
+  return database_.Read("r" + name);
+}
+
+void Store::ForEachRecord(const std::string& prefix,
+                          const std::function<void(std::string_view, std::string_view)>& visit) {
+  database_.Scan("r" + prefix, [&](std::string_view row, std::string_view value) {
+    visit(row.substr(1 + prefix.size()), value);
+    return true;
+  });
+}
+
+void Store::WriteRecords(Batch records, Durability durability) {
+  for (auto& [name, value] : records) name.insert(0, "r");
+  database_.Write(records, durability);
 }
 
 }  // namespace kiln

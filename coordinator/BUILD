@@ -9,11 +9,17 @@ kiln_library(
     deps = [
         "//artifacts:keys",
         "//artifacts:store",
+        "//protocol:log",
         "//protocol:transport",
+        "//third_party:prometheus",
     ],
 )
 
 kiln_test(
     name = "coordinator_test",
-    deps = [":coordinator"],
+    size = "large",
+    deps = [
+        ":coordinator",
+        "//artifacts:failing_disk",
+    ],
 )

@@ -1,147 +1,215 @@
 #include "coordinator/builds.h"
 
-#include <algorithm>
-#include <optional>
-#include <utility>
-
 #include "artifacts/keys.h"
-#include "protocol/jobs.capnp.h"
-#include "protocol/message.h"
-#include "protocol/steps.h"
+#include "protocol/log.h"
 
 namespace kiln {
 namespace {
 
-using Kind = schema::JobKind;
+using State = BuildModel::State;
 
-// The ONNX nodes of the first launch of a kernel.
-std::string OriginOf(const std::string& plan_bytes, size_t kernel) {
-  const Parsed<schema::Plan> plan(plan_bytes);
-  std::string origin;
-  ForEachLaunch(plan->getProgram().getSteps(), [&](schema::Launch::Reader launch) {
-    if (origin.empty() && launch.getKernel() == kernel) origin = AsString(launch.getOrigin());
-  });
-  return origin;
+constexpr std::chrono::seconds kRetryInterval(2);
+// How long a build that is not on disk waits for its client to connect again.
+constexpr std::chrono::seconds kAttachedPatience(3);
+constexpr std::chrono::minutes kUploadPatience(10);
+
+std::string News() {
+  Draft<schema::FromCoordinator> message;
+  message->setNews();
+  return message.Bytes();
 }
 
 }  // namespace
 
-void Builds::Submit(const BuildId& id, const std::string& compiler, std::string plan_job) try {
-  const auto [entry, is_new] = builds_.try_emplace(id, compiler, ManifestKey(compiler, plan_job));
-  if (!is_new) return;
-  Build& build = entry->second;
-  build.diagnosed = Parsed<schema::PlanJob>(plan_job)->hasDiagnostics();
-  if (const std::optional<Artifact> manifest =
-          build.diagnosed ? std::nullopt : store_.Get(build.manifest_key)) {
-    BuildProgress progress;
-    for (const Digest& key : manifest->references) progress.done.push_back({key, false});
-    listener_.Progressed(id, progress);
-    return End(id, manifest->bytes);
+Builds::Builds(Store& store, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
+               WallTime keep)
+    : store_(store),
+      pipeline_(pipeline),
+      send_(std::move(send)),
+      clock_(std::move(clock)),
+      keep_(keep),
+      builds_(LoadBuilds(store)) {
+  for (auto& [id, build] : builds_) {
+    if (build.ended == WallTime())
+      LogInfo("build resumed", {{"build", id}, {"team", build.share.team}});
+    for (const auto& [index, model] : build.models) {
+      if (model.state == State::kRunning) Start(build, index);
+    }
+    NoteIfEnded(build);
   }
-  const Digest key = PlanKey(compiler, plan_job);
-  Await(id, {key, Kind::PLAN, compiler, std::move(plan_job)});
-} catch (...) {
-  End(id, CurrentError());
+  TakeEndings();
 }
 
-void Builds::Await(const BuildId& id, Job job) {
-  builds_.at(id).awaited.insert(job.key);
-  waiters_.try_emplace(job.key, job.kind).first->second.builds.push_back(id);
-  scheduler_.Submit(std::move(job));
+Build* Builds::Find(const std::string& id) {
+  const auto found = builds_.find(id);
+  return found == builds_.end() ? nullptr : &found->second;
 }
 
-void Builds::Planned(const BuildId& id, const std::string& plan) {
-  Build& build = builds_.at(id);
-  build.plan = plan;
-  const Parsed<schema::Plan> parsed(plan);
-  BuildProgress progress{.log = AsString(parsed->getLog())};
-  for (const auto job : parsed->getKernels()) {
-    const Digest& key = build.kernel_keys.emplace_back(KernelKey(build.compiler, AsView(job)));
-    if (std::optional<Artifact> kernel = waiters_.contains(key) ? std::nullopt : store_.Get(key)) {
-      build.kernels[key] = std::move(kernel->bytes);
-      progress.done.push_back({key, false});
+Build& Builds::Open(Build build) {
+  build.created = clock_();
+  LogInfo("build opened", {{"build", build.id},
+                           {"team", build.share.team},
+                           {"models", int64_t{build.size}},
+                           {"priority", NameOf(build.share.priority)}});
+  const std::string id = build.id;
+  return builds_.emplace(id, std::move(build)).first->second;
+}
+
+std::string Builds::ReadJob(const ModelId& id) {
+  const Build& build = builds_.at(id.build);
+  const BuildModel& model = build.models.at(id.index);
+  std::optional<std::string> job =
+      build.kept ? store_.Get(UploadKey(build.share.team, *model.job)) : model.job_bytes;
+  Require(job && !job->empty(), "the store has lost the model; submit it again");
+  return std::move(*job);
+}
+
+void Builds::Start(Build& build, uint32_t index) {
+  BuildModel& model = build.models.at(index);
+  build.SetState(model, State::kRunning);
+  build.stalled.erase(index);
+  if (build.cancelled) return End(build, index, {InvalidInput("the build was cancelled")});
+  if (!model.job)
+    return End(build, index, {InvalidInput("it could not be read when it was submitted")});
+  build.ended = {};
+  const ModelId id{build.id, index};
+  pipeline_.Start(id, {build.share,
+                       {build.compiler, model.target},
+                       *model.job,
+                       model.job_size,
+                       model.afresh,
+                       [this, id] { return ReadJob(id); }});
+}
+
+void Builds::End(Build& build, uint32_t index, const Ending& ending) {
+  pipeline_.Stop({build.id, index});
+  build.stalled.erase(index);
+  RecordEnding(build, index, ending);
+  if (ending.error && !build.cancelled) {
+    LogWarning(
+        "model failed",
+        {{"build", build.id},
+         {"model", AsString(Parsed<schema::ModelLabel>(build.models.at(index).label)->getName())},
+         {"error", ending.error->what()}});
+  }
+  NoteIfEnded(build);
+  TrySave(build);
+  for (const std::string& watcher : std::exchange(build.watchers, {})) send_(watcher, News());
+}
+
+void Builds::TakeEndings() {
+  for (const auto& [id, ending] : pipeline_.TakeEndings()) {
+    Build& build = builds_.at(id.build);
+    // Nobody is there to try a kept build again, so it waits for the store to recover.
+    if (build.kept && ending.error && ending.error->kind() == ErrorKind::kTransient) {
+      if (build.stalled.empty())
+        LogWarning("build stalled", {{"build", build.id}, {"error", ending.error->what()}});
+      build.stalled.insert(id.index);
+      build.store_failure = ending.error->what();
     } else {
-      Await(id, {key, Kind::COMPILE, build.compiler, std::string(AsView(job))});
-    }
-  }
-  Advance(id, std::move(progress));
-}
-
-void Builds::Advance(const BuildId& id, BuildProgress progress) {
-  const Build& build = builds_.at(id);
-  progress.kernels_left = build.awaited.size();
-  listener_.Progressed(id, progress);
-  if (!build.awaited.empty()) return;
-  Draft<schema::LinkJob> job;
-  job->setPlan(AsData(build.plan));
-  auto kernels = job->initKernels(build.kernel_keys.size());
-  for (uint32_t i = 0; i < kernels.size(); ++i)
-    kernels.set(i, AsData(build.kernels.at(build.kernel_keys[i])));
-  Await(id, {build.manifest_key, Kind::LINK, build.compiler, job.Bytes()});
-}
-
-void Builds::JobDone(const Digest& key, const Outcome& outcome) {
-  const auto waiters = waiters_.extract(key);
-  if (waiters.empty()) return;
-  for (bool first = true; const BuildId& id : waiters.mapped().builds) {
-    try {
-      Deliver(id, waiters.mapped().kind, key, outcome, std::exchange(first, false));
-    } catch (...) {
-      End(id, CurrentError());
+      End(build, id.index, ending);
     }
   }
 }
 
-void Builds::Deliver(const BuildId& id, Kind kind, const Digest& key, const Outcome& outcome,
-                     bool first) {
-  Build& build = builds_.at(id);
-  build.awaited.erase(key);
-  if (const auto* error = std::get_if<Error>(&outcome)) {
-    const size_t kernel = std::ranges::find(build.kernel_keys, key) - build.kernel_keys.begin();
-    return End(id, kind == Kind::COMPILE
-                       ? error->In("the kernel for " + OriginOf(build.plan, kernel))
-                       : *error);
-  }
-  const auto& bytes = std::get<std::string>(outcome);
-  if (kind == Kind::PLAN) return Planned(id, bytes);
-  if (kind == Kind::LINK) {
-    if (first && !build.diagnosed)
-      store_.Put(key, {.bytes = bytes, .references = build.kernel_keys});
-    return End(id, outcome);
-  }
-  if (first) store_.Put(key, {.bytes = bytes});
-  build.kernels[key] = bytes;
-  Advance(id, {.done = {{key, first}}});
+void Builds::NoteIfEnded(Build& build) {
+  if (build.succeeded + build.failed < build.size || build.ended != WallTime() ||
+      (build.kept && !build.sealed))
+    return;
+  build.ended = clock_();
+  build.record_unsaved = build.kept;
+  LogInfo("build ended", {{"build", build.id},
+                          {"succeeded", int64_t{build.succeeded}},
+                          {"failed", int64_t{build.failed}}});
 }
 
-void Builds::End(const BuildId& id, const Outcome& outcome) {
-  listener_.Ended(id, outcome);
-  Forget(id);
+// What a power cut loses of this is built again.
+void Builds::TrySave(Build& build) try {
+  if (build.sealed) SaveBuild(store_, build, Durability::kSurvivesTheProcess);
+} catch (const Error& error) {
+  build.store_failure = error.what();
 }
 
-void Builds::Forget(const BuildId& id) {
-  const auto build = builds_.extract(id);
-  if (build.empty()) return;
-  for (const Digest& key : build.mapped().awaited) {
-    std::vector<BuildId>& others = waiters_.at(key).builds;
-    std::erase(others, id);
-    if (!others.empty()) continue;
-    waiters_.erase(key);
-    scheduler_.Cancel(key);
+void Builds::Seal(Build& build) {
+  Require(build.kept && build.models.size() == build.size, "the build is not complete");
+  if (build.sealed) return;
+  build.record_unsaved = true;
+  SaveBuild(store_, build, Durability::kSurvivesTheMachine);
+  build.sealed = true;
+  build.uploads.clear();
+  LogInfo("build accepted", {{"build", build.id}, {"team", build.share.team}});
+  NoteIfEnded(build);
+  TrySave(build);
+}
+
+void Builds::Cancel(Build& build) {
+  if (build.ended != WallTime() && !build.cancelled) return;
+  build.cancelled = true;
+  LogInfo("build cancelled", {{"build", build.id}});
+  for (const auto& [index, model] : build.models) {
+    if (model.state == State::kRunning) Start(build, index);
+  }
+  build.record_unsaved = build.sealed;
+  if (build.sealed) SaveBuild(store_, build, Durability::kSurvivesTheMachine);
+}
+
+void Builds::Forget(const std::string& id) {
+  const auto found = builds_.find(id);
+  const Build& build = found->second;
+  if (build.sealed) EraseBuild(store_, build);
+  for (const auto& [index, model] : build.models) pipeline_.Stop({build.id, index});
+  LogInfo("build forgotten", {{"build", build.id}});
+  builds_.erase(found);
+}
+
+void Builds::Mend(bool distrust) {
+  for (auto& [id, build] : builds_) {
+    for (const auto& [index, model] : build.models) {
+      const bool lost =
+          build.kept && model.state == State::kSucceeded && !store_.Find(*model.artifact);
+      if (lost || (distrust && model.state == State::kRunning)) Start(build, index);
+    }
   }
 }
 
-void Builds::ClientLost(const std::string& client) {
-  for (auto build = builds_.lower_bound({client, 0});
-       build != builds_.end() && build->first.client == client;) {
-    Forget(BuildId((build++)->first));
+bool Builds::IsOver(Build& build, Scheduler::Time elapsed) {
+  if (build.sealed) return build.ended != WallTime() && clock_() >= ExpiryOf(build);
+  build.client_absent =
+      send_(build.client, News()) ? Scheduler::Time() : build.client_absent + elapsed;
+  return build.kept ? build.client_absent > kUploadPatience
+                    : build.client_absent > kAttachedPatience;
+}
+
+void Builds::Tick(Scheduler::Time elapsed) {
+  const bool retry = (since_retry_ += elapsed) >= kRetryInterval;
+  if (retry) since_retry_ = {};
+  std::vector<std::string> over;
+  for (auto& [id, build] : builds_) {
+    if (IsOver(build, elapsed)) over.push_back(id);
+  }
+  for (const std::string& id : over) Forget(id);
+  if (!retry) return;
+  for (auto& [id, build] : builds_) {
+    TrySave(build);
+    if (build.stalled.empty()) continue;
+    store_.database().RequireRoomFor(kChunkBytes);
+    store_.database().Write({});
+    for (const uint32_t index : std::set(build.stalled)) Start(build, index);
   }
 }
 
-std::set<std::string> Builds::Clients() const {
-  std::set<std::string> clients;
-  for (const auto& [id, build] : builds_) clients.insert(id.client);
-  return clients;
+std::vector<Digest> Builds::Roots() const {
+  std::vector<Digest> roots;
+  pipeline_.AddRoots(roots);
+  for (const auto& [id, build] : builds_) {
+    roots.insert(roots.end(), build.uploads.begin(), build.uploads.end());
+    for (const auto& [index, model] : build.models) {
+      if (model.artifact) roots.push_back(*model.artifact);
+      if (model.weights)
+        roots.insert(roots.end(), {*model.weights, UploadKey(build.share.team, *model.job)});
+    }
+  }
+  return roots;
 }
 
 }  // namespace kiln

@@ -1,83 +1,63 @@
 #pragma once
 
+#include <functional>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "artifacts/store.h"
-#include "coordinator/scheduler.h"
+#include "coordinator/build.h"
 
 namespace kiln {
 
-// One model that one client asked for.
-struct BuildId {
-  std::string client;
-  uint64_t ticket = 0;
-  friend auto operator<=>(const BuildId&, const BuildId&) = default;
-};
+// Queues a FromCoordinator for a peer. Returns false if that peer is gone.
+using Sender = std::function<bool(const std::string& peer, std::string message)>;
 
-struct BuildProgress {
-  struct KernelDone {
-    Digest key;
-    bool compiled;  // For this build, rather than found in the store or shared with another.
-  };
-  size_t kernels_left = 0;
-  std::vector<KernelDone> done;
-  std::string log;
-};
-
-// Takes each model from its plan, through its kernels, to its manifest. It asks the store first
-// and the scheduler second, and builds that need the same job share it.
+// The life of every build: from its models' start, through restarts and failures of the store, to
+// the day that it is forgotten.
 class Builds {
  public:
-  class Listener {
-   public:
-    virtual ~Listener() = default;
-    virtual void Progressed(const BuildId& id, const BuildProgress& progress) = 0;
-    // With a manifest, or the reason why there is none.
-    virtual void Ended(const BuildId& id, const Outcome& outcome) = 0;
-  };
+  // Resumes the builds in the store. Those that have ended are kept for `keep`.
+  Builds(Store& store, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
+         WallTime keep);
 
-  Builds(Store& store, Scheduler& scheduler, Listener& listener)
-      : store_(store), scheduler_(scheduler), listener_(listener) {}
+  const std::map<std::string, Build>& all() const { return builds_; }
+  Build* Find(const std::string& id);
+  Build& Open(Build build);
 
-  // Does nothing if that build is under way.
-  void Submit(const BuildId& id, const std::string& compiler, std::string plan_job);
-  void JobDone(const Digest& key, const Outcome& outcome);
-  // Forgets the client's builds, and the jobs that only they wanted.
-  void ClientLost(const std::string& client);
+  // Starts a model, or starts it over.
+  void Start(Build& build, uint32_t index);
+  void End(Build& build, uint32_t index, const Ending& ending);
+  // These three are on disk when they return.
+  void Seal(Build& build);
+  void Cancel(Build& build);
+  void Forget(const std::string& id);
 
-  std::set<std::string> Clients() const;
+  // After entries have been removed: builds again each model whose manifest is gone, and, if
+  // `distrust`, each that is under way.
+  void Mend(bool distrust);
+  // Call it after anything that may have moved the pipeline on.
+  void TakeEndings();
+  void Tick(Scheduler::Time elapsed);
+
+  // The keys of all that the builds need.
+  std::vector<Digest> Roots() const;
+  WallTime ExpiryOf(const Build& build) const {
+    return build.ended == WallTime() ? WallTime() : build.ended + keep_;
+  }
 
  private:
-  struct Build {
-    std::string compiler;
-    Digest manifest_key;
-    bool diagnosed = false;  // Then it is planned afresh, and its manifest is not kept.
-    std::string plan;
-    std::vector<Digest> kernel_keys;
-    std::map<Digest, std::string> kernels;  // Those that are here.
-    std::set<Digest> awaited;
-  };
-  struct Waiters {
-    schema::JobKind kind;
-    std::vector<BuildId> builds;  // The first is the one that the job counts for.
-  };
-
-  void Await(const BuildId& id, Job job);
-  void Planned(const BuildId& id, const std::string& plan);
-  void Advance(const BuildId& id, BuildProgress progress);
-  void Deliver(const BuildId& id, schema::JobKind kind, const Digest& key, const Outcome& outcome,
-               bool first);
-  void End(const BuildId& id, const Outcome& outcome);
-  void Forget(const BuildId& id);
+  void NoteIfEnded(Build& build);
+  void TrySave(Build& build);
+  bool IsOver(Build& build, Scheduler::Time elapsed);
+  std::string ReadJob(const ModelId& id);
 
   Store& store_;
-  Scheduler& scheduler_;
-  Listener& listener_;
-  std::map<BuildId, Build> builds_;
-  std::map<Digest, Waiters> waiters_;
+  Pipeline& pipeline_;
+  Sender send_;
+  std::function<WallTime()> clock_;
+  WallTime keep_;
+  std::map<std::string, Build> builds_;
+  Scheduler::Time since_retry_{};
 };
 
 }  // namespace kiln

@@ -1,33 +1,54 @@
 #include "coordinator/scheduler.h"
 
 #include <utility>
+#include <vector>
 
 namespace kiln {
 
-void Scheduler::Submit(Job job) {
-  const Digest key = job.key;
-  const auto [entry, is_new] = jobs_.try_emplace(key, std::move(job));
-  if (!is_new) return;
-  std::deque<Digest>& waiting = lanes_[entry->second.job.compiler].waiting;
-  // A link is all that its client still waits for.
-  entry->second.job.kind == schema::JobKind::LINK ? waiting.push_front(key)
-                                                  : waiting.push_back(key);
+void Scheduler::Want(const Job& job, const Share& share) {
+  Entry& entry = jobs_.try_emplace(job.key, job, next_serial_++).first->second;
+  if (++entry.wants[share] == 1 && !entry.running) queue_.Add(entry.job, entry.serial, share);
 }
 
-void Scheduler::Cancel(const Digest& key) {
-  if (const auto found = jobs_.find(key); found != jobs_.end() && !found->second.running)
-    jobs_.erase(found);
+void Scheduler::Withdraw(const Digest& key, const Share& share) {
+  const auto found = jobs_.find(key);
+  if (found == jobs_.end()) return;
+  Entry& entry = found->second;
+  const auto wants = entry.wants.find(share);
+  if (wants == entry.wants.end() || --wants->second > 0) return;
+  entry.wants.erase(wants);
+  if (entry.running) return;
+  queue_.Remove(entry.job, entry.serial, share);
+  if (entry.wants.empty()) jobs_.erase(found);
 }
 
-void Scheduler::Heartbeat(const std::string& worker, const std::string& compiler, uint64_t lease) {
-  if (departed_.contains(worker)) return;
-  Worker& state = workers_.try_emplace(worker, compiler).first->second;
-  state.heard = now_;
-  if (state.lease) {
-    if (state.lease->number == lease) state.lease->renewed = now_;
-  } else if (lease == 0) {
-    lanes_[state.compiler].idle.insert(worker);
+void Scheduler::SetIdle(const std::string& name, const Worker& worker, bool idle) {
+  const auto group = idle_.try_emplace(worker.info.abilities).first;
+  if (idle) {
+    group->second.insert(name);
+  } else if (group->second.erase(name); group->second.empty()) {
+    idle_.erase(group);
   }
+}
+
+void Scheduler::Heartbeat(const std::string& worker, const WorkerInfo& info, uint64_t lease) {
+  if (dead_.contains(worker)) return;
+  const auto [entry, is_new] = workers_.try_emplace(worker, info);
+  Worker& state = entry->second;
+  if (is_new) state.label = Cat(info.host, " #", ++workers_seen_);
+  state.heard = now_;
+  if (!state.lease) {
+    SetIdle(worker, state, lease == 0);
+  } else if (state.lease->number == lease) {
+    state.lease->renewed = now_;
+  }
+}
+
+void Scheduler::Transferring(const std::string& worker) {
+  const auto found = workers_.find(worker);
+  if (found == workers_.end()) return;
+  found->second.heard = now_;
+  if (found->second.lease) found->second.lease->renewed = now_;
 }
 
 void Scheduler::Finished(const std::string& worker, uint64_t lease, Outcome outcome) {
@@ -35,85 +56,117 @@ void Scheduler::Finished(const std::string& worker, uint64_t lease, Outcome outc
   if (found == workers_.end()) return;
   Worker& state = found->second;
   if (state.lease && state.lease->number != lease) return;
-  lanes_[state.compiler].idle.insert(worker);
-  const std::optional<Lease> ended = std::exchange(state.lease, std::nullopt);
-  if (!ended) return;
-  if (const auto* error = std::get_if<Error>(&outcome);
-      error != nullptr && error->kind() == ErrorKind::kTransient) {
-    Retry(ended->key, error->what());
-  } else {
-    Finish(ended->key, std::move(outcome));
-  }
+  state.heard = now_;
+  if (state.lease) EndLease(state, std::move(outcome));
+  SetIdle(worker, state, true);
 }
 
 void Scheduler::WorkerLost(const std::string& worker, const std::string& cause) {
-  departed_[worker] = now_;
-  const auto lost = workers_.extract(worker);
+  auto lost = workers_.extract(worker);
   if (lost.empty()) return;
-  lanes_[lost.mapped().compiler].idle.erase(worker);
-  if (const std::optional<Lease>& lease = lost.mapped().lease)
-    Retry(lease->key, cause.empty() ? "" : "its worker was lost: " + cause);
+  SetIdle(worker, lost.mapped(), false);
+  if (!lost.mapped().lease) return;
+  EndLease(lost.mapped(),
+           cause.empty() ? Transient("its worker left") : Transient("its worker was lost: ", cause),
+           !cause.empty());
+}
+
+void Scheduler::WorkerDied(const std::string& worker, const std::string& cause) {
+  dead_[worker] = now_;
+  WorkerLost(worker, cause);
 }
 
 void Scheduler::Tick(Time now) {
   now_ = now;
-  std::erase_if(departed_, [&](const auto& entry) { return now - entry.second > limits_.silence; });
+  std::erase_if(dead_, [&](const auto& entry) { return now - entry.second > limits_.silence; });
   std::vector<std::string> silent;
   for (auto& [name, worker] : workers_) {
     if (now - worker.heard > limits_.silence) {
       silent.push_back(name);
-    } else if (const std::optional<Lease> lease = worker.lease) {
-      const bool too_long = now - lease->started > limits_.job;
-      if (!too_long && now - lease->renewed <= limits_.silence) continue;
-      commands_.emplace_back(Abort{name, lease->number});
-      worker.lease.reset();
-      Retry(lease->key, too_long ? Cat("it ran for more than ", limits_.job.count() / 1000, " s")
-                                 : "its worker never took it up");
+    } else if (!worker.lease) {
+      // When a host dies, a job must not spend its other tries on that host's idle workers.
+      if (now - worker.heard > limits_.silence / 2) SetIdle(name, worker, false);
+    } else if (now - worker.lease->started > limits_.job + limits_.silence) {
+      EndLease(worker, Transient("it ran for more than ", limits_.job.count() / 1000, " s"));
+    } else if (now - worker.lease->renewed > limits_.silence) {
+      EndLease(worker, Transient("it, or its result, was lost on the way"));
     }
   }
-  for (const std::string& name : silent) {
-    WorkerLost(name, "it fell silent");
-    departed_.erase(name);
-  }
+  for (const std::string& name : silent) WorkerLost(name, "it fell silent");
 }
 
-void Scheduler::Retry(const Digest& key, const std::string& cause) {
-  Entry& entry = jobs_.at(key);
-  if (!cause.empty() && ++entry.failures >= limits_.tries) {
-    return Finish(key, Error(ErrorKind::kInternal, Cat("a job failed ", entry.failures,
-                                                       " times; the last time, ", cause)));
+void Scheduler::EndLease(Worker& worker, Outcome outcome, bool counts) {
+  const Lease lease = *std::exchange(worker.lease, std::nullopt);
+  queue_.NoteEnded(lease.share);
+  const auto found = jobs_.find(lease.key);
+  Entry& entry = found->second;
+  const auto* error = std::get_if<Error>(&outcome);
+  bool last = error == nullptr || error->kind() != ErrorKind::kTransient;
+  if (!last && counts && ++entry.failures >= limits_.tries) {
+    last = true;
+    outcome = Error(ErrorKind::kInternal,
+                    Cat("a job failed ", entry.failures, entry.failures == 1 ? " time" : " times",
+                        "; the last time, ", error->what()));
   }
+  tried_.push_back({lease.key, std::move(outcome), last, worker.label, worker.info.supplier});
   entry.running = false;
-  lanes_[entry.job.compiler].waiting.push_front(key);
-}
-
-void Scheduler::Finish(const Digest& key, Outcome outcome) {
-  commands_.emplace_back(Done{key, std::move(outcome)});
-  jobs_.erase(key);
-}
-
-void Scheduler::Dispatch(Lane& lane) {
-  for (; !lane.waiting.empty() && !lane.idle.empty(); lane.waiting.pop_front()) {
-    const auto found = jobs_.find(lane.waiting.front());
-    if (found == jobs_.end() || std::exchange(found->second.running, true)) continue;
-    const Job& job = found->second.job;
-    const std::string worker = lane.idle.extract(lane.idle.begin()).value();
-    workers_.at(worker).lease = {next_lease_, job.key, now_, now_};
-    commands_.emplace_back(Assign{worker, next_lease_++, job.kind, job.input});
+  if (last || entry.wants.empty()) {
+    jobs_.erase(found);
+    return;
   }
+  for (const auto& [share, count] : entry.wants) queue_.Add(entry.job, entry.serial, share);
 }
 
-std::vector<Scheduler::Command> Scheduler::TakeCommands() {
-  for (auto& [compiler, lane] : lanes_) Dispatch(lane);
-  return std::exchange(commands_, {});
+std::optional<Scheduler::Command> Scheduler::NextCommand() {
+  if (!tried_.empty()) {
+    Tried tried = std::move(tried_.front());
+    tried_.pop_front();
+    return tried;
+  }
+  for (const auto& [abilities, names] : idle_) {
+    const std::optional<JobQueue::Choice> choice = queue_.Next(abilities);
+    if (!choice) continue;
+    Entry& entry = jobs_.at(choice->key);
+    entry.running = true;
+    queue_.NoteStarted(choice->share);
+    for (const auto& [share, count] : entry.wants) queue_.Remove(entry.job, entry.serial, share);
+    Assign assign{*names.begin(), next_lease_++, choice->key};
+    Worker& worker = workers_.at(assign.worker);
+    worker.lease = {assign.lease, assign.key, choice->share, now_, now_};
+    SetIdle(assign.worker, worker, false);
+    return assign;
+  }
+  return std::nullopt;
 }
 
-std::vector<std::string> Scheduler::BusyWorkers() const {
-  std::vector<std::string> names;
+std::string Scheduler::BrokenInvariant() const {
+  std::set<Digest> leased;
   for (const auto& [name, worker] : workers_) {
-    if (worker.lease) names.push_back(name);
+    if (!worker.lease) continue;
+    const auto job = jobs_.find(worker.lease->key);
+    if (job == jobs_.end() || !job->second.running)
+      return name + " holds a job that is not running";
+    if (!worker.info.abilities.Meet(job->second.job.needs))
+      return name + " holds a job that it cannot do";
+    if (!leased.insert(job->first).second) return "a job has two leases";
   }
-  return names;
+  size_t queued = 0;
+  for (const auto& [key, entry] : jobs_) {
+    if (entry.running != leased.contains(key)) return "a running job has no lease";
+    if (!entry.running && entry.wants.empty()) return "a job waits for nobody";
+    if (entry.failures >= limits_.tries) return "a job has outlived its tries";
+    if (!entry.running) queued += entry.wants.size();
+  }
+  if (queued != queue_.waiting() || leased.size() != queue_.running())
+    return "the queue has lost count";
+  for (const auto& [abilities, names] : idle_) {
+    if (names.empty()) return "a group of idle workers is empty";
+    if (queue_.Next(abilities)) return "a worker idles beside a job that it can do";
+    for (const std::string& name : names) {
+      if (!workers_.contains(name) || workers_.at(name).lease) return name + " is wrongly idle";
+    }
+  }
+  return "";
 }
 
 }  // namespace kiln

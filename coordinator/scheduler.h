@@ -7,101 +7,114 @@
 #include <set>
 #include <string>
 #include <variant>
-#include <vector>
 
-#include "artifacts/digest.h"
-#include "protocol/farm.capnp.h"
+#include "coordinator/job_queue.h"
 #include "protocol/outcome.h"
 
 namespace kiln {
 
-struct Job {
-  Digest key;
-  schema::JobKind kind;
-  std::string compiler;  // Only workers with this identity may take it.
-  std::string input;
+// What a worker says of itself, and the access key that it came with.
+struct WorkerInfo {
+  Abilities abilities;
+  std::string hardware;
+  std::string host;
+  std::string supplier;
 };
 
 // Decides which worker does which job. It does no I/O and reads no clock: events go in, and
-// commands come out.
+// commands come out. The messages behind the events may be lost, late or repeated.
 class Scheduler {
  public:
   using Time = std::chrono::milliseconds;
 
   struct Limits {
     Time silence = std::chrono::seconds(20);  // After this, a worker or a lease is given up.
-    Time job = std::chrono::minutes(10);
+    Time job = std::chrono::minutes(10);  // Workers enforce it; one that does not loses its lease.
     int tries = 3;
   };
 
   struct Assign {
     std::string worker;
     uint64_t lease;
-    schema::JobKind kind;
-    std::string input;
+    Digest key;
   };
-  struct Abort {
-    std::string worker;
-    uint64_t lease;
-  };
-  struct Done {
+  // One try is over. Unless it is the last, the job waits again and the outcome is why.
+  struct Tried {
     Digest key;
     Outcome outcome;
+    bool last;
+    std::string label;  // Of the worker. Unlike its name, this may be shown.
+    std::string supplier;
   };
-  using Command = std::variant<Assign, Abort, Done>;
+  using Command = std::variant<Assign, Tried>;
 
-  // Leases count up from `first_lease`. It must differ between coordinators that share workers.
-  Scheduler(Limits limits, uint64_t first_lease) : limits_(limits), next_lease_(first_lease) {}
-
-  // Does nothing if a job with that key is waiting or running. Each job ends in one Done.
-  void Submit(Job job);
-  // Unless it is running.
-  void Cancel(const Digest& key);
-
-  void Heartbeat(const std::string& worker, const std::string& compiler, uint64_t lease);
-  void Finished(const std::string& worker, uint64_t lease, Outcome outcome);
-  // An empty cause means that it left on purpose, which does not count as a try of its job.
-  void WorkerLost(const std::string& worker, const std::string& cause);
-  void Tick(Time now);
-
-  std::vector<Command> TakeCommands();
-  std::vector<std::string> BusyWorkers() const;
-
- private:
-  struct Entry {
-    Job job;
-    int failures = 0;
-    bool running = false;
-  };
   struct Lease {
     uint64_t number;
     Digest key;
+    Share share;
     Time started;
     Time renewed;
   };
   struct Worker {
-    std::string compiler;
+    WorkerInfo info;
+    std::string label;
     Time heard;
     std::optional<Lease> lease;
   };
-  // What one compiler identity has to do and to do it with.
-  struct Lane {
-    std::deque<Digest> waiting;  // May hold keys that were cancelled since.
-    std::set<std::string> idle;
+
+  // Leases count up from `first_lease`. It must differ between coordinators that share workers.
+  Scheduler(Limits limits, uint64_t first_lease) : limits_(limits), next_lease_(first_lease) {}
+
+  // A job runs once however often it is wanted, and for whichever share gets its turn first.
+  void Want(const Job& job, const Share& share);
+  // Undoes one Want. A job that nobody wants is not started again.
+  void Withdraw(const Digest& key, const Share& share);
+
+  void Heartbeat(const std::string& worker, const WorkerInfo& info, uint64_t lease);
+  // A long message is on its way to the worker or from it, which renews its lease.
+  void Transferring(const std::string& worker);
+  // Ignored unless that worker holds that lease.
+  void Finished(const std::string& worker, uint64_t lease, Outcome outcome);
+  // An empty cause means that it left on purpose, which does not count as a try of its job.
+  void WorkerLost(const std::string& worker, const std::string& cause);
+  // The same, when it is known never to come back.
+  void WorkerDied(const std::string& worker, const std::string& cause);
+  void Tick(Time now);
+
+  // Call it until it has none, after each event.
+  std::optional<Command> NextCommand();
+
+  const std::map<std::string, Worker>& workers() const { return workers_; }
+  size_t running() const { return queue_.running(); }
+  size_t waiting() const { return jobs_.size() - running(); }
+  Time now() const { return now_; }
+
+  // Empty if all is in order. It looks at everything, so it is for simulations.
+  std::string BrokenInvariant() const;
+
+ private:
+  struct Entry {
+    Job job;
+    uint64_t serial = 0;
+    std::map<Share, int> wants;
+    int failures = 0;
+    bool running = false;
   };
 
-  void Retry(const Digest& key, const std::string& cause);
-  void Finish(const Digest& key, Outcome outcome);
-  void Dispatch(Lane& lane);
+  void SetIdle(const std::string& name, const Worker& worker, bool idle);
+  void EndLease(Worker& worker, Outcome outcome, bool counts = true);
 
   Limits limits_;
   uint64_t next_lease_;
+  uint64_t next_serial_ = 0;
+  uint64_t workers_seen_ = 0;
   Time now_{};
   std::map<Digest, Entry> jobs_;
+  JobQueue queue_;
   std::map<std::string, Worker> workers_;
-  std::map<std::string, Time> departed_;  // A late heartbeat must not bring these back.
-  std::map<std::string, Lane> lanes_;
-  std::vector<Command> commands_;
+  std::map<Abilities, std::set<std::string>> idle_;
+  std::map<std::string, Time> dead_;  // A late heartbeat must not bring these back.
+  std::deque<Tried> tried_;
 };
 
 }  // namespace kiln

@@ -2,97 +2,129 @@
 
 #include <gmock/gmock.h>
 
-#include <map>
-#include <optional>
-#include <random>
-
 namespace kiln {
 namespace {
 
 using namespace std::chrono_literals;
+using schema::Priority;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
 
-Job JobNamed(const std::string& name, const std::string& compiler = "c") {
-  return {DigestOf(name), schema::JobKind::COMPILE, compiler, name};
-}
-
-template <typename Command>
-Command Only(Scheduler& scheduler) {
-  const std::vector<Scheduler::Command> commands = scheduler.TakeCommands();
-  EXPECT_EQ(commands.size(), 1);
-  return std::get<Command>(commands.at(0));
-}
-
-TEST(Scheduler, GivesAJobOnceAndOnlyToAMatchingWorker) {
-  Scheduler scheduler({}, 1);
-  scheduler.Heartbeat("other", "another compiler", 0);
-  scheduler.Submit(JobNamed("a"));
-  scheduler.Submit(JobNamed("a"));
-  EXPECT_TRUE(scheduler.TakeCommands().empty());
-  scheduler.Heartbeat("first", "c", 0);
-  scheduler.Heartbeat("second", "c", 0);
-  EXPECT_EQ(Only<Scheduler::Assign>(scheduler).worker, "first");
-}
-
-TEST(Scheduler, AJobThatKeepsKillingItsWorkerFails) {
-  Scheduler scheduler({.tries = 2}, 1);
-  scheduler.Submit(JobNamed("a"));
-  for (int number = 0; const char* cause : {"", "", "it crashed", "it crashed again"}) {
-    const std::string worker = Cat("worker", number++);
-    scheduler.Heartbeat(worker, "c", 0);
-    EXPECT_EQ(Only<Scheduler::Assign>(scheduler).worker, worker);
-    scheduler.WorkerLost(worker, cause);
+class Scheduling : public testing::Test {
+ protected:
+  void Want(const std::string& name, const Share& share = {"team"}, uint64_t cost = 0,
+            schema::JobKind kind = schema::JobKind::COMPILE) {
+    names_[DigestOf(name)] = name;
+    scheduler_.Want({DigestOf(name), kind, {"c", "t"}, cost}, share);
   }
-  EXPECT_THAT(
-      std::get<Error>(Only<Scheduler::Done>(scheduler).outcome).what(),
-      testing::HasSubstr("failed 2 times; the last time, its worker was lost: it crashed again"));
-}
 
-TEST(Scheduler, AbortsAJobThatRunsTooLong) {
-  Scheduler scheduler({.job = 10s}, 7);
-  scheduler.Heartbeat("w", "c", 0);
-  scheduler.Submit(JobNamed("a"));
-  EXPECT_EQ(Only<Scheduler::Assign>(scheduler).lease, 7);
-  scheduler.Tick(11s);
-  EXPECT_EQ(Only<Scheduler::Abort>(scheduler).lease, 7);
-}
+  void Join(const std::string& worker, const Abilities& abilities = {"c", {"t"}}) {
+    scheduler_.Heartbeat(worker, {abilities}, 0);
+  }
 
-// Workers die, fall silent, miss their jobs and answer late, at random.
-TEST(Scheduler, EveryJobEndsOnceWithItsOwnResultWhateverFails) {
-  constexpr int kJobs = 60;
-  for (unsigned seed = 0; seed < 40; ++seed) {
-    std::mt19937 random(seed);
-    Scheduler scheduler({.silence = 5s, .tries = 1000}, 1);
-    std::map<std::string, std::optional<Scheduler::Assign>> workers;
-    std::map<Digest, int> ended;
-    for (int i = 0; i < kJobs; ++i) scheduler.Submit(JobNamed(Cat(i)));
-    for (int now = 0; now < 500; ++now) {
-      scheduler.Tick(now * 1s);
-      if (workers.size() < 5) workers[Cat("w", now)];
-      std::erase_if(workers, [&](const auto& worker) {
-        const unsigned fate = random() % 30;
-        if (fate == 0) scheduler.WorkerLost(worker.first, "killed");
-        return fate < 2;
-      });
-      for (auto& [name, job] : workers) {
-        if (random() % 2 == 0) scheduler.Heartbeat(name, "c", job ? job->lease : 0);
-        if (!job || random() % 3 > 0) continue;
-        scheduler.Finished(name, job->lease, job->input);
-        job.reset();
-      }
-      for (const Scheduler::Command& command : scheduler.TakeCommands()) {
-        const auto* assign = std::get_if<Scheduler::Assign>(&command);
-        if (assign != nullptr && workers.contains(assign->worker) && random() % 10 > 0)
-          workers[assign->worker] = *assign;
-        if (const auto* done = std::get_if<Scheduler::Done>(&command)) {
-          ASSERT_EQ(DigestOf(std::get<std::string>(done->outcome)), done->key);
-          ASSERT_EQ(++ended[done->key], 1);
-        }
+  // The names of the jobs that start.
+  std::vector<std::string> Started() {
+    std::vector<std::string> started;
+    while (const std::optional<Scheduler::Command> command = scheduler_.NextCommand()) {
+      if (const auto* assign = std::get_if<Scheduler::Assign>(&*command)) {
+        started.push_back(names_.at(assign->key));
+        leases_[assign->worker] = assign->lease;
+      } else if (const auto& tried = std::get<Scheduler::Tried>(*command); tried.last) {
+        const auto* error = std::get_if<Error>(&tried.outcome);
+        outcomes_.push_back(error != nullptr ? error->what()
+                                             : std::get<std::string>(tried.outcome));
       }
     }
-    EXPECT_EQ(ended.size(), kJobs) << seed;
+    return started;
   }
+
+  // How many of the jobs that start have names with each first letter.
+  std::map<char, int> Shares(int workers) {
+    for (int i = 0; i < workers; ++i) Join(Cat(i));
+    std::map<char, int> shares;
+    for (const std::string& name : Started()) ++shares[name[0]];
+    return shares;
+  }
+
+  Scheduler scheduler_{{.silence = 10s, .job = 60s, .tries = 2}, 1};
+  std::map<Digest, std::string> names_;
+  std::map<std::string, uint64_t> leases_;
+  std::vector<std::string> outcomes_;
+};
+
+TEST_F(Scheduling, GivesAJobOnceAndOnlyToAMatchingWorker) {
+  Join("other compiler", {"d", {"t"}});
+  Join("other target", {"c", {"u"}});
+  Want("a", {"one"});
+  Want("a", {"two"});
+  EXPECT_THAT(Started(), IsEmpty());
+  Join("first");
+  Join("second");
+  EXPECT_THAT(Started(), ElementsAre("a"));
+  EXPECT_TRUE(leases_.contains("first"));
+}
+
+TEST_F(Scheduling, TakesAResultOnlyFromTheHolderOfTheLease) {
+  Want("a");
+  Join("holder");
+  Started();
+  Join("other");
+  scheduler_.Finished("other", leases_["holder"], "not its job");
+  scheduler_.Finished("holder", leases_["holder"] + 1, "not its lease");
+  scheduler_.Finished("holder", leases_["holder"], "right");
+  scheduler_.Finished("holder", leases_["holder"], "again");
+  Started();
+  EXPECT_THAT(outcomes_, ElementsAre("right"));
+}
+
+TEST_F(Scheduling, ALostWorkerCostsATryUnlessItLeftOnPurpose) {
+  Want("a");
+  for (int number = 0; const char* cause : {"", "", "it crashed", "it crashed again"}) {
+    Join(Cat(++number));
+    EXPECT_THAT(Started(), ElementsAre("a"));
+    scheduler_.WorkerLost(Cat(number), cause);
+  }
+  Started();
+  EXPECT_THAT(outcomes_,
+              ElementsAre(HasSubstr(
+                  "failed 2 times; the last time, its worker was lost: it crashed again")));
+}
+
+TEST_F(Scheduling, GivesUpOnAJobThatHangsThoughItsWorkerLives) {
+  Want("a");
+  for (auto now = 0s; now < 150s; ++now) {
+    scheduler_.Tick(now);
+    if (now % 72s == 0s) Join(Cat(now.count()));
+    for (const auto& [worker, lease] : leases_) scheduler_.Heartbeat(worker, {{"c", {"t"}}}, lease);
+    Started();
+  }
+  EXPECT_THAT(outcomes_, ElementsAre(HasSubstr("it ran for more than 60 s")));
+}
+
+TEST_F(Scheduling, TeamsShareWorkersEquallyWhateverTheirQueues) {
+  for (int i = 0; i < 1000; ++i) Want(Cat("a", i), {"a"});
+  for (int i = 0; i < 10; ++i) Want(Cat("b", i), {"b"});
+  for (int i = 0; i < 2; ++i) Want(Cat("c", i), {"c"});
+  EXPECT_EQ(Shares(12), (std::map<char, int>{{'a', 5}, {'b', 5}, {'c', 2}}));
+}
+
+TEST_F(Scheduling, CiOvertakesANightlyBuildWithoutStarvingIt) {
+  for (int i = 0; i < 100; ++i) Want(Cat("n", i), {"team", Priority::NORMAL});
+  for (int i = 0; i < 100; ++i) Want(Cat("c", i), {"team", Priority::HIGH});
+  EXPECT_EQ(Shares(34), (std::map<char, int>{{'c', 32}, {'n', 2}}));
+}
+
+TEST_F(Scheduling, FinishesModelsBeforeStartingMoreAndLongJobsFirst) {
+  Want("plan", {"team"}, 99, schema::JobKind::PLAN);
+  Want("short", {"team"}, 1);
+  Want("long", {"team"}, 9);
+  Want("link", {"team"}, 0, schema::JobKind::LINK);
+  Want("withdrawn", {"team"}, 5);
+  scheduler_.Withdraw(DigestOf("withdrawn"), {"team"});
+  for (int i = 0; i < 5; ++i) Join(Cat(i));
+  EXPECT_THAT(Started(), ElementsAre("link", "long", "short", "plan"));
 }
 
 }  // namespace
-
 }  // namespace kiln

@@ -2,167 +2,93 @@
 
 #include <atomic>
 #include <future>
-#include <optional>
+#include <mutex>
 
-#include "coordinator/builds.h"
-#include "protocol/message.h"
-#include "protocol/socket.h"
+#include "protocol/log.h"
 
 namespace kiln {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Reply = Draft<schema::FromCoordinator>;
 
-constexpr std::chrono::milliseconds kTickInterval(250);
+constexpr std::chrono::seconds kLongestPause(30);
 
 }  // namespace
 
-class Server::Loop : private Builds::Listener {
+class Server::Loop {
  public:
-  Loop(const std::filesystem::path& store, const std::string& endpoint)
-      : socket_(Socket::Listen(endpoint)),
-        store_(store),
-        scheduler_({}, RandomId() / 2 + 1),
-        builds_(store_, scheduler_, *this),
-        thread_(std::async(std::launch::async, [this] { Run(); })) {}
+  Loop(const StoreLock& lock, const ServerSettings& settings)
+      : coordinator_(lock.folder(), settings.coordinator,
+                     [this](const std::string& peer, std::string message) {
+                       return listener_.Send(peer, std::move(message));
+                     }) {
+    listener_.ListenInFolder(lock.endpoint());
+    if (settings.listen) endpoint_ = Listen(settings.listen->Endpoint(), settings.check_keys);
+    thread_ = std::async(std::launch::async, [this] { Run(); });
+  }
 
-  ~Loop() override {
+  ~Loop() {
     stopping_ = true;
-    socket_.Wake();
+    listener_.Wake();
     thread_.wait();
   }
+
+  const std::string& endpoint() const { return endpoint_; }
 
   void CheckHealth() const {
     if (thread_.wait_for(Clock::duration::zero()) == std::future_status::ready) thread_.get();
   }
 
+  Vitals vitals() const {
+    const std::scoped_lock lock(mutex_);
+    Vitals vitals = vitals_;
+    if (Clock::now() - ticked_ > kLongestPause) vitals.trouble = "the coordinator is not answering";
+    return vitals;
+  }
+
  private:
+  std::string Listen(const std::string& endpoint, bool check_keys) {
+    if (!check_keys) return listener_.ListenOnLoopback(endpoint);
+    return listener_.ListenWithKeys(endpoint, coordinator_.access().FarmKeys().secret_key,
+                                    [this](const std::string& key) {
+                                      const bool admitted = coordinator_.access().Admits(key);
+                                      if (!admitted)
+                                        LogWarning("key refused", {{"public_key", key}});
+                                      return admitted;
+                                    });
+  }
+
   void Run() {
-    // Time counts in ticks, so that a machine waking from sleep does not find every lease expired.
-    Scheduler::Time now{};
-    for (Clock::time_point next_tick = Clock::now() + kTickInterval; !stopping_;) {
-      if (const std::optional<Received> received = socket_.Receive(kTickInterval))
-        Receive(*received);
+    for (Clock::time_point next_tick; !stopping_;) {
       if (Clock::now() >= next_tick) {
-        next_tick = Clock::now() + kTickInterval;
-        scheduler_.Tick(now += kTickInterval);
-        Probe();
+        coordinator_.Tick();
+        const std::scoped_lock lock(mutex_);
+        vitals_ = coordinator_.vitals();
+        ticked_ = Clock::now();
+        next_tick = ticked_ + Coordinator::kTickInterval;
       }
-      for (std::vector<Scheduler::Command> commands;
-           !(commands = scheduler_.TakeCommands()).empty();) {
-        for (const Scheduler::Command& command : commands)
-          std::visit([&](const auto& each) { Carry(each); }, command);
-      }
+      if (const std::optional<Received> received = listener_.Receive(
+              std::chrono::ceil<std::chrono::milliseconds>(next_tick - Clock::now())))
+        coordinator_.Receive(*received);
     }
   }
 
-  // A peer that sends nonsense, or speaks another version, learns ours from the answer.
-  void Receive(const Received& received) {
-    try {
-      const Parsed<schema::ToCoordinator> message(received.bytes);
-      if (message->getVersion() == schema::PROTOCOL_VERSION && !message->isPing())
-        return Handle(received.peer, *message);
-    } catch (const kj::Exception&) {  // NOLINT(bugprone-empty-catch)
-    } catch (const Error&) {          // NOLINT(bugprone-empty-catch)
-    }
-    Pong(received.peer);
-  }
-
-  void Handle(const std::string& peer, schema::ToCoordinator::Reader message) {
-    if (message.isSubmit()) {
-      const auto submit = message.getSubmit();
-      builds_.Submit({peer, submit.getTicket()}, AsString(submit.getCompiler()),
-                     std::string(AsView(submit.getJob())));
-    } else if (message.isHeartbeat()) {
-      scheduler_.Heartbeat(peer, AsString(message.getHeartbeat().getCompiler()),
-                           message.getHeartbeat().getLease());
-    } else if (message.isFinished()) {
-      scheduler_.Finished(peer, message.getFinished().getLease(),
-                          ReadOutcome(message.getFinished().getOutcome()));
-    } else if (message.isWorkerLost()) {
-      scheduler_.WorkerLost(AsString(message.getWorkerLost().getWorker()),
-                            AsString(message.getWorkerLost().getCause()));
-    }
-  }
-
-  // Sending is the only way to learn that a connection has closed.
-  void Probe() {
-    for (const std::string& worker : scheduler_.BusyWorkers()) {
-      if (!Pong(worker)) scheduler_.WorkerLost(worker, "its connection closed");
-    }
-    for (const std::string& client : builds_.Clients()) {
-      if (!Pong(client)) builds_.ClientLost(client);
-    }
-  }
-
-  void Carry(const Scheduler::Assign& assign) {
-    if (assign.input.size() > kMaxPayloadBytes) {
-      return scheduler_.Finished(
-          assign.worker, assign.lease,
-          Unsupported("a job is past the limit of ", kMaxPayloadBytes >> 20, " MiB"));
-    }
-    Reply reply;
-    auto job = reply->initJob();
-    job.setLease(assign.lease);
-    job.setKind(assign.kind);
-    job.setInput(AsData(assign.input));
-    if (!Send(assign.worker, reply)) scheduler_.WorkerLost(assign.worker, "");
-  }
-
-  void Carry(const Scheduler::Abort& abort) {
-    Reply reply;
-    reply->setAbort(abort.lease);
-    Send(abort.worker, reply);
-  }
-
-  void Carry(const Scheduler::Done& done) { builds_.JobDone(done.key, done.outcome); }
-
-  void Progressed(const BuildId& id, const BuildProgress& progress) override {
-    Reply reply;
-    auto out = reply->initProgress();
-    out.setTicket(id.ticket);
-    out.setKernelsLeft(progress.kernels_left);
-    out.setLog(progress.log);
-    auto done = out.initDone(progress.done.size());
-    for (uint32_t i = 0; i < done.size(); ++i) {
-      done[i].setKey(AsData(progress.done[i].key.view()));
-      done[i].setCompiled(progress.done[i].compiled);
-    }
-    Send(id.client, reply);
-  }
-
-  void Ended(const BuildId& id, const Outcome& outcome) override {
-    Reply reply;
-    auto built = reply->initBuilt();
-    built.setTicket(id.ticket);
-    WriteOutcome(outcome, built.initOutcome());
-    Send(id.client, reply);
-  }
-
-  bool Pong(const std::string& peer) {
-    Reply reply;
-    return Send(peer, reply);
-  }
-
-  bool Send(const std::string& peer, Reply& reply) {
-    reply->setIncarnation(incarnation_);
-    return socket_.SendTo(peer, Versioned(reply));
-  }
-
-  uint64_t incarnation_ = RandomId();
-  Socket socket_;
-  Store store_;
-  Scheduler scheduler_;
-  Builds builds_;
+  Listener listener_;
+  Coordinator coordinator_;
+  std::string endpoint_;
+  mutable std::mutex mutex_;
+  Vitals vitals_;
+  Clock::time_point ticked_ = Clock::now();
   std::atomic<bool> stopping_ = false;
   std::shared_future<void> thread_;
 };
 
-Server::Server(const std::filesystem::path& store, const std::string& endpoint)
-    : loop_(std::make_unique<Loop>(store, endpoint)) {}
+Server::Server(const StoreLock& lock, const ServerSettings& settings)
+    : loop_(std::make_unique<Loop>(lock, settings)) {}
 Server::~Server() = default;
 
+const std::string& Server::endpoint() const { return loop_->endpoint(); }
 void Server::CheckHealth() const { loop_->CheckHealth(); }
+Vitals Server::vitals() const { return loop_->vitals(); }
 
 }  // namespace kiln

@@ -1,21 +1,34 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
+
+#include "coordinator/coordinator.h"
+#include "coordinator/store_lock.h"
 
 namespace kiln {
 
-// A coordinator: a store, a scheduler and a socket, served by a thread of its own for as long as
-// this object lives.
+struct ServerSettings {
+  CoordinatorSettings coordinator;
+  std::optional<Address> listen;  // Besides the socket in the store's folder.
+  bool check_keys = true;         // Without, `listen` must be a loopback address.
+};
+
+// A coordinator and its sockets, served by a thread of its own for as long as this object lives.
 class Server {
  public:
-  // Throws a transient error if the store cannot be opened or the endpoint is taken.
-  Server(const std::filesystem::path& store, const std::string& endpoint);
+  // The lock must be taken, and outlive this. Throws a transient error if the store cannot be
+  // opened or the address is taken.
+  Server(const StoreLock& lock, const ServerSettings& settings);
   ~Server();
 
+  // With the port that was chosen. Empty if it does not listen on TCP.
+  const std::string& endpoint() const;
   // Throws the error that stopped the thread, if one did.
   void CheckHealth() const;
+  // As of the last tick. Any thread may call it.
+  Vitals vitals() const;
 
  private:
   class Loop;

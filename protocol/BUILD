@@ -1,10 +1,12 @@
+load("//tools:kiln.bzl", "kiln_test")
 load(":capnp.bzl", "capnp_library")
 
 package(default_visibility = ["//visibility:public"])
 
 FARM = [
+    "//artifacts:__pkg__",
     "//coordinator:__pkg__",
-    "//tests:__pkg__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//worker:__pkg__",
 ]
@@ -75,18 +77,53 @@ capnp_library(
     deps = [":message"],
 )
 
+capnp_library(
+    name = "store_schema",
+    src = "store.capnp",
+    imports = ["farm.capnp"],
+    visibility = FARM,
+    deps = [":farm_schema"],
+)
+
 cc_library(
-    name = "transport",
-    srcs = ["socket.cc"],
+    name = "wire",
+    srcs = ["wire.cc"],
     hdrs = [
         "outcome.h",
-        "socket.h",
+        "wire.h",
+    ],
+    visibility = FARM,
+    deps = [":farm_schema"],
+)
+
+cc_library(
+    name = "transport",
+    srcs = [
+        "address.cc",
+        "connection.cc",
+        "listener.cc",
+        "pieces.cc",
+        "zeromq.h",
+    ],
+    hdrs = [
+        "address.h",
+        "connection.h",
+        "listener.h",
+        "pieces.h",
     ],
     visibility = FARM,
     deps = [
-        ":farm_schema",
+        ":wire",
         "//third_party:zeromq",
     ],
+)
+
+cc_library(
+    name = "log",
+    srcs = ["log.cc"],
+    hdrs = ["log.h"],
+    visibility = FARM,
+    deps = ["//third_party:spdlog"],
 )
 
 filegroup(
@@ -98,4 +135,9 @@ filegroup(
         "jobs.capnp",
         "kernel_abi.h",
     ],
+)
+
+kiln_test(
+    name = "protocol_test",
+    deps = [":transport"],
 )

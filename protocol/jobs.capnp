@@ -72,6 +72,7 @@ struct Plan {
   precomputation @4 :Text;       # Graph IR over the model's weights, or empty.
   listings @5 :List(Listing);
   log @6 :Text;                  # What the diagnostics printed.
+  costs @7 :List(UInt32);        # Of compiling each kernel, roughly and in no unit.
 }
 
 struct Packing {
@@ -103,10 +104,4 @@ struct Manifest {
   precomputation @3 :Text;
   listings @4 :List(Listing);
   weightBytes @5 :UInt64;
-}
-
-struct StoreEntry {
-  digest @0 :Data;
-  owner @1 :Text;
-  references @2 :List(Data);  # The keys of the entries that this one was made from.
 }

@@ -11,6 +11,15 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "command",
+    testonly = True,
+    srcs = ["command.cc"],
+    hdrs = ["command.h"],
+    data = ["//tools:kiln"],
+    deps = [":harness"],
+)
+
 cc_test(
     name = "results_test",
     srcs = [
@@ -44,14 +53,23 @@ cc_test(
 
 cc_test(
     name = "command_test",
-    srcs = ["command_test.cc"],
+    srcs = [
+        "command_test.cc",
+        "fleet_file_test.cc",
+    ],
     data = [
         "//docs:operators.md",
         "//examples",
         "//examples:run_perceptron",
-        "//tools:kiln",
     ],
-    deps = [":harness"],
+    deps = [":command"],
+)
+
+cc_test(
+    name = "farm_test",
+    size = "large",
+    srcs = ["farm_test.cc"],
+    deps = [":command"],
 )
 
 python_test(

@@ -1,101 +1,22 @@
 // The `kiln` command as users run it, with real worker processes.
 
+#include "tests/command.h"
+
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <csignal>
-#include <fstream>
-#include <nlohmann/json.hpp>
 #include <set>
-#include <thread>
 
 #include "artifacts/atomic_file.h"
-#include "tests/harness.h"
 #include "tools/client/check.h"
 
 namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
-
-std::string Contents(const fs::path& path) { return Cat(std::ifstream(path).rdbuf()); }
-
-struct Ended {
-  int status;  // Minus the signal, if one ended it.
-  std::string output;
-};
-
-class Command : public testing::Test {
- protected:
-  // Runs in the test's folder, which holds the default store too.
-  pid_t Start(const std::string& arguments, const std::string& program = "tools/kiln") {
-    const std::string line = Cat("cd ", folder_, " && XDG_CACHE_HOME=$PWD exec ",
-                                 fs::absolute(program), " ", arguments, " >$$.log 2>&1");
-    const pid_t pid = fork();
-    if (pid == 0) _exit(execl("/bin/sh", "sh", "-c", line.c_str(), nullptr));
-    return pid;
-  }
-
-  Ended Wait(pid_t pid) {
-    int status = 0;
-    waitpid(pid, &status, 0);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
-            Contents(folder_ / Cat(pid, ".log"))};
-  }
-
-  std::string Expect(int status, const std::string& arguments) {
-    const Ended ended = Wait(Start(arguments));
-    EXPECT_EQ(ended.status, status) << arguments << "\n" << ended.output;
-    return ended.output;
-  }
-
-  Json Compile(const std::string& arguments, int status = 0) {
-    Expect(status, "compile --report report.json " + arguments);
-    return Json::parse(Contents(folder_ / "report.json"));
-  }
-
-  void Model(const std::string& name, const std::string& weights = "1, 2, 3, 4",
-             const std::string& last = "Relu") {
-    WriteModel("g (float[N,2] x) => (float[N,2] y) <float[2,2] w = {" + weights +
-                   "}> { a = MatMul(x, w)  b = Softmax(a)  y = " + last + "(b) }",
-               folder_ / (name + ".onnxtxt"));
-  }
-
-  // Each layer has a width, and so a kernel, of its own.
-  void SlowModel(const std::string& name, int first_width) {
-    std::string ports = "float[9,9] x";
-    std::string outputs;
-    std::string nodes;
-    for (int width = first_width; width < first_width + 40; ++width) {
-      ports += Cat(", float[9,", width, "] w", width);
-      outputs += Cat(outputs.empty() ? "" : ", ", "float[9,", width, "] y", width);
-      nodes += Cat(" y", width, " = MatMul(x, w", width, ")");
-    }
-    WriteModel("g (" + ports + ") => (" + outputs + ") {" + nodes + "}",
-               folder_ / (name + ".onnxtxt"));
-  }
-
-  // Waits until a worker of the command has started on a job, which takes a thread of its own.
-  static pid_t BusyWorkerOf(pid_t command) {
-    for (; waitpid(command, nullptr, WNOHANG) == 0;
-         std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-      for (const fs::directory_entry& process : fs::directory_iterator("/proc")) {
-        const std::string status = Contents(process.path() / "status");
-        if (status.find(Cat("PPid:\t", command, "\n")) != std::string::npos &&
-            status.find("Threads:\t4") != std::string::npos)
-          return std::stoi(process.path().filename());
-      }
-    }
-    throw std::runtime_error("the command ended before a worker was seen");
-  }
-
-  fs::path folder_ = FreshFolder();
-};
 
 TEST_F(Command, CompilesAndChecksTheExamples) {
   const std::string fleet = fs::absolute("examples/fleet.toml");

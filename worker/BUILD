@@ -45,7 +45,7 @@ cc_library(
         "//compiler/passes",
         "//compiler/schedule",
         "//fusion",
-        "//protocol:transport",
+        "//protocol:wire",
     ],
 )
 
@@ -53,12 +53,18 @@ cc_library(
     name = "process",
     srcs = ["worker_process.cc"],
     hdrs = ["worker_process.h"],
-    deps = [":jobs"],
+    deps = [
+        ":jobs",
+        ":pool",
+    ],
 )
 
 cc_library(
     name = "pool",
     srcs = ["worker_pool.cc"],
-    hdrs = ["worker_pool.h"],
+    hdrs = [
+        "worker_pool.h",
+        "worker_settings.h",
+    ],
     deps = ["//protocol:transport"],
 )

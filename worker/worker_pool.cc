@@ -4,25 +4,25 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
-#include <cstring>
 
-#include "protocol/error.h"
-#include "protocol/socket.h"
+#include "protocol/message.h"
+#include "protocol/wire.h"
 
 namespace kiln {
 namespace {
 
-std::string CauseOf(int status) {
-  if (!WIFSIGNALED(status)) return Cat("it exited with status ", WEXITSTATUS(status));
-  return Cat("it ended on signal ", WTERMSIG(status));
+std::vector<char*> PointersTo(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 }  // namespace
 
-WorkerPool::WorkerPool(std::filesystem::path program, std::string endpoint, int size)
-    : program_(std::move(program)), endpoint_(std::move(endpoint)), size_(size) {}
+WorkerPool::WorkerPool(WorkerSettings settings, int size, Connection& connection)
+    : settings_(std::move(settings)), size_(size), connection_(connection) {}
 
 WorkerPool::~WorkerPool() {
   for (const auto& [pid, name] : workers_) kill(pid, SIGKILL);
@@ -33,37 +33,69 @@ WorkerPool::~WorkerPool() {
 }
 
 void WorkerPool::Start() {
-  std::array<std::string, 5> words = {"kiln", kWorkerSubcommand, endpoint_,
-                                      Cat("worker-", RandomId()), Cat(getpid())};
-  std::array<char*, words.size() + 1> arguments{};
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+  const Route& route = settings_.route;
+  const std::string name = PeerName("worker");
+  std::vector<std::string> words = {"kiln",        kWorkerSubcommand, name,
+                                    Cat(getpid()), route.endpoint,    Cat(settings_.job_memory)};
+  words.insert(words.end(), settings_.targets.begin(), settings_.targets.end());
+  std::vector<std::string> variables = {
+      Cat(kWorkerKeysVariable, "=", route.farm_key, route.own.public_key, route.own.secret_key)};
+  for (char** variable = environ; *variable != nullptr; ++variable)
+    variables.emplace_back(*variable);
   // In a group of its own, so that Ctrl-C reaches only the command, which then ends its workers.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t pid = 0;
-  errno = posix_spawn(&pid, program_.c_str(), nullptr, &attributes, arguments.data(), environ);
+  errno = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes, PointersTo(words).data(),
+                      PointersTo(variables).data());
   posix_spawnattr_destroy(&attributes);
   if (errno != 0) throw Transient("cannot start a worker: ", ErrnoText());
-  workers_[pid] = words[3];
+  workers_[pid] = name;
 }
 
-std::vector<WorkerPool::Loss> WorkerPool::Supervise() {
-  std::vector<Loss> losses;
+std::string WorkerPool::CauseOf(int status) const {
+  if (WIFSIGNALED(status)) return Cat("it ended on signal ", WTERMSIG(status));
+  switch (WEXITSTATUS(status)) {
+    case kOutOfTime:
+      return "the job ran past the coordinator's --job-timeout";
+    case kOutOfMemory:
+      return Cat("the job took more than its ", settings_.job_memory >> 20, " MiB of memory");
+    case kRefused:
+      return "it could not work with the coordinator";
+    default:
+      return Cat("it exited with status ", WEXITSTATUS(status));
+  }
+}
+
+void WorkerPool::Report(const std::string& worker, const std::string& cause) {
+  Draft<schema::ToCoordinator> message;
+  auto loss = message->initWorkerLost();
+  loss.setWorker(worker);
+  loss.setCause(cause);
+  connection_.Send(message.Bytes());
+}
+
+std::vector<std::string> WorkerPool::Supervise() {
+  std::vector<std::string> causes;
   std::erase_if(workers_, [&](const auto& worker) {
     int status = 0;
     if (waitpid(worker.first, &status, WNOHANG) == 0) return false;
-    losses.push_back({worker.second, CauseOf(status)});
+    // One that drained has said so itself, behind its last result.
+    if (status != 0) Report(worker.second, causes.emplace_back(CauseOf(status)));
     return true;
   });
   while (workers_.size() < size_) Start();
-  return losses;
+  return causes;
 }
 
-std::vector<std::string> WorkerPool::names() const {
-  std::vector<std::string> names;
-  for (const auto& [pid, name] : workers_) names.push_back(name);
-  return names;
+void WorkerPool::Drain() {
+  size_ = 0;
+  for (const auto& [pid, name] : workers_) kill(pid, SIGTERM);
+}
+
+void WorkerPool::Disown() {
+  for (const auto& [pid, name] : workers_) Report(name, "");
 }
 
 }  // namespace kiln

@@ -2,41 +2,40 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <map>
 #include <string>
-#include <vector>
+
+#include "worker/worker_settings.h"
 
 namespace kiln {
 
-// The subcommand of `kiln` that a pool starts, with an endpoint, a name and its own process id.
-inline constexpr const char* kWorkerSubcommand = "worker-process";
-
-// Keeps a number of worker processes alive. They die with the thread that started them.
+// Keeps a number of worker processes alive, and tells the coordinator of their ends over
+// `connection`. They die with this object, or with the thread that started them.
 class WorkerPool {
  public:
-  struct Loss {
-    std::string worker;
-    std::string cause;
-  };
-
-  // `program` is the `kiln` command.
-  WorkerPool(std::filesystem::path program, std::string endpoint, int size);
+  // This process must be the `kiln` command.
+  WorkerPool(WorkerSettings settings, int size, Connection& connection);
   WorkerPool(const WorkerPool&) = delete;
   WorkerPool& operator=(const WorkerPool&) = delete;
   ~WorkerPool();
 
-  // Replaces the workers that have died. Never blocks.
-  std::vector<Loss> Supervise();
+  // Replaces the workers that have died, and returns why each did. Never blocks.
+  std::vector<std::string> Supervise();
+  // Each leaves after the job in hand, and none is replaced.
+  void Drain();
+  // Says that they are about to be killed, so that their jobs lose no try.
+  void Disown();
 
-  std::vector<std::string> names() const;
+  bool empty() const { return workers_.empty(); }
 
  private:
   void Start();
+  void Report(const std::string& worker, const std::string& cause);
+  std::string CauseOf(int status) const;
 
-  std::filesystem::path program_;
-  std::string endpoint_;
+  WorkerSettings settings_;
   size_t size_;
+  Connection& connection_;
   std::map<pid_t, std::string> workers_;
 };
 

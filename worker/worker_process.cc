@@ -3,61 +3,100 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <deque>
+#include <fstream>
 #include <future>
 #include <optional>
 
-#include "protocol/message.h"
-#include "protocol/socket.h"
+#include "compiler/loop/target.h"
+#include "protocol/wire.h"
 #include "worker/identity.h"
 #include "worker/jobs.h"
+#include "worker/worker_settings.h"
 
 namespace kiln {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// It is also how long a coordinator that has just started goes without this worker.
-constexpr std::chrono::milliseconds kHeartbeatInterval(100);
+constexpr std::chrono::milliseconds kHeartbeatInterval(500);
+constexpr std::chrono::milliseconds kWatchInterval(20);
+constexpr std::chrono::seconds kLongestFarewell(10);
+
+std::atomic<bool> draining = false;
 
 struct Job {
   uint64_t lease;
   schema::JobKind kind;
   std::string input;
+  std::chrono::milliseconds limit;
 };
+
+// Without the pages of libraries, which all workers share.
+uint64_t PrivateBytes() {
+  uint64_t size = 0;
+  uint64_t resident = 0;
+  uint64_t shared = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident >> shared;
+  return (resident - shared) * getpagesize();
+}
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 // Jobs run on a thread of their own, so that heartbeats go on however long one takes.
 class Worker {
  public:
-  Worker(const std::string& endpoint, const std::string& name)
-      : socket_(Socket::Connect(endpoint, name)) {}
+  Worker(const WorkerSettings& settings, std::string name)
+      : name_(std::move(name)),
+        job_memory_(settings.job_memory),
+        connection_(std::in_place, settings.route, name_) {
+    std::vector<std::string> targets = settings.targets;
+    for (const Target& target : AllTargets()) {
+      if (settings.targets.empty()) targets.emplace_back(target.name);
+    }
+    abilities_->setCompiler(CompilerIdentity());
+    Fill(abilities_->initTargets(targets.size()), targets);
+    abilities_->setHardware(std::string(TargetNamed("host").name));
+    abilities_->setHost(HostName());
+  }
 
-  [[noreturn]] void Run() {
-    for (Clock::time_point next_heartbeat;;) {
-      if (Clock::now() >= next_heartbeat) {
-        SendHeartbeat();
+  [[noreturn]] void Run() try {
+    for (Clock::time_point next_heartbeat; !draining || !jobs_.empty();) {
+      if (connection_->TakeReconnected() || Clock::now() >= next_heartbeat) {
+        if (connection_->connected()) SendHeartbeat();
         next_heartbeat = Clock::now() + kHeartbeatInterval;
       }
-      if (const std::optional<Received> received = socket_.Receive(kHeartbeatInterval))
-        Handle(*Parsed<schema::FromCoordinator>(received->bytes));
+      if (const std::optional<std::string> bytes =
+              connection_->Receive(jobs_.empty() ? kHeartbeatInterval : kWatchInterval))
+        Handle(*Parsed<schema::FromCoordinator>(*bytes));
       if (finished_.exchange(false)) SendOutcome();
+      if (running_.valid()) Watch(jobs_.front());
       if (!running_.valid() && !jobs_.empty()) Start(jobs_.front());
     }
+    Leave();
+  } catch (...) {
+    _exit(kRefused);
   }
 
  private:
   void Handle(schema::FromCoordinator::Reader message) {
-    if (message.isJob()) {
-      jobs_.push_back({message.getJob().getLease(), message.getJob().getKind(),
-                       std::string(AsView(message.getJob().getInput()))});
-    } else if (message.isAbort() && !jobs_.empty() && jobs_.front().lease == message.getAbort()) {
-      (void)raise(SIGKILL);
-    }
+    if (message.isFailure()) throw ReadFailure(message.getFailure());
+    if (!message.isJob() || draining) return;
+    const auto job = message.getJob();
+    jobs_.push_back({job.getLease(), job.getKind(), std::string(AsView(job.getInput())),
+                     std::chrono::milliseconds(job.getMilliseconds())});
   }
 
   void Start(const Job& job) {
+    started_ = Clock::now();
     running_ = std::async(std::launch::async, [this, &job] {
       Outcome outcome = RunJob(job.kind, job.input);
       if (const auto* bytes = std::get_if<std::string>(&outcome);
@@ -65,17 +104,24 @@ class Worker {
         outcome = Unsupported("the result is past the limit of ", kMaxPayloadBytes >> 20, " MiB");
       }
       finished_ = true;
-      socket_.Wake();
+      connection_->Wake();
       return outcome;
     });
+  }
+
+  // A thread cannot be stopped, so the process ends, and its pool tells the coordinator why.
+  void Watch(const Job& job) const {
+    if (Clock::now() - started_ > job.limit) _exit(kOutOfTime);
+    if (job_memory_ > 0 && PrivateBytes() > job_memory_) _exit(kOutOfMemory);
   }
 
   void SendHeartbeat() {
     Draft<schema::ToCoordinator> message;
     auto heartbeat = message->initHeartbeat();
-    heartbeat.setCompiler(CompilerIdentity());
-    heartbeat.setLease(jobs_.empty() ? 0 : jobs_.front().lease);
-    socket_.Send(Versioned(message));
+    heartbeat.setAbilities(*abilities_);
+    heartbeat.setLease(jobs_.empty() ? 0 : jobs_.back().lease);
+    heartbeat.setReceiving(connection_->receiving());
+    connection_->Send(message.Bytes());
   }
 
   void SendOutcome() {
@@ -84,21 +130,45 @@ class Worker {
     finished.setLease(jobs_.front().lease);
     WriteOutcome(running_.get(), finished.initOutcome());
     jobs_.pop_front();
-    socket_.Send(Versioned(message));
+    connection_->Send(message.Bytes());
   }
 
-  Socket socket_;
-  std::deque<Job> jobs_;  // More than one only just after a change of coordinator.
+  // A job that is on its way here goes to another worker, and loses no try.
+  [[noreturn]] void Leave() {
+    Draft<schema::ToCoordinator> message;
+    message->initWorkerLost().setWorker(name_);
+    connection_->Send(message.Bytes());
+    connection_->Flush(kLongestFarewell);
+    connection_.reset();
+    _exit(kDrained);
+  }
+
+  std::string name_;
+  uint64_t job_memory_;
+  std::optional<Connection> connection_;
+  Draft<schema::Abilities> abilities_;
+  std::deque<Job> jobs_;  // More than one only just after a lease was given up.
+  Clock::time_point started_;
   std::future<Outcome> running_;
   std::atomic<bool> finished_ = false;
 };
 
 }  // namespace
 
-void RunWorkerProcess(const std::string& endpoint, const std::string& name, pid_t parent) {
+void RunWorkerProcess(std::span<char*> arguments) {
+  Require(arguments.size() >= 4, "kiln ", kWorkerSubcommand, " is for Kiln's own use");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(EXIT_FAILURE);
-  Worker(endpoint, name).Run();
+  if (getppid() != std::stoi(arguments[1])) _exit(EXIT_FAILURE);
+  (void)std::signal(SIGTERM, [](int) { draining = true; });
+  WorkerSettings settings{
+      {arguments[2]}, {arguments.begin() + 4, arguments.end()}, std::stoull(arguments[3])};
+  const char* joined =
+      std::getenv(kWorkerKeysVariable);  // NOLINT(concurrency-mt-unsafe): no thread has started.
+  const std::string keys = joined == nullptr ? "" : joined;
+  const size_t each = keys.size() / 3;
+  settings.route.farm_key = keys.substr(0, each);
+  settings.route.own = {keys.substr(each, each), keys.substr(2 * each)};
+  Worker(settings, arguments[0]).Run();
 }
 
 }  // namespace kiln

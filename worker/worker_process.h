@@ -1,14 +1,12 @@
 #pragma once
 
-#include <sys/types.h>
-
-#include <string>
+#include <span>
 
 namespace kiln {
 
-// The whole life of a worker process: it takes jobs from the coordinator at `endpoint`, one at a
-// time, until it is killed, its parent dies, or the coordinator aborts a job.
-[[noreturn]] void RunWorkerProcess(const std::string& endpoint, const std::string& name,
-                                   pid_t parent);
+// The whole life of a worker process, given the arguments after its subcommand. It takes jobs from
+// the coordinator, one at a time. On SIGTERM it finishes the one in hand and leaves; it dies with
+// its parent, and when a job passes its limit of time or memory.
+[[noreturn]] void RunWorkerProcess(std::span<char*> arguments);
 
 }  // namespace kiln

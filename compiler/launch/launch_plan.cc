@@ -15,6 +15,15 @@
 namespace kiln {
 namespace {
 
+// A contraction or a window is unrolled into register tiles, and its epilogue with it.
+uint32_t CompileCostOf(const Graph& group) {
+  constexpr uint32_t kUnrolling = 8;
+  const bool tiled = std::ranges::any_of(group.nodes, [](const auto& node) {
+    return node->op == Op::kContract || node->op == Op::kWindow;
+  });
+  return group.nodes.size() * (tiled ? kUnrolling : 1);
+}
+
 // A level has the features of all those below it.
 void WriteTarget(const Target& target, schema::Target::Builder out) {
   std::vector<std::string> features;
@@ -66,6 +75,7 @@ class PlanWriter {
     expressions_.Write(program.initExpressions(expressions_.size()));
     if (!precomputation_.outputs.empty()) plan.setPrecomputation(PrintGraph(precomputation_));
     Fill(plan.initKernels(jobs_.size()), jobs_ | std::views::transform(AsData));
+    Fill(plan.initCosts(costs_.size()), costs_);
     auto weights = plan.initWeights(weights_.size());
     for (uint32_t i = 0; i < weights_.size(); ++i) WriteWeight(weights_[i], weights[i]);
     if (options_.getListings()) {
@@ -204,7 +214,10 @@ class PlanWriter {
 
   uint32_t KernelFor(const Graph& group) {
     const auto [entry, is_new] = kernels_.try_emplace(PrintGraph(group), jobs_.size());
-    if (is_new) jobs_.push_back(CompileJobFor(entry->first, options_));
+    if (is_new) {
+      jobs_.push_back(CompileJobFor(entry->first, options_));
+      costs_.push_back(CompileCostOf(group));
+    }
     return entry->second;
   }
 
@@ -255,6 +268,7 @@ class PlanWriter {
   std::map<const Node*, size_t> first_precomputed_;
   std::map<std::string, uint32_t> kernels_;
   std::vector<std::string> jobs_;
+  std::vector<uint32_t> costs_;
   std::vector<WeightUse> weights_;
   uint32_t groups_ = 0;
 };

@@ -244,9 +244,4 @@ ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outpu
   stripped_ = Stripper(*this, path).Strip(outputs);
 }
 
-Tensor ModelFile::WeightTensor(int64_t index) const {
-  const Weight& weight = weights_.at(index);
-  return Tensor::FromBytes(weight.type, weight.shape, weight.bytes);
-}
-
 }  // namespace kiln

@@ -19,6 +19,14 @@ inline constexpr int kMaxTextNesting = 100;
 // In lower case, with its dot.
 std::string ExtensionOf(const std::filesystem::path& path);
 
+struct WeightView {
+  ElementType type;
+  std::vector<int64_t> shape;
+  std::string_view bytes;  // Little-endian and row-major, and not aligned.
+
+  Tensor ToTensor() const { return Tensor::FromBytes(type, shape, bytes); }
+};
+
 // A `.onnx` or `.onnxtxt` file, split into its weights, which stay in the mapped files, and a small
 // model that refers to them by number. Every constant is a weight unless its value decides a shape,
 // an axis or an exponent. So retraining a model does not change its stripped form.
@@ -36,22 +44,16 @@ class ModelFile {
   // Of the inputs' open dimensions.
   const std::set<std::string>& dimension_names() const { return dimension_names_; }
 
-  // Little-endian and row-major, and not aligned. Valid while this object lives.
-  std::string_view WeightBytes(int64_t index) const { return weights_.at(index).bytes; }
-  Tensor WeightTensor(int64_t index) const;
+  // Valid while this object lives.
+  const std::vector<WeightView>& weights() const { return weights_; }
+  Tensor WeightTensor(int64_t index) const { return weights_.at(index).ToTensor(); }
 
  private:
   friend class Stripper;
 
-  struct Weight {
-    ElementType type;
-    std::vector<int64_t> shape;
-    std::string_view bytes;
-  };
-
   std::map<std::filesystem::path, MappedFile> files_;
   std::deque<std::string> decoded_;  // Tensors that the file does not hold as plain bytes.
-  std::vector<Weight> weights_;
+  std::vector<WeightView> weights_;
   std::string stripped_;
   std::set<std::string> input_names_;
   std::set<std::string> dimension_names_;

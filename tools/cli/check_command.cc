@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
 #include <format>
 #include <iostream>
 
@@ -7,34 +6,13 @@
 #include "protocol/mapped_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
+#include "tools/client/temporary_folder.h"
 
 namespace kiln {
 namespace {
 
-namespace fs = std::filesystem;
-
 // Odd and above 1, so that it is mistaken for nothing else.
 constexpr int64_t kOpenDimension = 3;
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    std::string name = fs::temp_directory_path() / "kiln-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr)
-      throw Transient("cannot make a folder like ", name, ": ", ErrnoText());
-    path_ = name;
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
 
 // A bundle that is open, and whose file is gone already, so that Ctrl-C leaves nothing.
 struct Compiled {
@@ -83,7 +61,7 @@ int CheckOne(const Request& request, const CompileArguments& arguments, const Ru
 }  // namespace
 
 int CheckCommand(CompileArguments compile, const RunArguments& run) {
-  compile.quiet = true;
+  compile.reporting.quiet = true;
   int status = kSuccess;
   for (const Request& request : RequestsOf(compile)) {
     try {

@@ -2,12 +2,14 @@
 
 // The subcommands of `kiln`. Each returns the exit status, or throws.
 
+#include <chrono>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "tools/client/check.h"
+#include "tools/client/farm.h"
 #include "tools/client/inputs.h"
 #include "tools/client/report.h"
 
@@ -20,13 +22,30 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+using Seconds = std::chrono::duration<double>;
+
+struct FarmArguments {
+  std::filesystem::path store;  // Empty means the default.
+  std::string endpoint;         // In place of a store.
+  std::filesystem::path key;
+  bool no_auth = false;
+  std::string team;
+  int workers = 0;
+  std::optional<Seconds> timeout;
+};
+
+struct Reporting {
+  std::filesystem::path report;
+  std::filesystem::path trace;
+  bool quiet = false;
+};
+
 struct CompileArguments {
   std::vector<std::filesystem::path> inputs;
   Overrides overrides;
-  std::filesystem::path store;  // Empty means the default.
-  int workers = 1;
-  std::filesystem::path report;
-  bool quiet = false;
+  FarmArguments farm;
+  BuildOptions build;
+  Reporting reporting;
 };
 
 struct RunArguments {
@@ -42,6 +61,26 @@ struct RunArguments {
   bool profile = false;
 };
 
+// What is not given has the coordinator's own default.
+struct CoordinatorArguments {
+  std::filesystem::path store;
+  std::string listen;
+  std::string http;
+  bool no_auth = false;
+  std::optional<Seconds> keep;
+  std::optional<Seconds> job_timeout;
+  std::optional<Seconds> lease;
+  std::optional<int> tries;
+};
+
+struct WorkerArguments {
+  FarmArguments farm;
+  std::vector<std::string> targets;
+  uint64_t job_memory = uint64_t{4} << 30;
+};
+
+int RunCommandLine(int argc, char** argv);
+
 int CompileCommand(const CompileArguments& arguments);
 int CheckCommand(CompileArguments compile, const RunArguments& run);
 // Prints the groups, or draws them if `picture` is not empty.
@@ -51,10 +90,40 @@ int RunCommand(const RunArguments& arguments);
 int BenchCommand(const RunArguments& arguments);
 int InspectCommand(const std::filesystem::path& path);
 
-// What `compile` and `check` share. Failed models are reported on standard error.
+int SubmitCommand(const CompileArguments& arguments, const std::string& only_failed);
+int WaitCommand(const CompileArguments& arguments, const std::string& id);
+int StatusCommand(const FarmArguments& farm, const std::string& id, bool json);
+int CancelCommand(const FarmArguments& farm, const std::string& id, bool forget);
+int TraceCommand(const FarmArguments& farm, const std::string& id,
+                 const std::filesystem::path& file);
+int ReplayCommand(const std::filesystem::path& file);
+
+int CoordinatorCommand(const CoordinatorArguments& arguments);
+int WorkerCommand(const WorkerArguments& arguments);
+
+int CreateKeyCommand(const FarmArguments& farm, const std::string& name, schema::Role role,
+                     std::filesystem::path file);
+int ListKeysCommand(const FarmArguments& farm, bool json);
+int RevokeKeyCommand(const FarmArguments& farm, const std::string& name);
+
+int StoreStatsCommand(const FarmArguments& farm, bool json);
+int VerifyCommand(const FarmArguments& farm);
+int CollectCommand(const FarmArguments& farm, uint64_t limit);
+int LimitCommand(const FarmArguments& farm, uint64_t bytes);
+int PurgeCommand(const FarmArguments& farm, const std::string& key);
+int BackupCommand(const FarmArguments& farm, const std::filesystem::path& backups);
+int RestoreCommand(const FarmArguments& farm, const std::filesystem::path& backups);
+
+// What several share. Failed models are reported on standard error.
 std::vector<Request> RequestsOf(const CompileArguments& arguments);
 Report CompileRequests(const std::vector<Request>& requests, const CompileArguments& arguments);
+void WarnOfUnusedNames(const std::vector<std::string>& names);
+int StatusOf(const Error& error);
 int StatusOf(const Report& report);
+
+std::filesystem::path StoreOrDefault(const std::filesystem::path& store);
+// Throws a UsageError, or one for the key file.
+FarmSettings SettingsOf(const FarmArguments& arguments);
 
 Arrays ReadInputs(const RunArguments& arguments);
 

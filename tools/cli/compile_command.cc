@@ -1,3 +1,5 @@
+// The commands that wait for bundles: compile and wait.
+
 #include <algorithm>
 #include <chrono>
 #include <format>
@@ -8,68 +10,86 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 #include "tools/client/compile.h"
+#include "tools/client/wait.h"
 
 namespace kiln {
 namespace {
 
-class TerminalObserver : public CompileObserver {
+class TerminalObserver : public BuildObserver {
  public:
-  TerminalObserver(size_t models, bool quiet) : models_(models), quiet_(quiet) {}
+  explicit TerminalObserver(bool quiet) : quiet_(quiet) {}
 
-  void CheckIn() override { ThrowIfInterrupted(); }
-
-  void Progressed(double fraction, int64_t kernels) override {
-    if (!quiet_)
-      line_.Show(fraction, Cat(finished_, "/", models_, " models, ", Counted(kernels, "kernel")));
+  void Progressed(double fraction, size_t finished, size_t models) override {
+    if (!quiet_) line_.Show(fraction, Cat(finished, "/", models, " models"));
   }
 
-  void Logged(const Request& request, const std::string& diagnostics) override {
-    line_.Clear();
-    std::cerr << Printable(Cat("// ", request.name, " for ", request.target, "\n", diagnostics));
+  void Obstructed(const std::string& cause) override { Print("kiln: waiting: " + cause + "\n"); }
+
+  void Logged(const ModelResult& model, const std::string& diagnostics) override {
+    Print(Cat("// ", model.name, " for ", model.target, "\n", diagnostics));
   }
 
   void Finished(const ModelResult& result) override {
-    ++finished_;
     if (result.error || quiet_) return;
-    line_.Clear();
-    std::cerr << Printable(result.bundle.string()) << "  " << result.target << ", "
-              << Counted(result.groups, "group") << "\n";
+    Print(Cat(result.bundle.empty() ? result.name : result.bundle.string(), "  ", result.target,
+              ", ", Counted(result.groups, "group"), "\n"));
   }
 
  private:
-  size_t models_;
+  void Print(const std::string& text) {
+    line_.Clear();
+    std::cerr << Printable(text);
+  }
+
   bool quiet_;
-  size_t finished_ = 0;
   ProgressLine line_;
 };
 
-Report RunFarm(const std::vector<Request>& requests, const CompileArguments& arguments) try {
-  const DeferredInterrupts deferred;
-  LocalFarm farm(arguments.store.empty() ? DefaultStore() : arguments.store, "/proc/self/exe",
-                 arguments.workers);
-  TerminalObserver observer(requests.size(), arguments.quiet);
-  return CompileAll(requests, farm, observer);
-} catch (const Error& error) {
-  Report report;
-  for (const Request& request : requests)
-    report.models.push_back({request.name, request.target, error});
+// Times a build, and prints its failures at the end, where they are seen.
+Report Observed(bool quiet, const std::function<Report(BuildObserver&)>& build) {
+  const auto start = std::chrono::steady_clock::now();
+  Report report = [&] {
+    const DeferredInterrupts deferred;
+    TerminalObserver observer(quiet);
+    return build(observer);
+  }();
+  report.seconds = Seconds(std::chrono::steady_clock::now() - start).count();
+  std::set<std::string> shown;
+  for (const ModelResult& model : report.models) {
+    if (model.error && shown.insert(model.error->what()).second)
+      std::cerr << "kiln: " << Printable(model.error->what()) << "\n";
+    if (!model.reproducer.empty())
+      std::cerr << "  kiln replay runs that job again from " << Printable(model.reproducer.string())
+                << "\n";
+  }
+  WarnOfUnusedNames(report.unused_names);
   return report;
 }
 
-void PrintSummary(const Report& report) {
+void PrintSummary(const Report& report, bool downloaded) {
   if (const auto ranking = BlockingOperators(report);
       !ranking.empty() && report.models.size() > 1) {
     std::cerr << "unsupported operators, by the models that each blocks:\n";
     for (const auto& [op, models] : ranking)
       std::cerr << std::format("{:6}  {}\n", models, Printable(op));
   }
-  const auto failed = std::ranges::count_if(
-      report.models, [](const ModelResult& model) { return model.error.has_value(); });
-  std::cerr << Counted(std::ssize(report.models) - failed, "bundle") << " written"
-            << (failed > 0 ? Cat(", ", failed, " failed") : "") << "; "
-            << Counted(report.distinct_kernels, "kernel") << ": " << report.compiled_kernels
+  std::map<int, int64_t> counts;
+  for (const ModelResult& model : report.models)
+    ++counts[model.error ? StatusOf(*model.error) : kSuccess];
+  std::cerr << Counted(counts[kSuccess], "bundle") << (downloaded ? " written" : " ready")
+            << (counts[kModelFailed] > 0 ? Cat(", ", counts[kModelFailed], " failed") : "")
+            << (counts[kFarmFailed] > 0 ? Cat(", ", counts[kFarmFailed], " unfinished") : "")
+            << "; " << Counted(report.distinct_kernels, "kernel") << ": " << report.compiled_kernels
             << " compiled, " << report.distinct_kernels - report.compiled_kernels << " cached; "
             << std::format("{:.2f}", report.seconds) << " s\n";
+}
+
+int Conclude(const Report& report, const CompileArguments& arguments) {
+  const Reporting& reporting = arguments.reporting;
+  if (!reporting.quiet) PrintSummary(report, !arguments.overrides.output.empty());
+  if (!reporting.report.empty()) WriteFile(reporting.report, ReportJson(report));
+  if (!reporting.trace.empty()) WriteFile(reporting.trace, report.trace.Json());
+  return StatusOf(report);
 }
 
 }  // namespace
@@ -81,35 +101,47 @@ std::vector<Request> RequestsOf(const CompileArguments& arguments) try {
 }
 
 Report CompileRequests(const std::vector<Request>& requests, const CompileArguments& arguments) {
-  const auto start = std::chrono::steady_clock::now();
-  Report report = RunFarm(requests, arguments);
-  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  std::set<std::string> shown;
-  for (const ModelResult& model : report.models) {
-    if (model.error && shown.insert(model.error->what()).second)
-      std::cerr << "kiln: " << Printable(model.error->what()) << "\n";
-  }
-  for (const std::string& name : report.unused_names)
+  return Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
+    try {
+      Farm farm(SettingsOf(arguments.farm));
+      return CompileAll(requests, arguments.build, farm, observer);
+    } catch (const Error& error) {
+      Report report;
+      for (const Request& request : requests)
+        report.models.push_back({request.name, request.target, request.source, error});
+      return report;
+    }
+  });
+}
+
+void WarnOfUnusedNames(const std::vector<std::string>& names) {
+  for (const std::string& name : names)
     std::cerr << "kiln: warning: no model has an input or a dimension '" << Printable(name)
               << "'\n";
-  return report;
+}
+
+int StatusOf(const Error& error) {
+  return error.kind() == ErrorKind::kTransient ? kFarmFailed : kModelFailed;
 }
 
 int StatusOf(const Report& report) {
   int status = kSuccess;
   for (const ModelResult& model : report.models) {
-    if (model.error)
-      status = std::max<int>(
-          status, model.error->kind() == ErrorKind::kTransient ? kFarmFailed : kModelFailed);
+    if (model.error) status = std::max(status, StatusOf(*model.error));
   }
   return status;
 }
 
 int CompileCommand(const CompileArguments& arguments) {
-  const Report report = CompileRequests(RequestsOf(arguments), arguments);
-  if (!arguments.quiet) PrintSummary(report);
-  if (!arguments.report.empty()) WriteFile(arguments.report, ReportJson(report));
-  return StatusOf(report);
+  return Conclude(CompileRequests(RequestsOf(arguments), arguments), arguments);
+}
+
+int WaitCommand(const CompileArguments& arguments, const std::string& id) {
+  const Report report = Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
+    Farm farm(SettingsOf(arguments.farm));
+    return WaitFor(id, arguments.overrides.output, farm, observer);
+  });
+  return Conclude(report, arguments);
 }
 
 }  // namespace kiln

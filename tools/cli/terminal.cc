@@ -48,6 +48,14 @@ std::string Counted(int64_t count, std::string_view noun) {
   return Cat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+std::string SizeText(uint64_t bytes) {
+  if (bytes < 1000) return Cat(bytes, " B");
+  auto size = static_cast<double>(bytes) / 1000;
+  const char* prefix = "kMGTPE";
+  for (; size >= 1000; ++prefix) size /= 1000;
+  return std::format("{:.1f} {}B", size, *prefix);
+}
+
 struct ProgressLine::State {
   indicators::ProgressBar bar{indicators::option::BarWidth(30),
                               indicators::option::Stream(std::cerr)};
@@ -74,6 +82,8 @@ void ProgressLine::Clear() {
 
 DeferredInterrupts::DeferredInterrupts() { HandleSignals(NoteSignal); }
 DeferredInterrupts::~DeferredInterrupts() { HandleSignals(SIG_DFL); }
+
+bool TakeInterrupt() { return pending_signal.exchange(0) != 0; }
 
 void ThrowIfInterrupted() {
   if (pending_signal != 0)

@@ -13,6 +13,9 @@ std::string Printable(std::string_view text);
 // As in "1 model" and "2 models".
 std::string Counted(int64_t count, std::string_view noun);
 
+// As in "1.5 GB".
+std::string SizeText(uint64_t bytes);
+
 // A progress bar on standard error if that is a terminal, and nothing otherwise.
 class ProgressLine {
  public:
@@ -41,5 +44,7 @@ class DeferredInterrupts {
 };
 
 void ThrowIfInterrupted();
+// For a service, which stops in its own way. Whether one has come since the last call.
+bool TakeInterrupt();
 
 }  // namespace kiln

@@ -8,6 +8,7 @@ kiln_library(
     ],
     deps = [
         "//artifacts:bundle_writer",
+        "//artifacts:store",
         "//compiler/loop",
         "//compiler/onnx",
         "//compiler/passes:manager",

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <vector>
 
 #include "artifacts/digest.h"
 #include "compiler/onnx/model_file.h"
@@ -9,10 +10,9 @@
 
 namespace kiln {
 
-// Writes the bundle of a manifest, with the weights of `model`. Returns the digest of the file.
+// Writes the bundle of a manifest, with a model's weights. Returns the digest of the file.
 // `check_in` is called often, and may throw.
-Digest Assemble(
-    schema::Manifest::Reader manifest, const ModelFile& model, const std::filesystem::path& path,
-    const std::function<void()>& check_in = [] {});
+Digest Assemble(schema::Manifest::Reader manifest, const std::vector<WeightView>& weights,
+                const std::filesystem::path& path, const std::function<void()>& check_in);
 
 }  // namespace kiln

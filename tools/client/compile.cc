@@ -1,169 +1,150 @@
 #include "tools/client/compile.h"
 
 #include <map>
-#include <optional>
-#include <set>
 
 #include "artifacts/atomic_file.h"
-#include "protocol/outcome.h"
-#include "protocol/steps.h"
 #include "tools/client/assemble.h"
-#include "worker/identity.h"
+#include "tools/client/watch.h"
 
 namespace kiln {
 namespace {
 
-// Each model in flight has its files mapped and its plan in the coordinator's memory.
-constexpr size_t kMostInFlight = 16;
+using Clock = std::chrono::steady_clock;
+
+// Each model in flight has its files mapped, and its graph in the coordinator's memory.
+constexpr size_t kMostInFlight = 256;
+constexpr size_t kMostBytesInFlight = size_t{64} << 20;
+// Reading models takes turns with writing bundles.
+constexpr std::chrono::milliseconds kReadingTurn(100);
+
+std::vector<ModelResult> ResultsFor(const std::vector<Request>& requests) {
+  std::vector<ModelResult> results;
+  results.reserve(requests.size());
+  for (const Request& request : requests)
+    results.push_back({request.name, request.target, request.source});
+  return results;
+}
 
 class Compilation {
  public:
-  Compilation(const std::vector<Request>& requests, LocalFarm& farm, CompileObserver& observer)
-      : requests_(requests), farm_(farm), observer_(observer) {
-    for (const Request& request : requests)
-      report_.models.push_back({request.name, request.target});
-  }
+  Compilation(const std::vector<Request>& requests, const BuildOptions& options, Farm& farm,
+              BuildObserver& observer)
+      : requests_(requests),
+        options_(options),
+        farm_(farm),
+        delivery_(farm, observer, ResultsFor(requests)) {}
 
   Report Run() {
     try {
-      while (next_ < requests_.size() || !flights_.empty()) {
-        observer_.CheckIn();
-        if (next_ < requests_.size() && flights_.size() < kMostInFlight &&
-            (incarnation_ != 0 || flights_.empty())) {
-          Open(next_++);
-        } else if (const std::optional<std::string> bytes = farm_.Receive()) {
-          Handle(*Parsed<schema::FromCoordinator>(*bytes));
-        }
-      }
+      while (!delivery_.complete()) RunOneBuild();
+      farm_.Tell(About(id_, [](auto request) { request.setForget(); }));
     } catch (const Error& error) {
-      for (const auto& [ticket, flight] : flights_) report_.models[ticket].error = error;
-      for (; next_ < requests_.size(); ++next_) report_.models[next_].error = error;
+      delivery_.FailTheRest(error);
     }
-    report_.distinct_kernels = std::ssize(kernels_);
-    for (const auto& [key, compiled] : kernels_) report_.compiled_kernels += compiled ? 1 : 0;
-    for (const auto& [name, used] : shared_names_) {
-      if (!used) report_.unused_names.push_back(name);
-    }
-    return std::move(report_);
+    Report report = delivery_.TakeReport();
+    report.unused_names = shared_names_.Unused();
+    return report;
   }
 
  private:
   struct Flight {
-    explicit Flight(const Request& request) : model(request.source, request.options.outputs) {}
+    explicit Flight(const Request& request)
+        : model(request.source, request.options.outputs),
+          job(PlanJobFor(model.stripped(), ShapesFor(request, model), request.target,
+                         request.options)) {}
     ModelFile model;
     std::string job;
-    size_t kernels_done = 0;
-    size_t kernels_left = 0;
   };
 
-  void NoteSharedNames(const InputShapes& shared, const ModelFile& model) {
-    for (const auto& [name, shape] : shared.shapes)
-      shared_names_[name] |= model.input_names().contains(name);
-    for (const auto& [name, size] : shared.dimensions)
-      shared_names_[name] |= model.dimension_names().contains(name);
-  }
-
-  void Open(uint64_t ticket) try {
-    const Request& request = requests_[ticket];
-    Flight& flight = flights_.try_emplace(ticket, request).first->second;
-    NoteSharedNames(request.shared_shapes, flight.model);
-    flight.job = PlanJobFor(flight.model.stripped(), ShapesFor(request, flight.model),
-                            request.target, request.options);
-    if (incarnation_ != 0) Submit(ticket);
-  } catch (const Error& error) {
-    Finish(ticket, error);
-  }
-
-  void Submit(uint64_t ticket) {
-    Draft<schema::ToCoordinator> message;
-    auto submit = message->initSubmit();
-    submit.setTicket(ticket);
-    submit.setCompiler(CompilerIdentity());
-    submit.setJob(AsData(flights_.at(ticket).job));
-    farm_.Send(message);
-  }
-
-  void Handle(schema::FromCoordinator::Reader message) {
-    if (message.getIncarnation() != incarnation_) {
-      incarnation_ = message.getIncarnation();
-      for (const auto& [ticket, flight] : flights_) Submit(ticket);
+  // Until all is delivered, or the coordinator is replaced by one that knows nothing of it.
+  void RunOneBuild() try {
+    id_ = RandomName();
+    farm_.Ask(About(id_, [&](auto request) {
+      WriteSettings(options_, requests_.size(), false, request.initOpen());
+    }));
+    std::map<uint32_t, uint64_t> calls;
+    for (const auto& [index, flight] : flights_) calls[index] = Add(index);
+    for (Watch watch(farm_, id_); !delivery_.complete(); calls.clear()) {
+      for (const Clock::time_point end = Clock::now() + kReadingTurn;
+           HasRoom() && Clock::now() < end; ++next_) {
+        if (Try(next_, [&] { Read(next_); })) Try(next_, [&] { calls[next_] = Add(next_); });
+      }
+      for (const auto& [index, call] : calls) Try(index, [&] { farm_.Await(call); });
+      const Farm::Answer last =
+          watch.CatchUp([&](schema::ModelResult::Reader result) { Land(result); });
+      delivery_.NoteStatus(last->getProgress().getStatus());
+      if (!HasRoom() && !delivery_.complete()) farm_.AwaitNews();
     }
-    if (message.isProgress()) NoteProgress(message.getProgress());
-    if (message.isBuilt() && flights_.contains(message.getBuilt().getTicket())) {
-      Land(message.getBuilt().getTicket(), ReadOutcome(message.getBuilt().getOutcome()));
-    }
+  } catch (const UnknownBuild&) {
+    farm_.Abandon();
   }
 
-  void NoteProgress(schema::FromCoordinator::Progress::Reader progress) {
-    for (const auto kernel : progress.getDone())
-      kernels_[Digest::FromBytes(AsView(kernel.getKey()))] |= kernel.getCompiled();
-    const auto found = flights_.find(progress.getTicket());
-    if (found == flights_.end()) return;
-    found->second.kernels_done += progress.getDone().size();
-    found->second.kernels_left = progress.getKernelsLeft();
-    if (progress.getLog().size() > 0)
-      observer_.Logged(requests_[found->first], AsString(progress.getLog()));
-    ShowProgress();
+  bool HasRoom() const {
+    return next_ < requests_.size() && flights_.size() < kMostInFlight &&
+           bytes_in_flight_ < kMostBytesInFlight;
   }
 
-  void ShowProgress() {
-    auto done = static_cast<double>(next_ - flights_.size());
-    for (const auto& [ticket, flight] : flights_) {
-      done += static_cast<double>(flight.kernels_done) /
-              static_cast<double>(flight.kernels_done + flight.kernels_left + 1);
-    }
-    observer_.Progressed(done / static_cast<double>(requests_.size()), std::ssize(kernels_));
+  bool Try(uint32_t index, const std::function<void()>& work) {
+    const std::optional<Error> error = ModelErrorOf(work);
+    if (!error) return true;
+    delivery_.Fail(index, *error);
+    Drop(index);
+    return false;
   }
 
-  void Land(uint64_t ticket, const Outcome& outcome) try {
-    if (const auto* error = std::get_if<Error>(&outcome)) return Finish(ticket, *error);
-    const Request& request = requests_[ticket];
-    const Parsed<schema::Manifest> manifest(std::get<std::string>(outcome));
-    for (const auto listing : manifest->getListings()) {
-      if (!request.dump.empty())
-        WriteFile(request.dump / std::filesystem::path(AsString(listing.getName())).filename(),
-                  AsString(listing.getText()));
-    }
-    ModelResult& result = report_.models[ticket];
-    result.bundle_digest = Assemble(*manifest, flights_.at(ticket).model, request.bundle, [&] {
-                             observer_.CheckIn();
-                           }).Hex();
-    result.bundle = request.bundle;
-    ForEachLaunch(manifest->getBundle().getProgram().getSteps(),
-                  [&](schema::Launch::Reader) { ++result.groups; });
-    Finish(ticket, std::nullopt);
-  } catch (const Error& error) {
-    Finish(ticket, error);
+  void Read(uint32_t index) {
+    farm_.CheckIn();
+    const Flight& flight = flights_.try_emplace(index, requests_[index]).first->second;
+    bytes_in_flight_ += flight.job.size();
+    shared_names_.Note(requests_[index], flight.model);
   }
 
-  void Finish(uint64_t ticket, const std::optional<Error>& error) {
-    if (error) report_.models[ticket].error = error->In(requests_[ticket].source.string());
-    if (error && flights_.contains(ticket)) {
-      for (const auto& [op, nodes] : UnsupportedOperators(flights_.at(ticket).model.stripped()))
-        report_.models[ticket].unsupported_ops.push_back(op);
-    }
-    flights_.erase(ticket);
-    observer_.Finished(report_.models[ticket]);
-    ShowProgress();
+  void Drop(uint32_t index) {
+    if (const auto flight = flights_.extract(index)) bytes_in_flight_ -= flight.mapped().job.size();
+  }
+
+  uint64_t Add(uint32_t index) {
+    return farm_.Post(About(id_, [&](schema::BuildRequest::Builder request) {
+      auto add = request.initAdd();
+      add.setIndex(index);
+      WriteLabel(requests_[index], {}, add.initLabel());
+      add.setJob(AsData(flights_.at(index).job));
+    }));
+  }
+
+  void Land(schema::ModelResult::Reader result) {
+    const uint32_t index = result.getIndex();
+    if (!flights_.contains(index)) return;
+    const Request& request = requests_[index];
+    const ModelFile& model = flights_.at(index).model;
+    if (result.hasFailure()) delivery_.model(index).unsupported_ops = UnsupportedOperatorsOf(model);
+    const auto write = [&](schema::Manifest::Reader manifest, schema::WeightList::Reader) {
+      for (const auto listing : manifest.getListings()) {
+        if (!request.dump.empty())
+          WriteFile(request.dump / std::filesystem::path(AsString(listing.getName())).filename(),
+                    AsString(listing.getText()));
+      }
+      return Assemble(manifest, model.weights(), request.bundle, [&] { farm_.CheckIn(); });
+    };
+    if (delivery_.Take(id_, result, request.bundle, write)) Drop(index);
   }
 
   const std::vector<Request>& requests_;
-  LocalFarm& farm_;
-  CompileObserver& observer_;
-  Report report_;
-  size_t next_ = 0;
-  // Of the coordinator. Nothing is submitted before it is known, so that its loss is noticed.
-  uint64_t incarnation_ = 0;
-  std::map<uint64_t, Flight> flights_;
-  std::map<Digest, bool> kernels_;            // Whether each was compiled for this request.
-  std::map<std::string, bool> shared_names_;  // Whether any model has each.
+  const BuildOptions& options_;
+  Farm& farm_;
+  Delivery delivery_;
+  std::string id_;
+  uint32_t next_ = 0;
+  std::map<uint32_t, Flight> flights_;
+  size_t bytes_in_flight_ = 0;
+  SharedNames shared_names_;
 };
 
 }  // namespace
 
-Report CompileAll(const std::vector<Request>& requests, LocalFarm& farm,
-                  CompileObserver& observer) {
-  return Compilation(requests, farm, observer).Run();
+Report CompileAll(const std::vector<Request>& requests, const BuildOptions& options, Farm& farm,
+                  BuildObserver& observer) {
+  return Compilation(requests, options, farm, observer).Run();
 }
 
 }  // namespace kiln

@@ -3,11 +3,14 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "compiler/loop/target.h"
 #include "protocol/error.h"
 #include "protocol/mapped_file.h"
-#include "tools/client/request.h"
+#include "protocol/wire.h"
+#include "tools/client/model_paths.h"
 
 namespace kiln {
 namespace {
@@ -37,10 +40,27 @@ int64_t SizeOf(const toml::node& node, std::string_view key) {
   return size;
 }
 
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const unsigned char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i)
+      diagonal =
+          std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1,
+                                          diagonal + (std::tolower(letter) == b[i - 1] ? 0 : 1)}));
+  }
+  return row.back();
+}
+
 void RequireKnownKeys(const toml::table& table, const std::vector<std::string_view>& known) {
   for (const auto& [key, value] : table) {
-    if (std::ranges::count(known, key.str()) == 0)
-      throw At(value, Cat("there is no key '", key.str(), "'; the keys here are ", Join(known)));
+    const std::string_view given = key.str();
+    if (std::ranges::count(known, given) > 0) continue;
+    const std::string_view nearest = std::ranges::min(
+        known, {}, [&](std::string_view each) { return EditDistance(given, each); });
+    throw At(value, Cat("there is no key '", given, "'; the nearest is '", nearest,
+                        "', and the keys here are ", Join(known)));
   }
 }
 
@@ -88,52 +108,123 @@ std::vector<std::string> TargetsOf(const toml::table& table, std::vector<std::st
   return targets;
 }
 
-ListedModel ModelOf(const toml::table& entry, const ListedModel& defaults, const fs::path& folder) {
-  RequireKnownKeys(entry, {"path", "name", "targets", "shapes", "dims"});
-  if (!entry.contains("path")) throw At(entry, "the model has no 'path'");
-  const fs::path path = folder / TextOf(*entry.get("path"), "path");
-  std::string name = ModelName(path, folder);
-  if (const toml::node* given = entry.get("name")) {
-    name = TextOf(*given, "name");
-    if (ModelName(folder / (name + ".onnx"), folder) != name || name.ends_with('/'))
-      throw At(*given, "a name must be a plain relative path, without . or ..");
+Choices ChoicesOf(const toml::table& table, Choices choices) {
+  if (const toml::node* level = table.get("level")) {
+    const int64_t number = level->value_exact<int64_t>().value_or(-1);
+    if (number < 0 || number > kHighestLevel)
+      throw At(*level, Cat("'level' must be a number from 0 to ", kHighestLevel));
+    choices.level = number;
   }
-  return {name, path, TargetsOf(entry, defaults.targets), ShapesOf(entry), defaults.shapes};
+  if (const toml::node* fuse = table.get("fuse")) {
+    choices.fuse = fuse->value_exact<bool>();
+    if (!choices.fuse) throw At(*fuse, "'fuse' must be true or false, without quotes");
+  }
+  if (const toml::node* schedule = table.get("schedule")) {
+    const std::string source = schedule->value_or<std::string>("");
+    if (source != "rules" && source != "none")
+      throw At(*schedule, R"('schedule' must be "rules" or "none")");
+    choices.schedule = source == "rules";
+  }
+  if (const toml::node* outputs = table.get("outputs")) {
+    if (!outputs->is_array()) throw At(*outputs, "'outputs' must be a list of names");
+    std::vector<std::string>& names = choices.outputs.emplace();
+    for (const toml::node& name : *outputs->as_array()) names.push_back(TextOf(name, "outputs"));
+  }
+  return choices;
 }
 
-std::vector<ListedModel> ModelsOf(const toml::table& fleet, const fs::path& folder) {
-  RequireKnownKeys(fleet, {"defaults", "model"});
-  ListedModel defaults;
-  if (const toml::node* node = fleet.get("defaults")) {
-    const toml::table& table = TableOf(*node, "defaults");
-    RequireKnownKeys(table, {"targets", "shapes", "dims"});
-    defaults = {.targets = TargetsOf(table, {}), .shapes = ShapesOf(table)};
-  }
-  const toml::array* entries = fleet["model"].as_array();
-  Require(entries != nullptr && !entries->empty(),
-          "the file lists no models; each starts with a line [[model]]");
-  std::vector<ListedModel> models;
-  for (const toml::node& entry : *entries)
-    models.push_back(ModelOf(TableOf(entry, "model"), defaults, folder));
-  return models;
+// The settings that `[defaults]` and `[[model]]` both take.
+ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> other_keys,
+                       const ListedModel& defaults) {
+  other_keys.insert(other_keys.end(),
+                    {"targets", "shapes", "dims", "level", "fuse", "schedule", "outputs"});
+  RequireKnownKeys(table, other_keys);
+  return {.targets = TargetsOf(table, defaults.targets),
+          .shapes = ShapesOf(table),
+          .shared_shapes = defaults.shapes,
+          .choices = ChoicesOf(table, defaults.choices)};
 }
+
+class Fleet {
+ public:
+  Fleet(const toml::table& file, fs::path folder) : folder_(std::move(folder)) {
+    RequireKnownKeys(file, {"defaults", "model"});
+    if (const toml::node* node = file.get("defaults"))
+      defaults_ = SettingsOf(TableOf(*node, "defaults"), {}, {});
+    const toml::array* entries = file["model"].as_array();
+    Require(entries != nullptr && !entries->empty(),
+            "the file lists no models; each starts with a line [[model]]");
+    for (const toml::node& entry : *entries) Add(TableOf(entry, "model"));
+  }
+
+  std::vector<ListedModel> TakeModels() {
+    std::vector<ListedModel> models;
+    for (auto& [model, matched] : entries_) {
+      if (!matched || !named_.contains(Normal(model.path))) models.push_back(std::move(model));
+    }
+    return models;
+  }
+
+ private:
+  static fs::path Normal(const fs::path& path) { return fs::absolute(path).lexically_normal(); }
+
+  void Add(const toml::table& entry) {
+    ListedModel model = SettingsOf(entry, {"path", "name"}, defaults_);
+    if (!entry.contains("path")) throw At(entry, "the model has no 'path'");
+    const std::string path = TextOf(*entry.get("path"), "path");
+    model.path = folder_ / path;
+    std::error_code ignored;
+    if (fs::is_directory(model.path, ignored))
+      return AddMatches(entry, model, model.path, kAllModels);
+    if (HasWildcard(path) && !fs::exists(model.path, ignored))
+      return AddMatches(entry, model, folder_, path);
+    model.name = ModelName(model.path, folder_);
+    if (const toml::node* given = entry.get("name")) {
+      model.name = TextOf(*given, "name");
+      if (ModelName(folder_ / (model.name + ".onnx"), folder_) != model.name ||
+          model.name.ends_with('/'))
+        throw At(*given, "a name must be a plain relative path, without . or ..");
+    }
+    named_.insert(Normal(model.path));
+    entries_.emplace_back(std::move(model), false);
+  }
+
+  void AddMatches(const toml::table& entry, const ListedModel& settings, const fs::path& folder,
+                  const std::string& pattern) {
+    if (entry.contains("name"))
+      throw At(*entry.get("name"),
+               "a folder or a pattern takes no 'name'; its models are named by their paths");
+    const toml::node& given = *entry.get("path");
+    const std::vector<fs::path> paths =
+        OnLineOf(given, [&] { return ModelsMatching(folder, pattern); });
+    if (paths.empty())
+      throw At(given, Cat("no .onnx or .onnxtxt file matches ", (folder / pattern).string()));
+    if (entries_.size() + paths.size() > kMaxModelsPerBuild)
+      throw At(given, Cat("the fleet is past the limit of ", kMaxModelsPerBuild, " models"));
+    for (const fs::path& path : paths) {
+      entries_.emplace_back(ListedModel{ModelName(path, folder_),
+                                        path,
+                                        settings.targets,
+                                        {},
+                                        Overlay(settings.shapes, settings.shared_shapes),
+                                        settings.choices},
+                            true);
+    }
+  }
+
+  fs::path folder_;
+  ListedModel defaults_;
+  std::vector<std::pair<ListedModel, bool>> entries_;  // With whether a pattern found it.
+  std::set<fs::path> named_;
+};
 
 }  // namespace
-
-std::string ModelName(const fs::path& path, const fs::path& folder) {
-  fs::path name;
-  for (const fs::path& part : fs::absolute(path).lexically_normal().lexically_relative(
-           fs::absolute(folder / ".").lexically_normal())) {
-    if (part != "..") name /= part;
-  }
-  return name.replace_extension().string();
-}
 
 std::vector<ListedModel> ReadFleetFile(const fs::path& path) try {
   const MappedFile file(path);
   Require(file.bytes().size() <= kMaxFleetFileBytes, "the file is past the limit of ",
           kMaxFleetFileBytes >> 20, " MiB");
-  return ModelsOf(toml::parse(file.bytes()), path.parent_path());
+  return Fleet(toml::parse(file.bytes()), path.parent_path()).TakeModels();
 } catch (const toml::parse_error& error) {
   throw InvalidInput(path.string(), ": line ", error.source().begin.line, ": ",
                      error.description());

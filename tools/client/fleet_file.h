@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/onnx/import.h"
+#include "tools/client/request.h"
 
 namespace kiln {
 
@@ -17,12 +17,10 @@ struct ListedModel {
   std::vector<std::string> targets;
   InputShapes shapes;
   InputShapes shared_shapes;
+  Choices choices;
 };
 
 // docs/command-line.md has the format. Throws an invalid-input error that gives the file and line.
 std::vector<ListedModel> ReadFleetFile(const std::filesystem::path& path);
-
-// The name of a model at `path`, seen from `folder`. It never leads out of a folder.
-std::string ModelName(const std::filesystem::path& path, const std::filesystem::path& folder);
 
 }  // namespace kiln

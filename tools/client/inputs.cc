@@ -5,8 +5,9 @@
 
 #include "compiler/loop/target.h"
 #include "compiler/onnx/model_file.h"
-#include "protocol/error.h"
+#include "protocol/wire.h"
 #include "tools/client/fleet_file.h"
+#include "tools/client/model_paths.h"
 
 namespace kiln {
 namespace {
@@ -15,19 +16,12 @@ namespace fs = std::filesystem;
 
 bool IsFleetFile(const fs::path& path) { return ExtensionOf(path) == ".toml"; }
 
-// Hidden files are left out: they are editors' backups and macOS's resource forks.
 std::vector<ListedModel> ModelsIn(const fs::path& folder) {
   std::vector<ListedModel> models;
-  for (auto entry = fs::recursive_directory_iterator(folder); entry != fs::end(entry); ++entry) {
-    const std::string extension = ExtensionOf(entry->path());
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if ((extension == ".onnx" || extension == ".onnxtxt") && !entry->is_directory()) {
-      models.push_back({ModelName(entry->path(), folder), entry->path()});
-    }
-  }
+  for (const fs::path& path : ModelsMatching(folder, kAllModels))
+    models.push_back({ModelName(path, folder), path});
   Require(!models.empty(), folder.string(), ": the folder has no .onnx or .onnxtxt file");
-  std::ranges::sort(models, {}, &ListedModel::path);
+
   return models;
 }
 
@@ -84,7 +78,8 @@ std::vector<Request> ExpandInputs(const std::vector<fs::path>& inputs, const Ove
       Require(is_new, other->second.string(), " and ", model.path.string(), " would both be named ",
               stem, "; give their common folder, or name them in a fleet file");
       Request& request = requests.emplace_back(
-          model.name, model.path, target, model.shapes, model.shared_shapes, overrides.options,
+          model.name, model.path, target, model.shapes, model.shared_shapes,
+          overrides.choices.Over(model.choices.Over(overrides.options)),
           overrides.output / (stem + ".kiln"), overrides.dump.empty() ? "" : overrides.dump / stem);
       InputShapes& shapes = models.size() == 1 ? request.shapes : request.shared_shapes;
       shapes = Overlay(overrides.shapes, shapes);
@@ -97,6 +92,8 @@ std::vector<Request> ExpandInputs(const std::vector<fs::path>& inputs, const Ove
       });
     }
   }
+  Require(requests.size() <= kMaxModelsPerBuild, "there are ", requests.size(),
+          " bundles to make, and the limit is ", kMaxModelsPerBuild);
   if (overrides.output.extension() == ".kiln") {
     Require(requests.size() == 1, overrides.output.string(), " names one bundle, and there are ",
             requests.size(), " to write; give a folder");

@@ -12,7 +12,8 @@ namespace kiln {
 struct Overrides {
   std::vector<std::string> targets;
   InputShapes shapes;
-  CompileOptions options;
+  Choices choices;
+  CompileOptions options;        // Where nothing is chosen.
   std::filesystem::path output;  // A bundle if it ends in .kiln, and otherwise a folder.
   std::filesystem::path dump;
 };

@@ -1,48 +1,38 @@
 #pragma once
 
-#include <kj/io.h>
-
 #include <chrono>
 #include <filesystem>
-#include <optional>
+#include <memory>
 
-#include "coordinator/server.h"
-#include "protocol/socket.h"
+#include "coordinator/store_lock.h"
 #include "worker/worker_pool.h"
 
 namespace kiln {
 
-// The store under the XDG cache folder.
-std::filesystem::path DefaultStore();
+class Server;
 
-// The farm of all the commands on this machine that use one store. Whichever holds the store's lock
-// runs the coordinator, and another takes over when it goes. Each brings its own workers. Failures
-// are transient errors.
+// A command's part in the farm of all those on this machine that use one store. Whichever holds the
+// store's lock runs the coordinator, and another takes over when it goes. Each brings its own
+// workers. Failures are transient errors.
 class LocalFarm {
  public:
-  // `program` is the `kiln` command.
-  LocalFarm(const std::filesystem::path& store, const std::filesystem::path& program, int workers);
+  LocalFarm(const std::filesystem::path& store, int workers);
   ~LocalFarm();
 
-  // Messages to a coordinator that has gone are lost. Its successor has another incarnation.
-  void Send(Draft<schema::ToCoordinator>& message);
-  // Waits a moment for a FromCoordinator, and looks after the farm. Call it often.
-  std::optional<std::string> Receive();
+  Connection& connection() { return connection_; }
+  // Call it often.
+  void Maintain();
+  // Shows that the workers are of some use, however many have died.
+  void NoteResult() { fruitless_losses_ = 0; }
+  // Another command's jobs may be with our workers, and their end must not count against those.
+  void Leave();
 
  private:
-  void Maintain();
-  void ReportLoss(const std::string& worker, const std::string& cause);
-  void Ping();
-
-  std::filesystem::path store_;
-  kj::AutoCloseFd folder_;
-  kj::AutoCloseFd lock_;
-  std::string endpoint_;
-  std::optional<Server> server_;
+  StoreLock lock_;
+  std::unique_ptr<Server> server_;
+  Connection connection_;
   WorkerPool workers_;
-  Socket socket_;
   std::chrono::steady_clock::time_point next_maintenance_;
-  int unanswered_pings_ = 0;
   int fruitless_losses_ = 0;
   int most_losses_;
 };

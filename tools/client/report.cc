@@ -30,13 +30,17 @@ std::string ReportJson(const Report& report) {
                       {"bundle", model.bundle.string()},
                       {"bundle_digest", model.bundle_digest},
                       {"groups", model.groups},
-                      {"unsupported_ops", model.unsupported_ops}});
+                      {"unsupported_ops", model.unsupported_ops},
+                      {"reproducer", model.reproducer.string()}});
   }
   const Json kernels = {{"distinct", report.distinct_kernels},
                         {"compiled", report.compiled_kernels},
                         {"cached", report.distinct_kernels - report.compiled_kernels}};
-  const Json all = {
-      {"version", 1}, {"models", models}, {"kernels", kernels}, {"seconds", report.seconds}};
+  const Json all = {{"version", 1},
+                    {"build", report.build},
+                    {"models", models},
+                    {"kernels", kernels},
+                    {"seconds", report.seconds}};
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

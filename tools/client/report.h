@@ -6,13 +6,16 @@
 #include <vector>
 
 #include "protocol/error.h"
+#include "tools/client/trace.h"
 
 namespace kiln {
 
 struct ModelResult {
   std::string name;
   std::string target;
+  std::string source;
   std::optional<Error> error;
+  std::filesystem::path reproducer;
   std::filesystem::path bundle;
   std::string bundle_digest;
   int64_t groups = 0;
@@ -26,6 +29,8 @@ struct Report {
   double seconds = 0;
   // Shapes and dimensions that were given for several models, and that none of them has.
   std::vector<std::string> unused_names;
+  std::string build;  // Its id, if the farm keeps it.
+  Trace trace;
 };
 
 // Each unsupported operator with the number of models that it blocks, the most first.

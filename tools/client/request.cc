@@ -5,8 +5,63 @@
 
 #include "protocol/jobs.capnp.h"
 #include "protocol/message.h"
+#include "protocol/wire.h"
+#include "worker/identity.h"
 
 namespace kiln {
+
+CompileOptions Choices::Over(CompileOptions options) const {
+  options.level = level.value_or(options.level);
+  options.fuse = fuse.value_or(options.fuse);
+  options.schedule = schedule.value_or(options.schedule);
+  options.outputs = outputs.value_or(options.outputs);
+  return options;
+}
+
+void SharedNames::Note(const Request& request, const ModelFile& model) {
+  for (const auto& [name, shape] : request.shared_shapes.shapes)
+    used_[name] |= model.input_names().contains(name);
+  for (const auto& [name, size] : request.shared_shapes.dimensions)
+    used_[name] |= model.dimension_names().contains(name);
+}
+
+std::vector<std::string> SharedNames::Unused() const {
+  std::vector<std::string> unused;
+  for (const auto& [name, used] : used_) {
+    if (!used) unused.push_back(name);
+  }
+  return unused;
+}
+
+std::vector<std::string> UnsupportedOperatorsOf(const ModelFile& model) {
+  std::vector<std::string> ops;
+  for (const auto& [op, nodes] : UnsupportedOperators(model.stripped())) ops.push_back(op);
+  return ops;
+}
+
+void WriteSettings(const BuildOptions& options, size_t size, bool kept,
+                   schema::BuildSettings::Builder out) {
+  out.setCompiler(options.compiler.empty() ? CompilerIdentity() : options.compiler);
+  out.setPriority(options.priority);
+  out.setSize(size);
+  out.setKept(kept);
+}
+
+void WriteLabel(const Request& request, const std::vector<std::string>& unsupported_ops,
+                schema::ModelLabel::Builder out) {
+  out.setName(request.name);
+  out.setTarget(request.target);
+  out.setSource(request.source.string());
+  out.setBundle(request.bundle.string());
+  // The model's error names them all, whatever fits here.
+  constexpr size_t kBytesAroundText = 16;
+  size_t count = 0;
+  for (size_t bytes = 0;
+       count < unsupported_ops.size() &&
+       (bytes += unsupported_ops[count].size() + kBytesAroundText) <= kMaxLabelBytes / 4;)
+    ++count;
+  Fill(out.initUnsupportedOps(count), unsupported_ops | std::views::take(count));
+}
 
 InputShapes Overlay(InputShapes over, InputShapes under) {
   over.shapes.merge(under.shapes);

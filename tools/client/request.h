@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "compiler/onnx/import.h"
 #include "compiler/onnx/model_file.h"
 #include "compiler/passes/pass_manager.h"
+#include "protocol/farm.capnp.h"
 
 namespace kiln {
 
@@ -31,6 +33,23 @@ struct CompileOptions {
   Diagnostics diagnostics;
 };
 
+// The options that a fleet file or the command line states.
+struct Choices {
+  std::optional<int> level;
+  std::optional<bool> fuse;
+  std::optional<bool> schedule;
+  std::optional<std::vector<std::string>> outputs;
+
+  CompileOptions Over(CompileOptions options) const;
+  friend bool operator==(const Choices&, const Choices&) = default;
+};
+
+// What holds for all the requests of a build.
+struct BuildOptions {
+  std::string compiler;  // The identity that its workers must have. Empty means this Kiln's.
+  schema::Priority priority = schema::Priority::NORMAL;
+};
+
 // One bundle to make.
 struct Request {
   std::string name;  // Of the model: a relative path without an extension.
@@ -49,6 +68,23 @@ InputShapes Overlay(InputShapes over, InputShapes under);
 
 // The request's own shapes, and those of its shared ones that the model has.
 InputShapes ShapesFor(const Request& request, const ModelFile& model);
+
+// Finds the shared shapes and dimensions that no model has, which are likely to be misspelt.
+class SharedNames {
+ public:
+  void Note(const Request& request, const ModelFile& model);
+  std::vector<std::string> Unused() const;
+
+ private:
+  std::map<std::string, bool> used_;
+};
+
+std::vector<std::string> UnsupportedOperatorsOf(const ModelFile& model);
+
+void WriteSettings(const BuildOptions& options, size_t size, bool kept,
+                   schema::BuildSettings::Builder out);
+void WriteLabel(const Request& request, const std::vector<std::string>& unsupported_ops,
+                schema::ModelLabel::Builder out);
 
 // Reads 1x3x224x224. Empty text is the shape of a scalar. Throws an invalid-input error.
 std::vector<int64_t> ParseShape(const std::string& text);

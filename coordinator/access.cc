@@ -1,0 +1,126 @@
+#include "coordinator/access.h"
+
+#include "protocol/log.h"
+#include "protocol/message.h"
+
+namespace kiln {
+namespace {
+
+using Role = schema::Role;
+using Request = schema::ToCoordinator;
+
+constexpr const char* kKeyRecords = "key/";
+constexpr const char* kFarmKeyRecord = "farm-key";
+// Stands for a key's name where there is no key.
+constexpr const char* kLocal = "local";
+
+Role RoleNeededFor(Request::Reader message) {
+  if (message.isHeartbeat() || message.isFinished() || message.isWorkerLost()) return Role::WORKER;
+  if (message.isOverview()) return Role::READER;
+  if (!message.isBuild()) return Role::ADMIN;
+  const schema::BuildRequest::Reader request = message.getBuild();
+  return request.isWatch() || request.isFetch() || request.isDownload() || request.isLabels()
+             ? Role::READER
+             : Role::SUBMITTER;
+}
+
+bool Covers(Role held, Role needed) {
+  return held == needed || held == Role::ADMIN ||
+         (held == Role::SUBMITTER && needed == Role::READER);
+}
+
+}  // namespace
+
+Access::Access(Store& store) : store_(store) {
+  store.ForEachRecord(kKeyRecords, [&](std::string_view name, std::string_view record) {
+    const Parsed<schema::Key> key(record);
+    keys_[AsString(key->getPublicKey())] = {
+        {std::string(name), key->getRole(), AsString(key->getTeam())}, key->getRevoked()};
+    by_name_.emplace(name, AsString(key->getPublicKey()));
+  });
+}
+
+KeyPair Access::FarmKeys() {
+  if (const std::optional<std::string> both = store_.ReadRecord(kFarmKeyRecord))
+    return {both->substr(0, both->size() / 2), both->substr(both->size() / 2)};
+  KeyPair keys = NewKeyPair();
+  store_.WriteRecords({{kFarmKeyRecord, keys.public_key + keys.secret_key}});
+  return keys;
+}
+
+bool Access::Admits(const std::string& public_key) const {
+  const auto found = keys_.find(public_key);
+  return found != keys_.end() && !found->second.revoked;
+}
+
+// Each message is checked, because a connection outlives the revoking of its key.
+Caller Access::Authorise(const Peer& peer, Request::Reader message) const {
+  Caller caller{kLocal, Role::ADMIN, kDefaultTeam};
+  if (peer.proof == Peer::Proof::kKey) {
+    if (!Admits(peer.public_key))
+      throw Transient("the farm refused the key: it is unknown there, or revoked");
+    caller = keys_.at(peer.public_key).holder;
+  }
+  if (const Role needed = RoleNeededFor(message);
+      !message.isPing() && !Covers(caller.role, needed)) {
+    throw Transient("the key '", caller.name, "' has the role ", NameOf(caller.role),
+                    ", and this needs the role ", NameOf(needed));
+  }
+  const std::string team = AsString(message.getTeam());
+  caller.all_teams = caller.role == Role::ADMIN && team.empty();
+  if (team.empty() || team == caller.team) return caller;
+  if (caller.role != Role::ADMIN)
+    throw Transient("the key '", caller.name, "' is for the team ", caller.team, " alone");
+  caller.team = PlainName(team, "a team");
+  return caller;
+}
+
+void Access::Write(const std::string& public_key, const Key& key, schema::Key::Builder out) {
+  out.setName(key.holder.name);
+  out.setRole(key.holder.role);
+  out.setTeam(key.holder.team);
+  out.setPublicKey(public_key);
+  out.setRevoked(key.revoked);
+}
+
+void Access::Save(const std::string& public_key, const Key& key) {
+  Draft<schema::Key> record;
+  Write(public_key, key, *record);
+  store_.WriteRecords({{kKeyRecords + key.holder.name, record.Bytes()}});
+  keys_[public_key] = key;
+  by_name_[key.holder.name] = public_key;
+  LogInfo(key.revoked ? "key revoked" : "key added",
+          {{"key", key.holder.name}, {"role", NameOf(key.holder.role)}, {"team", key.holder.team}});
+}
+
+void Access::Add(schema::Key::Reader key) {
+  const std::string name = PlainName(AsString(key.getName()), "a key");
+  const std::string public_key = AsString(key.getPublicKey());
+  if (by_name_.contains(name) && by_name_.at(name) == public_key) return;
+  Require(!by_name_.contains(name) && name != kLocal, "the name '", name,
+          "' is taken; a revoked key keeps its name");
+  Require(IsCurveKey(public_key) && !keys_.contains(public_key),
+          "the public key is malformed, or in use");
+  Require(key.getRole() <= Role::ADMIN, "there is no such role");
+  Save(public_key, {{name, key.getRole(), PlainName(AsString(key.getTeam()), "a team")}, false});
+}
+
+void Access::RequireKnown(const std::string& name) const {
+  Require(by_name_.contains(name) || name == kLocal, "there is no key '", name,
+          "'; kiln keys list shows them");
+}
+
+void Access::Revoke(const std::string& name) {
+  RequireKnown(name);
+  Require(name != kLocal, "'local' stands for peers that need no key, and cannot be revoked");
+  Save(by_name_.at(name), {keys_.at(by_name_.at(name)).holder, true});
+}
+
+void Access::List(schema::FromCoordinator::Keys::Builder out) {
+  out.setFarm(FarmKeys().public_key);
+  auto all = out.initAll(by_name_.size());
+  for (uint32_t i = 0; const auto& [name, public_key] : by_name_)
+    Write(public_key, keys_.at(public_key), all[i++]);
+}
+
+}  // namespace kiln

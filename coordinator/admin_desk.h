@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+
+#include "coordinator/access.h"
+#include "coordinator/builds.h"
+#include "coordinator/space.h"
+
+namespace kiln {
+
+// Answers what admins ask about the store and the keys.
+struct AdminDesk {
+  void Handle(const Peer& peer, schema::AdminRequest::Reader request,
+              schema::FromCoordinator::Builder answer);
+
+  Store& store;
+  Space& space;
+  Builds& builds;
+  Access& access;
+  std::filesystem::path folder;  // Of the store.
+};
+
+}  // namespace kiln

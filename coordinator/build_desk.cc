@@ -1,0 +1,300 @@
+#include "coordinator/build_desk.h"
+
+#include <algorithm>
+
+#include "artifacts/keys.h"
+#include "protocol/jobs.capnp.h"
+
+namespace kiln {
+namespace {
+
+using Request = schema::BuildRequest;
+using State = BuildModel::State;
+
+constexpr int64_t kMaxBuildsPerTeam = 10'000;
+constexpr uint64_t kMostJobBytesHeld = 2 * kMaxMessageBytes;
+constexpr size_t kProgressBytes = size_t{4} << 20;
+
+// Returns false for a model that is there already.
+bool IsNew(const Build& build, uint32_t index) {
+  Require(index < build.size, "the build has only ", build.size, " models");
+  return !build.models.contains(index);
+}
+
+// Whoever waits for the build writes where the label says.
+BuildModel ModelLabelled(schema::ModelLabel::Reader label, bool kept) {
+  Require(label.totalSize().wordCount * sizeof(capnp::word) <= kMaxLabelBytes,
+          "a model's names are past the limit of ", kMaxLabelBytes >> 10, " KiB");
+  Require(!kept || IsPlainRelativePath(AsString(label.getBundle())),
+          "a bundle's name must be a plain relative path");
+  return {CanonicalBytes(label), PlainName(AsString(label.getTarget()), "a target")};
+}
+
+// A model that is still to be added has an empty one.
+void WriteLabels(const Build& build, uint32_t first, schema::FromCoordinator::Builder answer) {
+  auto labels = answer.initLabels(
+      std::min<size_t>(build.size - std::min(first, build.size), kProgressBytes / kMaxLabelBytes));
+  for (uint32_t i = 0; i < labels.size(); ++i) {
+    if (build.models.contains(first + i))
+      labels.setWithCaveats(i, *Parsed<schema::ModelLabel>(build.models.at(first + i).label));
+  }
+}
+
+}  // namespace
+
+Build& BuildDesk::BuildNamed(const Caller& caller, const std::string& id) {
+  Build* build = builds_.Find(id);
+  if (build == nullptr || (!caller.all_teams && build->share.team != caller.team))
+    throw UnknownBuild(id);
+  return *build;
+}
+
+void BuildDesk::Handle(const Caller& caller, const std::string& peer, Request::Reader request,
+                       Answer answer) {
+  const std::string id = PlainName(AsString(request.getId()), "a build");
+  if (request.isOpen() && builds_.Find(id) == nullptr) Open(caller, peer, id, request.getOpen());
+  Build& build = BuildNamed(caller, id);
+  switch (request.which()) {
+    case Request::OPEN:
+      return;
+    case Request::MISSING:
+      return Missing(build, request.getMissing(), answer);
+    case Request::UPLOAD:
+      Require(request.getUpload().size() <= kChunkBytes, "a chunk is past the limit of ",
+              kChunkBytes, " bytes");
+      Upload(build, AsView(request.getUpload()));
+      return;
+    case Request::ADD:
+      return Add(build, request.getAdd());
+    case Request::AGAIN:
+      return Again(caller, build, request.getAgain());
+    case Request::SEAL:
+      return builds_.Seal(build);
+    case Request::CANCEL:
+      return builds_.Cancel(build);
+    case Request::FORGET:
+      return builds_.Forget(id);
+    case Request::WATCH:
+      Watch(build, request.getWatch(), answer.initProgress());
+      if (build.ended == WallTime()) build.watchers.insert(peer);
+      return;
+    case Request::FETCH:
+      return Fetch(build, request.getFetch(), answer.initFetched());
+    case Request::LABELS:
+      return WriteLabels(build, request.getLabels(), answer);
+    case Request::DOWNLOAD:
+      return answer.setChunk(AsData(
+          Download(UploadKey(build.share.team, Digest::FromBytes(AsView(request.getDownload()))))));
+  }
+  throw Unsupported("this coordinator does not know that request");
+}
+
+void BuildDesk::Open(const Caller& caller, const std::string& peer, const std::string& id,
+                     schema::BuildSettings::Reader settings) {
+  if (std::ranges::count(builds_.all(), caller.team, [](const auto& entry) {
+        return entry.second.share.team;
+      }) >= kMaxBuildsPerTeam)
+    throw Transient("the team is at the limit of ", kMaxBuildsPerTeam,
+                    " builds; drop some with kiln cancel --forget");
+  Build build{.id = id, .share = {caller.team}, .client = peer};
+  ReadSettings(settings, build);
+  builds_.Open(std::move(build));
+}
+
+void BuildDesk::Missing(Build& build, capnp::List<capnp::Data>::Reader digests, Answer answer) {
+  Require(digests.size() <= kMaxChunksPerModel, "a model is past the limit of ", kMaxChunksPerModel,
+          " chunks");
+  std::vector<capnp::Data::Reader> missing;
+  for (const capnp::Data::Reader digest : digests) {
+    const Digest key = UploadKey(build.share.team, Digest::FromBytes(AsView(digest)));
+    if (!store_.Find(key)) {
+      missing.push_back(digest);
+    } else if (!build.sealed) {
+      build.uploads.insert(key);
+    }
+  }
+  Fill(answer.initMissing(missing.size()), missing);
+}
+
+Digest BuildDesk::Upload(Build& build, std::string_view bytes, std::vector<Digest> references) {
+  Require(build.kept && !build.sealed, "the build takes no uploads");
+  const Digest key = UploadKey(build.share.team, DigestOf(bytes));
+  build.uploads.insert(key);
+  if (!store_.Get(key)) {
+    space_.MakeRoom(build.share.team, bytes.size());
+    store_.Put(key, bytes, {build.share.team, std::move(references)});
+  }
+  return key;
+}
+
+Digest BuildDesk::UploadWeightList(Build& build, schema::WeightList::Reader list) {
+  std::vector<Digest> chunks;
+  for (const auto weight : list.getWeights()) {
+    for (const auto digest : weight.getChunks()) {
+      Require(chunks.size() < kMaxChunksPerModel, "a model is past the limit of ",
+              kMaxChunksPerModel, " chunks");
+      chunks.push_back(UploadKey(build.share.team, Digest::FromBytes(AsView(digest))));
+      Require(build.uploads.contains(chunks.back()) && store_.Find(chunks.back()),
+              "a chunk of its weights was not uploaded; the file may have changed meanwhile");
+    }
+  }
+  Require(list.totalSize().wordCount * sizeof(capnp::word) <= kMaxPayloadBytes / 2,
+          "the list of its weights is too long");
+  return Upload(build, CanonicalBytes(list), std::move(chunks));
+}
+
+void BuildDesk::Add(Build& build, Request::Add::Reader add) {
+  if (!IsNew(build, add.getIndex())) return;
+  BuildModel model = ModelLabelled(add.getLabel(), build.kept);
+  if (add.isFailure()) {
+    const Error error = ReadFailure(add.getFailure());
+    build.AddModel(add.getIndex(), std::move(model));
+    return builds_.End(build, add.getIndex(), {error});
+  }
+  const std::string_view job = AsView(add.getJob());
+  model.job = DigestOf(job);
+  model.job_size = job.size();
+  model.afresh = Parsed<schema::PlanJob>(job)->hasDiagnostics();
+  if (build.kept) {
+    Require(!model.afresh, "a kept build prints no diagnostics");
+    model.weights = UploadWeightList(build, add.getWeights());
+    Upload(build, job);
+  } else {
+    Require(build.job_bytes_held + job.size() <= kMostJobBytesHeld,
+            "the build's graphs in flight are past the limit of ", kMostJobBytesHeld >> 20, " MiB");
+    model.job_bytes = job;
+  }
+  build.AddModel(add.getIndex(), std::move(model));
+  builds_.Start(build, add.getIndex());
+}
+
+void BuildDesk::Again(const Caller& caller, Build& build, Request::Again::Reader again) {
+  if (!IsNew(build, again.getIndex())) return;
+  const Build& old = BuildNamed(caller, PlainName(AsString(again.getBuild()), "a build"));
+  Require(old.kept && build.kept,
+          "the farm has not kept the models of that build; name the files too");
+  Require(old.share.team == build.share.team, "that build is of the team ", old.share.team,
+          "; give it with --team");
+  Require(old.models.contains(again.getModel()), "that build has no such model");
+  const BuildModel& model = old.models.at(again.getModel());
+  build.AddModel(again.getIndex(), {.label = model.label,
+                                    .target = model.target,
+                                    .job = model.job,
+                                    .job_size = model.job_size,
+                                    .weights = model.weights});
+  if (model.job) return builds_.Start(build, again.getIndex());
+  builds_.End(
+      build, again.getIndex(),
+      {InvalidInput(
+          "it could not be read when it was first submitted; name its file to submit it again")});
+}
+
+void BuildDesk::Watch(Build& build, Request::Watch::Reader watch, schema::Progress::Builder out) {
+  uint64_t cursor = watch.getEpoch() == build.epoch ? watch.getCursor() : 0;
+  std::vector<std::string> results;
+  for (size_t bytes = 0; cursor < build.endings.size() && bytes < kProgressBytes; ++cursor) {
+    const uint32_t index = build.endings[cursor];
+    if (build.models.at(index).state == State::kRunning) continue;
+    if (std::optional<std::string> result = ResultOf(store_, build, index)) {
+      bytes += results.emplace_back(std::move(*result)).size();
+    } else {
+      builds_.Start(build, index);
+    }
+  }
+  auto list = out.initResults(results.size());
+  for (uint32_t i = 0; i < list.size(); ++i)
+    list.setWithCaveats(i, *Parsed<schema::ModelResult>(results[i]));
+  out.setEpoch(build.epoch);
+  out.setCursor(cursor);
+  out.setMore(cursor < build.endings.size());
+  WriteStatus(build, out.initStatus());
+}
+
+void BuildDesk::Fetch(Build& build, uint32_t index, schema::FromCoordinator::Fetched::Builder out) {
+  Require(build.models.contains(index), "the build has no such model");
+  BuildModel& model = build.models.at(index);
+  if (model.state == State::kRunning) return;
+  const std::optional<std::string> artifact =
+      model.artifact ? store_.Get(*model.artifact) : std::nullopt;
+  if (!artifact && model.state == State::kSucceeded) return builds_.Start(build, index);
+  if (artifact) {
+    out.setArtifact(AsData(*artifact));
+    out.setKey(AsData(model.artifact->view()));
+  }
+  if (model.weights && model.state == State::kSucceeded)
+    out.setWeights(*Parsed<schema::WeightList>(Download(*model.weights)));
+  build.job_bytes_held -= model.job_bytes.size();
+  std::string().swap(model.job_bytes);
+}
+
+std::string BuildDesk::Download(const Digest& key) {
+  std::optional<std::string> bytes = store_.Get(key);
+  Require(bytes.has_value(), "the store does not have all its weights; submit it again");
+  return std::move(*bytes);
+}
+
+std::string BuildDesk::ObstacleOf(const Build& build) const {
+  if (!build.stalled.empty()) return build.store_failure;
+  for (const auto& [target, running] : build.running_by_target) {
+    const Needs needs{build.compiler, target};
+    if (running == 0 || std::ranges::any_of(scheduler_.workers(), [&](const auto& worker) {
+          return worker.second.info.abilities.Meet(needs);
+        }))
+      continue;
+    std::set<std::string> compilers;
+    for (const auto& [name, worker] : scheduler_.workers())
+      compilers.insert(worker.info.abilities.compiler);
+    return Cat(
+        "no worker has the compiler ", build.compiler, " with the target ", target,
+        compilers.empty() ? "; the farm has no workers" : "; the workers have " + Join(compilers));
+  }
+  return "";
+}
+
+void BuildDesk::WriteStatus(const Build& build, schema::BuildStatus::Builder out) const {
+  using Stage = schema::BuildStatus::State;
+  out.setId(build.id);
+  out.setTeam(build.share.team);
+  WriteSettings(build, out.initSettings());
+  out.setState(build.kept && !build.sealed ? Stage::UPLOADING : Stage::RUNNING);
+  if (build.ended != WallTime()) out.setState(Stage::FINISHED);
+  if (build.cancelled) out.setState(Stage::CANCELLED);
+  out.setCreated(build.created.count());
+  out.setEnded(build.ended.count());
+  if (build.kept) out.setExpires(builds_.ExpiryOf(build).count());
+  out.setSucceeded(build.succeeded);
+  out.setFailed(build.failed);
+  const Pipeline::KernelCounts kernels = pipeline_.KernelsOf(build.id);
+  out.setKernelsDone(kernels.done);
+  out.setKernelsLeft(kernels.left);
+  out.setObstacle(ObstacleOf(build));
+}
+
+void BuildDesk::WriteOverview(const Caller& caller, schema::Overview::Builder out) const {
+  std::vector<const Build*> visible;
+  for (const auto& [id, build] : builds_.all()) {
+    if (caller.all_teams || build.share.team == caller.team) visible.push_back(&build);
+  }
+  std::ranges::stable_sort(visible, {}, &Build::created);
+  auto builds = out.initBuilds(visible.size());
+  for (uint32_t i = 0; i < builds.size(); ++i) WriteStatus(*visible[i], builds[i]);
+
+  std::map<std::tuple<std::string, std::string, Abilities>, std::vector<bool>> busy;
+  for (const auto& [name, worker] : scheduler_.workers())
+    busy[{worker.info.host, worker.info.hardware, worker.info.abilities}].push_back(
+        worker.lease.has_value());
+  auto workers = out.initWorkers(busy.size());
+  for (uint32_t i = 0; const auto& [kind, each] : busy) {
+    const auto& [host, hardware, abilities] = kind;
+    auto group = workers[i++];
+    group.setCount(each.size());
+    group.setBusy(std::ranges::count(each, true));
+    auto stated = group.initAbilities();
+    stated.setHost(host);
+    stated.setHardware(hardware);
+    stated.setCompiler(abilities.compiler);
+    Fill(stated.initTargets(abilities.targets.size()), abilities.targets);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "artifacts/store.h"
+#include "coordinator/scheduler.h"
+
+namespace kiln {
+
+struct ModelId {
+  std::string build;
+  uint32_t index = 0;
+  friend auto operator<=>(const ModelId&, const ModelId&) = default;
+};
+
+// One model to take to its manifest.
+struct Order {
+  Share share;
+  Needs needs;
+  Digest job;  // Of its PlanJob.
+  uint64_t job_size = 0;
+  bool afresh = false;  // Plan it even if the store has its manifest.
+  // The PlanJob is read only when a worker is ready for it, so a waiting model takes little memory.
+  std::function<std::string()> read_job;
+};
+
+struct Span {
+  schema::JobKind kind;
+  Digest key;
+  std::string worker;
+  WallTime start;
+  WallTime duration;
+  std::string failure;
+};
+
+struct Ending {
+  std::optional<Error> error;      // A transient one is the store's.
+  std::optional<Digest> artifact;  // The key of the manifest, or of a reproducer of the error.
+  std::map<Digest, bool> kernels;  // Whether each was compiled for this model.
+  std::vector<Span> spans;
+  std::string log;
+};
+
+// Takes each model from its plan, through its kernels, to its manifest. It asks the store first and
+// the scheduler second, and models that need the same job share it.
+class Pipeline {
+ public:
+  struct Input {
+    schema::JobKind kind;
+    std::string bytes;
+  };
+  struct KernelCounts {
+    uint64_t done = 0;
+    uint64_t left = 0;
+  };
+
+  Pipeline(Store& store, Scheduler& scheduler, std::function<WallTime()> clock)
+      : store_(store), scheduler_(scheduler), clock_(std::move(clock)) {}
+
+  // If the model is under way, it starts over.
+  void Start(const ModelId& id, Order order);
+  // With no ending.
+  void Stop(const ModelId& id);
+
+  // For a job that has just been assigned. Throws if the input cannot be read.
+  Input BeginTry(const Digest& key);
+  void EndTry(const Scheduler::Tried& tried);
+
+  std::vector<std::pair<ModelId, Ending>> TakeEndings() { return std::exchange(endings_, {}); }
+
+  KernelCounts KernelsOf(const std::string& build) const;
+  // The keys that models under way have counted on.
+  void AddRoots(std::vector<Digest>& roots) const;
+
+ private:
+  struct Task {
+    Order order;
+    std::shared_ptr<const std::string> plan;
+    std::string planner;  // The access key of the worker that made the plan.
+    std::vector<Digest> kernel_keys;
+    std::set<Digest> awaited;
+    int rounds = 0;  // Of looking for its kernels.
+    Ending ending;
+  };
+  struct Wanted {
+    schema::JobKind kind;
+    std::string input;            // Empty for a plan.
+    std::vector<ModelId> models;  // The first is the one that the job counts for.
+    WallTime started{};
+  };
+
+  void Await(const ModelId& id, const Job& job, const std::function<std::string()>& input);
+  void Gather(const ModelId& id);
+  void Link(const ModelId& id);
+  void Keep(const Task& task, schema::JobKind kind, const Scheduler::Tried& tried);
+  void Fail(const ModelId& id, const Wanted& wanted, const Digest& key, const Error& error);
+  void End(const ModelId& id, std::optional<Error> error,
+           std::optional<Digest> artifact = std::nullopt);
+
+  Store& store_;
+  Scheduler& scheduler_;
+  std::function<WallTime()> clock_;
+  std::map<ModelId, Task> tasks_;
+  std::set<ModelId> planned_;
+  std::map<Digest, Wanted> wanted_;
+  std::vector<std::pair<ModelId, Ending>> endings_;
+};
+
+}  // namespace kiln

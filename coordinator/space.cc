@@ -1,0 +1,76 @@
+#include "coordinator/space.h"
+
+#include <algorithm>
+
+#include "protocol/log.h"
+
+namespace kiln {
+namespace {
+
+constexpr const char* kLimitRecords = "limit/";
+// A collection looks at every entry, so it clears a tenth of the limit, and then rests.
+constexpr uint64_t kClearedPart = 10;
+constexpr std::chrono::seconds kRest(30);
+
+}  // namespace
+
+Space::Space(Store& store, std::function<std::vector<Digest>()> roots)
+    : store_(store), roots_(std::move(roots)) {
+  store.ForEachRecord(kLimitRecords, [&](std::string_view team, std::string_view bytes) {
+    limits_.emplace(team, std::stoull(std::string(bytes)));
+  });
+}
+
+void Space::SetLimit(const std::string& team, uint64_t bytes) {
+  store_.WriteRecords(
+      {{kLimitRecords + team, bytes == 0 ? std::nullopt : std::optional(std::to_string(bytes))}});
+  limits_[team] = bytes;
+  if (bytes == 0) limits_.erase(team);
+  next_collection_ = {};
+}
+
+uint64_t Space::BytesOf(const std::string& team) const {
+  if (team.empty()) return store_.TotalUsage().bytes;
+  return store_.usage().contains(team) ? store_.usage().at(team).bytes : 0;
+}
+
+bool Space::CollectFor(const std::string& team, uint64_t bytes) {
+  SizeLimits goals;
+  for (const auto& [name, limit] : limits_) {
+    const bool concerned = team.empty() || name.empty() || name == team;
+    if (concerned && BytesOf(name) + bytes > limit)
+      goals[name] = limit - std::min(limit, std::max(bytes, limit / kClearedPart));
+  }
+  if (goals.empty()) return false;
+  const Usage removed = Collect(store_, goals, roots_());
+  if (removed.entries == 0) return true;
+  store_.database().Reclaim(false);
+  LogInfo("collected", {{"entries", static_cast<int64_t>(removed.entries)},
+                        {"bytes", static_cast<int64_t>(removed.bytes)}});
+  return true;
+}
+
+void Space::MakeRoom(const std::string& team, uint64_t bytes) {
+  if (!CollectFor(team, bytes)) return;
+  for (const std::string& name : {team, std::string()}) {
+    if (!limits_.contains(name) || BytesOf(name) + bytes <= limits_.at(name)) continue;
+    throw Transient(name.empty() ? "the store's size limit" : "the quota of team " + name, ", ",
+                    limits_.at(name),
+                    " bytes, is taken up by kept builds; drop some with kiln cancel --forget, or "
+                    "raise it with kiln store limit");
+  }
+}
+
+void Space::Tick(std::chrono::milliseconds now) {
+  if (now >= next_collection_ && CollectFor("", 0)) next_collection_ = now + kRest;
+}
+
+Usage Space::CollectNow(uint64_t bytes) {
+  SizeLimits goals = limits_;
+  goals[""] = std::min(bytes, goals.contains("") ? goals.at("") : bytes);
+  const Usage removed = Collect(store_, goals, roots_());
+  store_.database().Reclaim(true);
+  return removed;
+}
+
+}  // namespace kiln

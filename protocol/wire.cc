@@ -1,0 +1,64 @@
+#include "protocol/wire.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <format>
+#include <random>
+
+namespace kiln {
+namespace {
+
+template <typename Enum, size_t kCount>
+std::string Named(Enum value, const std::array<const char*, kCount>& names) {
+  return static_cast<size_t>(value) < kCount ? names[static_cast<size_t>(value)] : "unknown";
+}
+
+}  // namespace
+
+std::string PlainName(std::string_view name, std::string_view what) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_';
+  };
+  if (name.empty() || name.size() > kMaxNameBytes || !std::ranges::all_of(name, is_plain)) {
+    throw InvalidInput("'", name.substr(0, 2 * kMaxNameBytes), "' cannot name ", what,
+                       ": use 1 to ", kMaxNameBytes,
+                       " letters, digits, dots, dashes and underscores");
+  }
+  return std::string(name);
+}
+
+bool IsPlainRelativePath(std::string_view path) {
+  const std::filesystem::path parts(path);
+  return parts.is_relative() && parts.has_filename() && path.find('\0') == std::string_view::npos &&
+         std::ranges::none_of(parts, [](const auto& part) { return part == ".." || part == "."; });
+}
+
+std::string NameOf(schema::JobKind kind) {
+  return Named(kind, std::array{"plan", "compile", "link"});
+}
+
+std::string NameOf(schema::Priority priority) {
+  return Named(priority, std::array{"low", "normal", "high"});
+}
+
+std::string NameOf(schema::Role role) {
+  return Named(role, std::array{"reader", "submitter", "worker", "admin"});
+}
+
+std::string NameOf(schema::BuildStatus::State state) {
+  return Named(state, std::array{"uploading", "running", "finished", "cancelled"});
+}
+
+uint64_t RandomId() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>(1)(device);
+}
+
+std::string RandomName() { return std::format("{:016x}", RandomId()); }
+
+WallTime WallClock() {
+  return std::chrono::duration_cast<WallTime>(std::chrono::system_clock::now().time_since_epoch());
+}
+
+}  // namespace kiln

@@ -1,0 +1,395 @@
+// The menu, and the flags of the commands that run a farm or talk to one.
+
+#include "tools/cli/flags.h"
+
+#include <limits>
+
+#include "runtime/cpu.h"
+#include "worker/identity.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMaxWorkers = 1024;
+constexpr double kLongestSeconds = 10 * 365 * 86400.0;
+
+template <typename Enum>
+std::map<std::string, Enum> Names(Enum last) {
+  std::map<std::string, Enum> names;
+  for (uint16_t i = 0; i <= static_cast<uint16_t>(last); ++i)
+    names[NameOf(static_cast<Enum>(i))] = static_cast<Enum>(i);
+  return names;
+}
+
+template <typename Enum>
+CLI::Option* AddChoice(CLI::App& command, const std::string& flag, Enum& value, Enum last,
+                       const std::string& help) {
+  const std::map<std::string, Enum> names = Names(last);
+  return command
+      .add_option_function<std::string>(
+          flag, [&value, names](const std::string& name) { value = names.at(name); }, help)
+      ->check(CLI::IsMember(names));
+}
+
+// Kiln's own check of a value, as CLI11 wants it.
+CLI::Validator Checked(const std::function<void(const std::string&)>& check) {
+  return {[check](const std::string& text) -> std::string {
+            try {
+              check(text);
+              return "";
+            } catch (const Error& error) {
+              return error.what();
+            }
+          },
+          ""};
+}
+
+CLI::Validator IsName(const std::string& what) {
+  return Checked([what](const std::string& text) { PlainName(text, what); });
+}
+
+template <typename Duration>
+void AddDuration(CLI::App& command, const std::string& flag, Duration& value, double least,
+                 const std::string& help) {
+  const std::map<std::string, double> units = {{"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                               {"min", 60},  {"h", 3600}, {"d", 86400}};
+  const auto set = [=, &value](double seconds) {
+    if (!(seconds >= least && seconds <= kLongestSeconds))
+      throw CLI::ValidationError(flag, Cat("it must be from ", least, " s to ten years"));
+    value = Seconds(seconds);
+  };
+  command.add_option_function<double>(flag, set, help)
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->type_name("90s|20m|8h|7d");
+}
+
+CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes,
+                     const std::string& help) {
+  const std::map<std::string, double> units = {{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
+                                               {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
+                                               {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const auto set = [=, &bytes](double size) {
+    if (!(size >= 0 && size < 0x1p62)) throw CLI::ValidationError(flag, "it is not a size");
+    bytes = static_cast<uint64_t>(size);
+  };
+  return command.add_option_function<double>(flag, set, help)
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->type_name("500MB|1.5TB|8GiB");
+}
+
+CLI::Option* AddStoreFlag(CLI::App& command, fs::path& store) {
+  return command
+      .add_option("--store", store,
+                  "The folder of the store (default: kiln in the XDG cache folder)")
+      ->type_name("DIR");
+}
+
+CLI::Option* AddRouteFlags(CLI::App& command, FarmArguments& arguments) {
+  CLI::Option* farm =
+      command.add_option("--farm", arguments.endpoint, "The coordinator")
+          ->type_name("tcp://HOST:PORT")
+          ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
+  command.add_option("--key", arguments.key, "The key for that farm, from kiln keys create")
+      ->type_name("FILE")
+      ->envname("KILN_KEY");
+  command.add_flag("--no-auth", arguments.no_auth,
+                   "For a farm on a loopback address that checks no keys");
+  return farm;
+}
+
+void AddJobsFlag(CLI::App& command, int& workers, const std::string& help) {
+  command.add_option("-j,--jobs", workers, help + " (default: one for each CPU)")
+      ->check(CLI::Range(1, kMaxWorkers));
+}
+
+CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action,
+                         CLI::App* parent = nullptr) {
+  CLI::App& command = menu.Add(entrance, std::move(action), parent);
+  AddFarmFlags(command, menu.compiling.farm);
+  return command;
+}
+
+CLI::Option* AddId(CLI::App& command, std::string& id) {
+  return command.add_option("ID", id, "As kiln submit printed it")
+      ->type_name("")
+      ->check(IsName("a build"));
+}
+
+void AddServices(Menu& menu) {
+  auto& serving = menu.Value<CoordinatorArguments>();
+  CLI::App& coordinator = menu.Add(
+      {"coordinator",
+       "Serve a store to clients and workers",
+       {"coordinator --store /var/lib/kiln --listen tcp://0.0.0.0:7070 --http 0.0.0.0:9090"}},
+      [&] { return CoordinatorCommand(serving); });
+  AddStoreFlag(coordinator, serving.store);
+  coordinator.add_option("--listen", serving.listen, "With port 0, any that is free")
+      ->required()
+      ->type_name("tcp://HOST:PORT")
+      ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
+  coordinator.add_option("--http", serving.http, "Serve /metrics and /health")
+      ->type_name("HOST:PORT")
+      ->check(Checked([](const std::string& text) { Address::FromHostAndPort(text); }));
+  coordinator.add_flag("--no-auth", serving.no_auth, "Check no keys; only on a loopback address");
+  AddDuration(coordinator, "--keep", serving.keep, 0,
+              "How long a finished build is kept (default: 7d)");
+  AddDuration(coordinator, "--job-timeout", serving.job_timeout, 1e-3,
+              "How long one try of a job may run (default: 10m)");
+  AddDuration(coordinator, "--lease", serving.lease, 2,
+              "How long a worker may be silent (default: 20s)");
+  coordinator
+      .add_option("--tries", serving.tries, "Of a job whose workers die or hang (default: 3)")
+      ->check(CLI::Range(1, 100));
+
+  auto& working = menu.Value<WorkerArguments>({.farm = {.workers = UsableCpus()}});
+  CLI::App& worker = menu.Add({"worker",
+                               "Take jobs from a coordinator, until SIGTERM",
+                               {"worker --farm tcp://farm:7070 --key host1.key -j 16"}},
+                              [&] { return WorkerCommand(working); });
+  AddRouteFlags(worker, working.farm)->required();
+  AddJobsFlag(worker, working.farm.workers, "Worker processes");
+  worker.add_option("--target", working.targets, "Take only jobs for this target; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("TARGET");
+  AddSize(worker, "--job-memory", working.job_memory,
+          "The most that a job may take, or 0 for no limit (default: 4GiB)");
+}
+
+void AddBuildCommands(Menu& menu) {
+  CompileArguments& arguments = menu.compiling;
+  auto& id = menu.Value<std::string>();
+  CLI::App& submit =
+      AddFarmCommand(menu,
+                     {"submit",
+                      "Leave a build with a farm, and print its id",
+                      {"submit fleet.toml --farm tcp://farm:7070",
+                       "submit --only-failed 5f0c2e9d41b7a863 --farm tcp://farm:7070"}},
+                     [&] { return SubmitCommand(arguments, id); });
+  AddCompilerFlags(submit, arguments).required(false);
+  AddBuildFlags(submit, arguments.build, "normal");
+  submit
+      .add_option("--only-failed", id,
+                  "Only the models that failed in this build: as it had them, or read anew if "
+                  "INPUT is given")
+      ->type_name("ID")
+      ->check(IsName("a build"));
+  submit.add_flag("-q,--quiet", arguments.reporting.quiet, "Print only the id and errors");
+
+  auto& json = menu.Value<bool>();
+  CLI::App& status =
+      AddFarmCommand(menu,
+                     {"status",
+                      "Show a build and its failures, or all builds and workers",
+                      {"status --farm tcp://farm:7070", "status 5f0c2e9d41b7a863 --json"}},
+                     [&] { return StatusCommand(arguments.farm, id, json); });
+  AddId(status, id);
+  status.add_flag("--json", json, "Print JSON");
+
+  CLI::App& wait =
+      menu.Add({"wait",
+                "Wait for a build, and download its bundles",
+                {"wait 5f0c2e9d41b7a863 -o bundles --timeout 8h --farm tcp://farm:7070"}},
+               [&] { return WaitCommand(arguments, id); });
+  AddId(wait, id)->required();
+  wait.add_option("-o", arguments.overrides.output,
+                  "The folder for the bundles (default: download none)")
+      ->type_name("DIR");
+  AddFarmFlags(wait, arguments.farm, true);
+  AddWaitingFlags(wait, arguments);
+
+  auto& forget = menu.Value<bool>();
+  CLI::App& cancel = AddFarmCommand(
+      menu, {"cancel", "Stop a build; the models that are done stay", {"cancel 5f0c2e9d41b7a863"}},
+      [&] { return CancelCommand(arguments.farm, id, forget); });
+  AddId(cancel, id)->required();
+  cancel.add_flag("--forget", forget, "Drop it too, so that its weights can be collected");
+
+  auto& file = menu.Value<fs::path>();
+  CLI::App& trace = AddFarmCommand(menu,
+                                   {"trace",
+                                    "Write a build's jobs as a trace for Perfetto",
+                                    {"trace 5f0c2e9d41b7a863 -o trace.json"}},
+                                   [&] { return TraceCommand(arguments.farm, id, file); });
+  AddId(trace, id)->required();
+  trace.add_option("-o", file, "The trace")->required()->type_name("FILE.json");
+
+  menu.Add({"replay", "Run a failed job again, in this process", {"replay bundles/model.repro"}},
+           [&] { return ReplayCommand(file); })
+      .add_option("FILE", file, "A .repro file")
+      ->required()
+      ->type_name("");
+}
+
+void AddKeyCommands(Menu& menu) {
+  const FarmArguments& farm = menu.compiling.farm;
+  CLI::App& keys =
+      menu.Add({"keys",
+                "Make, list and revoke a farm's keys",
+                {"keys create ci --role submitter --team vision --store /var/lib/kiln"}},
+               nullptr);
+  auto& name = menu.Value<std::string>();
+  auto& role = menu.Value<schema::Role>();
+  auto& file = menu.Value<fs::path>();
+  CLI::App& create = AddFarmCommand(
+      menu,
+      {"create",
+       "Make a key, and write its file",
+       {"keys create host1 --role worker -o host1.key"}},
+      [&] { return CreateKeyCommand(farm, name, role, file); }, &keys);
+  AddChoice(create, "--role", role, schema::Role::ADMIN, "What it may do")->required();
+  create.add_option("-o", file, "The key file (default: NAME.key)")->type_name("FILE");
+  auto& json = menu.Value<bool>();
+  AddFarmCommand(
+      menu, {"list", "List the keys", {"keys list"}}, [&] { return ListKeysCommand(farm, json); },
+      &keys)
+      .add_flag("--json", json, "Print JSON");
+  CLI::App& revoke = AddFarmCommand(
+      menu, {"revoke", "Refuse a key from now on", {"keys revoke host1"}},
+      [&] { return RevokeKeyCommand(farm, name); }, &keys);
+  for (CLI::App* command : {&create, &revoke})
+    command->add_option("NAME", name, "Of the key")
+        ->required()
+        ->type_name("")
+        ->check(IsName("a key"));
+}
+
+void AddStoreCommands(Menu& menu) {
+  FarmArguments& farm = menu.compiling.farm;
+  CLI::App& store = menu.Add({"store",
+                              "Look after a store, also while a coordinator has it",
+                              {"store stats", "store gc --limit 10GB"}},
+                             nullptr);
+  auto& json = menu.Value<bool>();
+  AddFarmCommand(
+      menu, {"stats", "Show its size, by team", {"store stats --json"}},
+      [&] { return StoreStatsCommand(farm, json); }, &store)
+      .add_flag("--json", json, "Print JSON");
+  AddFarmCommand(
+      menu, {"verify", "Check every entry, and drop those that are corrupt", {"store verify"}},
+      [&] { return VerifyCommand(farm); }, &store);
+
+  auto& bytes = menu.Value(std::numeric_limits<uint64_t>::max());
+  AddSize(AddFarmCommand(
+              menu,
+              {"gc",
+               "Remove the least recently used entries until the limits hold",
+               {"store gc", "store gc --limit 10GB"}},
+              [&] { return CollectCommand(farm, bytes); }, &store),
+          "--limit", bytes, "A lower limit, for this once");
+  AddSize(AddFarmCommand(
+              menu,
+              {"limit",
+               "Set the size limit, or with --team a quota",
+               {"store limit 2TB", "store limit 200GB --team vision"}},
+              [&] { return LimitCommand(farm, bytes); }, &store),
+          "SIZE", bytes, "0 for none")
+      ->required();
+
+  auto& key = menu.Value<std::string>();
+  AddFarmCommand(
+      menu,
+      {"purge",
+       "Remove what the workers with one key supplied, and build it again",
+       {"store purge host1"}},
+      [&] { return PurgeCommand(farm, key); }, &store)
+      .add_option("KEY", key, "The name of the key")
+      ->required()
+      ->type_name("");
+
+  auto& backups = menu.Value<fs::path>();
+  CLI::App& backup = menu.Add(
+      {"backup",
+       "Add the store's present state to a folder of backups",
+       {"store backup /mnt/backups --store /var/lib/kiln"}},
+      [&] { return BackupCommand(farm, backups); }, &store);
+  CLI::App& restore = menu.Add(
+      {"restore",
+       "Make a new store of the latest backup",
+       {"store restore /mnt/backups --store /var/lib/kiln"}},
+      [&] { return RestoreCommand(farm, backups); }, &store);
+  for (CLI::App* command : {&backup, &restore}) {
+    command->add_option("BACKUPS", backups, "The folder of backups")->required()->type_name("");
+    AddStoreFlag(*command, farm.store);
+  }
+}
+
+}  // namespace
+
+void AddFarmFlags(CLI::App& command, FarmArguments& arguments, bool brings_workers) {
+  CLI::Option* store = AddStoreFlag(command, arguments.store);
+  AddRouteFlags(command, arguments)->excludes(store);
+  command
+      .add_option("--team", arguments.team, "The team to act for, which only an admin may choose")
+      ->type_name("NAME")
+      ->check(IsName("a team"));
+  if (!brings_workers) return;
+  AddJobsFlag(command, arguments.workers, "Worker processes, when there is no --farm");
+  command.preparse_callback([&arguments](size_t) { arguments.workers = UsableCpus(); });
+}
+
+void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& default_priority) {
+  AddChoice(command, "--priority", options.priority, schema::Priority::HIGH,
+            "Each gets 16 times the workers of the one below (default: " + default_priority + ")");
+  command.parse_complete_callback([&command, &options, default_priority] {
+    if (command.count("--priority") == 0)
+      options.priority = Names(schema::Priority::HIGH).at(default_priority);
+  });
+  command
+      .add_option("--compiler", options.compiler,
+                  "Use the workers with this identity (default: that of kiln --version)")
+      ->type_name("ID")
+      ->check(IsName("a compiler"));
+}
+
+void AddWaitingFlags(CLI::App& command, CompileArguments& arguments) {
+  AddDuration(command, "--timeout", arguments.farm.timeout, 0,
+              "Stop waiting after this, with status 3");
+  command.add_option("--report", arguments.reporting.report, "Write the result as JSON")
+      ->type_name("FILE.json");
+  command
+      .add_option("--trace", arguments.reporting.trace, "Write its jobs as a trace for Perfetto")
+      ->type_name("FILE.json");
+  command.add_flag("-q,--quiet", arguments.reporting.quiet, "Print only errors");
+}
+
+Menu::Menu() : app_("Kiln compiles ONNX models into bundles of machine code and weights.", "kiln") {
+  app_.require_subcommand(1);
+  app_.get_formatter()->enable_footer_formatting(false);
+  app_.set_version_flag("--version", Cat("kiln, compiler ", CompilerIdentity()));
+  app_.footer(
+      "Examples:\n  kiln compile model.onnx -o model.kiln\n  kiln run model.kiln --input x=x.npy "
+      "--output-dir out\n  kiln compile --help\n\n"
+      "Exit status: 0 all went well, 1 a model or a check failed, 2 wrong usage, 3 the farm or the "
+      "store failed.");
+}
+
+CLI::App& Menu::Add(const Entrance& entrance, Action action, CLI::App* parent) {
+  CLI::App& command =
+      *(parent == nullptr ? app_ : *parent).add_subcommand(entrance.name, entrance.help);
+  command.footer("Examples:\n  kiln " + Join(entrance.examples, "\n  kiln "));
+  if (!action) return *command.require_subcommand(1);
+  return *command.final_callback([this, action = std::move(action)] { chosen_ = action; });
+}
+
+int Menu::Run(int argc, char** argv) {
+  try {
+    app_.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app_.exit(error) == 0 ? kSuccess : kWrongUsage;
+  }
+  return chosen_();
+}
+
+int RunCommandLine(int argc, char** argv) {
+  Menu menu;
+  AddModelCommands(menu);
+  AddBuildCommands(menu);
+  AddServices(menu);
+  AddKeyCommands(menu);
+  AddStoreCommands(menu);
+  return menu.Run(argc, argv);
+}
+
+}  // namespace kiln

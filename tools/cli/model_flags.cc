@@ -1,0 +1,217 @@
+// The flags of the commands that compile and run models.
+
+#include <algorithm>
+
+#include "runtime/cpu.h"
+#include "tools/cli/flags.h"
+
+namespace kiln {
+namespace {
+
+// A repeatable flag that takes NAME=VALUE.
+void AddPairs(CLI::App& command, const std::string& flag, const std::string& form,
+              const std::string& help,
+              const std::function<bool(const std::string&, const std::string&)>& add) {
+  const auto read = [=](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      // Paths hold an equals sign more often than names do, and shapes never do.
+      const size_t equals = flag == "--input" ? pair.find('=') : pair.rfind('=');
+      if (equals == 0 || equals == std::string::npos)
+        throw CLI::ValidationError(flag, "'" + pair + "' is not of the form " + form);
+      try {
+        Require(add(pair.substr(0, equals), pair.substr(equals + 1)), "'", pair.substr(0, equals),
+                "' is given twice");
+      } catch (const Error& error) {
+        throw CLI::ValidationError(flag, error.what());
+      }
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(flag, read, help)
+      ->type_name(form)
+      ->allow_extra_args(false);
+}
+
+void AddShapeFlags(CLI::App& command, InputShapes& shapes) {
+  AddPairs(command, "--shape", "NAME=1x3x224x224", "Fix the shape of an input",
+           [&shapes](const std::string& name, const std::string& text) {
+             return shapes.shapes.emplace(name, ParseShape(text)).second;
+           });
+  AddPairs(command, "--dim", "NAME=N", "Fix a named dimension",
+           [&shapes](const std::string& name, const std::string& text) {
+             Require(!text.empty() && text.find_first_not_of("0123456789") == std::string::npos,
+                     "'", text, "' is not a size");
+             return shapes.dimensions.emplace(name, ParseShape(text)[0]).second;
+           });
+}
+
+void AddDiagnosticFlags(CLI::App& command, Overrides& overrides) {
+  CLI::App& group = *command.add_option_group("Looking inside");
+  Diagnostics& wanted = overrides.options.diagnostics;
+  group
+      .add_option("--dump", overrides.dump,
+                  "Write the launch plan, and each group's graph, loop IR, LLVM IR and assembly")
+      ->type_name("DIR");
+  const auto print = [&wanted](const std::vector<std::string>& moments) {
+    wanted.print_before = std::ranges::count(moments, "before") > 0;
+    wanted.print_after = std::ranges::count(moments, "after") > 0;
+    wanted.print_changed = std::ranges::count(moments, "changed") > 0;
+  };
+  CLI::Option* print_ir = group
+                              .add_option_function<std::vector<std::string>>(
+                                  "--print-ir", print, "Print the graph around each pass")
+                              ->check(CLI::IsMember({"before", "after", "changed"}))
+                              ->delimiter(',')
+                              ->allow_extra_args(false);
+  group.add_option("--pass", wanted.pass_filter, "Print only around these passes")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs(print_ir);
+  group.add_flag("--time-passes", wanted.timing, "Print the time of each pass");
+  group.add_flag("--pass-statistics", wanted.statistics, "Print what each pass did");
+}
+
+void AddRunFlags(CLI::App& command, RunArguments& arguments) {
+  AddPairs(command, "--input", "NAME=FILE.npy", "The data of an input",
+           [&arguments](const std::string& name, const std::string& path) {
+             return arguments.inputs.emplace(name, path).second;
+           });
+  command.add_option("--threads", arguments.threads, "Default: one for each CPU")
+      ->check(CLI::Range(1, kMaxThreads));
+}
+
+CLI::App& AddBundleCommand(Menu& menu, const Entrance& entrance, Action action) {
+  CLI::App& command = menu.Add(entrance, std::move(action));
+  command.add_option("BUNDLE", menu.running.bundle, "A .kiln file")->required()->type_name("");
+  return command;
+}
+
+void AddSeedFlag(CLI::App& command, RunArguments& arguments) {
+  command.add_option("--seed", arguments.seed, "For the random data of inputs that are not given");
+}
+
+void AddCompile(Menu& menu) {
+  CompileArguments& arguments = menu.compiling;
+  CLI::App& compile = menu.Add(
+      {"compile",
+       "Compile models into bundles",
+       {"compile model.onnx -o model.kiln", "compile bert.onnx --dim batch=1 --dim sequence=128",
+        "compile models/ --target x86-64-v3 --target x86-64-v4 -o bundles",
+        "compile fleet.toml -j 16 --report report.json",
+        "compile fleet.toml --farm tcp://farm:7070 --key ci.key"}},
+      [&] {
+        arguments.overrides.options.listings = !arguments.overrides.dump.empty();
+        if (arguments.overrides.output.empty()) arguments.overrides.output = "bundles";
+        return CompileCommand(arguments);
+      });
+  compile
+      .add_option("-o", arguments.overrides.output,
+                  "The bundle if it ends in .kiln, or else a folder (default: bundles)")
+      ->type_name("PATH");
+  AddCompilerFlags(compile, arguments);
+  AddFarmFlags(compile, arguments.farm, true);
+  AddBuildFlags(compile, arguments.build, "high");
+  AddWaitingFlags(compile, arguments);
+  AddDiagnosticFlags(compile, arguments.overrides);
+}
+
+void AddRunAndBench(Menu& menu) {
+  RunArguments& running = menu.running;
+  CLI::App& run = AddBundleCommand(menu,
+                                   {"run",
+                                    "Run a bundle, and write output_0.npy, output_1.npy and so on",
+                                    {"run model.kiln --input image=cat.npy --output-dir out"}},
+                                   [&] { return RunCommand(running); });
+  AddRunFlags(run, running);
+  run.add_option("--output-dir", running.output_folder, "Where the outputs go")
+      ->required()
+      ->type_name("DIR");
+
+  CLI::App& bench =
+      AddBundleCommand(menu,
+                       {"bench",
+                        "Time a bundle",
+                        {"bench model.kiln --threads 1 --json", "bench model.kiln --profile"}},
+                       [&] { return BenchCommand(running); });
+  AddRunFlags(bench, running);
+  AddShapeFlags(bench, running.sizes);
+  AddSeedFlag(bench, running);
+  bench.add_option("--runs", running.runs, "Default: at least 10, and about a second")
+      ->check(CLI::Range(1, 1'000'000));
+  bench.add_flag("--json", running.json, "Print JSON");
+  bench.add_flag("--profile", running.profile, "Add the time of each kernel");
+}
+
+}  // namespace
+
+CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
+  Choices& options = arguments.overrides.choices;
+  CLI::Option* inputs =
+      command
+          .add_option("INPUT", arguments.inputs,
+                      "A .onnx or .onnxtxt file, a folder of them, or a .toml fleet file")
+          ->required()
+          ->type_name("");
+  command
+      .add_option("--target", arguments.overrides.targets,
+                  "host (the default), x86-64-v2, x86-64-v3 or x86-64-v4; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("TARGET");
+  AddShapeFlags(command, arguments.overrides.shapes);
+  command
+      .add_option("--output", options.outputs,
+                  "Compute only this value, which may be any in the graph; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
+  command.add_option("-O", options.level, "Optimisation level (default: 2)")
+      ->check(CLI::Range(0, kHighestLevel));
+  command.add_flag_callback(
+      "--no-fuse", [&options] { options.fuse = false; }, "Give each ONNX node a kernel of its own");
+  command
+      .add_option_function<std::string>(
+          "--schedule",
+          [&options](const std::string& source) { options.schedule = source == "rules"; },
+          "With none, plain scalar loops (default: rules)")
+      ->check(CLI::IsMember({"rules", "none"}));
+  return *inputs;
+}
+
+void AddModelCommands(Menu& menu) {
+  AddCompile(menu);
+  AddRunAndBench(menu);
+
+  CLI::App& check =
+      menu.Add({"check",
+                "Compile, run, and compare with the reference evaluator",
+                {"check model.onnx", "check bert.onnx --input input_ids=ids.npy --no-fuse"}},
+               [&] { return CheckCommand(menu.compiling, menu.running); });
+  AddCompilerFlags(check, menu.compiling);
+  AddFarmFlags(check, menu.compiling.farm, true);
+  AddBuildFlags(check, menu.compiling.build, "high");
+  AddRunFlags(check, menu.running);
+  AddSeedFlag(check, menu.running);
+
+  AddBundleCommand(menu,
+                   {"inspect",
+                    "Show a bundle's target, inputs, outputs, kernels and launch plan",
+                    {"inspect model.kiln"}},
+                   [&] { return InspectCommand(menu.running.bundle); });
+
+  auto& picture = menu.Value<std::filesystem::path>();
+  CLI::App& explain =
+      menu.Add({"explain",
+                "List a model's fusion groups, why each ends where it does, and their keys",
+                {"explain model.onnx", "explain model.onnx --svg groups.svg"}},
+               [&] { return ExplainCommand(menu.compiling, picture); });
+  AddCompilerFlags(explain, menu.compiling);
+  explain.add_option("--svg", picture, "Draw them instead")->type_name("FILE.svg");
+  // Scripts give every command the same flags.
+  explain.add_option("--store", menu.compiling.farm.store)->group("");
+
+  auto& markdown = menu.Value<bool>();
+  menu.Add({"ops", "List the supported ONNX operators", {"ops"}},
+           [&] { return OpsCommand(markdown); })
+      .add_flag("--markdown", markdown, "As the table of the docs");
+}
+
+}  // namespace kiln

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "artifacts/digest.h"
+#include "protocol/jobs.capnp.h"
+#include "tools/client/farm.h"
+#include "tools/client/report.h"
+
+namespace kiln {
+
+// Called on the thread that waits for a build.
+class BuildObserver {
+ public:
+  virtual ~BuildObserver() = default;
+  // `fraction` is of the whole build.
+  virtual void Progressed(double /*fraction*/, size_t /*finished*/, size_t /*models*/) {}
+  // The build has been unable to go on for a while. It does when the cause is gone.
+  virtual void Obstructed(const std::string& /*cause*/) {}
+  virtual void Logged(const ModelResult& /*model*/, const std::string& /*diagnostics*/) {}
+  virtual void Finished(const ModelResult& /*result*/) {}
+};
+
+// Turns the results of a build into files and a report.
+class Delivery {
+ public:
+  // Writes a bundle, and returns its digest.
+  using Writer = std::function<Digest(schema::Manifest::Reader, schema::WeightList::Reader)>;
+
+  Delivery(Farm& farm, BuildObserver& observer, std::vector<ModelResult> models);
+
+  ModelResult& model(uint32_t index) { return report_.models.at(index); }
+  bool Has(uint32_t index) const { return delivered_.at(index); }
+  bool complete() const { return count_ == delivered_.size(); }
+
+  // Returns false if the model is being built again. With no `bundle`, nothing is written. Throws
+  // only for a failure of the farm.
+  bool Take(const std::string& build, schema::ModelResult::Reader result,
+            const std::filesystem::path& bundle, const Writer& write);
+  void Fail(uint32_t index, const Error& error);
+  void FailTheRest(const Error& error);
+  void NoteStatus(schema::BuildStatus::Reader status);
+
+  Report TakeReport();
+
+ private:
+  void Finish(uint32_t index);
+
+  Farm& farm_;
+  BuildObserver& observer_;
+  Report report_;
+  std::vector<bool> delivered_;
+  size_t count_ = 0;
+  double fraction_ = 0;
+  std::map<Digest, bool> kernels_;  // Whether each was compiled for this build.
+  std::string obstacle_;
+  std::optional<std::chrono::steady_clock::time_point> obstacle_due_;
+};
+
+// Runs `work` for one model, and returns its error, unless that is the farm's.
+std::optional<Error> ModelErrorOf(const std::function<void()>& work);
+
+}  // namespace kiln

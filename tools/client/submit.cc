@@ -1,0 +1,120 @@
+#include "tools/client/submit.h"
+
+#include <map>
+#include <set>
+
+#include "protocol/outcome.h"
+#include "tools/client/delivery.h"
+#include "tools/client/watch.h"
+#include "tools/client/weight_transfer.h"
+
+namespace kiln {
+namespace {
+
+// A coordinator that restarts knows nothing of a build that was not sealed, but has its chunks.
+Submitted SealedBuild(size_t size, const BuildOptions& options, Farm& farm,
+                      const std::function<void(Submitted&)>& add_models) {
+  for (uint64_t sent = 0;; farm.Abandon()) {
+    Submitted submitted{.id = RandomName(), .models = size, .bytes_sent = sent};
+    try {
+      farm.Ask(About(submitted.id, [&](auto request) {
+        WriteSettings(options, size, true, request.initOpen());
+      }));
+      add_models(submitted);
+      farm.Ask(About(submitted.id, [](auto request) { request.setSeal(); }));
+      return submitted;
+    } catch (...) {
+      farm.Tell(About(submitted.id, [](auto request) { request.setForget(); }));
+      try {
+        throw;
+      } catch (const UnknownBuild& unknown) {
+        if (unknown.id() != submitted.id) throw;
+        sent = submitted.bytes_sent;
+      }
+    }
+  }
+}
+
+void AddModel(const Request& request, uint32_t index, Farm& farm, Submitted& submitted,
+              SharedNames& shared_names) {
+  const auto add = [&](const std::vector<std::string>& unsupported, const auto& fill) {
+    farm.Ask(About(submitted.id, [&](schema::BuildRequest::Builder call) {
+      call.initAdd().setIndex(index);
+      WriteLabel(request, unsupported, call.getAdd().initLabel());
+      fill(call.getAdd());
+    }));
+  };
+  const std::optional<Error> error = ModelErrorOf([&] {
+    const ModelFile model(request.source, request.options.outputs);
+    shared_names.Note(request, model);
+    const std::string job =
+        PlanJobFor(model.stripped(), ShapesFor(request, model), request.target, request.options);
+    const Uploaded uploaded = UploadWeights(farm, submitted.id, model.weights());
+    submitted.weight_bytes += uploaded.bytes;
+    submitted.bytes_sent += uploaded.sent;
+    add(UnsupportedOperatorsOf(model), [&](auto out) {
+      out.setWeights(*Parsed<schema::WeightList>(uploaded.list));
+      out.setJob(AsData(job));
+    });
+  });
+  if (!error) return;
+  submitted.unreadable.push_back(error->In(request.source.string()));
+  add({}, [&](auto out) { WriteFailure(*error, out.initFailure()); });
+}
+
+// The name and the target of each, by its number.
+std::map<uint32_t, std::pair<std::string, std::string>> FailuresOf(const std::string& id,
+                                                                   Farm& farm) {
+  std::map<uint32_t, std::pair<std::string, std::string>> failures;
+  const Farm::Answer last = Watch(farm, id).CatchUp([&](schema::ModelResult::Reader result) {
+    if (result.hasFailure())
+      failures[result.getIndex()] = {AsString(result.getLabel().getName()),
+                                     AsString(result.getLabel().getTarget())};
+  });
+  const auto state = last->getProgress().getStatus().getState();
+  Require(state >= schema::BuildStatus::State::FINISHED, "the build ", id, " is still ",
+          NameOf(state), "; wait for it, or cancel it");
+  Require(!failures.empty(), "no model of the build ", id, " failed");
+  return failures;
+}
+
+}  // namespace
+
+Submitted Submit(const std::vector<Request>& requests, const BuildOptions& options, Farm& farm,
+                 const std::function<void(size_t)>& progressed) {
+  return SealedBuild(requests.size(), options, farm, [&](Submitted& submitted) {
+    SharedNames shared_names;
+    for (uint32_t index = 0; index < requests.size(); ++index) {
+      progressed(index);
+      AddModel(requests[index], index, farm, submitted, shared_names);
+    }
+    submitted.unused_names = shared_names.Unused();
+  });
+}
+
+Submitted SubmitFailuresAgain(const std::string& id, const BuildOptions& options, Farm& farm) {
+  const auto failures = FailuresOf(id, farm);
+  return SealedBuild(failures.size(), options, farm, [&](Submitted& submitted) {
+    for (uint32_t index = 0; const auto& failure : failures) {
+      farm.Ask(About(submitted.id, [&](schema::BuildRequest::Builder request) {
+        auto again = request.initAgain();
+        again.setIndex(index++);
+        again.setBuild(id);
+        again.setModel(failure.first);
+      }));
+    }
+  });
+}
+
+std::vector<Request> OnlyFailed(std::vector<Request> requests, const std::string& id, Farm& farm) {
+  std::set<std::pair<std::string, std::string>> failed;
+  for (const auto& [index, model] : FailuresOf(id, farm)) failed.insert(model);
+  std::erase_if(requests, [&](const Request& request) {
+    return !failed.contains({request.name, request.target});
+  });
+  Require(!requests.empty(), "none of these models failed in the build ", id,
+          "; give the inputs and the targets that it was given");
+  return requests;
+}
+
+}  // namespace kiln
