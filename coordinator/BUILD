@@ -3,7 +3,7 @@ load("//tools:kiln.bzl", "kiln_library", "kiln_test")
 kiln_library(
     name = "coordinator",
     visibility = [
-        "//tests:__pkg__",
+        "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],
     deps = [

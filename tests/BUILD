@@ -78,6 +78,11 @@ python_test(
 )
 
 python_test(
+    name = "hosts_test",
+    environment = "conformance",
+)
+
+python_test(
     name = "node_test",
     data = ["expected_failures.txt"],
     environment = "conformance",

@@ -3,3 +3,9 @@ filegroup(
     srcs = glob(["*.py"]),
     visibility = ["//tests:__pkg__"],
 )
+
+cc_binary(
+    name = "trivial_workers",
+    srcs = ["trivial_workers.cc"],
+    deps = ["//tools/client"],
+)

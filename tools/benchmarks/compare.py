@@ -19,6 +19,7 @@ import torch
 
 import models
 from kiln_python import Session, compile_model, relative_error, shape_flags
+from tables import header, row
 
 TOLERANCE = 1e-4
 # Both runtimes' threads spin for a while after a run, which would slow the other's.
@@ -66,16 +67,6 @@ def inductor_seconds(name: str, scratch: Path) -> float:
         if not relative_error(module(*arguments).numpy(), result.numpy()) <= TOLERANCE:
             sys.exit(f"AOTInductor's result for {name} is wrong")
     return seconds
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def compare_fleet(arguments: argparse.Namespace, scratch: Path) -> None:

@@ -3,7 +3,7 @@ load("//tools:kiln.bzl", "kiln_library")
 kiln_library(
     name = "client",
     visibility = [
-        "//tests:__pkg__",
+        "//tests:__subpackages__",
         "//tools:__subpackages__",
     ],
     deps = [

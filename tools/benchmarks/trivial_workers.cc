@@ -1,0 +1,59 @@
+// Usage: trivial_workers ENDPOINT KEY_FILE COUNT
+// Workers of the compiler `trivial`, whose jobs take no time, so that the coordinator sets the
+// pace. Each has a connection of its own.
+
+#include <iostream>
+#include <thread>
+#include <vector>
+
+#include "protocol/jobs.capnp.h"
+#include "protocol/outcome.h"
+#include "protocol/wire.h"
+#include "tools/client/key_file.h"
+
+namespace kiln {
+namespace {
+
+constexpr uint32_t kKernelsPerModel = 1000;
+
+std::string Do(schema::FromCoordinator::Job::Reader job) {
+  if (job.getKind() != schema::JobKind::PLAN) return std::to_string(job.getLease());
+  Draft<schema::Plan> plan;
+  auto kernels = plan->initKernels(kKernelsPerModel);
+  for (uint32_t i = 0; i < kernels.size(); ++i) kernels.set(i, AsData(Cat(job.getLease(), " ", i)));
+  return plan.Bytes();
+}
+
+[[noreturn]] void Work(const Route& route) {
+  Connection connection(route, PeerName("trivial"));
+  while (true) {
+    connection.TakeReconnected();
+    Draft<schema::ToCoordinator> out;
+    if (const std::optional<std::string> bytes =
+            connection.Receive(std::chrono::milliseconds(500))) {
+      const Parsed<schema::FromCoordinator> in(*bytes);
+      if (!in->isJob()) continue;
+      out->initFinished().setLease(in->getJob().getLease());
+      WriteOutcome(Do(in->getJob()), out->getFinished().initOutcome());
+    } else {
+      auto abilities = out->initHeartbeat().initAbilities();
+      abilities.setCompiler("trivial");
+      Fill(abilities.initTargets(3), std::vector{"x86-64-v2", "x86-64-v3", "x86-64-v4"});
+    }
+    connection.Send(out.Bytes());
+  }
+}
+
+}  // namespace
+}  // namespace kiln
+
+int main(int argc, char** argv) try {
+  kiln::Require(argc == 4, "give an endpoint, a key file and a number of workers");
+  const kiln::KeyFile key = kiln::ReadKeyFile(argv[2]);
+  std::vector<std::jthread> workers(std::stoi(argv[3]));
+  for (std::jthread& worker : workers)
+    worker = std::jthread(kiln::Work, kiln::Route{argv[1], key.farm_key, key.own});
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
+}
