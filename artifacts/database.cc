@@ -2,6 +2,7 @@
 
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/perf_level.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/backup_engine.h>
 #include <rocksdb/utilities/checkpoint.h>
@@ -20,6 +21,9 @@ namespace fs = std::filesystem;
 constexpr int kTableFormat = 6;
 constexpr uint64_t kSmallestBlobBytes = uint64_t{32} << 10;
 constexpr double kFilterBitsPerKey = 10;
+constexpr double kWriteBufferFilterShare = 0.02;
+constexpr uint64_t kMostUncheckedBytes = uint64_t{256} << 10;
+constexpr uint64_t kBytesAroundAWrite = 1024;
 constexpr int kMostOpenFiles = 512;
 constexpr uint32_t kBackupsKept = 2;
 
@@ -37,6 +41,10 @@ rocksdb::Options OptionsFor(const DatabaseOptions& ours) {
   options.enable_blob_garbage_collection = true;
   options.min_blob_size = kSmallestBlobBytes;
   options.write_buffer_size = ours.write_buffer_bytes;
+  // Half of all reads are for keys that are not there.
+  options.memtable_whole_key_filtering = true;
+  options.memtable_prefix_bloom_size_ratio = kWriteBufferFilterShare;
+  options.allow_concurrent_memtable_write = false;
   options.allow_fallocate = false;
   options.max_bgerror_resume_count = 0;
   options.max_open_files = kMostOpenFiles;
@@ -59,6 +67,8 @@ void Check(const rocksdb::Status& status, const fs::path& folder, std::string_vi
 }  // namespace
 
 struct Database::State {
+  // RocksDB times every step of every call for the calling thread, unless told not to.
+  static void CountNothing() { rocksdb::SetPerfLevel(rocksdb::PerfLevel::kDisable); }
   void Check(const rocksdb::Status& status) const { kiln::Check(status, folder); }
 
   void Close() {
@@ -70,6 +80,7 @@ struct Database::State {
 
   // Opening again is the one way back from every kind of failed write.
   rocksdb::DB& Writable() {
+    CountNothing();
     if (writable) return *db;
     Close();
     Check(rocksdb::DB::Open(options, folder, &db));
@@ -78,6 +89,7 @@ struct Database::State {
   }
 
   rocksdb::DB& Readable() {
+    CountNothing();
     if (!db) Check(rocksdb::DB::OpenForReadOnly(options, folder, &db));
     return *db;
   }
@@ -86,6 +98,7 @@ struct Database::State {
   rocksdb::Options options;
   std::unique_ptr<rocksdb::DB> db;
   bool writable = false;
+  uint64_t unchecked_bytes = kMostUncheckedBytes;
   std::atomic<bool> stop_reclaiming = false;
   std::future<void> reclaimer;
 };
@@ -128,7 +141,11 @@ void Database::Scan(std::string_view prefix,
 }
 
 void Database::Write(const Batch& batch, Durability durability) {
-  rocksdb::WriteBatch changes;
+  constexpr size_t kBytesAroundAChange = 16;
+  size_t bytes = kBytesAroundAChange;
+  for (const auto& [key, value] : batch)
+    bytes += key.size() + (value ? value->size() : 0) + kBytesAroundAChange;
+  rocksdb::WriteBatch changes(bytes);
   for (const auto& [key, value] : batch)
     state_->Check(value ? changes.Put(key, *value) : changes.Delete(key));
   rocksdb::WriteOptions options;
@@ -139,10 +156,16 @@ void Database::Write(const Batch& batch, Durability durability) {
 }
 
 // Two write buffers may be in the log and on their way into tables at once.
-void Database::RequireRoomFor(uint64_t bytes) const {
+void Database::RequireRoomFor(uint64_t bytes) {
   const uint64_t reserve = 4 * state_->options.write_buffer_size;
+  // Small writes share one look at the disk, and the reserve covers them.
+  state_->unchecked_bytes += bytes + kBytesAroundAWrite;
+  if (state_->unchecked_bytes < kMostUncheckedBytes) return;
   std::error_code unknown;
-  if (fs::space(state_->folder, unknown).available >= bytes + reserve) return;
+  if (fs::space(state_->folder, unknown).available >= bytes + reserve) {
+    state_->unchecked_bytes = 0;
+    return;
+  }
   throw Transient("the disk of the store ", state_->folder.string(), " is full: it must keep ",
                   reserve >> 20, " MiB free; make room, or run kiln store gc");
 }

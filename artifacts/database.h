@@ -44,7 +44,7 @@ class Database {
   void Write(const Batch& batch, Durability durability = Durability::kSurvivesTheProcess);
 
   // Throws unless the disk has room for `bytes`, and besides for the work of removing things.
-  void RequireRoomFor(uint64_t bytes) const;
+  void RequireRoomFor(uint64_t bytes);
   uint64_t DiskBytes();
   // Starts giving the space of removed values back, in the background. Doing so thoroughly rewrites
   // all large values.

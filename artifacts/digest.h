@@ -3,6 +3,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,7 +22,22 @@ struct Digest {
   }
   std::string Hex() const;
 
-  friend auto operator<=>(const Digest&, const Digest&) = default;
+  uint64_t FirstWord() const {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes.data(), sizeof(word));
+    return word;
+  }
+
+  friend bool operator==(const Digest&, const Digest&) = default;
+  // As the bytes compare. The first eight nearly always decide.
+  friend std::strong_ordering operator<=>(const Digest& a, const Digest& b) {
+    const auto order = __builtin_bswap64(a.FirstWord()) <=> __builtin_bswap64(b.FirstWord());
+    return std::is_eq(order) ? a.bytes <=> b.bytes : order;
+  }
+};
+
+struct DigestHash {
+  size_t operator()(const Digest& digest) const noexcept { return digest.FirstWord(); }
 };
 
 class Hasher {

@@ -17,9 +17,9 @@ constexpr uint64_t kSliceEntries = 4096;
 
 std::string EntryRow(const Digest& key) { return std::string("k").append(key.view()); }
 std::string BytesRow(const Digest& digest) { return std::string("b").append(digest.view()); }
-std::string HolderRows(const Digest& digest) { return std::string("h").append(digest.view()); }
+// Next to the bytes, so that writing both costs one search.
 std::string HolderRow(const Digest& digest, const Digest& key) {
-  return HolderRows(digest).append(key.view());
+  return BytesRow(digest).append(key.view());
 }
 
 std::string Encode(const Entry& entry) {
@@ -138,10 +138,11 @@ void Store::Erase(const Digest& key) {
 
 bool Store::IsShared(const Digest& digest, const Digest& key) {
   bool shared = false;
-  database_.Scan(HolderRows(digest), [&](std::string_view row, std::string_view) {
+  const auto visit = [&](std::string_view row, std::string_view) {
     shared = row != HolderRow(digest, key);
     return !shared;
-  });
+  };
+  database_.Scan(BytesRow(digest), visit, HolderRow(digest, {}));
   return shared;
 }
 

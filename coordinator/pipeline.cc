@@ -102,7 +102,8 @@ void Pipeline::Gather(const ModelId& id) {
 }
 
 void Pipeline::Link(const ModelId& id) {
-  const Task& task = tasks_.at(id);
+  Task& task = tasks_.at(id);
+  const auto arrived = std::exchange(task.arrived, {});
   const Job job{ManifestKeyOf(task.order), Kind::LINK, task.order.needs, task.kernel_keys.size()};
   Draft<schema::LinkJob> input;
   if (!wanted_.contains(job.key)) {
@@ -110,7 +111,9 @@ void Pipeline::Link(const ModelId& id) {
     auto kernels = input->initKernels(task.kernel_keys.size());
     bool complete = true;
     for (uint32_t i = 0; i < kernels.size(); ++i) {
-      const std::optional<std::string> kernel = store_.Get(task.kernel_keys[i]);
+      const auto held = arrived.find(task.kernel_keys[i]);
+      const std::optional<std::string> kernel =
+          held == arrived.end() ? store_.Get(task.kernel_keys[i]) : *held->second;
       if (kernel) kernels.set(i, AsData(*kernel));
       complete &= kernel.has_value();
     }
@@ -155,16 +158,17 @@ void Pipeline::EndTry(const Scheduler::Tried& tried) {
     // It may have asked between the job's end and now, which would start the job again.
     scheduler_.Withdraw(tried.key, tasks_.at(id).order.share);
   }
-  const auto plan = wanted.kind == Kind::PLAN && error == nullptr
-                        ? std::make_shared<const std::string>(std::get<std::string>(tried.outcome))
-                        : nullptr;
+  const auto result =
+      wanted.kind != Kind::LINK && error == nullptr
+          ? std::make_shared<const std::string>(std::get<std::string>(tried.outcome))
+          : nullptr;
   for (bool kept = false; const ModelId& id : wanted.models) {
     Task& task = tasks_.at(id);
     try {
       if (error != nullptr) {
         Fail(id, wanted, tried.key, *error);
-      } else if (plan) {
-        task.plan = plan;
+      } else if (wanted.kind == Kind::PLAN) {
+        task.plan = result;
         task.planner = tried.supplier;
         planned_.insert(id);
         Gather(id);
@@ -176,6 +180,7 @@ void Pipeline::EndTry(const Scheduler::Tried& tried) {
           continue;
         }
         task.ending.kernels[tried.key] |= first;
+        task.arrived[tried.key] = result;
         if (task.awaited.empty()) Link(id);
       }
     } catch (...) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "artifacts/store.h"
@@ -85,6 +86,8 @@ class Pipeline {
     std::string planner;  // The access key of the worker that made the plan.
     std::vector<Digest> kernel_keys;
     std::set<Digest> awaited;
+    // The kernels that it waited for, which need not be read back from the store.
+    std::map<Digest, std::shared_ptr<const std::string>> arrived;
     int rounds = 0;  // Of looking for its kernels.
     Ending ending;
   };
@@ -108,7 +111,7 @@ class Pipeline {
   std::function<WallTime()> clock_;
   std::map<ModelId, Task> tasks_;
   std::set<ModelId> planned_;
-  std::map<Digest, Wanted> wanted_;
+  std::unordered_map<Digest, Wanted, DigestHash> wanted_;
   std::vector<std::pair<ModelId, Ending>> endings_;
 };
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <variant>
 
 #include "coordinator/job_queue.h"
@@ -109,7 +110,7 @@ class Scheduler {
   uint64_t next_serial_ = 0;
   uint64_t workers_seen_ = 0;
   Time now_{};
-  std::map<Digest, Entry> jobs_;
+  std::unordered_map<Digest, Entry, DigestHash> jobs_;
   JobQueue queue_;
   std::map<std::string, Worker> workers_;
   std::map<Abilities, std::set<std::string>> idle_;

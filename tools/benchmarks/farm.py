@@ -5,6 +5,7 @@ Run it with tools/benchmarks/run farm. All traffic is over loopback TCP, and Kil
 
 import argparse
 import json
+import logging
 import operator
 import os
 import resource
@@ -21,7 +22,6 @@ from kiln_python import BUILT, KilnError
 from tables import header, row
 
 SCALE = 4
-TRIVIAL_WORKERS = 32
 
 
 def cpu_seconds(stat: Path) -> float:
@@ -39,7 +39,7 @@ def cpu_of_ended_children() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def kiln_rate(folder: Path) -> float:
+def kiln_rate(folder: Path, workers: int) -> float:
     """Of a kept build of 100 models with 1,000 kernels each, every result going into the store."""
     with Farm(folder) as farm:
         farm.start_coordinator()
@@ -50,7 +50,7 @@ def kiln_rate(folder: Path) -> float:
             BUILT / "tools/benchmarks/trivial_workers",
             farm.endpoint,
             "host.key",
-            str(TRIVIAL_WORKERS),
+            str(workers),
         )
         until(lambda: farm.metrics()['kiln_jobs_started_total{kind="link"}'] == 100)
         seconds = time.perf_counter() - start
@@ -67,7 +67,11 @@ def kiln_rate(folder: Path) -> float:
 def dask_rate() -> float:
     tasks = 10_000
     cluster = distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1"
+        n_workers=2,
+        threads_per_worker=1,
+        dashboard_address=None,
+        silence_logs=logging.CRITICAL,
+        host="127.0.0.1",
     )
     with cluster, distributed.Client(cluster) as client:
         start = time.perf_counter()
@@ -76,10 +80,15 @@ def dask_rate() -> float:
 
 
 def compare_dispatch(scratch: Path) -> None:
-    rates = [(kiln_rate(scratch / f"dispatch{i}"), dask_rate()) for i in range(3)]
-    own, peer = (statistics.median(column) for column in zip(*rates, strict=True))
-    header("trivial jobs a second", "Dask", "ratio")
-    row(f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.1f}")
+    counts = 8, 32, 128
+    rates = [
+        [dask_rate(), *(kiln_rate(scratch / f"dispatch{i}-{n}", n) for n in counts)]
+        for i in range(3)
+    ]
+    peer, *own = (statistics.median(column) for column in zip(*rates, strict=True))
+    header("workers", "trivial jobs a second", f"over Dask's {peer:,.0f}")
+    for count, rate in zip(counts, own, strict=True):
+        row(count, f"{rate:,.0f}", f"{rate / peer:.0f}")
 
 
 def measure_share(folder: Path, fleet: Path, kept: bool) -> None:

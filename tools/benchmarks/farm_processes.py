@@ -13,6 +13,7 @@ from kiln_python import KILN, KilnError
 
 T = TypeVar("T")
 Words = Sequence[str | Path]
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def until(condition: Callable[[], T | None], seconds: float = 300) -> T:
@@ -79,8 +80,7 @@ class Farm(ExitStack):
         return self.start(*on, KILN, "worker", *self.flags("host"), *flags)
 
     def get(self, route: str) -> str:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(self.http + route) as response:
+        with DIRECT.open(self.http + route) as response:
             return str(response.read().decode())
 
     def metrics(self) -> dict[str, float]:

@@ -21,7 +21,7 @@ using std::chrono::duration_cast;
 constexpr std::chrono::milliseconds kStep(50);
 // A command that has the store for a moment should not keep a service from starting.
 constexpr std::chrono::seconds kLockPatience(10);
-constexpr size_t kServiceWriteBufferBytes = size_t{64} << 20;
+constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
 
 void RequireLoopback(const std::string& endpoint) {
   if (!Address::FromEndpoint(endpoint).IsLoopback())
