@@ -29,7 +29,7 @@ Digest ManifestKeyOf(const Order& order) {
 
 }  // namespace
 
-void Pipeline::Start(const ModelId& id, Order new_order) try {
+void Pipeline::Start(const ModelId& id, Order&& new_order) try {
   Stop(id);
   Task& task = tasks_.try_emplace(id, std::move(new_order)).first->second;
   const Order& order = task.order;

@@ -65,7 +65,7 @@ class Pipeline {
       : store_(store), scheduler_(scheduler), clock_(std::move(clock)) {}
 
   // If the model is under way, it starts over.
-  void Start(const ModelId& id, Order order);
+  void Start(const ModelId& id, Order&& order);
   // With no ending.
   void Stop(const ModelId& id);
 

@@ -68,9 +68,14 @@ TEST(OpenDimensions, AShapeMayArriveAsData) {
 }
 
 TEST(OpenDimensions, ASizeThatIsClampedKeepsItsValueAsData) {
-  const Compiled model("g (int64[2] x, int64[1] end) => (int64[?] y, int64[1] z) <int64[1] zero = {0}> { y = Slice(x, zero, end)  z = Neg(end) }");
-  EXPECT_THAT(model.Results({Integers({2}, {1, 2}), Integers({1}, {INT64_MAX})}), ElementsAre("[2] 1, 2", "[1] -9223372036854775807"));
-  const Compiled range("g (int64 limit) => (int64[?] y) <int64 zero = {0}, int64 step = {4000000000000}> { y = Range(zero, limit, step) }");
+  const Compiled model(
+      "g (int64[2] x, int64[1] end) => (int64[?] y, int64[1] z) <int64[1] zero = {0}> { y = "
+      "Slice(x, zero, end)  z = Neg(end) }");
+  EXPECT_THAT(model.Results({Integers({2}, {1, 2}), Integers({1}, {INT64_MAX})}),
+              ElementsAre("[2] 1, 2", "[1] -9223372036854775807"));
+  const Compiled range(
+      "g (int64 limit) => (int64[?] y) <int64 zero = {0}, int64 step = {4000000000000}> { y = "
+      "Range(zero, limit, step) }");
   EXPECT_THAT(range.Results({Integers({}, {4000000000001})}), ElementsAre("[2] 0, 4000000000000"));
 }
 

@@ -22,7 +22,8 @@ class KnownValues {
 
   // Whether this is a small tensor of integers or bools, with a fixed shape.
   static bool CanFollow(Value value);
-  // The elements of such a tensor, in terms of dimension symbols, where they are known. The caller may fill in those of an input.
+  // The elements of such a tensor, in terms of dimension symbols, where they are known. The caller
+  // may fill in those of an input.
   Elements& Follow(Value value);
 
  private:

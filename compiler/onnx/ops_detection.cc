@@ -51,7 +51,7 @@ Value Overlap(OnnxNode& n, const Boxes& a, const Boxes& b) {
 Value NonMaxSuppression(OnnxNode& outer) {
   const Value all_scores = outer.In(1);
   Require(all_scores.rank() == 3, "the scores must have rank 3");
-  const Exprs shape = all_scores.shape();
+  const Exprs& shape = all_scores.shape();
   const Value boxes = outer.Fit(outer.In(0), {shape[0], shape[2], 4});
   const Expr most = outer.HasInput(2) ? outer.SizeIn(outer.In(2), false) : 0;
   const Value threshold =

@@ -195,7 +195,7 @@ Value Slice(OnnxNode& n) {
     const Expr size = x.shape()[axis];
     const int64_t step = std::clamp(steps[k], -kMaxElements, kMaxElements);
     Require(step != 0, "a step is zero");
-    const Expr last = step > 0 ? size : size - 1;
+    Expr last = step > 0 ? size : size - 1;
     const auto place = [&](const Expr& given, int64_t least) {
       if (given.is_constant() && given.value() >= kMaxElements) return last;
       if (given.is_constant() && given.value() < -kMaxElements) return Min(least, last);

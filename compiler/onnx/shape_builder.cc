@@ -138,7 +138,9 @@ Exprs ShapeBuilder::SizesIn(Value x, bool may_be_negative) {
     if (!element && !wide) wide = Cast(x, ElementType::kInt64);
     if (!element) {
       const auto [read, is_new] = knowledge_.reads.try_emplace({x, sizes.size(), may_be_negative});
-      if (is_new) read->second = dimensions().Read(*this, wide, std::ssize(sizes), may_be_negative && IsSigned(x.element()));
+      if (is_new)
+        read->second = dimensions().Read(*this, wide, std::ssize(sizes),
+                                         may_be_negative && IsSigned(x.element()));
       element = read->second;
     }
     sizes.push_back(dimensions().Normal(*element));

@@ -2,13 +2,13 @@
 
 #include <deque>
 #include <initializer_list>
+#include <map>
 #include <string>
+#include <tuple>
 
 #include "compiler/ir/builder.h"
 #include "compiler/onnx/dimensions.h"
 #include "compiler/onnx/known_values.h"
-#include <map>
-#include <tuple>
 
 namespace kiln {
 
@@ -17,8 +17,8 @@ struct Knowledge {
   Dimensions dimensions;
   KnownValues values;
   std::deque<Node> sequences;
-// By tensor, position and sign. A read is clamped, so it never stands for the element as data.
-std::map<std::tuple<Value, size_t, bool>, Expr> reads;
+  // By tensor, position and sign. A read is clamped, so it never stands for the element as data.
+  std::map<std::tuple<Value, size_t, bool>, Expr> reads;
 };
 
 // A sequence exists only while importing. It is a node outside the graph, with no type, whose

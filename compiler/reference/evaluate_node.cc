@@ -273,7 +273,8 @@ class NodeEvaluator {
     return Combine(Op::kDiv, Reduce(Op::kAdd, source), Tensor::Scalar(type_, divisor));
   }
 
-  Tensor Combine(Op op, Tensor a, const Tensor& b = Tensor::Scalar({}, kZero)) const {
+  Tensor Combine(Op op, Tensor a,
+                 const Tensor& b = Tensor::Scalar(ElementType::kBool, kZero)) const {
     auto next = a.data.begin();
     ForEachIndex(a.shape, [&](const Index& at) {
       *next = ApplyMap(op, type_, *next, b.data[BroadcastPosition(b.shape, at)]);

@@ -87,7 +87,7 @@ Wide OnIntegers(Op op, int bits, Wide a, Wide b) {
     case Op::kSub:
       return a - b;
     case Op::kMul:
-      return {static_cast<uint64_t>(a) * static_cast<uint64_t>(b)};
+      return Wide{static_cast<uint64_t>(a)} * static_cast<int64_t>(b);
     case Op::kDiv:
       return b == 0 ? 0 : a / b;
     case Op::kRem:

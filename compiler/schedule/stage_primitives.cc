@@ -32,9 +32,8 @@ void RequireMovable(const Kernel& kernel, const Stage& stage) {
 }
 
 void RemoveStage(Kernel& kernel, const Stage& stage) {
-  const std::string name = stage.name();
+  std::erase_if(kernel.buffers, [&](const Buffer& buffer) { return buffer.name == stage.name(); });
   kernel.stages.erase(kernel.stages.begin() + (&stage - kernel.stages.data()));
-  std::erase_if(kernel.buffers, [&](const Buffer& buffer) { return buffer.name == name; });
 }
 
 // Adds `added`, and a buffer for it that its spatial loops index, just before `reader`.
@@ -281,6 +280,7 @@ void Pack(Kernel& kernel, Stage& stage) {
   Buffer& weight = kernel.buffer(source->name);
   weight.packed_from = Substitute(kernel.OffsetOf(stage, *source), axes);
   weight.type = kernel.BufferOf(stage).type;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it outlives the stage.
   const std::string name = stage.name();
   RemoveStage(kernel, stage);
   for (Stage& reader : kernel.stages) {

@@ -86,7 +86,7 @@ def transformer(b: Builder, scale: int) -> tuple[list[int], str]:
 
 
 def write_fleet(folder: Path, seeds: range, scale: int) -> Path:
-    """Half are residual networks of `scale` stages, and half transformers of as many heads at most."""
+    """Half are residual networks of `scale` stages, half transformers of up to as many heads."""
     folder.mkdir(parents=True, exist_ok=True)
     for seed in seeds:
         builder = Builder(seed)
