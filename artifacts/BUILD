@@ -68,11 +68,13 @@ cc_library(
     srcs = [
         "atomic_file.cc",
         "bundle_writer.cc",
+"file_update.cc",
         "pack.cc",
     ],
     hdrs = [
         "atomic_file.h",
         "bundle_writer.h",
+"file_update.h",
         "pack.h",
     ],
     deps = [
@@ -97,6 +99,7 @@ kiln_test(
     deps = [
         ":bundle_writer",
         ":store",
+        "//protocol:mapped_file",
     ],
 )
 

@@ -2,15 +2,23 @@
 
 #include <random>
 
-#include "artifacts/atomic_file.h"
+#include "artifacts/bundle_writer.h"
 #include "artifacts/digest.h"
+#include "artifacts/file_update.h"
 #include "artifacts/pack.h"
+#include "protocol/mapped_file.h"
 #include "protocol/message.h"
 
 namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
+
+std::string RandomBytes(size_t size, std::mt19937& random) {
+  std::string bytes(size, '\0');
+  for (char& byte : bytes) byte = static_cast<char>(random());
+  return bytes;
+}
 
 TEST(Digest, IsSha256) {
   EXPECT_EQ(DigestOf("abc").Hex(),
@@ -25,26 +33,73 @@ TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
   EXPECT_EQ(std::distance(fs::directory_iterator(path.parent_path()), fs::directory_iterator()), 1);
 }
 
+TEST(FileUpdate, ReplacesTheFileJustWhenItDiffers) {
+  const fs::path path = fs::path(testing::TempDir()) / "update/file";
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    const std::string old = RandomBytes(1 + random() % 300'000, random);
+    std::string wanted = old;
+    if (seed % 4 == 1) wanted[random() % old.size()] ^= 1;
+    if (seed % 4 == 2) wanted.resize(random() % old.size());
+    if (seed % 4 == 3) wanted += '\0';
+    WriteFile(path, old);
+    const fs::path link = path.parent_path() / Cat(seed);
+    fs::create_hard_link(path, link);
+    const fs::file_time_type before = fs::last_write_time(path) - std::chrono::hours(1);
+    fs::last_write_time(path, before);
+
+    FileUpdate update(path);
+    const size_t cut = random() % (wanted.size() + 1);
+    update.Append(wanted.substr(0, cut));
+    update.Append(wanted.substr(cut));
+    update.Commit();
+    ASSERT_TRUE(MappedFile(path).bytes() == wanted && MappedFile(link).bytes() == old) << seed;
+    ASSERT_EQ(fs::equivalent(path, link), wanted == old) << seed;
+    ASSERT_GT(fs::last_write_time(path), before) << seed;
+  }
+}
+
+TEST(WriteBundle, ReturnsTheDigestOfTheFile) {
+  const fs::path path = fs::path(testing::TempDir()) / "digest.kiln";
+  for (const size_t size : {0, 1000, 9'000'001}) {
+    std::mt19937 random(size);
+    const std::string weight = RandomBytes(size, random);
+    Draft<schema::Manifest> manifest;
+    manifest->initBundle();
+    schema::WeightSource::Builder source = manifest->initRecipes(1)[0].initSource();
+    source.setElementBytes(1);
+    source.setElements(size);
+    const Digest digest =
+        WriteBundle(*manifest, {[&](auto) { return std::string_view(weight); }}, path);
+    EXPECT_EQ(digest, DigestOf(MappedFile(path).bytes())) << size;
+  }
+}
+
 TEST(Pack, FollowsItsDefinition) {
-  const std::string source = "abcdefghijklmnopqrstuvwxyz";
   for (unsigned seed = 0; seed < 2000; ++seed) {
     std::mt19937 random(seed);
     const auto below = [&](int limit) { return static_cast<int64_t>(random() % limit); };
-    const std::vector<int64_t> extents = {below(4), 1 + below(3), 1 + below(5)};
-    const std::vector<int64_t> strides = {below(9) - 2, below(6), below(4) - 1};
+    const int bytes = 1 << below(4);
+    const int64_t elements = below(200);
+    const std::string source = RandomBytes(elements * bytes, random);
+    const std::vector<int64_t> extents = {below(4), 1 + below(seed % 2 == 0 ? 3 : 40),
+                                          1 + below(seed % 100 == 1 ? 20'000 : 5)};
+    const std::vector<int64_t> strides = {below(9) - 2, below(7) - 1, below(5) - 1};
     Draft<schema::Packing> packing;
     Fill(packing->initExtents(3), extents);
     Fill(packing->initStrides(3), strides);
-    packing->setStart(below(6) - 2);
+    const int64_t start = below(30) - 2;
+    packing->setStart(start);
     std::string expected;
     for (int64_t k = 0; k < extents[0] * extents[1] * extents[2]; ++k) {
-      const int64_t at = packing->getStart() + k / extents[2] / extents[1] * strides[0] +
+      const int64_t at = start + k / extents[2] / extents[1] * strides[0] +
                          k / extents[2] % extents[1] * strides[1] + k % extents[2] * strides[2];
-      expected += at >= 0 && at < 13 ? source.substr(2 * at, 2) : std::string(2, '\0');
+      expected +=
+          at >= 0 && at < elements ? source.substr(bytes * at, bytes) : std::string(bytes, '\0');
     }
     std::string packed;
-    Pack(source, 2, *packing, [&](std::string_view piece) { packed += piece; });
-    ASSERT_EQ(packed, expected) << seed;
+    Pack(source, bytes, *packing, [&](std::string_view piece) { packed += piece; });
+    ASSERT_TRUE(packed == expected) << seed;
   }
 }
 

@@ -1,6 +1,8 @@
 #include "artifacts/bundle_writer.h"
 
-#include "artifacts/atomic_file.h"
+#include <future>
+
+#include "artifacts/file_update.h"
 #include "artifacts/pack.h"
 #include "protocol/bundle_header.h"
 #include "protocol/checksum.h"
@@ -10,12 +12,43 @@
 namespace kiln {
 namespace {
 
-constexpr size_t kPieceBytes = size_t{256} << 10;
+constexpr size_t kPieceBytes = size_t{128} << 10;
+constexpr size_t kBatchBytes = size_t{4} << 20;
 
 template <typename Record>
 std::string_view BytesOfRecord(const Record& record) {
   return {reinterpret_cast<const char*>(&record), sizeof(record)};
 }
+
+// SHA-256 takes about as long as packing and writing together, so it runs beside them.
+class BackgroundHasher {
+ public:
+  void Add(std::string_view bytes) {
+    if (waiting_.size() + bytes.size() > kBatchBytes) {
+      Wait();
+      in_hand_.swap(waiting_);
+      waiting_.clear();
+      job_ = std::async(std::launch::async, [this] { hasher_.Add(in_hand_); });
+    }
+    waiting_ += bytes;
+  }
+
+  Digest Finish() {
+    Wait();
+    hasher_.Add(waiting_);
+    return hasher_.Finish();
+  }
+
+ private:
+  void Wait() {
+    if (job_.valid()) job_.get();
+  }
+
+  Hasher hasher_;
+  std::string waiting_;
+  std::string in_hand_;
+  std::future<void> job_;  // Last, because its destructor waits for the thread.
+};
 
 class BundleWriter {
  public:
@@ -75,8 +108,8 @@ class BundleWriter {
   void Align(Checksum& checksum) { Append(std::string(AlignUp(size_) - size_, '\0'), checksum); }
 
   const BundleInputs& inputs_;
-  AtomicFile file_;
-  Hasher hasher_;
+  FileUpdate file_;
+  BackgroundHasher hasher_;
   uint64_t size_ = 0;
 };
 

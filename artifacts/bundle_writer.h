@@ -16,8 +16,8 @@ struct BundleInputs {
   std::function<void()> check_in = [] {};
 };
 
-// Runs the manifest's recipes and writes the bundle, atomically and in one pass. Returns the
-// digest of the file.
+// Runs the manifest's recipes and writes the bundle, atomically and in one pass. A file in place
+// that has the same bytes is kept. Returns the digest of the file.
 Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
                    const std::filesystem::path& path);
 

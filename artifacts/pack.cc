@@ -10,16 +10,17 @@
 namespace kiln {
 namespace {
 
-constexpr int64_t kPieceBytes = int64_t{256} << 10;
+constexpr int64_t kPieceBytes = int64_t{128} << 10;
+constexpr int64_t kRowsAtOnce = 16;
 
 struct Axis {
   int64_t extent;
   int64_t stride;
 };
 
-// Never empty. Axes that run on evenly become one, so that the innermost is as long as it can be.
+// At least two. Axes that run on evenly become one, so that the innermost is as long as it can be.
 std::vector<Axis> MergedAxes(schema::Packing::Reader packing) {
-  std::vector<Axis> axes = {{1, 0}};
+  std::vector<Axis> axes = {{1, 0}, {1, 0}};
   for (uint32_t d = 0; d < packing.getExtents().size(); ++d) {
     const Axis axis{packing.getExtents()[d], packing.getStrides()[d]};
     if (axis.extent == 1) continue;
@@ -50,26 +51,56 @@ void CopyRun(std::string_view source, int64_t start, Axis run, char* out) {
   }
 }
 
+// A run that strides through the source touches a cache line for each element. Its neighbours
+// want the same lines, so they are filled together.
+template <int kBytes>
+void CopyRuns(std::string_view source, int64_t start, Axis rows, Axis run, char* out) {
+  const auto inside = [&](int64_t row, int64_t k) {
+    return static_cast<uint64_t>(start + row * rows.stride + k * run.stride) <
+           source.size() / kBytes;
+  };
+  if (run.stride != 1 && rows.extent == kRowsAtOnce && inside(0, 0) && inside(0, run.extent - 1) &&
+      inside(rows.extent - 1, 0) && inside(rows.extent - 1, run.extent - 1)) {
+    for (int64_t k = 0; k < run.extent; ++k) {
+      const char* from = source.data() + (start + k * run.stride) * kBytes;
+#pragma GCC unroll 16
+      for (int64_t row = 0; row < kRowsAtOnce; ++row) {
+        std::memcpy(out + (row * run.extent + k) * kBytes, from + row * rows.stride * kBytes,
+                    kBytes);
+      }
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows.extent; ++row)
+    CopyRun<kBytes>(source, start + row * rows.stride, run, out + row * run.extent * kBytes);
+}
+
 template <int kBytes>
 void PackElements(std::string_view source, int64_t start, std::vector<Axis> axes,
                   const std::function<void(std::string_view)>& sink) {
   if (std::ranges::count(axes, 0, &Axis::extent) > 0) return;
   const Axis run = axes.back();
-  axes.pop_back();
+  const Axis rows = axes[axes.size() - 2];
+  axes.resize(axes.size() - 2);
   std::vector<int64_t> index(axes.size());
-  std::string piece(std::max(kPieceBytes, run.extent * kBytes), '\0');
+  const int64_t run_bytes = run.extent * kBytes;
+  const int64_t step = std::clamp<int64_t>(kPieceBytes / run_bytes, 1, kRowsAtOnce);
+  std::string piece(std::max(kPieceBytes, run_bytes), '\0');
   size_t used = 0;
   for (bool more = true; more;) {
-    CopyRun<kBytes>(source, start, run, &piece[used]);
-    used += run.extent * kBytes;
+    for (int64_t row = 0; row < rows.extent; row += step) {
+      const int64_t count = std::min(step, rows.extent - row);
+      if (used + count * run_bytes > piece.size()) sink({piece.data(), std::exchange(used, 0)});
+      CopyRuns<kBytes>(source, start + row * rows.stride, {count, rows.stride}, run, &piece[used]);
+      used += count * run_bytes;
+    }
     more = false;
     for (size_t d = axes.size(); !more && d-- > 0;) {
       more = ++index[d] < axes[d].extent;
       start += more ? axes[d].stride : axes[d].stride * (1 - std::exchange(index[d], 0));
     }
-    if (!more || used + run.extent * kBytes > piece.size())
-      sink({piece.data(), std::exchange(used, 0)});
   }
+  sink({piece.data(), used});
 }
 
 }  // namespace
