@@ -26,6 +26,7 @@ void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
     entries[i].setEntry(placed.entry);
     entries[i].setCodeBytes(placed.bytes);
     entries[i].setNeeds(kernels[i]->getNeeds());
+    entries[i].setWork(kernels[i]->getWork());
   }
   manifest.setCode(AsData(code));
 }

@@ -103,11 +103,23 @@ struct KernelNeeds {
   scratchBytes @2 :UInt32;           # An expression: for each thread.
 }
 
+struct KernelWork {
+  # What one launch does, for profiles. Each list is a sum.
+  struct Term {
+    count @0 :UInt32;
+    factors @1 :List(UInt32);  # Expressions. Their product need not fit an integer.
+  }
+  expressions @0 :List(Expression);  # Over the kernel's own symbols.
+  operations @1 :List(Term);
+  bytes @2 :List(Term);
+}
+
 struct Kernel {
   name @0 :Text;
   entry @1 :UInt64;  # An offset into the code section.
   codeBytes @2 :UInt64;
   needs @3 :KernelNeeds;
+  work @4 :KernelWork;
 }
 
 struct Target {

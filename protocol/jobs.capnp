@@ -89,6 +89,7 @@ struct CompiledKernel {
   needs @1 :B.KernelNeeds;
   packings @2 :List(Packing);
   listings @3 :List(Listing);
+  work @4 :B.KernelWork;
 }
 
 struct Manifest {

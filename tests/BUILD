@@ -44,7 +44,7 @@ cc_test(
 
 cc_test(
     name = "runtime_test",
-    srcs = ["runtime_test.cc"],
+    srcs = ["profile_test.cc", "runtime_test.cc"],
     deps = [
         ":harness",
         "//runtime",

@@ -8,6 +8,7 @@
 #include "compiler/codegen/generate.h"
 #include "compiler/ir/graph_text.h"
 #include "compiler/launch/compiled_kernel.h"
+#include "compiler/launch/kernel_work.h"
 #include "compiler/launch/launch_plan.h"
 #include "compiler/loop/kernel_text.h"
 #include "compiler/loop/lower.h"
@@ -77,6 +78,7 @@ std::string CompileGroup(schema::CompileJob::Reader job) {
 
   Draft<schema::CompiledKernel> compiled;
   WriteKernel(kernel, code, *compiled);
+  WriteWork(lowered, compiled->initWork());
   if (options.getListings()) {
     const std::map<std::string, std::string> texts = {{".graph", AsString(job.getGroup())},
                                                       {".lowered.loop", PrintKernel(lowered)},

@@ -9,6 +9,7 @@
 #include "runtime/cpu.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
+#include "tools/client/profile.h"
 
 namespace kiln {
 namespace {
@@ -41,39 +42,14 @@ std::vector<double> TimeRuns(Session& session, const std::vector<TensorView>& in
   return times;
 }
 
-struct KernelTime {
-  std::string name;
-  std::string origin;
-  int launches = 0;
-  double milliseconds = 0;
-};
-
-// Each kernel's time in the run where it was least, dearest first.
-std::vector<KernelTime> Profile(const Bundle& bundle, const std::vector<TensorView>& inputs,
-                                int threads) {
-  const auto kernels = bundle.description().getKernels();
-  std::vector<KernelTime> best(kernels.size());
-  std::vector<KernelTime> current;
-  Clock::time_point last;
-  const auto observer = [&](schema::Launch::Reader launch, std::span<void* const>,
-                            std::span<const int64_t>) {
-    KernelTime& time = current[launch.getKernel()];
-    time.milliseconds += MillisecondsSince(last);
-    if (time.launches++ == 0) time.origin = AsString(launch.getOrigin());
-    last = Clock::now();
-  };
-  Session session(bundle, {.threads = threads, .observer = observer});
-  for (size_t run = 0; run < kFewestRuns; ++run) {
-    current.assign(kernels.size(), {});
-    last = Clock::now();
-    session.Run(inputs);
-    for (uint32_t k = 0; k < kernels.size(); ++k) {
-      current[k].name = AsString(kernels[k].getName());
-      if (run == 0 || current[k].milliseconds < best[k].milliseconds) best[k] = current[k];
-    }
+void PrintProfile(const std::vector<KernelProfile>& profile) {
+  std::cout << "       ms  GFLOP/s    GB/s  launches  kernel and nodes\n";
+  for (const KernelProfile& kernel : profile) {
+    std::cout << std::format("{:9.3f} {:8.1f} {:7.1f} {:9}  {}  {}\n", kernel.milliseconds,
+                             kernel.RateOf(kernel.operations), kernel.RateOf(kernel.bytes),
+                             kernel.launches, Printable(kernel.name),
+                             Printable(kernel.origin.substr(0, kLongestOrigin)));
   }
-  std::ranges::stable_sort(best, std::greater(), &KernelTime::milliseconds);
-  return best;
 }
 
 }  // namespace
@@ -108,8 +84,8 @@ int BenchCommand(const RunArguments& arguments) {
     return TimeRuns(session, inputs, arguments.runs);
   }();
   const double median = (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
-  const std::vector<KernelTime> profile =
-      arguments.profile ? Profile(bundle, inputs, threads) : std::vector<KernelTime>();
+  const std::vector<KernelProfile> profile =
+      arguments.profile ? Profile(bundle, inputs, threads) : std::vector<KernelProfile>();
   if (arguments.json) {
     using Json = nlohmann::ordered_json;
     Json json = {{"median_ms", median},
@@ -117,11 +93,15 @@ int BenchCommand(const RunArguments& arguments) {
                  {"max_ms", times.back()},
                  {"runs", times.size()},
                  {"threads", threads}};
-    for (const KernelTime& time : profile) {
-      json["kernels"].push_back({{"name", time.name},
-                                 {"origin", time.origin},
-                                 {"launches", time.launches},
-                                 {"ms", time.milliseconds}});
+    for (const KernelProfile& kernel : profile) {
+      json["kernels"].push_back({{"name", kernel.name},
+                                 {"origin", kernel.origin},
+                                 {"launches", kernel.launches},
+                                 {"ms", kernel.milliseconds},
+                                 {"operations", kernel.operations},
+                                 {"bytes", kernel.bytes},
+                                 {"gflops", kernel.RateOf(kernel.operations)},
+                                 {"gb_per_s", kernel.RateOf(kernel.bytes)}});
     }
     std::cout << json.dump(-1, ' ', false, Json::error_handler_t::replace) << "\n";
     return kSuccess;
@@ -129,10 +109,7 @@ int BenchCommand(const RunArguments& arguments) {
   std::cout << std::format("median {:.3f} ms, from {:.3f} to {:.3f} ms, over {} on {}\n", median,
                            times.front(), times.back(), Counted(std::ssize(times), "run"),
                            Counted(threads, "thread"));
-  for (const KernelTime& time : profile) {
-    std::cout << std::format("{:9.3f} ms {:4}x  {}  {}\n", time.milliseconds, time.launches,
-                             time.name, Printable(time.origin.substr(0, kLongestOrigin)));
-  }
+  if (arguments.profile) PrintProfile(profile);
   return kSuccess;
 }
 

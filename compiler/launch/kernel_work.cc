@@ -1,0 +1,73 @@
+#include "compiler/launch/kernel_work.h"
+
+#include <algorithm>
+
+#include "compiler/launch/expression_table.h"
+
+namespace kiln {
+namespace {
+
+struct Term {
+  int64_t count;
+  Exprs factors;
+};
+
+Exprs ExtentsOf(const Stage& stage) {
+  Exprs extents;
+  for (const Loop& loop : stage.loops) extents.push_back(loop.extent);
+  return extents;
+}
+
+int64_t OperationsIn(const Stage& stage) {
+  const auto computes = [](Op op) { return op != Op::kCopy && op != Op::kCast; };
+  int64_t count = std::ranges::count_if(stage.assignments, computes, &Assignment::combiner);
+  stage.Visit([&](const Scalar& scalar) {
+    count += scalar->kind == ScalarNode::Kind::kMap && computes(scalar->op) ? 1 : 0;
+  });
+  return count;
+}
+
+// A gather or a slice may read far less than the whole of an argument.
+Expr ElementsTouched(const Kernel& kernel, const Buffer& buffer) {
+  Expr whole = buffer.type.elements();
+  if (!buffer.is_read_only()) return whole;
+  Expr reads;
+  for (const Stage& stage : kernel.stages) {
+    const int64_t loads = std::ranges::count(stage.Loads(), buffer.name, &ScalarNode::name);
+    if (loads == 0) continue;
+    if (stage.reduces() || !stage.ordered_name.empty()) return whole;
+    reads = reads + Product(ExtentsOf(stage)) * loads;
+  }
+  return Min(whole, reads);
+}
+
+void WriteTerms(const std::vector<Term>& terms, ExpressionTable& expressions,
+                capnp::List<schema::KernelWork::Term>::Builder out) {
+  for (uint32_t i = 0; i < terms.size(); ++i) {
+    out[i].setCount(terms[i].count);
+    auto factors = out[i].initFactors(terms[i].factors.size());
+    for (uint32_t k = 0; k < factors.size(); ++k)
+      factors.set(k, expressions.Add(terms[i].factors[k]));
+  }
+}
+
+}  // namespace
+
+void WriteWork(const Kernel& lowered, schema::KernelWork::Builder out) {
+  std::vector<Term> operations;
+  for (const Stage& stage : lowered.stages) {
+    const int64_t count = OperationsIn(stage);
+    if (count > 0) operations.push_back({count, ExtentsOf(stage)});
+  }
+  std::vector<Term> bytes;
+  for (const Buffer& buffer : lowered.buffers) {
+    if (buffer.is_argument())
+      bytes.push_back({BytesOf(buffer.type.element), {ElementsTouched(lowered, buffer)}});
+  }
+  ExpressionTable expressions(lowered.symbols.size());
+  WriteTerms(operations, expressions, out.initOperations(operations.size()));
+  WriteTerms(bytes, expressions, out.initBytes(bytes.size()));
+  expressions.Write(out.initExpressions(expressions.size()));
+}
+
+}  // namespace kiln
