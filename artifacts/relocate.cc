@@ -27,12 +27,39 @@ std::vector<Record> Table(std::string_view object, uint64_t offset, uint64_t siz
   return records;
 }
 
+// The bits to add to the word at `place`. The two architectures share no number of a type.
+uint32_t FieldOf(uint32_t type, uint64_t target, uint64_t place) {
+  const auto within_page = [&](int scale) { return (target & 0xFFF) >> scale << 10; };
+  switch (type) {
+    case R_X86_64_PC32:
+    case R_X86_64_PLT32:
+      return target - place;
+    case R_AARCH64_ADR_PREL_PG_HI21: {
+      const uint64_t pages = (target >> 12) - (place >> 12);
+      return (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5;
+    }
+    case R_AARCH64_ADD_ABS_LO12_NC:
+    case R_AARCH64_LDST8_ABS_LO12_NC:
+      return within_page(0);
+    case R_AARCH64_LDST16_ABS_LO12_NC:
+      return within_page(1);
+    case R_AARCH64_LDST32_ABS_LO12_NC:
+      return within_page(2);
+    case R_AARCH64_LDST64_ABS_LO12_NC:
+      return within_page(3);
+    case R_AARCH64_LDST128_ABS_LO12_NC:
+      return within_page(4);
+    default:
+      throw Internal("a kernel has a relocation of type ", type);
+  }
+}
+
 class Relocator {
  public:
   Relocator(std::string_view object, std::string& image) : object_(object), image_(image) {
     const Elf64_Ehdr header = Table<Elf64_Ehdr>(object, 0, sizeof(Elf64_Ehdr))[0];
-    if (!object.starts_with(ELFMAG) || header.e_machine != EM_X86_64)
-      throw Internal("a kernel is not an x86-64 object");
+    if (!object.starts_with(ELFMAG) || (header.e_machine != EM_X86_64 && header.e_machine != EM_AARCH64))
+      throw Internal("a kernel is not an x86-64 or AArch64 object");
     sections_ = Table<Elf64_Shdr>(object, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
   }
 
@@ -79,12 +106,10 @@ class Relocator {
   void Apply(const Elf64_Rela& relocation, uint64_t section_start) {
     const uint32_t type = ELF64_R_TYPE(relocation.r_info);
     const uint64_t target = AddressOf(symbols_.at(ELF64_R_SYM(relocation.r_info)));
-    if (type != R_X86_64_PC32 && type != R_X86_64_PLT32)
-      throw Internal("a kernel has a relocation of type ", type);
     const uint64_t place = section_start + relocation.r_offset;
-    const auto distance = static_cast<uint32_t>(target + relocation.r_addend - place);
-    Part(image_, place, sizeof(distance));
-    std::memcpy(&image_[place], &distance, sizeof(distance));
+    const uint32_t word = Table<uint32_t>(image_, place, sizeof(uint32_t))[0] |
+                          FieldOf(type, target + relocation.r_addend, place);
+    std::memcpy(&image_[place], &word, sizeof(word));
   }
 
   std::string_view object_;

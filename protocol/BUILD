@@ -137,6 +137,12 @@ filegroup(
     ],
 )
 
+filegroup(
+    name = "sources",
+    srcs = glob(["*"]),
+    visibility = ["//tests/aarch64:__pkg__"],
+)
+
 kiln_test(
     name = "protocol_test",
     deps = [":transport"],

@@ -17,7 +17,7 @@ cc_library(
         "thread_pool.h",
     ],
     visibility = [
-        "//tests:__pkg__",
+        "//tests:__subpackages__",
         "//tools:__subpackages__",
         "//worker:__pkg__",
     ],
@@ -49,4 +49,10 @@ cc_binary(
     linkshared = True,
     visibility = ["//visibility:public"],
     deps = [":runtime"],
+)
+
+filegroup(
+    name = "sources",
+    srcs = glob(["*"]),
+    visibility = ["//tests/aarch64:__pkg__"],
 )

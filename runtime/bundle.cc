@@ -65,6 +65,7 @@ void Bundle::LoadCode(std::string_view code) {
   if (start == MAP_FAILED) throw Transient("cannot map the code: ", ErrnoText());
   code_ = {static_cast<char*>(start), {bytes}};
   code.copy(code_.get(), code.size());
+  __builtin___clear_cache(code_.get(), code_.get() + code.size());
   if (mprotect(start, bytes, PROT_READ | PROT_EXEC) != 0)
     throw Unsupported("cannot make the code executable: ", ErrnoText());
   for (const auto kernel : description_.getKernels()) {

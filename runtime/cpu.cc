@@ -1,6 +1,7 @@
 #include "runtime/cpu.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
 
 #include <array>
 #include <cmath>
@@ -13,6 +14,14 @@
 
 namespace kiln {
 namespace {
+
+#ifdef __aarch64__
+
+bool CpuHas(const std::string& feature) {
+  return feature == "asimd" && (getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0;
+}
+
+#else
 
 // The builtin takes only literals. It also checks that the kernel saves the registers.
 #define KILN_FEATURE(name) {name, __builtin_cpu_supports(name) != 0}
@@ -27,6 +36,8 @@ bool CpuHas(const std::string& feature) {
       KILN_FEATURE("avx512dq"), KILN_FEATURE("avx512vl")};
   return features.contains(feature) && features.at(feature);
 }
+
+#endif
 
 template <double (*kFunction)(double)>
 double OfFirst(double x, double /*unused*/) {

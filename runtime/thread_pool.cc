@@ -10,7 +10,12 @@ constexpr int kSpinsBeforeYield = 64;
 constexpr int kSpinsBeforeSleep = 4096;
 
 void Relax(int spins) {
-  spins < kSpinsBeforeYield ? __builtin_ia32_pause() : std::this_thread::yield();
+  if (spins >= kSpinsBeforeYield) return std::this_thread::yield();
+#ifdef __aarch64__
+  asm volatile("yield");
+#else
+  __builtin_ia32_pause();
+#endif
 }
 
 }  // namespace

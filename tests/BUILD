@@ -6,6 +6,7 @@ cc_library(
     srcs = ["harness.cc"],
     hdrs = ["harness.h"],
     deps = [
+        "//tests/aarch64:tensor_stream",
         "//third_party:gtest",
         "//tools/client",
     ],
@@ -28,6 +29,7 @@ cc_test(
         "open_dimensions_test.cc",
         "semantics_test.cc",
     ],
+    visibility = ["//tests/aarch64:__pkg__"],
     deps = [":harness"],
 )
 
@@ -39,6 +41,7 @@ cc_test(
         "random_graph.h",
         "random_graph_test.cc",
     ],
+    visibility = ["//tests/aarch64:__pkg__"],
     deps = [":harness"],
 )
 

@@ -28,6 +28,12 @@ TEST_F(Command, CompilesAndChecksTheExamples) {
             "0 xor 0 = 0\n0 xor 1 = 1\n1 xor 0 = 1\n1 xor 1 = 0\n");
 }
 
+TEST_F(Command, CrossCompilesABundleThatThisCpuRefuses) {
+  Compile("--target aarch64 " + fs::absolute("examples/attention.onnxtxt").string() + " -o m.kiln");
+  EXPECT_THAT(Expect(1, "bench m.kiln"),
+              HasSubstr("the bundle is for aarch64, and this CPU lacks asimd"));
+}
+
 TEST_F(Command, RunsBenchesAndInspectsABundle) {
   WriteModel("g (int32[N] x) => (int32[N] y) { y = Mul(x, x) }", folder_ / "m.onnxtxt");
   Compile("m.onnxtxt -o m.kiln");

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstdlib>
+#include <fstream>
 
 #include "artifacts/atomic_file.h"
 #include "artifacts/bundle_writer.h"
@@ -16,6 +18,7 @@
 #include "compiler/reference/evaluate.h"
 #include "fusion/form_groups.h"
 #include "protocol/message.h"
+#include "tests/aarch64/tensor_stream.h"
 #include "tools/client/check.h"
 #include "worker/jobs.h"
 
@@ -37,7 +40,36 @@ std::string CompileKernel(std::string_view job, const Settings& settings) {
   return compiled.Bytes();
 }
 
+const char* Runner() { return std::getenv("KILN_AARCH64_RUNNER"); }  // NOLINT(concurrency-mt-unsafe)
+
+std::vector<TensorView> RunEmulated(const std::filesystem::path& bundle, int threads,
+                                    const std::vector<TensorView>& inputs,
+                                    std::vector<Slot>& memory) {
+  const std::filesystem::path in = bundle.parent_path() / "inputs";
+  const std::filesystem::path out = bundle.parent_path() / "outputs";
+  std::ostringstream given;
+  WriteTensors(inputs, given);
+  WriteFile(in, given.view());
+  // NOLINTNEXTLINE(bugprone-command-processor,concurrency-mt-unsafe)
+  const int status = std::system(Cat(Runner(), " ", bundle, " ", threads, " <", in, " >", out).c_str());
+  std::ifstream results(out);
+  if (status != 0) throw InvalidInput(results.rdbuf());
+  return ReadTensors(results, memory);
+}
+
+std::vector<Tensor> CopiesOf(const std::vector<TensorView>& views) {
+  std::vector<Tensor> tensors;
+  for (const TensorView& view : views)
+    tensors.push_back(Tensor::FromBytes(view.type, view.shape, BytesOf(view)));
+  return tensors;
+}
+
 }  // namespace
+
+std::span<const Target> TargetsHere() {
+  if (Runner() != nullptr) return {&TargetNamed("aarch64"), 1};
+  return {AllTargets().data(), &TargetNamed("host") + 1};
+}
 
 std::filesystem::path FreshFolder() {
   static int count = 0;
@@ -137,11 +169,8 @@ std::vector<Tensor> Compiled::Run(const std::vector<Tensor>& inputs, int threads
     bytes.copy(memory[i].Reserve(std::ssize(bytes), true), bytes.size());
     views.push_back({model_.input_names.at(i), inputs[i].type, inputs[i].shape, memory[i].data()});
   }
-  Session session(*bundle_, {.threads = threads, .guarded = true});
-  std::vector<Tensor> outputs;
-  for (const TensorView& view : session.Run(views))
-    outputs.push_back(Tensor::FromBytes(view.type, view.shape, BytesOf(view)));
-  return outputs;
+  if (Runner() != nullptr) return CopiesOf(RunEmulated(path_, threads, views, memory));
+  return CopiesOf(Session(*bundle_, {.threads = threads, .guarded = true}).Run(views));
 }
 
 std::vector<std::string> Compiled::Results(const std::vector<Tensor>& inputs) const {

@@ -11,6 +11,7 @@
 
 #include "compiler/ir/model.h"
 #include "compiler/loop/kernel.h"
+#include "compiler/loop/target.h"
 #include "runtime/session.h"
 #include "tools/client/request.h"
 
@@ -31,8 +32,12 @@ std::string TextOf(const Tensor& tensor);
 // The message of the Error that `action` throws, or "no error".
 std::string ErrorOf(const std::function<void()>& action);
 
+// The targets that run here, least capable first. If KILN_AARCH64_RUNNER is a command that runs
+// aarch64/run_bundle.cc, that is aarch64 alone.
+std::span<const Target> TargetsHere();
+
 struct Settings {
-  std::string target = "host";
+  std::string target{TargetsHere().back().name};
   CompileOptions options;
   std::function<void(Kernel&)> schedule;  // In place of the rules.
 };

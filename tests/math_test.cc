@@ -20,10 +20,6 @@ Tensor ManyFloats() {
   return Floats({std::ssize(values)}, values);
 }
 
-std::span<const Target> TargetsHere() {
-  return AllTargets().first(&TargetNamed("host") - AllTargets().data() + 1);
-}
-
 TEST(FloatFunctions, AreWithinAFewUnitsInTheLastPlace) {
   const Tensor x = ManyFloats();
   const std::vector<double (*)(double)> exact = {std::exp, std::log, std::erf, std::tanh};

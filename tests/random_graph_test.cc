@@ -24,9 +24,8 @@ uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
   return text == nullptr ? otherwise : std::stoull(text);
 }
 
-// Any that this machine runs.
 std::string TargetFor(uint64_t number) {
-  return std::string(AllTargets()[number % (&TargetNamed("host") - AllTargets().data() + 1)].name);
+  return std::string(TargetsHere()[number % TargetsHere().size()].name);
 }
 
 testing::AssertionResult Agree(const Tensor& expected, const Tensor& actual, double tolerance) {
@@ -92,7 +91,7 @@ TEST(RandomGraphs, SchedulesReplayFromTheirText) {
     Check(seed, {.schedule = [](Kernel& kernel) {
             Kernel by_rules = kernel;
             const std::string schedule =
-                PrintSchedule(ScheduleByRules(by_rules, TargetNamed("host")));
+                PrintSchedule(ScheduleByRules(by_rules, TargetsHere().back()));
             kernel = ParseKernel(PrintKernel(kernel));
             Apply(ParseSchedule(schedule), kernel);
             EXPECT_EQ(PrintKernel(kernel), PrintKernel(by_rules));

@@ -22,19 +22,37 @@
 namespace kiln {
 namespace {
 
+llvm::Triple StartX86() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  return llvm::Triple("x86_64-unknown-linux-gnu");
+}
+
+llvm::Triple StartArm() {
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  return llvm::Triple("aarch64-unknown-linux-gnu");
+}
+
+// Starts its back end on first use.
+template <llvm::Triple (*kStart)()>
+const llvm::Triple& TripleOf() {
+  static const llvm::Triple triple = kStart();
+  return triple;
+}
+
 std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
-  static const llvm::Triple triple = [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    return llvm::Triple("x86_64-unknown-linux-gnu");
-  }();
+  const bool arm = target.architecture == Target::Architecture::kArm;
+  const llvm::Triple& triple = arm ? TripleOf<StartArm>() : TripleOf<StartX86>();
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (backend == nullptr) throw Internal(error);
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      triple, arm ? "generic" : target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
       llvm::CodeGenOptLevel::Less));
 }
 

@@ -28,6 +28,7 @@ uint32_t CompileCostOf(const Graph& group) {
 void WriteTarget(const Target& target, schema::Target::Builder out) {
   std::vector<std::string> features;
   for (const Target& level : AllTargets().first(&target - AllTargets().data() + 1)) {
+    if (level.architecture != target.architecture) continue;
     for (const auto word : std::views::split(level.features, ' '))
       features.emplace_back(word.begin(), word.end());
   }

@@ -9,16 +9,19 @@ namespace kiln {
 // What schedules and code generation know of a machine. Cache sizes are nominal, so that similar
 // machines share kernels.
 struct Target {
-  std::string_view name;  // LLVM's name for the CPU too.
+  enum class Architecture : uint8_t { kX86, kArm };
+
+  std::string_view name;  // On x86, LLVM's name for the CPU too.
+  Architecture architecture;
   int vector_bytes;
   int vector_registers;
   bool has_fma;
   bool has_cheap_masks;  // A masked load or store costs about the same as a plain one.
   int64_t l2_bytes;
-  std::string_view features;  // What a CPU must have, as GCC names it, separated by spaces.
+  std::string_view features;  // What a CPU must have beyond the level before.
 };
 
-// Least capable first.
+// x86-64 first, and within an architecture the least capable first.
 std::span<const Target> AllTargets();
 
 // `host` is the best that this machine runs. Throws an invalid-input error for an unknown name.

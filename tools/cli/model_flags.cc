@@ -139,7 +139,7 @@ void AddRunAndBench(Menu& menu) {
   bench.add_option("--runs", running.runs, "Default: at least 10, and about a second")
       ->check(CLI::Range(1, 1'000'000));
   bench.add_flag("--json", running.json, "Print JSON");
-  bench.add_flag("--profile", running.profile, "Add the time of each kernel");
+  bench.add_flag("--profile", running.profile, "Add the time, GFLOP/s and GB/s of each kernel");
 }
 
 }  // namespace
@@ -154,7 +154,7 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
           ->type_name("");
   command
       .add_option("--target", arguments.overrides.targets,
-                  "host (the default), x86-64-v2, x86-64-v3 or x86-64-v4; may be repeated")
+                  "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64; may be repeated")
       ->allow_extra_args(false)
       ->type_name("TARGET");
   AddShapeFlags(command, arguments.overrides.shapes);

@@ -1,0 +1,32 @@
+# Builds the runtime alone with the system's compiler, for machines that Bazel's toolchain does not
+# cover. docs/runtime.md lists the packages. From the repository's root:
+#
+#     make -f runtime/Makefile OUT=/tmp/kiln-arm CXX=aarch64-linux-gnu-g++
+
+ifndef OUT
+$(error set OUT to a folder for the results)
+endif
+CXXFLAGS ?= -O2
+override CXXFLAGS += -std=c++20 -fPIC -pthread -I. -I$(OUT)
+
+SOURCES := $(wildcard runtime/*.cc) $(patsubst %,protocol/%.cc,checksum describe mapped_file message)
+SCHEMA := $(OUT)/protocol/bundle.capnp
+OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(SCHEMA).o
+
+all: $(OUT)/libkiln_runtime.so $(OUT)/libkiln_runtime.a
+
+$(OUT)/libkiln_runtime.so: $(OBJECTS)
+	$(CXX) $(CXXFLAGS) -shared -Wl,--version-script=runtime/exports.map -o $@ $^ -lcapnp -lkj
+
+$(OUT)/libkiln_runtime.a: $(OBJECTS)
+	$(AR) rcs $@ $^
+
+$(SCHEMA).h: protocol/bundle.capnp
+	mkdir -p $(OUT)/protocol $(OUT)/runtime
+	capnp compile -oc++:$(OUT) $<
+
+$(SCHEMA).o: $(SCHEMA).h
+	$(CXX) $(CXXFLAGS) -c -o $@ $(SCHEMA).c++
+
+$(OUT)/%.o: %.cc $(SCHEMA).h $(wildcard runtime/*.h protocol/*.h)
+	$(CXX) $(CXXFLAGS) -c -o $@ $<

@@ -1,0 +1,41 @@
+// How tensors travel to and from an emulated run: a line of text for each, and then its bytes.
+#pragma once
+
+#include <iomanip>
+#include <istream>
+
+#include "runtime/session.h"
+
+namespace kiln {
+
+inline int64_t SizeOf(const TensorView& view) {
+  int64_t bytes = BytesOf(view.type);
+  for (const int64_t extent : view.shape) bytes *= extent;
+  return bytes;
+}
+
+inline void WriteTensors(const std::vector<TensorView>& views, std::ostream& out) {
+  for (const TensorView& view : views) {
+    out << std::quoted(view.name) << " " << static_cast<int>(view.type) << " " << view.shape.size();
+    for (const int64_t extent : view.shape) out << " " << extent;
+    (out << "\n").write(static_cast<const char*>(view.data), SizeOf(view));
+  }
+}
+
+// The data goes into `memory`, between guard bytes.
+inline std::vector<TensorView> ReadTensors(std::istream& in, std::vector<Slot>& memory) {
+  std::vector<TensorView> views;
+  int type = 0;
+  size_t rank = 0;
+  for (std::string name; in >> std::quoted(name) >> type >> rank;) {
+    TensorView view{name, static_cast<ElementType>(type), std::vector<int64_t>(rank)};
+    for (int64_t& extent : view.shape) in >> extent;
+    char* data = memory.emplace_back().Reserve(SizeOf(view), true);
+    in.ignore().read(data, SizeOf(view));
+    view.data = data;
+    views.push_back(view);
+  }
+  return views;
+}
+
+}  // namespace kiln
