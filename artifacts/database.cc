@@ -181,18 +181,24 @@ uint64_t Database::DiskBytes() {
 }
 
 void Database::Reclaim(bool thoroughly) {
-  if (reclaiming()) return;
-  rocksdb::CompactRangeOptions options;
-  options.canceled = &state_->stop_reclaiming;
-  if (thoroughly) {
-    options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
-    options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
-    options.blob_garbage_collection_age_cutoff = 1;
-  }
+  if (reclaiming() && !thoroughly) return;
+  rocksdb::DB* db = &state_->Writable();
   // A failure leaves the space taken, and the next write reports it.
-  state_->reclaimer = std::async(std::launch::async, [db = &state_->Writable(), options] {
-    db->CompactRange(options, nullptr, nullptr).PermitUncheckedError();
-  });
+  state_->reclaimer = std::async(
+      std::launch::async,
+      [state = state_.get(), db, thoroughly, earlier = std::move(state_->reclaimer)]() mutable {
+        if (earlier.valid()) earlier.get();
+        rocksdb::CompactRangeOptions options;
+        options.canceled = &state->stop_reclaiming;
+        db->CompactRange(options, nullptr, nullptr).PermitUncheckedError();
+        if (!thoroughly) return;
+        // In a pass of its own. It skips files made after it starts, and a pass that flushes may
+        // set off a compaction that makes them all anew.
+        options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+        options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
+        options.blob_garbage_collection_age_cutoff = 1;
+        db->CompactRange(options, nullptr, nullptr).PermitUncheckedError();
+      });
 }
 
 bool Database::reclaiming() const {
