@@ -68,13 +68,13 @@ cc_library(
     srcs = [
         "atomic_file.cc",
         "bundle_writer.cc",
-"file_update.cc",
+        "file_update.cc",
         "pack.cc",
     ],
     hdrs = [
         "atomic_file.h",
         "bundle_writer.h",
-"file_update.h",
+        "file_update.h",
         "pack.h",
     ],
     deps = [

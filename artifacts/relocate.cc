@@ -58,7 +58,8 @@ class Relocator {
  public:
   Relocator(std::string_view object, std::string& image) : object_(object), image_(image) {
     const Elf64_Ehdr header = Table<Elf64_Ehdr>(object, 0, sizeof(Elf64_Ehdr))[0];
-    if (!object.starts_with(ELFMAG) || (header.e_machine != EM_X86_64 && header.e_machine != EM_AARCH64))
+    if (!object.starts_with(ELFMAG) ||
+        (header.e_machine != EM_X86_64 && header.e_machine != EM_AARCH64))
       throw Internal("a kernel is not an x86-64 or AArch64 object");
     sections_ = Table<Elf64_Shdr>(object, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
   }

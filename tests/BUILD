@@ -47,7 +47,10 @@ cc_test(
 
 cc_test(
     name = "runtime_test",
-    srcs = ["profile_test.cc", "runtime_test.cc"],
+    srcs = [
+        "profile_test.cc",
+        "runtime_test.cc",
+    ],
     deps = [
         ":harness",
         "//runtime",

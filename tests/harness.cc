@@ -40,7 +40,9 @@ std::string CompileKernel(std::string_view job, const Settings& settings) {
   return compiled.Bytes();
 }
 
-const char* Runner() { return std::getenv("KILN_AARCH64_RUNNER"); }  // NOLINT(concurrency-mt-unsafe)
+const char* Runner() {
+  return std::getenv("KILN_AARCH64_RUNNER");
+}  // NOLINT(concurrency-mt-unsafe)
 
 std::vector<TensorView> RunEmulated(const std::filesystem::path& bundle, int threads,
                                     const std::vector<TensorView>& inputs,
@@ -51,7 +53,8 @@ std::vector<TensorView> RunEmulated(const std::filesystem::path& bundle, int thr
   WriteTensors(inputs, given);
   WriteFile(in, given.view());
   // NOLINTNEXTLINE(bugprone-command-processor,concurrency-mt-unsafe)
-  const int status = std::system(Cat(Runner(), " ", bundle, " ", threads, " <", in, " >", out).c_str());
+  const int status =
+      std::system(Cat(Runner(), " ", bundle, " ", threads, " <", in, " >", out).c_str());
   std::ifstream results(out);
   if (status != 0) throw InvalidInput(results.rdbuf());
   return ReadTensors(results, memory);

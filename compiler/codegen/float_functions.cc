@@ -104,7 +104,8 @@ Value* MathEmitter::Tanh(Value* x) {
                      {1, 4.671303515e-01, 2.587108201e-02, 3.283096475e-04, 7.762038694e-07});
 }
 
-// Targets with FMA convert float16 too. On the others LLVM would call a library that bundles cannot link.
+// Targets with FMA convert float16 too. On the others LLVM would call a library that bundles cannot
+// link.
 Value* MathEmitter::WidenFloat16(Value* bits) {
   llvm::Type* floats = Lanes(bits, b_.getFloatTy());
   if (target_.has_fma)

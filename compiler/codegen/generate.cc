@@ -52,8 +52,8 @@ std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (backend == nullptr) throw Internal(error);
   return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, arm ? "generic" : target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
-      llvm::CodeGenOptLevel::Less));
+      triple, arm ? "generic" : target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
 llvm::TargetMachine& MachineFor(const Target& target) {
