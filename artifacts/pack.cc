@@ -20,6 +20,8 @@ struct Axis {
 
 // At least two. Axes that run on evenly become one, so that the innermost is as long as it can be.
 std::vector<Axis> MergedAxes(schema::Packing::Reader packing) {
+  if (packing.getExtents().size() != packing.getStrides().size())
+    throw Internal("a packing lacks strides");
   std::vector<Axis> axes = {{1, 0}, {1, 0}};
   for (uint32_t d = 0; d < packing.getExtents().size(); ++d) {
     const Axis axis{packing.getExtents()[d], packing.getStrides()[d]};

@@ -14,10 +14,18 @@ using Operation = schema::Expression::Op;
 // Lines share operands, so an expression written out in full could be exponentially long.
 constexpr int kDeepestShown = 6;
 
+// Cap'n Proto does not check an index.
+template <typename List>
+auto At(List list, uint64_t index, std::string_view what) {
+  Require(index < list.size(), "the launch plan has no ", what, " ", index);
+  return list[index];
+}
+
 std::string Describe(schema::Program::Reader program, uint32_t index, int depth) {
-  const auto line = program.getExpressions()[index];
+  const auto line = ExpressionAt(program, index);
   if (line.getOp() == Operation::CONSTANT) return Cat(line.getValue());
-  if (line.getOp() == Operation::SYMBOL) return AsString(program.getSymbols()[line.getValue()]);
+  if (line.getOp() == Operation::SYMBOL)
+    return AsString(At(program.getSymbols(), line.getValue(), "symbol"));
   if (depth == kDeepestShown) return "...";
   const std::string left = Describe(program, line.getLeft(), depth + 1);
   const std::string right = Describe(program, line.getRight(), depth + 1);
@@ -44,7 +52,8 @@ std::string DescribeLaunch(schema::Bundle::Reader bundle, schema::Launch::Reader
   for (const auto operand : launch.getOperands()) operands.push_back(DescribeBuffer(operand));
   for (const uint32_t line : launch.getDimensions())
     operands.push_back(DescribeExpression(program, line));
-  return Cat(Join(results), " = ", AsString(bundle.getKernels()[launch.getKernel()].getName()), "(",
+  return Cat(Join(results), " = ",
+             AsString(At(bundle.getKernels(), launch.getKernel(), "kernel").getName()), "(",
              Join(operands), ")  // ", AsString(launch.getOrigin()));
 }
 
@@ -54,7 +63,7 @@ void DescribeSteps(schema::Bundle::Reader bundle, capnp::List<schema::Step>::Rea
     return DescribeExpression(bundle.getProgram(), line);
   };
   const auto symbol = [&](uint32_t number) {
-    return AsString(bundle.getProgram().getSymbols()[number]);
+    return AsString(At(bundle.getProgram().getSymbols(), number, "symbol"));
   };
   const auto block = [&](capnp::List<schema::Step>::Reader inner) {
     out << "{\n";
@@ -103,6 +112,10 @@ void DescribeSteps(schema::Bundle::Reader bundle, capnp::List<schema::Step>::Rea
 }
 
 }  // namespace
+
+schema::Expression::Reader ExpressionAt(schema::Program::Reader program, uint32_t line) {
+  return At(program.getExpressions(), line, "expression");
+}
 
 ElementType TypeOf(schema::Port::Reader port) {
   if (const std::optional<ElementType> type = ElementTypeNumbered(port.getElementType()))

@@ -9,6 +9,9 @@
 
 namespace kiln {
 
+// Throws an invalid-input error if there is no such line.
+schema::Expression::Reader ExpressionAt(schema::Program::Reader program, uint32_t line);
+
 ElementType TypeOf(schema::Port::Reader port);
 
 // With the names that the model gave its open dimensions.

@@ -51,7 +51,7 @@ struct Ports {
       kiln::TensorView& view =
           views.emplace_back(kiln::AsString(port.getName()), kiln::TypeOf(port));
       for (const uint32_t index : port.getShape()) {
-        const auto line = program.getExpressions()[index];
+        const auto line = kiln::ExpressionAt(program, index);
         view.shape.push_back(
             line.getOp() == kiln::schema::Expression::Op::CONSTANT ? line.getValue() : -1);
       }

@@ -79,7 +79,7 @@ void Session::BindInputs(std::span<const TensorView> inputs) {
     matched[i] = &Match(ports[i], inputs);
     for (size_t d = std::min<size_t>(ports[i].getShape().size(), matched[i]->shape.size());
          d-- > 0;) {
-      const auto line = program_.getExpressions()[ports[i].getShape()[d]];
+      const auto line = ExpressionAt(program_, ports[i].getShape()[d]);
       if (line.getOp() == schema::Expression::Op::SYMBOL)
         symbols_.at(line.getValue()) = std::max<int64_t>(matched[i]->shape[d], 0);
     }

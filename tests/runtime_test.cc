@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "artifacts/atomic_file.h"
+#include "protocol/describe.h"
 #include "protocol/message.h"
 #include "runtime/cpu.h"
 #include "runtime/kiln_runtime.h"
@@ -80,6 +81,17 @@ TEST_F(CApi, RefusesABundleWithAnyByteChangedOrMissing) {
       ASSERT_THAT(kiln_last_error(), HasSubstr("damaged.kiln: "));
     }
   }
+}
+
+TEST(LaunchPlan, IsRefusedWhereAnIndexLeadsNowhere) {
+  Draft<schema::Bundle> bundle;
+  const auto error = [&] { return ErrorOf([&] { DescribeLaunchPlan(*bundle); }); };
+  schema::Launch::Builder launch = bundle->initProgram().initSteps(1)[0].initLaunch();
+  EXPECT_EQ(error(), "the launch plan has no kernel 0");
+  launch.initDimensions(1);
+  EXPECT_EQ(error(), "the launch plan has no expression 0");
+  bundle->getProgram().initExpressions(1)[0].setOp(schema::Expression::Op::SYMBOL);
+  EXPECT_EQ(error(), "the launch plan has no symbol 0");
 }
 
 TEST(Cpu, NamesTheFeaturesThatItLacks) {

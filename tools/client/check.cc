@@ -98,7 +98,7 @@ void FillInputs(schema::Program::Reader program, const InputShapes& sizes, int64
     if (inputs.contains(AsString(port.getName()))) continue;
     Tensor tensor{TypeOf(port), shape_of(port), {}};
     for (size_t d = tensor.shape.size(); d < port.getShape().size(); ++d) {
-      const auto line = program.getExpressions()[port.getShape()[d]];
+      const auto line = ExpressionAt(program, port.getShape()[d]);
       const bool fixed = line.getOp() == schema::Expression::Op::CONSTANT;
       tensor.shape.push_back(
           fixed ? line.getValue()
