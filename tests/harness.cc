@@ -41,8 +41,8 @@ std::string CompileKernel(std::string_view job, const Settings& settings) {
 }
 
 const char* Runner() {
-  return std::getenv("KILN_AARCH64_RUNNER");
-}  // NOLINT(concurrency-mt-unsafe)
+  return std::getenv("KILN_AARCH64_RUNNER");  // NOLINT(concurrency-mt-unsafe)
+}
 
 std::vector<TensorView> RunEmulated(const std::filesystem::path& bundle, int threads,
                                     const std::vector<TensorView>& inputs,
@@ -52,9 +52,9 @@ std::vector<TensorView> RunEmulated(const std::filesystem::path& bundle, int thr
   std::ostringstream given;
   WriteTensors(inputs, given);
   WriteFile(in, given.view());
+  const std::string command = Cat(Runner(), " ", bundle, " ", threads, " <", in, " >", out);
   // NOLINTNEXTLINE(bugprone-command-processor,concurrency-mt-unsafe)
-  const int status =
-      std::system(Cat(Runner(), " ", bundle, " ", threads, " <", in, " >", out).c_str());
+  const int status = std::system(command.c_str());
   std::ifstream results(out);
   if (status != 0) throw InvalidInput(results.rdbuf());
   return ReadTensors(results, memory);

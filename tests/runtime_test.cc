@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "artifacts/atomic_file.h"
+#include "artifacts/bundle_writer.h"
 #include "protocol/describe.h"
 #include "protocol/message.h"
 #include "runtime/cpu.h"
@@ -81,6 +82,16 @@ TEST_F(CApi, RefusesABundleWithAnyByteChangedOrMissing) {
       ASSERT_THAT(kiln_last_error(), HasSubstr("damaged.kiln: "));
     }
   }
+}
+
+TEST(Bundle, IsRefusedIfAFewBytesStandForAVastList) {
+  Draft<schema::Manifest> manifest;
+  manifest->initBundle().initKernels(100'000);
+  manifest->setCode(AsData("code"));
+  const std::filesystem::path path = FreshFolder() / "vast.kiln";
+  WriteBundle(*manifest, {}, path);
+  ASSERT_LT(std::filesystem::file_size(path), 1000);
+  EXPECT_THAT(ErrorOf([&] { const Bundle bundle(path); }), HasSubstr("malformed message"));
 }
 
 TEST(LaunchPlan, IsRefusedWhereAnIndexLeadsNowhere) {
