@@ -9,3 +9,8 @@ cc_binary(
     srcs = ["trivial_workers.cc"],
     deps = ["//tools/client"],
 )
+
+cc_binary(
+    name = "fma_peak",
+    srcs = ["fma_peak.cc"],
+)

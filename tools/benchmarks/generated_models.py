@@ -1,5 +1,7 @@
-"""A seeded fleet in which every model has an architecture of its own."""
+"""Seeded models: a fleet in which each has an architecture of its own, and some to measure."""
 
+import itertools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -94,3 +96,45 @@ def write_fleet(folder: Path, seeds: range, scale: int) -> Path:
             *(residual_network, transformer)[seed % 2](builder, scale), folder / f"m{seed}.onnx"
         )
     return folder
+
+
+def write_perceptron(path: Path, widths: list[int]) -> None:
+    builder, x = Builder(0), "x"
+    for inputs, outputs in itertools.pairwise(widths):
+        x = builder.op("Relu", builder.linear(x, inputs, outputs))
+    builder.save([8, widths[0]], x, path)
+
+
+def write_matmul(path: Path, size: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Returns inputs, and the result for them."""
+    builder = Builder(0)
+    x, weight = builder.random.standard_normal((2, size, size), np.float32)
+    builder.save([size, size], builder.op("MatMul", "x", builder.constant(weight)), path)
+    return {"x": x}, x @ weight
+
+
+def write_large(path: Path, layers: int = 75, width: int = 4096) -> Path:
+    """5 GB, of which one layer at a time is in memory here."""
+    builder, x = Builder(0), "x"
+    weight = builder.random.standard_normal((width, width), np.float32)
+    path.parent.mkdir(parents=True)
+    with path.with_name(path.name + ".data").open("wb") as data:
+        for layer in range(layers):
+            x = builder.op("Relu", builder.op("MatMul", x, builder.constant(weight + layer)))
+            tensor = builder.constants[-1]
+            onnx.external_data_helper.set_external_data(
+                tensor, Path(data.name).name, data.tell(), weight.nbytes
+            )
+            data.write(tensor.raw_data)
+            tensor.ClearField("raw_data")
+            builder.constants[-1] = onnx.TensorProto.FromString(tensor.SerializeToString())
+    builder.save([1, width], x, path)
+    return path
+
+
+def largest_tensor_bytes(path: Path) -> int:
+    return max(
+        math.prod(tensor.dims)
+        * int(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize)
+        for tensor in onnx.load(path, load_external_data=False).graph.initializer
+    )

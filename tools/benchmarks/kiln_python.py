@@ -14,6 +14,7 @@ import onnx
 
 BUILT = Path(os.environ.get("KILN_BUILT", Path(__file__).resolve().parents[2] / "bazel-bin"))
 KILN = BUILT / "tools/kiln"
+TOLERANCE = 1e-4
 
 
 class KilnError(Exception):

@@ -96,8 +96,10 @@ FLEET = [*MODULES, "minilm"]
 
 
 def module(name: str, seed: int = 0) -> tuple[torch.nn.Module, Inputs]:
+    """MiniLM is published as ONNX, so its module has the architecture but not the weights."""
     torch.manual_seed(seed)
-    model, inputs = MODULES[name]()
+    small = transformers.BertConfig(num_hidden_layers=6, hidden_size=384, intermediate_size=1536)
+    model, inputs = text(small) if name == "minilm" else MODULES[name]()
     return model.eval(), inputs
 
 
