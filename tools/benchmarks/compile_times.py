@@ -73,15 +73,16 @@ def time_model(subject: Subject) -> list[float]:
 def compare_compiles(subjects: list[Subject], peers: list[str]) -> dict[str, float]:
     """Returns Kiln's cold times."""
     times = {subject.name: time_model(subject) for subject in subjects}
-    header("cold compile, s", "floor", "Kiln", *peers, "fastest peer over Kiln")
+    header("cold compile, s", "floor", "Kiln", *peers, *["fastest peer over Kiln"] * bool(peers))
     ratios = []
     for subject in subjects:
         floor, _, cold, _, _ = times[subject.name]
         fastest = subject.fastest_peer()
         ratios.append(fastest[0] / cold if fastest else None)
-        cells = [floor, cold, *(subject.peers[peer].seconds for peer in peers), ratios[-1]]
-        row(subject.name, *map(figure, cells))
-    row("geometric mean", "", "", *[""] * len(peers), mean_of(ratios))
+        others = [*(subject.peers[peer].seconds for peer in peers), ratios[-1]] if peers else []
+        row(subject.name, *map(figure, [floor, cold, *others]))
+    if peers:
+        row("geometric mean", "", "", *[""] * len(peers), mean_of(ratios))
     header("warm compile, s", "floor", "new weights", "its target", "unchanged", "its target")
     for name, (floor, hashing, _, tuned, unchanged) in times.items():
         row(name, *map(figure, (floor, tuned, 1.5 * floor + 0.1, unchanged, hashing + 0.1)))

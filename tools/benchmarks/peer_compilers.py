@@ -19,6 +19,7 @@ import onnx
 from kiln_python import TOLERANCE, relative_error
 from timing import seconds_of
 
+IREE_LEAST_OPSET = 17
 MOST_RUNS = 15
 RUN_SECONDS = 2
 
@@ -44,7 +45,10 @@ def compile_with_iree(job: Job) -> float:
     from iree.compiler.extras import onnx_importer
 
     def build() -> None:
-        info = onnx_importer.ModelInfo(onnx.shape_inference.infer_shapes(onnx.load(job.model)))
+        model = onnx.load(job.model)
+        if max(opset.version for opset in model.opset_import) < IREE_LEAST_OPSET:
+            model = onnx.version_converter.convert_version(model, IREE_LEAST_OPSET)
+        info = onnx_importer.ModelInfo(onnx.shape_inference.infer_shapes(model, data_prop=True))
         module = info.create_module(context=ir.Context()).operation
         onnx_importer.NodeImporter.define_function(info.main_graph, module).import_all()
         with (job.folder / "model.mlirbc").open("wb") as file:
@@ -57,6 +61,7 @@ def compile_with_iree(job: Job) -> float:
                 "--iree-llvmcpu-target-cpu=host",
                 "--iree-opt-level=O2",
                 "--iree-opt-data-tiling",
+                "--iree-llvmcpu-stack-allocation-limit=262144",
             ],
         )
 

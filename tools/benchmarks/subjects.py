@@ -15,7 +15,7 @@ import onnxruntime
 
 from kiln_python import TOLERANCE, relative_error
 
-PEER_SECONDS = 240
+PEER_SECONDS = 1200
 
 
 def onnxruntime_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
@@ -92,7 +92,7 @@ class Subject:
                 output, errors = "", f"it took more than {PEER_SECONDS} s"
         if process.wait() == 0:
             return float(output.split()[-1])
-        print(f"{peer} fails on {self.name}: {errors.strip()[-600:]}", file=sys.stderr)
+        print(f"{peer} fails on {self.name}: {errors.strip()[-3000:]}", file=sys.stderr)
         return None
 
     def measure_peer(self, peer: str) -> None:
