@@ -60,11 +60,11 @@ def time_runtimes(subject: Subject, threads: int, rounds: int) -> list[float]:
 def compare_runs(
     subjects: list[Subject], peers: list[str], threads: int, rounds: int
 ) -> dict[str, list[float]]:
-    shares = [f"share of {peak:.0f} GFLOP/s" for peak in peaks().values()][-1:] * (threads == 1)
+    peak = max(peaks().values(), default=0) if threads == 1 else 0
+    shares = [f"share of {peak:.0f} GFLOP/s"] if peak else []
     runtimes = "Kiln", "ONNX Runtime", "OpenVINO", *peers
     title = "one thread, ms" if threads == 1 else "two threads, ms"
     header(title, *runtimes, "ONNX Runtime over Kiln", *shares)
-    peak = max(peaks().values(), default=0)
     times = {}
     for subject in subjects:
         own, peer, _ = times[subject.name] = time_runtimes(subject, threads, rounds)
