@@ -49,6 +49,12 @@ cc_library(
     hdrs = ["checksum.h"],
 )
 
+cc_library(
+    name = "cpu_features",
+    srcs = ["cpu_features.cc"],
+    hdrs = ["cpu_features.h"],
+)
+
 capnp_library(
     name = "bundle_schema",
     src = "bundle.capnp",

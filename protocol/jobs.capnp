@@ -33,6 +33,7 @@ struct PlanJob {
   fuse @4 :Bool;
   kernelOptions @5 :KernelOptions;
   diagnostics @6 :Diagnostics;
+  bfloat16 @7 :Bool;  # Round the operands of products with weights.
 }
 
 struct CompileJob {

@@ -23,6 +23,7 @@ cc_library(
     ],
     deps = [
         "//protocol:checksum",
+        "//protocol:cpu_features",
         "//protocol:describe",
         "//protocol:mapped_file",
     ],

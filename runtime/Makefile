@@ -9,7 +9,7 @@ endif
 CXXFLAGS ?= -O2
 override CXXFLAGS += -std=c++20 -fPIC -pthread -I. -I$(OUT)
 
-SOURCES := $(wildcard runtime/*.cc) $(patsubst %,protocol/%.cc,checksum describe mapped_file message)
+SOURCES := $(wildcard runtime/*.cc) $(patsubst %,protocol/%.cc,checksum cpu_features describe mapped_file message)
 SCHEMA := $(OUT)/protocol/bundle.capnp
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(SCHEMA).o
 

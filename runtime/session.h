@@ -23,6 +23,12 @@ struct TensorView {
   const void* data = nullptr;
 };
 
+inline std::string_view BytesOf(const TensorView& view) {
+  size_t bytes = BytesOf(view.type);
+  for (const int64_t extent : view.shape) bytes *= extent;
+  return {static_cast<const char*>(view.data), bytes};
+}
+
 // The memory and the threads for running a bundle. One run at a time.
 class Session {
  public:

@@ -27,6 +27,7 @@ cc_test(
         "control_flow_test.cc",
         "math_test.cc",
         "open_dimensions_test.cc",
+        "products_test.cc",
         "semantics_test.cc",
     ],
     visibility = ["//tests/aarch64:__pkg__"],

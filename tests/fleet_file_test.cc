@@ -57,6 +57,7 @@ TEST_F(FleetFile, TheCommandLineOverridesAModelWhichOverridesPatternsAndDefaults
       path = "./v/b.onnx"
       level = 0
       schedule = "none"
+      precision = "bf16"
       outputs = ["y"])";
   const std::vector<Request> requests = Read(text);
   ASSERT_EQ(requests.size(), 2);
@@ -65,6 +66,7 @@ TEST_F(FleetFile, TheCommandLineOverridesAModelWhichOverridesPatternsAndDefaults
               requests[0].options.schedule);
   EXPECT_TRUE(requests[1].options.level == 0 && !requests[1].options.fuse &&
               !requests[1].options.schedule);
+  EXPECT_TRUE(!requests[0].options.bfloat16 && requests[1].options.bfloat16);
   EXPECT_THAT(requests[1].options.outputs, ElementsAre("y"));
   EXPECT_EQ(Read(text, {.choices = {.level = 2}})[1].options.level, 2);
 }
@@ -79,6 +81,7 @@ TEST_F(FleetFile, NamesTheLineAndTheNearestKey) {
       {"[[model]]\npath = '*.onnx'\nname = 'n'", "line 3: a folder or a pattern takes no 'name'"},
       {"[[model]]\npath = 'a.onnx'\nlevel = 9", "line 3: 'level' must be"},
       {"[[model]]\npath = 'a.onnx'\nfuse = 'no'", "line 3: 'fuse' must be"},
+      {"[[model]]\npath = 'a.onnx'\nprecision = 16", "line 3: 'precision' must be"},
       {"[[model]]\npath = 'a.onnx'\nname = '../n'", "line 3: a name must be"}};
   for (const auto& [text, message] : mistakes)
     EXPECT_THAT(ErrorOf([&] { Read(text); }), HasSubstr("fleet.toml: " + message));

@@ -15,6 +15,7 @@
 #include "compiler/launch/launch_plan.h"
 #include "compiler/loop/lower.h"
 #include "compiler/passes/pipeline.h"
+#include "compiler/passes/precomputation.h"
 #include "compiler/reference/evaluate.h"
 #include "fusion/form_groups.h"
 #include "protocol/message.h"
@@ -134,7 +135,7 @@ Compiled::Compiled(Model model, const std::vector<Tensor>& weights, const Settin
 void Compiled::Build(const Settings& settings) {
   imported_ = model_.graph.Clone();
   PassManager manager(settings.options.level);
-  manager.Run(GraphPasses(), model_.graph);
+  manager.Run(GraphPasses(settings.options.bfloat16), model_.graph);
   manager.Run(FusionPasses(settings.options.fuse), model_.graph);
   const Parsed<schema::PlanJob> job(
       PlanJobFor("", {}, std::string(TargetNamed(settings.target).name), settings.options));
@@ -148,15 +149,15 @@ void Compiled::Build(const Settings& settings) {
   const Parsed<schema::Manifest> manifest(
       ResultOf(RunJob(schema::JobKind::LINK, link.Bytes()), "linking"));
 
-  const std::string precomputation = AsString(manifest->getPrecomputation());
-  const std::vector<Tensor> precomputed = precomputation.empty()
-                                              ? std::vector<Tensor>()
-                                              : Evaluate(ParseGraph(precomputation), {}, {weight_});
   std::string bytes;
-  const auto weight = [&](schema::WeightSource::Reader source) -> std::string_view {
-    return bytes = (source.isModel() ? weight_(source.getModel())
-                                     : precomputed.at(source.getPrecomputed()))
-                       .Bytes();
+  const auto bytes_of = [&](int64_t index) -> std::string_view {
+    return bytes = weight_(index).Bytes();
+  };
+  const std::string text = AsString(manifest->getPrecomputation());
+  Precomputation precomputation(text.empty() ? Graph() : ParseGraph(text), bytes_of, [] {});
+  const auto weight = [&](schema::WeightSource::Reader source) {
+    return source.isModel() ? bytes_of(source.getModel())
+                            : precomputation.Result(source.getPrecomputed());
   };
   path_ = FreshFolder() / "model.kiln";
   WriteBundle(*manifest, {weight}, path_);

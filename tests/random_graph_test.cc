@@ -127,6 +127,7 @@ Step RandomStep(const Kernel& kernel, std::mt19937_64& random, int number) {
       {Primitive::kCacheWrite, stage.name(), {fresh}},
       {Primitive::kFactor, stage.name(), {loop_of(stage), fresh}},
       {Primitive::kPack, stage.name()},
+      {Primitive::kTrim, stage.name(), {loop_of(stage)}},
   };
   const bool short_loop = !stage.loops.empty() && ProveAtMost(stage.loops.back().extent, 4);
   return short_loop && random() % 8 == 0 ? Step{Primitive::kUnroll, stage.name(), {last}}

@@ -35,7 +35,7 @@ InputShapes ShapesOf(schema::PlanJob::Reader job) {
 // Returns what the diagnostics printed.
 std::string Optimize(Graph& graph, schema::PlanJob::Reader job) {
   const schema::Diagnostics::Reader wanted = job.getDiagnostics();
-  std::vector<Pass> passes = GraphPasses();
+  std::vector<Pass> passes = GraphPasses(job.getBfloat16());
   std::ranges::move(FusionPasses(job.getFuse()), std::back_inserter(passes));
   IrPrinter::Options printing{wanted.getPrintBefore(), wanted.getPrintAfter(),
                               wanted.getPrintChanged()};

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 
+#include "compiler/codegen/emit_control.h"
 #include "compiler/codegen/emit_memory.h"
+#include "compiler/codegen/emit_tiles.h"
+#include "compiler/loop/dot_product.h"
 
 namespace kiln {
 namespace {
@@ -49,6 +52,11 @@ size_t LevelOf(const Stage& stage, const Bound& guard) {
   return level;
 }
 
+bool IsOfReduction(const Stage& stage, const Bound& guard) {
+  return std::ranges::any_of(
+      stage.loops, [&](const Loop& loop) { return loop.reduces && guard.index.Uses(loop.name); });
+}
+
 // The guards at the first iteration past a tail of the loop at `level`. Those of splits only grow,
 // so if one fails there, it fails for all later iterations.
 Bounds GuardsBeyond(const Stage& stage, size_t level, size_t tail) {
@@ -56,8 +64,8 @@ Bounds GuardsBeyond(const Stage& stage, size_t level, size_t tail) {
   Bounds beyond;
   for (const Bound& guard : tail < loop.tails.size() ? stage.guards : Bounds()) {
     Expr stride;
-    if (LevelOf(stage, guard) != level + 1 || !IsLinearIn(guard.index, loop.name, &stride) ||
-        !ProveAtMost(1, stride))
+    if (LevelOf(stage, guard) != level + 1 || IsOfReduction(stage, guard) ||
+        !IsLinearIn(guard.index, loop.name, &stride) || !ProveAtMost(1, stride))
       continue;
     beyond.push_back({Substitute(guard.index, {{loop.name, loop.tails[tail]}}), guard.extent});
   }
@@ -77,10 +85,13 @@ class KernelEmitter {
                 function_->getArg(kContext)) {}
 
   Expr Run() {
+    for (const Stage& stage : kernel_.stages) {
+      if (stage.instruction != kTileInstruction) continue;
+      if (!target_.has_tiles) throw Unsupported(target_.name, " has no instruction for tiles");
+      tiles_.emplace(b_, memory_, stage);
+    }
     Value* status = b_.getInt32(0);
     for (const Stage& stage : kernel_.stages) {
-      if (!stage.instruction.empty())
-        throw Unsupported(target_.name, " has no instruction ", stage.instruction);
       if (!stage.host.empty()) continue;
       if (kernel_.BufferOf(stage).role != Buffer::Role::kStatus) {
         EmitLevel(stage, 0, top_, Phase::kMain);
@@ -88,68 +99,28 @@ class KernelEmitter {
       }
       memory_.Store(top_, stage.name(), {}, {}, status);
       // One task checks for all.
-      If(b_.CreateIsNull(function_->getArg(kBegin)),
-         [&] { EmitLevel(stage, 0, top_, Phase::kMain); });
+      EmitIf(b_, b_.CreateIsNull(function_->getArg(kBegin)),
+             [&] { EmitLevel(stage, 0, top_, Phase::kMain); });
       status = memory_.Load(top_, stage.name(), {});
     }
+    if (tiles_) tiles_->Release();
     b_.CreateRet(status);
     return memory_.scratch_bytes();
   }
 
  private:
-  llvm::BasicBlock* NewBlock(const std::string& name) {
-    return llvm::BasicBlock::Create(b_.getContext(), name, function_);
-  }
-
-  // A null condition always holds.
-  void If(
-      Value* condition, const std::function<void()>& then,
-      const std::function<void()>& otherwise = [] {}) {
-    if (condition == nullptr) return then();
-    llvm::BasicBlock* yes = NewBlock("then");
-    llvm::BasicBlock* no = NewBlock("else");
-    llvm::BasicBlock* done = NewBlock("endif");
-    b_.CreateCondBr(condition, yes, no);
-    for (const auto& [block, body] : {std::pair(yes, &then), std::pair(no, &otherwise)}) {
-      b_.SetInsertPoint(block);
-      (*body)();
-      b_.CreateBr(done);
-    }
-    b_.SetInsertPoint(done);
-  }
-
-  // Runs at least once, which is the form that LLVM hoists out of without rotating it first.
-  void Repeat(const std::string& name, Value* begin, Value* end,
-              const std::function<void(Value*)>& body) {
-    llvm::BasicBlock* before = b_.GetInsertBlock();
-    llvm::BasicBlock* head = NewBlock(name + ".loop");
-    b_.CreateBr(head);
-    b_.SetInsertPoint(head);
-    llvm::PHINode* counter = b_.CreatePHI(b_.getInt64Ty(), 2, name);
-    counter->addIncoming(begin, before);
-    body(counter);
-    Value* next = b_.CreateAdd(counter, b_.getInt64(1), "", true, true);
-    counter->addIncoming(next, b_.GetInsertBlock());
-    llvm::BasicBlock* after = NewBlock(name + ".end");
-    b_.CreateCondBr(b_.CreateICmpNE(next, end), head, after);
-    b_.SetInsertPoint(after);
-  }
-
   // Emits what is inside the first `level` loops of the stage.
   void EmitLevel(const Stage& stage, size_t level, IndexEmitter scope, Phase phase) {
     Bounds guards;
     for (const Bound& guard : stage.guards) {
-      const bool of_reduction = std::ranges::any_of(stage.loops, [&](const Loop& loop) {
-        return loop.reduces && guard.index.Uses(loop.name);
-      });
-      if (LevelOf(stage, guard) == level && (phase == Phase::kMain || !of_reduction))
+      if (LevelOf(stage, guard) == level && (phase == Phase::kMain || !IsOfReduction(stage, guard)))
         guards.push_back(guard);
     }
     const IndexEmitter::Tests tests = scope.Sort(guards);
     if (tests.never) return;
     Value* condition = scope.EmitAll(tests.uniform);
     scope.Assume(tests.uniform);
-    If(condition, [&] { EmitVersions(stage, level, scope, phase, tests.varying, 0); });
+    EmitIf(b_, condition, [&] { EmitVersions(stage, level, scope, phase, tests.varying, 0); });
   }
 
   // Chooses among the tails of the next loop, from `tail` on.
@@ -161,8 +132,8 @@ class KernelEmitter {
     shorter.Shorten(stage.loops[level].name, stage.loops[level].tails[tail]);
     const IndexEmitter::Tests tests = scope.Sort(beyond);
     if (tests.never) return EmitInside(stage, level, shorter, phase, masks);
-    If(
-        scope.EmitAll(tests.uniform),
+    EmitIf(
+        b_, scope.EmitAll(tests.uniform),
         [&] { EmitVersions(stage, level, scope, phase, masks, tail + 1); },
         [&] { EmitInside(stage, level, shorter, phase, masks); });
   }
@@ -170,6 +141,12 @@ class KernelEmitter {
   void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
                   const Bounds& masks) {
     if (phase == Phase::kMain && level > 0) EmitGuests(stage, stage.loops[level - 1].name, scope);
+    if (tiles_ && stage.instruction == kTileInstruction) {
+      if (level == 0) tiles_->Clear();
+      level == tiles_->level() ? tiles_->Multiply(scope) : EmitLoop(stage, level, scope, phase);
+      if (level == 0) tiles_->Store(scope);
+      return;
+    }
     const size_t first_reducing =
         std::ranges::find(stage.loops, true, &Loop::reduces) - stage.loops.begin();
     if (phase == Phase::kMain && stage.reduces() && level == first_reducing)
@@ -201,7 +178,7 @@ class KernelEmitter {
     if (loop.reduces && phase == Phase::kInitial) {
       inside([](IndexEmitter&) {});
     } else if (loop.mode == LoopMode::kParallel) {
-      Repeat(loop.name, function_->getArg(kBegin), function_->getArg(kEnd), iteration);
+      EmitRepeat(b_, loop.name, function_->getArg(kBegin), function_->getArg(kEnd), iteration);
     } else if (loop.mode == LoopMode::kUnrolled || trips == 0 || trips == 1) {
       for (int64_t i = 0; i < trips.value(); ++i)
         inside([&](IndexEmitter& inner) { inner.Fix(loop.name, loop.extent, i); });
@@ -211,8 +188,8 @@ class KernelEmitter {
       });
     } else {
       Value* end = scope.Emit(trips);
-      If(loop.extent.is_constant() ? nullptr : b_.CreateICmpSGT(end, b_.getInt64(0)),
-         [&] { Repeat(loop.name, b_.getInt64(0), end, iteration); });
+      EmitIf(b_, loop.extent.is_constant() ? nullptr : b_.CreateICmpSGT(end, b_.getInt64(0)),
+             [&] { EmitRepeat(b_, loop.name, b_.getInt64(0), end, iteration); });
     }
   }
 
@@ -230,8 +207,8 @@ class KernelEmitter {
     }
     IndexEmitter whole = scope;
     whole.Assume(masks);
-    If(
-        scope.EmitAll(ends), [&] { EmitAssignments(stage, whole, phase, {}); },
+    EmitIf(
+        b_, scope.EmitAll(ends), [&] { EmitAssignments(stage, whole, phase, {}); },
         [&] { EmitAssignments(stage, scope, phase, masks); });
   }
 
@@ -272,9 +249,11 @@ class KernelEmitter {
       return math_.Map(combiner, value.type,
                        {old, math_.CombineLanes(combiner, value.type, lanes)});
     }
-    if (combiner == Op::kAdd && value.op == Op::kMul && IsFloat(value.type)) {
+    const bool dots = stage.instruction == kDotInstruction;
+    if (dots || (combiner == Op::kAdd && value.op == Op::kMul && IsFloat(value.type))) {
       Value* left = Emit(value.operands[0], scope, memo);
-      return masked(math_.MultiplyAdd(left, Emit(value.operands[1], scope, memo), old), old);
+      Value* right = Emit(value.operands[1], scope, memo);
+      return masked(dots ? math_.Dot(left, right, old) : math_.MultiplyAdd(left, right, old), old);
     }
     Value* next = Emit(assignment.value, scope, memo);
     return masked(combiner == Op::kCopy ? next : math_.Map(combiner, value.type, {old, next}), old);
@@ -347,12 +326,17 @@ class KernelEmitter {
   MathEmitter math_;
   IndexEmitter top_;
   MemoryEmitter memory_;
+  std::optional<TileEmitter> tiles_;
 };
 
 }  // namespace
 
 Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module) {
-  return KernelEmitter(kernel, target, module).Run();
+  Kernel in_words = kernel;
+  for (Stage& stage : in_words.stages) {
+    if (!stage.instruction.empty()) ReadInWords(in_words, stage);
+  }
+  return KernelEmitter(in_words, target, module).Run();
 }
 
 }  // namespace kiln

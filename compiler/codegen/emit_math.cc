@@ -200,6 +200,14 @@ Value* MathEmitter::Cast(ElementType from, ElementType to, Value* value) {
     return IsFloat(from) ? b_.CreateFCmpUNE(value, Real(value, 0)) : b_.CreateIsNotNull(value);
   if (!IsFloat(to)) {
     if (!IsFloat(from)) return b_.CreateIntCast(value, type, IsSigned(from));
+    if (BytesOf(to) <= 2) {
+      // LLVM does a saturating conversion one lane at a time.
+      Value* low = Real(value, ToReal(to, Lowest(to)));
+      Value* high = Real(value, ToReal(to, Highest(to)));
+      value = b_.CreateSelect(b_.CreateFCmpUNO(value, value), Real(value, 0), value);
+      value = OnFloats(Op::kMin, OnFloats(Op::kMax, value, low), high);
+      return b_.CreateTrunc(b_.CreateFPToSI(value, Lanes(value, b_.getInt32Ty())), type);
+    }
     return b_.CreateIntrinsic(IsSigned(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
                               {type, value->getType()}, {value});
   }

@@ -31,6 +31,8 @@ class MathEmitter {
   llvm::Value* Map(Op op, ElementType type, std::vector<llvm::Value*> operands);
   llvm::Value* Cast(ElementType from, ElementType to, llvm::Value* value);
   llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
+  // The instruction of compiler/loop/dot_product.h, on int32 words.
+  llvm::Value* Dot(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
   // Combines the lanes of a vector into a scalar.
   llvm::Value* CombineLanes(Op combiner, ElementType type, llvm::Value* vector);
 
@@ -40,6 +42,10 @@ class MathEmitter {
   llvm::Value* OnIntegers(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
   llvm::Value* Divide(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
   llvm::Value* CallLibrary(Op op, llvm::Value* x, llvm::Value* y);
+
+  // In dot_products.cc.
+  llvm::Value* DotOfHalves(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
+  llvm::Value* DotOfBytes(llvm::Value* unsigned_bytes, llvm::Value* signed_bytes, llvm::Value* sum);
 
   // In float_functions.cc, all for float32.
   llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<double> lowest_first);

@@ -185,6 +185,32 @@ void MemoryEmitter::Store(const IndexEmitter& scope, const std::string& buffer, 
   }
 }
 
+std::optional<MemoryEmitter::Rows> MemoryEmitter::EvenRows(IndexEmitter scope,
+                                                           const std::string& buffer,
+                                                           const Exprs& index, const Bounds& bounds,
+                                                           const Loop& loop, int64_t first,
+                                                           int64_t count) {
+  const Place& place = places_.at(buffer);
+  scope.Bind(loop.name, loop.extent, b_.getInt64(first));
+  const IndexEmitter::Tests tests = scope.Sort(Inside(*place.buffer, index, bounds));
+  const Expr offset = scope.Resolve(place.buffer->type.Offset(index));
+  Expr stride;
+  if (tests.never || !tests.varying.empty() || scope.LaneStride(offset) != 1 ||
+      !IsLinearIn(offset, loop.name, &stride))
+    return std::nullopt;
+  Bounds ends;
+  for (const Bound& test : tests.uniform) {
+    if (!IsLinearIn(test.index, loop.name)) return std::nullopt;
+    for (const int64_t end : {first, first + count - 1})
+      ends.push_back({Substitute(test.index, {{loop.name, end}}), test.extent});
+  }
+  const IndexEmitter::Tests at_ends = scope.Sort(ends);
+  if (at_ends.never) return std::nullopt;
+  return Rows{
+      Address(scope, place, place.base, Substitute(scope.AtLane(offset, 0), {{loop.name, first}})),
+      scope.Emit(stride * BytesOf(place.stored)), scope.EmitAll(at_ends.uniform)};
+}
+
 void MemoryEmitter::Prefetch(const IndexEmitter& scope, const std::string& buffer,
                              const Expr& offset) {
   const Place& place = places_.at(buffer);

@@ -28,6 +28,16 @@ class MemoryEmitter {
              const Bounds& bounds, llvm::Value* value);
   void Prefetch(const IndexEmitter& scope, const std::string& buffer, const Expr& offset);
 
+  struct Rows {
+    llvm::Value* start;
+    llvm::Value* stride;      // In bytes.
+    llvm::Value* all_inside;  // Null if they always are.
+  };
+  // Where the vectors of `count` iterations of a loop are, if they are whole and evenly spaced.
+  std::optional<Rows> EvenRows(IndexEmitter scope, const std::string& buffer, const Exprs& index,
+                               const Bounds& bounds, const Loop& loop, int64_t first,
+                               int64_t count);
+
  private:
   struct Place {
     const Buffer* buffer;

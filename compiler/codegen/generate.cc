@@ -1,6 +1,7 @@
 #include "compiler/codegen/generate.h"
 
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/CodeGen/Passes.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -13,6 +14,8 @@
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
+#include <algorithm>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <vector>
@@ -21,6 +24,8 @@
 
 namespace kiln {
 namespace {
+
+constexpr int64_t kLeastAccumulatorsOfTile = 8;
 
 llvm::Triple StartX86() {
   LLVMInitializeX86TargetInfo();
@@ -51,9 +56,13 @@ std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (backend == nullptr) throw Internal(error);
-  return std::unique_ptr<llvm::TargetMachine>(backend->createTargetMachine(
-      triple, arm ? "generic" : target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_,
-      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+  const std::string_view cpu = arm ? "generic" : target.name.substr(0, std::strlen("x86-64-vN"));
+  const std::string features =
+      Cat(target.has_byte_dot ? "+avx512vnni" : "", target.has_bfloat16_dot ? ",+avx512bf16" : "",
+          target.has_tiles ? ",+amx-bf16,+amx-int8" : "");
+  return std::unique_ptr<llvm::TargetMachine>(
+      backend->createTargetMachine(triple, cpu, features, llvm::TargetOptions(), llvm::Reloc::PIC_,
+                                   llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
 llvm::TargetMachine& MachineFor(const Target& target) {
@@ -99,11 +108,37 @@ void Optimize(llvm::Module& module, const llvm::TargetMachine& machine) {
   UnmaskSingleLaneStores(*module.getFunction("kernel"));
 }
 
-std::string EmitFile(llvm::Module& module, llvm::TargetMachine& machine,
+bool HasRegisterTile(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.stages, [](const Stage& stage) {
+    int64_t accumulators = 1;
+    for (const Loop& loop : stage.loops) {
+      if (loop.mode == LoopMode::kUnrolled && !loop.reduces) accumulators *= loop.extent.value();
+    }
+    return stage.reduces() && accumulators >= kLeastAccumulatorsOfTile;
+  });
+}
+
+// LLVM would hoist the constants of an epilogue out of every loop, and make room for them by
+// spilling the accumulators of the innermost.
+class BackEndPasses : public llvm::legacy::PassManager {
+ public:
+  explicit BackEndPasses(bool hoists) : hoists_(hoists) {}
+
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    if (hoists_ || pass->getPassID() != &llvm::EarlyMachineLICMID)
+      PassManager::add(owned.release());
+  }
+
+ private:
+  bool hoists_;
+};
+
+std::string EmitFile(const Kernel& kernel, llvm::Module& module, llvm::TargetMachine& machine,
                      llvm::CodeGenFileType type) {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
+  BackEndPasses passes(!HasRegisterTile(kernel));
   if (machine.addPassesToEmitFile(passes, stream, nullptr, type))
     throw Internal("LLVM cannot emit for this target");
   passes.run(module);
@@ -128,9 +163,9 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
   if (listings) {
     llvm::raw_string_ostream(code.llvm_ir) << module;
     code.assembly =
-        EmitFile(*llvm::CloneModule(module), machine, llvm::CodeGenFileType::AssemblyFile);
+        EmitFile(kernel, *llvm::CloneModule(module), machine, llvm::CodeGenFileType::AssemblyFile);
   }
-  code.object = EmitFile(module, machine, llvm::CodeGenFileType::ObjectFile);
+  code.object = EmitFile(kernel, module, machine, llvm::CodeGenFileType::ObjectFile);
   return code;
 }
 

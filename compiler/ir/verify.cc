@@ -144,6 +144,12 @@ void VerifyRegion(const Node& node) {
 
 // Whether the operand at `position` has the result's element type.
 bool SharesElementType(const Node& node, size_t position) {
+  using enum ElementType;
+  const ElementType operand = node.operands[position].element();
+  const bool widens = node.type().element == kFloat32 ? operand == kBFloat16
+                                                      : node.type().element == kInt32 &&
+                                                            (operand == kInt8 || operand == kUint8);
+  if (node.op == Op::kContract && widens) return false;
   return !IsMap(node.op) && node.op != Op::kArgReduce && node.op != Op::kSort &&
          (node.op != Op::kGather || position == 0) && (node.op != Op::kScatter || position < 2);
 }

@@ -97,7 +97,7 @@ struct Stage {
   std::vector<Prefetch> prefetches;
   std::string host;  // The stage and the loop that it runs in, or empty.
   std::string at;
-  // A tensor instruction that does the unrolled and vector loops in one go, where a target has it.
+  // An instruction that does some of the innermost loops in one go, as in dot_product.h.
   std::string instruction;
 
   // Set if the stage updates a buffer in place, so that the order of its iterations matters. No

@@ -152,10 +152,14 @@ class Lowering {
       }
       case Op::kContract: {
         const Exprs r = AddLoops(node.exprs("extents"), true);
-        const Scalar zero = Integer(type, 0);
-        const Scalar left = ReadOr(first, MapOf(node, "left", "r", r), zero);
-        const Scalar right = ReadOr(node.operands[1], MapOf(node, "right", "r", r), zero);
-        return End({{name, MakeMap(Op::kMul, {left, right}), zero, Op::kAdd}});
+        const auto factor = [&](Value operand, const std::string& map) {
+          const Scalar read =
+              ReadOr(operand, MapOf(node, map, "r", r), Integer(operand.element(), 0));
+          return operand.element() == type ? read : MakeCast(type, read);
+        };
+        const Scalar product =
+            MakeMap(Op::kMul, {factor(first, "left"), factor(node.operands[1], "right")});
+        return End({{name, product, Integer(type, 0), Op::kAdd}});
       }
       case Op::kConcat:
         return End({{name, Concat(node)}});

@@ -1,8 +1,11 @@
 #include "compiler/loop/target.h"
 
+#include <algorithm>
 #include <array>
+#include <ranges>
 #include <vector>
 
+#include "protocol/cpu_features.h"
 #include "protocol/error.h"
 
 namespace kiln {
@@ -18,18 +21,28 @@ constexpr std::array kTargets = {
            "avx avx2 bmi bmi2 f16c fma lzcnt movbe"},
     Target{"x86-64-v4", kX86, 64, 32, true, true, 1024 * kKiB,
            "avx512f avx512bw avx512cd avx512dq avx512vl"},
+    Target{"x86-64-v4-vnni", kX86, 64, 32, true, true, 1024 * kKiB, "avx512vnni", true},
+    Target{"x86-64-v4-bf16", kX86, 64, 32, true, true, 1024 * kKiB, "avx512bf16", true, true},
+    Target{"x86-64-v4-amx", kX86, 64, 32, true, true, 2048 * kKiB, "amx-bf16 amx-int8", true, true,
+           true},
     Target{"aarch64", kArm, 16, 32, true, false, 512 * kKiB, "asimd"},
 };
+
+const Target& Host() {
+  const auto runs = [](const Target& target) {
+    return std::ranges::all_of(std::views::split(target.features, ' '), [](const auto& feature) {
+      return CpuHas({feature.begin(), feature.end()});
+    });
+  };
+  return *std::prev(std::find_if_not(kTargets.begin() + 1, kTargets.end(), runs));
+}
 
 }  // namespace
 
 std::span<const Target> AllTargets() { return kTargets; }
 
 const Target& TargetNamed(std::string_view name) {
-  if (name == "host") {
-    if (__builtin_cpu_supports("x86-64-v4")) return kTargets[2];
-    return kTargets[__builtin_cpu_supports("x86-64-v3") ? 1 : 0];
-  }
+  if (name == "host") return Host();
   std::vector<std::string_view> names = {"host"};
   for (const Target& target : kTargets) {
     if (target.name == name) return target;

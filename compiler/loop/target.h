@@ -11,7 +11,7 @@ namespace kiln {
 struct Target {
   enum class Architecture : uint8_t { kX86, kArm };
 
-  std::string_view name;  // On x86, LLVM's name for the CPU too.
+  std::string_view name;  // On x86 it starts with the level, which is LLVM's name for the CPU.
   Architecture architecture;
   int vector_bytes;
   int vector_registers;
@@ -19,6 +19,9 @@ struct Target {
   bool has_cheap_masks;  // A masked load or store costs about the same as a plain one.
   int64_t l2_bytes;
   std::string_view features;  // What a CPU must have beyond the level before.
+  bool has_byte_dot = false;
+  bool has_bfloat16_dot = false;
+  bool has_tiles = false;
 };
 
 // x86-64 first, and within an architecture the least capable first.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/loop/dot_product.h"
+
 namespace kiln {
 namespace {
 
@@ -127,6 +129,8 @@ void VerifyKernel(const Kernel& kernel) {
       VerifyLoops(kernel, stage);
       VerifyVariables(kernel, stage);
       VerifyAccesses(kernel, stage);
+      Require(stage.instruction.empty() || CanUse(stage.instruction, kernel, stage),
+              "there is no instruction ", stage.instruction, " that does its work");
     } catch (const Error& error) {
       throw error.In("stage " + stage.name());
     }

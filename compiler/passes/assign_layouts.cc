@@ -21,12 +21,36 @@ std::vector<int> TransposedOrder(const Node& transpose) {
   return order;
 }
 
+// The same for a reshape of a tensor with its channels last, such as the one that turns an image's
+// patches into tokens. Empty if there is no such order.
+std::vector<int> ReshapedOrder(const Node& reshape) {
+  const TensorType& from = reshape.operands[0].type();
+  if (from.layout.order.empty() || from.layout.order.back() == from.rank() - 1) return {};
+  const Exprs& shape = reshape.type().shape;
+  const Ranges ranges("i", shape);
+  const Exprs index = Variables("i", shape.size());
+  const Expr offset = ranges.Simplify(from.Offset(ranges.Simplify(SourceIndex(reshape, index))));
+  std::vector<int> order;
+  for (Expr stride = 1; order.size() < shape.size();) {
+    int next = -1;
+    for (int d = 0; d < std::ssize(shape); ++d) {
+      Expr own;
+      if (std::ranges::count(order, d) == 0 && IsLinearIn(offset, Cat("i", d), &own) &&
+          (own == stride || (next < 0 && shape[d] == 1)))
+        next = d;
+    }
+    if (next < 0) return {};
+    order.insert(order.begin(), next);
+    stride = stride * shape[next];
+  }
+  return order;
+}
+
 // Empty if the node has no reason to leave the plain order.
 std::vector<int> InheritedOrder(const Node& node) {
   if (node.op == Op::kTranspose) return TransposedOrder(node);
-  if (node.op == Op::kReshape || node.op == Op::kGather || node.op == Op::kScatter ||
-      node.op == Op::kContract)
-    return {};
+  if (node.op == Op::kReshape) return ReshapedOrder(node);
+  if (node.op == Op::kGather || node.op == Op::kScatter || node.op == Op::kContract) return {};
   for (const Value operand : node.operands) {
     if (operand.rank() == node.type().rank() && !operand.type().layout.order.empty())
       return operand.type().layout.order;

@@ -5,6 +5,7 @@
 #include "compiler/passes/decompose.h"
 #include "compiler/passes/fold_constants.h"
 #include "compiler/passes/merge_common.h"
+#include "compiler/passes/narrow_products.h"
 #include "compiler/passes/precompute_weights.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/separate_outputs.h"
@@ -12,11 +13,16 @@
 
 namespace kiln {
 
-std::vector<Pass> GraphPasses() {
+std::vector<Pass> GraphPasses(bool bfloat16_products) {
   return {
       {"remove-dead-code", 0, RemoveDeadCode},
       {"decompose", 0, Decompose},
       {"remove-dead-code", 0, RemoveDeadCode},
+      {"multiply-quantized-bytes", 1, MultiplyQuantizedBytes},
+      {"round-products", 0,
+       [bfloat16_products](Graph& graph, PassListener& listener) {
+         return bfloat16_products && RoundProductsToBFloat16(graph, listener);
+       }},
       {"fold-constants", 1,
        [](Graph& graph, PassListener& listener) { return FoldConstants(graph, listener); }},
       {"simplify", 1, Simplify},

@@ -5,6 +5,6 @@
 namespace kiln {
 
 // The passes from an imported graph to one that is ready for fusion.
-std::vector<Pass> GraphPasses();
+std::vector<Pass> GraphPasses(bool bfloat16_products = false);
 
 }  // namespace kiln

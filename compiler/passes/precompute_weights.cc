@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "compiler/ir/ranges.h"
+#include "compiler/passes/precomputation.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/reference/evaluate.h"
 
@@ -11,8 +12,14 @@ namespace {
 
 bool IsSource(const Node& node) { return InfoOf(node.op).op_class == OpClass::kSource; }
 
+bool IsAffordable(const Node& node) {
+  return node.op == Op::kWeight || node.op == Op::kConstant || IsStreamed(node) ||
+         ProveAtMost(EvaluationCost(node), kPrecomputeBudget);
+}
+
 // Kernels read views of a weight, scalars and iotas at no cost, so those stay where they are.
 bool WorthMoving(const Node& node) {
+  if (!IsAffordable(node)) return false;
   return node.op == Op::kConstant ? node.type().rank() > 0 : !IsSource(node) && !IsView(node.op);
 }
 
@@ -30,8 +37,8 @@ bool PrecomputeWeights(Graph& graph, PassListener& listener) {
         !node->regions.empty() || !SymbolsOf(*node).empty()) {
       continue;
     }
-    if (node->op == Op::kWeight || node->op == Op::kConstant ||
-        ProveAtMost(EvaluationCost(*node), kPrecomputeBudget)) {
+    // A cast that is too dear by itself may be part of something streamed.
+    if (IsAffordable(*node) || (node->op == Op::kCast && node->operands[0].op() == Op::kWeight)) {
       Node* copy = region.Add(node->With(operands));
       copy->types[0].layout = {};
       copies[node.get()] = copy->result();

@@ -8,7 +8,9 @@ namespace kiln {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
+// In one iteration, unless it has so many products for each.
 constexpr int64_t kMostPrefetches = 4;
+constexpr int64_t kProductsPerPrefetch = 2048;
 
 void RequireUnused(const Kernel& kernel, const std::string& name) {
   const auto declares = [&](const Stage& stage) { return kernel.RangesOf(stage).Declares(name); };
@@ -46,6 +48,19 @@ void ReplaceLoops(Kernel& kernel, Stage& stage, size_t position, size_t count,
       return affected ? ranges.Simplify(Substitute(expr, values)) : expr;
     });
   }
+}
+
+// No fewer than the iterations that the guards leave.
+Expr TripsOf(const Kernel& kernel, const Loop& loop) {
+  Expr trips = loop.extent;
+  for (const Stage& stage : kernel.stages) {
+    for (const Bound& guard : stage.guards) {
+      Expr stride;
+      if (IsLinearIn(guard.index, loop.name, &stride) && stride == 1)
+        trips = Min(trips, guard.extent);
+    }
+  }
+  return trips;
 }
 
 }  // namespace
@@ -123,15 +138,21 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
   Substitution next_tile = {{tile, Expr::Variable(tile) + 1}};
   Expr progress;
   Expr steps = 1;
+  int64_t products = 1;
   for (auto loop = tile_loop + 1; loop != scope.end(); ++loop) {
     next_tile[loop->name] = 0;
-    if (loop > at_loop) continue;
+    if (loop > at_loop) {
+      if (loop->extent.is_constant()) products *= loop->extent.value();
+      continue;
+    }
     progress = progress * loop->extent + Expr::Variable(loop->name);
-    steps = steps * loop->extent;
+    steps = steps * TripsOf(kernel, *loop);
   }
   const int64_t line = kCacheLineBytes / BytesOf(type.element);
   // Where the pace is not known, every hint is given in every iteration, so there are fewer.
-  const int64_t fastest = line * (steps.is_constant() ? kMostPrefetches : kMostPrefetches / 2);
+  const int64_t most =
+      std::clamp(products / kProductsPerPrefetch, kMostPrefetches, 4 * kMostPrefetches);
+  const int64_t fastest = line * (steps.is_constant() ? most : most / 2);
   const Expr pace = Min(CeilDiv(stride, steps), fastest);
   for (int64_t ahead = 0; ahead < (pace.is_constant() ? pace.value() : fastest); ahead += line) {
     stage.prefetches.push_back(

@@ -31,6 +31,9 @@ void Inline(Kernel& kernel, Stage& stage);
 // is; along any other axis it computes all of them.
 void ComputeAt(Kernel& kernel, Stage& stage, const std::string& host, const std::string& loop);
 
+// Has a stage that only its host reads skip what the host's guards on `loop` keep from being read.
+void Trim(const Kernel& kernel, Stage& stage, const std::string& loop);
+
 // Adds a top-level stage `name` that copies what `stage` reads of `buffer`, in the order in which
 // the loops read it.
 void CacheRead(Kernel& kernel, Stage& stage, const std::string& buffer, const std::string& name);

@@ -60,6 +60,11 @@ void Dispatch(const Step& step, Kernel& kernel) {
       return CacheWrite(kernel, stage, name(1), name(0));
     case Primitive::kPack:
       return Pack(kernel, stage);
+    case Primitive::kTrim:
+      return Trim(kernel, stage, name(0));
+    case Primitive::kTensorize:
+      stage.instruction = name(0);
+      return;
   }
 }
 

@@ -27,10 +27,13 @@ enum class Primitive : uint8_t {
   kCacheWrite,
   kFactor,
   kPack,
+  kTrim,
+  kTensorize,
 };
-inline constexpr std::array<std::string_view, 15> kPrimitiveNames = {
-    "split", "fuse",   "reorder",    "vectorize",  "unroll",      "parallel", "bind", "prefetch",
-    "tail",  "inline", "compute_at", "cache_read", "cache_write", "factor",   "pack"};
+inline constexpr std::array<std::string_view, 17> kPrimitiveNames = {
+    "split",       "fuse",     "reorder", "vectorize", "unroll",     "parallel",
+    "bind",        "prefetch", "tail",    "inline",    "compute_at", "cache_read",
+    "cache_write", "factor",   "pack",    "trim",      "tensorize"};
 
 struct Step {
   Primitive primitive;

@@ -95,6 +95,7 @@ bool IsAffine(const Expr& expr) {
 struct Demand {
   std::vector<std::optional<Expr>> index;  // For each axis; nothing where they differ.
   std::vector<Loop> inner;                 // The readers' loops, inside that one, in those indices.
+  Bounds guards;                           // Where one fails, nothing is read.
 };
 
 Demand DemandOn(const Kernel& kernel, const Stage& stage, const std::string& host,
@@ -107,7 +108,11 @@ Demand DemandOn(const Kernel& kernel, const Stage& stage, const std::string& hos
       const std::vector<Loop> scope = kernel.ScopeOf(reader);
       if (!demand)
         demand = {{load->index.begin(), load->index.end()},
-                  {scope.begin() + static_cast<ptrdiff_t>(depth), scope.end()}};
+                  {scope.begin() + static_cast<ptrdiff_t>(depth), scope.end()},
+                  reader.guards};
+      std::erase_if(demand->guards, [&](const Bound& guard) {
+        return std::ranges::count(reader.guards, guard) == 0;
+      });
       for (size_t d = 0; d < load->index.size(); ++d) {
         const Exprs index = {load->index[d]};
         const bool same_loops = std::ranges::is_permutation(
@@ -123,6 +128,22 @@ Demand DemandOn(const Kernel& kernel, const Stage& stage, const std::string& hos
   for (const std::optional<Expr>& expr : demand->index) agreed.push_back(expr.value_or(0));
   demand->inner = LoopsUsed(demand->inner, agreed);
   return *demand;
+}
+
+// An expression that equals `expr` wherever the guard holds. A last tile that runs past the end
+// would otherwise keep divisions, such as the one that finds a channel's group, in the addresses.
+Expr SimplifyUnder(const Bound& guard, const std::vector<Loop>& loops, Ranges ranges,
+                   const Expr& expr) {
+  const auto unit = std::ranges::find_if(loops, [&](const Loop& loop) {
+    Expr stride;
+    return IsLinearIn(guard.index, loop.name, &stride) && stride == 1;
+  });
+  if (unit == loops.end() || !UsesOnly(loops, guard.index) || !expr.Uses(unit->name)) return expr;
+  const Expr rest = guard.index - Expr::Variable(unit->name);
+  ranges.Declare(unit->name, guard.extent);
+  const Expr simple =
+      ranges.Simplify(Substitute(expr, {{unit->name, Expr::Variable(unit->name) - rest}}));
+  return Substitute(simple, {{unit->name, guard.index}});
 }
 
 }  // namespace
@@ -182,6 +203,8 @@ void ComputeAt(Kernel& kernel, Stage& stage, const std::string& host, const std:
     }
   }
   const std::vector<Loop> axes = loops;
+  std::vector<Loop> shared = around;
+  shared.insert(shared.end(), demand.inner.begin(), demand.inner.end());
   for (const Loop& old : stage.loops) {
     if (old.reduces) keep(old);
   }
@@ -190,7 +213,11 @@ void ComputeAt(Kernel& kernel, Stage& stage, const std::string& host, const std:
   stage.host = host;
   stage.at = loop;
   const Ranges ranges = kernel.RangesOf(stage);
-  stage.ChangeIndices([&](const Expr& expr) { return ranges.Simplify(Substitute(expr, values)); });
+  stage.ChangeIndices([&](const Expr& old) {
+    Expr expr = Substitute(old, values);
+    for (const Bound& guard : demand.guards) expr = SimplifyUnder(guard, shared, ranges, expr);
+    return ranges.Simplify(expr);
+  });
   stage.index = VariablesOf(axes);
   for (const Assignment& assignment : stage.assignments) {
     Exprs& shape = kernel.buffer(assignment.buffer).type.shape;
@@ -205,6 +232,24 @@ void ComputeAt(Kernel& kernel, Stage& stage, const std::string& host, const std:
       return MakeLoad(load.type, load.name, index);
     });
   }
+}
+
+void Trim(const Kernel& kernel, Stage& stage, const std::string& loop) {
+  Require(!stage.host.empty() && stage.assignments.size() == 1, "the stage has no host");
+  const Stage& host = kernel.stage(stage.host);
+  const auto read_in_place = [&](const Scalar& load) {
+    return load->name == stage.name() && load->index == stage.index;
+  };
+  std::vector<Loop> spatial = stage.loops;
+  std::erase_if(spatial, [](const Loop& each) { return each.reduces; });
+  Require(
+      std::ranges::is_permutation(stage.index, VariablesOf(spatial)) &&
+          CountLoads(kernel, stage.name()) == std::ranges::count_if(host.Loads(), read_in_place),
+      "the stage is not read by its host alone, through loops of the same names");
+  std::ranges::copy(kernel.LoopsAround(stage), std::back_inserter(spatial));
+  std::ranges::copy_if(host.guards, std::back_inserter(stage.guards), [&](const Bound& guard) {
+    return guard.index.Uses(loop) && UsesOnly(spatial, guard.index);
+  });
 }
 
 void CacheRead(Kernel& kernel, Stage& stage, const std::string& buffer, const std::string& name) {
@@ -241,6 +286,7 @@ void CacheWrite(Kernel& kernel, Stage& stage, const std::string& name, const std
   std::erase_if(stage.guards,
                 [&](const Bound& guard) { return !UsesOnly(kernel.ScopeOf(stage), guard.index); });
   stage.prefetches.clear();
+  stage.instruction.clear();
   if (kept.empty()) {
     assignment = {assignment.buffer};
   } else {

@@ -8,17 +8,11 @@
 
 namespace kiln {
 
-inline int64_t SizeOf(const TensorView& view) {
-  int64_t bytes = BytesOf(view.type);
-  for (const int64_t extent : view.shape) bytes *= extent;
-  return bytes;
-}
-
 inline void WriteTensors(const std::vector<TensorView>& views, std::ostream& out) {
   for (const TensorView& view : views) {
     out << std::quoted(view.name) << " " << static_cast<int>(view.type) << " " << view.shape.size();
     for (const int64_t extent : view.shape) out << " " << extent;
-    (out << "\n").write(static_cast<const char*>(view.data), SizeOf(view));
+    out << "\n" << BytesOf(view);
   }
 }
 
@@ -30,8 +24,9 @@ inline std::vector<TensorView> ReadTensors(std::istream& in, std::vector<Slot>& 
   for (std::string name; in >> std::quoted(name) >> type >> rank;) {
     TensorView view{name, static_cast<ElementType>(type), std::vector<int64_t>(rank)};
     for (int64_t& extent : view.shape) in >> extent;
-    char* data = memory.emplace_back().Reserve(SizeOf(view), true);
-    in.ignore().read(data, SizeOf(view));
+    const int64_t bytes = std::ssize(BytesOf(view));
+    char* data = memory.emplace_back().Reserve(bytes, true);
+    in.ignore().read(data, bytes);
     view.data = data;
     views.push_back(view);
   }

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "compiler/loop/target.h"
 #include "protocol/jobs.capnp.h"
 #include "protocol/outcome.h"
 #include "protocol/wire.h"
@@ -38,7 +39,7 @@ std::string Do(schema::FromCoordinator::Job::Reader job) {
     } else {
       auto abilities = out->initHeartbeat().initAbilities();
       abilities.setCompiler("trivial");
-      Fill(abilities.initTargets(3), std::vector{"x86-64-v2", "x86-64-v3", "x86-64-v4"});
+      abilities.initTargets(1).set(0, std::string(TargetNamed("host").name));
     }
     connection.Send(out.Bytes());
   }

@@ -39,9 +39,10 @@ int CheckOne(const Request& request, const CompileArguments& arguments, const Ru
   if (compiled.status != kSuccess) return compiled.status;
   const ModelFile model(request.source, request.options.outputs);
   FillInputs(compiled.bundle->description().getProgram(), {}, kOpenDimension, run.seed, inputs);
-  const std::vector<OutputCheck> checks =
+  std::vector<OutputCheck> checks =
       CheckOutputs(*compiled.bundle, model, ShapesFor(request, model), inputs, run.threads);
-  for (const OutputCheck& check : checks) {
+  for (OutputCheck& check : checks) {
+    if (request.options.bfloat16) check.tolerance = ToleranceFor(ElementType::kBFloat16);
     std::cout << Printable(std::format(
         "{} {} for {}: output '{}' is off by {:.2g} of its largest value; the limit is {:g}\n",
         check.passed() ? "ok  " : "FAIL", request.name, request.target, check.name, check.error,

@@ -154,7 +154,8 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
           ->type_name("");
   command
       .add_option("--target", arguments.overrides.targets,
-                  "host (the default), x86-64-v2, x86-64-v3, x86-64-v4 or aarch64; may be repeated")
+                  "host (the default), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4-vnni, "
+                  "x86-64-v4-bf16, x86-64-v4-amx or aarch64; may be repeated")
       ->allow_extra_args(false)
       ->type_name("TARGET");
   AddShapeFlags(command, arguments.overrides.shapes);
@@ -173,6 +174,11 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
           [&options](const std::string& source) { options.schedule = source == "rules"; },
           "With none, plain scalar loops (default: rules)")
       ->check(CLI::IsMember({"rules", "none"}));
+  command
+      .add_option_function<std::string>(
+          "--precision", [&options](const std::string& name) { options.bfloat16 = name == "bf16"; },
+          "With bf16, round the operands of products with weights (default: fp32)")
+      ->check(CLI::IsMember({"fp32", "bf16"}));
   return *inputs;
 }
 

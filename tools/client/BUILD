@@ -11,7 +11,7 @@ kiln_library(
         "//artifacts:store",
         "//compiler/loop",
         "//compiler/onnx",
-        "//compiler/passes:manager",
+        "//compiler/passes",
         "//coordinator",
         "//runtime:session",
         "//worker:jobs",

@@ -125,6 +125,12 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
       throw At(*schedule, R"('schedule' must be "rules" or "none")");
     choices.schedule = source == "rules";
   }
+  if (const toml::node* precision = table.get("precision")) {
+    const std::string name = precision->value_or<std::string>("");
+    if (name != "fp32" && name != "bf16")
+      throw At(*precision, R"('precision' must be "fp32" or "bf16")");
+    choices.bfloat16 = name == "bf16";
+  }
   if (const toml::node* outputs = table.get("outputs")) {
     if (!outputs->is_array()) throw At(*outputs, "'outputs' must be a list of names");
     std::vector<std::string>& names = choices.outputs.emplace();
@@ -136,8 +142,8 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
 // The settings that `[defaults]` and `[[model]]` both take.
 ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> other_keys,
                        const ListedModel& defaults) {
-  other_keys.insert(other_keys.end(),
-                    {"targets", "shapes", "dims", "level", "fuse", "schedule", "outputs"});
+  other_keys.insert(other_keys.end(), {"targets", "shapes", "dims", "level", "fuse", "schedule",
+                                       "precision", "outputs"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),

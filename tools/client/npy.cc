@@ -90,11 +90,6 @@ Array ParseNpy(std::string_view file) {
 
 }  // namespace
 
-std::string_view BytesOf(const TensorView& view) {
-  return {static_cast<const char*>(view.data),
-          static_cast<size_t>(CountElements(view.shape) * BytesOf(view.type))};
-}
-
 Array ReadNpy(const std::filesystem::path& path) try {
   return ParseNpy(MappedFile(path).bytes());
 } catch (const Error& error) {

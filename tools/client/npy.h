@@ -18,8 +18,6 @@ struct Array {
   TensorView View(const std::string& name) const { return {name, type, shape, bytes.data()}; }
 };
 
-std::string_view BytesOf(const TensorView& view);
-
 // NumPy's .npy files, in either byte order and either axis order. NumPy has no bfloat16; it is
 // the two-byte void type, as ml_dtypes saves it. Errors name the file.
 Array ReadNpy(const std::filesystem::path& path);

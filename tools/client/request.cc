@@ -14,6 +14,7 @@ CompileOptions Choices::Over(CompileOptions options) const {
   options.level = level.value_or(options.level);
   options.fuse = fuse.value_or(options.fuse);
   options.schedule = schedule.value_or(options.schedule);
+  options.bfloat16 = bfloat16.value_or(options.bfloat16);
   options.outputs = outputs.value_or(options.outputs);
   return options;
 }
@@ -105,6 +106,7 @@ std::string PlanJobFor(const std::string& stripped, const InputShapes& shapes,
   }
   job->setLevel(options.level);
   job->setFuse(options.fuse);
+  job->setBfloat16(options.bfloat16);
   auto kernel = job->initKernelOptions();
   kernel.setTarget(target);
   kernel.setSchedule(options.schedule ? schema::KernelOptions::Schedule::RULES

@@ -28,6 +28,7 @@ struct CompileOptions {
   int level = kHighestLevel;
   bool fuse = true;
   bool schedule = true;
+  bool bfloat16 = false;  // Round the operands of products with weights.
   bool listings = false;
   std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
   Diagnostics diagnostics;
@@ -38,6 +39,7 @@ struct Choices {
   std::optional<int> level;
   std::optional<bool> fuse;
   std::optional<bool> schedule;
+  std::optional<bool> bfloat16;
   std::optional<std::vector<std::string>> outputs;
 
   CompileOptions Over(CompileOptions options) const;

@@ -1,0 +1,46 @@
+#include "compiler/codegen/emit_control.h"
+
+namespace kiln {
+namespace {
+
+using llvm::BasicBlock;
+using llvm::Value;
+
+BasicBlock* NewBlock(llvm::IRBuilder<>& b, const std::string& name) {
+  return BasicBlock::Create(b.getContext(), name, b.GetInsertBlock()->getParent());
+}
+
+}  // namespace
+
+void EmitIf(llvm::IRBuilder<>& b, Value* condition, const std::function<void()>& then,
+            const std::function<void()>& otherwise) {
+  if (condition == nullptr) return then();
+  BasicBlock* yes = NewBlock(b, "then");
+  BasicBlock* no = NewBlock(b, "else");
+  BasicBlock* done = NewBlock(b, "endif");
+  b.CreateCondBr(condition, yes, no);
+  for (const auto& [block, body] : {std::pair(yes, &then), std::pair(no, &otherwise)}) {
+    b.SetInsertPoint(block);
+    (*body)();
+    b.CreateBr(done);
+  }
+  b.SetInsertPoint(done);
+}
+
+void EmitRepeat(llvm::IRBuilder<>& b, const std::string& name, Value* begin, Value* end,
+                const std::function<void(Value*)>& body) {
+  BasicBlock* before = b.GetInsertBlock();
+  BasicBlock* head = NewBlock(b, name + ".loop");
+  b.CreateBr(head);
+  b.SetInsertPoint(head);
+  llvm::PHINode* counter = b.CreatePHI(b.getInt64Ty(), 2, name);
+  counter->addIncoming(begin, before);
+  body(counter);
+  Value* next = b.CreateAdd(counter, b.getInt64(1), "", true, true);
+  counter->addIncoming(next, b.GetInsertBlock());
+  BasicBlock* after = NewBlock(b, name + ".end");
+  b.CreateCondBr(b.CreateICmpNE(next, end), head, after);
+  b.SetInsertPoint(after);
+}
+
+}  // namespace kiln

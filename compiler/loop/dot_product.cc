@@ -1,0 +1,166 @@
+#include "compiler/loop/dot_product.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace kiln {
+namespace {
+
+using enum ElementType;
+using Kind = ScalarNode::Kind;
+
+// One side of the product: a widened load, which is zero outside `bounds`.
+struct Factor {
+  Scalar load;
+  Bounds bounds;
+};
+
+// Empty unless the stage sums products of two such.
+std::vector<Factor> FactorsOf(const Stage& stage) {
+  const Assignment& sum = stage.assignments[0];
+  if (stage.assignments.size() != 1 || !stage.reduces() || sum.combiner != Op::kAdd ||
+      sum.value->op != Op::kMul)
+    return {};
+  std::vector<Factor> factors;
+  for (const Scalar& operand : sum.value->operands) {
+    if (operand->op != Op::kCast) return {};
+    Factor factor{operand->operands[0]};
+    if (factor.load->kind == Kind::kGuard) {
+      const ScalarNode& outside = *factor.load->operands[1];
+      if (outside.kind != Kind::kConstant || ToReal(outside.type, outside.constant) != 0) return {};
+      factor = Factor{factor.load->operands[0], factor.load->bounds};
+    }
+    if (factor.load->kind != Kind::kLoad) return {};
+    factors.push_back(factor);
+  }
+  if (factors[0].load->type == kInt8) std::swap(factors[0], factors[1]);
+  return factors;
+}
+
+const Loop* InnermostReducing(const Stage& stage) {
+  const auto loops = stage.loops | std::views::reverse;
+  const auto found = std::ranges::find(loops, true, &Loop::reduces);
+  return found == loops.end() ? nullptr : &*found;
+}
+
+size_t AxisOf(const ScalarNode& load, const Loop& loop) {
+  return std::ranges::find_if(load.index, [&](const Expr& expr) { return expr.Uses(loop.name); }) -
+         load.index.begin();
+}
+
+bool ReadsWholeWords(const Kernel& kernel, const Factor& factor, const Loop& loop) {
+  const ScalarNode& load = *factor.load;
+  const Buffer& buffer = kernel.buffer(load.name);
+  const auto uses = [&](const Expr& expr) { return expr.Uses(loop.name); };
+  int64_t loads = 0;
+  for (const Stage& stage : kernel.stages)
+    loads += std::ranges::count(stage.Loads(), load.name, &ScalarNode::name);
+  if (loads != 1 || !buffer.is_read_only() || buffer.type.layout.block != 1 ||
+      std::ranges::count_if(load.index, uses) != 1 ||
+      std::ranges::any_of(factor.bounds, uses, &Bound::index))
+    return false;
+  const size_t axis = AxisOf(load, loop);
+  const Expr start = load.index[axis] - Expr::Variable(loop.name);
+  Expr stride;
+  return !uses(start) && Mod(start, loop.extent) == 0 &&
+         Mod(buffer.type.shape[axis], loop.extent) == 0 &&
+         IsLinearIn(buffer.type.Offset(load.index), loop.name, &stride) && stride == 1;
+}
+
+bool CanDot(const Kernel& kernel, const Stage& stage) {
+  const Loop* loop = InnermostReducing(stage);
+  if (loop == nullptr || loop->mode != LoopMode::kUnrolled || DotWidthOf(stage) == 0 ||
+      loop->extent != DotWidthOf(stage) || stage.loops.back().reduces)
+    return false;
+  const auto guards_it = [&](const Bound& guard) { return guard.index.Uses(loop->name); };
+  const auto prefetches_in_it = [&](const Prefetch& prefetch) {
+    return stage.PositionOf(prefetch.loop) >= stage.PositionOf(loop->name);
+  };
+  return std::ranges::none_of(stage.guards, guards_it) &&
+         std::ranges::none_of(stage.prefetches, prefetches_in_it) &&
+         std::ranges::count(kernel.stages, stage.name(), &Stage::host) == 0 &&
+         std::ranges::all_of(FactorsOf(stage), [&](const Factor& factor) {
+           return ReadsWholeWords(kernel, factor, *loop);
+         });
+}
+
+bool CanMultiplyTiles(const Kernel& kernel, const Stage& stage) {
+  if (stage.loops.size() < 5 || !CanDot(kernel, stage)) return false;
+  const auto own = std::span(stage.loops).last(5);
+  const Loop& words = own[0];
+  const Loop& rows = own[2];
+  const Loop& vectors = own[3];
+  const Loop& lanes = own[4];
+  const auto uses = [](const Factor& factor, const Loop& loop) {
+    const auto has_it = [&](const Expr& expr) { return expr.Uses(loop.name); };
+    return std::ranges::any_of(factor.load->index, has_it) ||
+           std::ranges::any_of(factor.bounds, has_it, &Bound::index);
+  };
+  std::vector<Factor> factors = FactorsOf(stage);
+  if (AxisOf(*factors[0].load, lanes) < factors[0].load->index.size())
+    std::swap(factors[0], factors[1]);
+  const auto prefetches_in_it = [&](const Prefetch& prefetch) {
+    return std::ranges::count(own, prefetch.loop, &Loop::name) > 0;
+  };
+  const auto is_other = [&](const Stage& other) {
+    return &other != &stage && other.instruction == kTileInstruction;
+  };
+  const Exprs index = {Expr::Variable(rows.name), Expr::Variable(vectors.name),
+                       Expr::Variable(lanes.name)};
+  const ScalarNode& initial = *stage.assignments[0].initial;
+  return std::all_of(stage.loops.begin(), stage.loops.end() - 3, std::mem_fn(&Loop::reduces)) &&
+         ProveAtMost(2, words.extent) && words.extent.is_constant() &&
+         words.extent.value() <= kTileSide &&
+         (rows.extent == kTileSide || rows.extent == 2 * kTileSide) && vectors.extent == 2 &&
+         lanes.extent == kTileSide && stage.index == index && stage.guards.empty() &&
+         kernel.BufferOf(stage).role == Buffer::Role::kLocal && initial.kind == Kind::kConstant &&
+         ToReal(initial.type, initial.constant) == 0 && !uses(factors[0], vectors) &&
+         !uses(factors[0], lanes) && !uses(factors[1], rows) &&
+         AxisOf(*factors[1].load, lanes) < factors[1].load->index.size() &&
+         std::ranges::none_of(stage.prefetches, prefetches_in_it) &&
+         std::ranges::none_of(kernel.stages, is_other);
+}
+
+}  // namespace
+
+int64_t DotWidthOf(const Stage& stage) {
+  const std::vector<Factor> factors = FactorsOf(stage);
+  if (factors.empty()) return 0;
+  const std::array types = {factors[0].load->type, factors[1].load->type,
+                            stage.assignments[0].value->type};
+  if (types == std::array{kBFloat16, kBFloat16, kFloat32}) return 2;
+  return types == std::array{kUint8, kInt8, kInt32} ? 4 : 0;
+}
+
+bool CanUse(std::string_view instruction, const Kernel& kernel, const Stage& stage) {
+  return instruction == kDotInstruction
+             ? CanDot(kernel, stage)
+             : instruction == kTileInstruction && CanMultiplyTiles(kernel, stage);
+}
+
+void ReadInWords(Kernel& kernel, Stage& stage) {
+  const Loop loop = *InnermostReducing(stage);
+  std::vector<Scalar> words;
+  for (const Factor& factor : FactorsOf(stage)) {
+    const size_t axis = AxisOf(*factor.load, loop);
+    TensorType& type = kernel.buffer(factor.load->name).type;
+    type.element = kInt32;
+    type.shape[axis] = FloorDiv(type.shape[axis], loop.extent);
+    Exprs index = factor.load->index;
+    index[axis] = FloorDiv(index[axis] - Expr::Variable(loop.name), loop.extent);
+    words.push_back(MakeGuard(factor.bounds, MakeLoad(kInt32, factor.load->name, index),
+                              MakeConstant(kInt32, {.integer = 0})));
+    for (Stage& each : kernel.stages) {
+      for (Prefetch& prefetch : each.prefetches) {
+        if (prefetch.buffer == factor.load->name)
+          prefetch.offset = FloorDiv(prefetch.offset, loop.extent);
+      }
+    }
+  }
+  ScalarNode product = *stage.assignments[0].value;
+  product.operands = words;
+  stage.assignments[0].value = std::make_shared<const ScalarNode>(product);
+  std::erase_if(stage.loops, [&](const Loop& other) { return other.name == loop.name; });
+}
+
+}  // namespace kiln

@@ -1,0 +1,249 @@
+#include "compiler/passes/narrow_products.h"
+
+#include <algorithm>
+#include <optional>
+#include <ranges>
+
+#include "compiler/ir/ranges.h"
+#include "compiler/passes/rewrite.h"
+
+namespace kiln {
+namespace {
+
+using enum ElementType;
+
+// So many products of differences of bytes fit an int32.
+constexpr int64_t kDeepestExactSum = int64_t{1} << 15;
+
+// A dot-product instruction takes 32 bits of each operand at a time.
+bool SumsWholeWords(const Node& node, ElementType narrow) {
+  if (node.op != Op::kContract || node.exprs("extents").empty()) return false;
+  const Expr& run = node.exprs("extents").back();
+  return run.is_constant() && run != 0 && Mod(run, 4 / BytesOf(narrow)) == 0;
+}
+
+// The views that lead from a value's source to the value, last first.
+std::vector<const Node*> ViewsOf(Value value) {
+  std::vector<const Node*> views;
+  for (; IsView(value.op()); value = value.operand(0)) views.push_back(value.node);
+  return views;
+}
+
+Value Through(const std::vector<const Node*>& views, Value source, Builder& b) {
+  for (const Node* view : views | std::views::reverse)
+    source = b.Make(view->op, {source}, {source.element(), view->type().shape}, view->attributes);
+  return source;
+}
+
+Value RoundProduct(const Node& node, Builder& b) {
+  const ElementType element = node.type().element;
+  if (!SumsWholeWords(node, kBFloat16) || (element != kFloat32 && element != kBFloat16) ||
+      node.operands[1].element() != element || BehindViews(node.operands[1]).op() != Op::kWeight)
+    return {};
+  const Value left = b.Cast(node.operands[0], kBFloat16);
+  const Value right = node.operands[1];
+  const Value weight = Through(ViewsOf(right), b.Cast(BehindViews(right), kBFloat16), b);
+  return b.Cast(b.Make(Op::kContract, {left, weight},
+                       {kFloat32, node.type().shape, node.type().layout}, node.attributes),
+                element);
+}
+
+// A tensor, and where a contraction reads it.
+struct Access {
+  Value value;
+  Exprs index;
+};
+
+// An operand that is (bytes - zero) * scale. The last two may be absent.
+struct Quantized {
+  Access bytes;
+  Access zero;
+  Access scale;
+};
+
+// The sum of (a - za)(w - zw) is that of aw, less za times that of w, less zw times that of a - za.
+class QuantizedProduct {
+ public:
+  QuantizedProduct(const Node& node, Builder& b)
+      : node_(node), b_(b), extents_(node.exprs("extents")), ranges_("i", node.type().shape) {
+    for (const auto& [name, extent] : Bind("r", extents_)) ranges_.Declare(name, extent);
+  }
+
+  Value Run() {
+    const bool real = node_.type().element == kFloat32;
+    if (real && !ProveAtMost(Product(extents_), kDeepestExactSum)) return {};
+    std::optional<Quantized> left = Match(node_.operands[0], node_.exprs("left"));
+    const std::optional<Quantized> right = Match(node_.operands[1], node_.exprs("right"));
+    if (!left || !right || right->bytes.value.op() != Op::kWeight) return {};
+    const std::optional<Axes> summed = SummedAxes(right->bytes);
+    if (!summed || !IsInside(right->bytes)) return {};
+    if (!IsInside(left->bytes) && left->zero.value && left->zero.value.rank() > 0) return {};
+
+    if (!IsInside(left->bytes) && left->zero.value) PadWithZeroPoint(*left);
+    if (left->bytes.value.element() == right->bytes.value.element()) FlipSign(*left);
+    Value sum = Contract(left->bytes, right->bytes, node_.type());
+    const Value left_zero = AtResult(left->zero);
+    if (left_zero) sum = b_.Sub(sum, b_.Mul(left_zero, WeightSums(right->bytes, *summed)));
+    if (const Value right_zero = AtResult(right->zero))
+      sum = b_.Sub(sum, b_.Mul(right_zero, CentredSums(left->bytes, left_zero)));
+    if (!real) return sum;
+    const Value left_scale = AtResult(left->scale);
+    const Value scale = b_.Mul(left_scale, AtResult(right->scale));
+    return b_.Mul(b_.Cast(sum, kFloat32), scale);
+  }
+
+ private:
+  static bool IsWidenedByte(Value value) {
+    return value.op() == Op::kCast && value.element() == kInt32 &&
+           (value.operand(0).element() == kInt8 || value.operand(0).element() == kUint8);
+  }
+
+  bool IsSummed(const Expr& index) const {
+    return std::ranges::any_of(Bind("r", extents_) | std::views::keys,
+                               [&](const std::string& name) { return index.Uses(name); });
+  }
+
+  bool IsInside(const Access& access) const {
+    return std::ranges::equal(
+        access.index, access.value.shape(),
+        [&](const Expr& index, const Expr& extent) { return ranges_.ProveWithin(index, extent); });
+  }
+
+  // What is outside a view is zero, and need not be outside its source.
+  void SeeThroughViews(Access& access) const {
+    for (; IsView(access.value.op()) && IsInside(access); access.value = access.value.operand(0))
+      access.index = ranges_.Simplify(SourceIndex(*access.value.node, access.index));
+  }
+
+  // Takes `op` with a second operand that is the same throughout a sum off the top of `access`.
+  bool Peel(Op op, Access& access, Access& parameter) const {
+    const Value value = access.value;
+    if (value.op() != op || value.operand(0).shape() != value.shape()) return false;
+    const Access found{value.operand(1), BroadcastIndex(value.operand(1).shape(), access.index)};
+    if (!IsInside(found) ||
+        std::ranges::any_of(found.index, [&](const Expr& index) { return IsSummed(index); }))
+      return false;
+    parameter = found;
+    access.value = value.operand(0);
+    return true;
+  }
+
+  std::optional<Quantized> Match(Value operand, const Exprs& index) const {
+    Quantized found{{operand, ranges_.Simplify(index)}};
+    Access& at = found.bytes;
+    SeeThroughViews(at);
+    if (operand.element() == kFloat32) {
+      if (!Peel(Op::kMul, at, found.scale) || at.value.op() != Op::kCast) return std::nullopt;
+      at.value = at.value.operand(0);
+    }
+    Peel(Op::kSub, at, found.zero);
+    if (!IsWidenedByte(at.value)) return std::nullopt;
+    at.value = at.value.operand(0);
+    if (found.zero.value && (!IsWidenedByte(found.zero.value) ||
+                             found.zero.value.operand(0).element() != at.value.element()))
+      return std::nullopt;
+    if (BehindViews(at.value).op() == Op::kWeight) SeeThroughViews(at);
+    return found;
+  }
+
+  // The axes of a weight that a sum runs along, if it reads each of their elements once.
+  std::optional<Axes> SummedAxes(const Access& weight) const {
+    Axes axes;
+    std::set<std::string> seen;
+    Expr count = 1;
+    for (int d = 0; d < weight.value.rank(); ++d) {
+      if (!IsSummed(weight.index[d])) continue;
+      const std::string* variable = weight.index[d].variable();
+      if (variable == nullptr || !seen.insert(*variable).second ||
+          ranges_.ExtentOf(*variable) != weight.value.shape()[d])
+        return std::nullopt;
+      axes.push_back(d);
+      count = count * weight.value.shape()[d];
+    }
+    return count == Product(extents_) ? std::optional(axes) : std::nullopt;
+  }
+
+  void Pad(Access& access, Value fill) const {
+    Exprs before;
+    Exprs after;
+    for (int d = 0; d < access.value.rank(); ++d) {
+      const Interval read = ranges_.Bounds(access.index[d]);
+      before.push_back(Max(0 - read.low, 0));
+      after.push_back(Max(read.high + 1 - access.value.shape()[d], 0));
+      access.index[d] = access.index[d] + before[d];
+    }
+    access.value = b_.Pad(access.value, before, after, fill);
+  }
+
+  void PadWithZeroPoint(Quantized& operand) const {
+    Pad(operand.bytes, operand.zero.value.operand(0));
+  }
+
+  // The instructions multiply unsigned bytes by signed ones.
+  void FlipSign(Quantized& operand) const {
+    Value& bytes = operand.bytes.value;
+    if (!operand.zero.value) Pad(operand.bytes, b_.Scalar(bytes, 0));
+    const bool is_signed = bytes.element() == kInt8;
+    const Value wide = b_.Cast(bytes, kInt32);
+    const Value shift = b_.Scalar(wide, is_signed ? 128 : -128);
+    bytes = b_.Cast(b_.Add(wide, shift), is_signed ? kUint8 : kInt8);
+    operand.zero.value = operand.zero.value ? b_.Add(operand.zero.value, shift) : shift;
+  }
+
+  // The result's shape, with 1 along each axis that `index` does not depend on.
+  Exprs ShapeFor(const Exprs& index) const {
+    Exprs shape = node_.type().shape;
+    for (size_t d = 0; d < shape.size(); ++d) {
+      if (std::ranges::none_of(index, [&](const Expr& each) { return each.Uses(Cat("i", d)); }))
+        shape[d] = 1;
+    }
+    return shape;
+  }
+
+  Value AtResult(const Access& access) const {
+    if (!access.value || access.index.empty()) return access.value;
+    return b_.Remap(access.value, ShapeFor(access.index), access.index);
+  }
+
+  Value Contract(const Access& left, const Access& right, TensorType type) const {
+    type.element = kInt32;
+    return b_.Make(Op::kContract, {left.value, right.value}, type,
+                   {{"extents", extents_}, {"left", left.index}, {"right", right.index}});
+  }
+
+  Value WeightSums(Access weight, const Axes& axes) const {
+    for (const int64_t axis : axes) weight.index[axis] = 0;
+    return AtResult({b_.Reduce(Op::kAdd, b_.Cast(weight.value, kInt32), axes), weight.index});
+  }
+
+  Value CentredSums(const Access& bytes, Value zero) const {
+    const Value sums =
+        Contract(bytes, {b_.Scalar(bytes.value, 1)}, {kInt32, ShapeFor(bytes.index)});
+    if (!zero) return sums;
+    const Value count = b_.Scalar(sums, static_cast<double>(Product(extents_).value()));
+    return b_.Sub(sums, b_.Mul(zero, count));
+  }
+
+  const Node& node_;
+  Builder& b_;
+  const Exprs& extents_;
+  Ranges ranges_;
+};
+
+}  // namespace
+
+bool RoundProductsToBFloat16(Graph& graph, PassListener& listener) {
+  return RewriteOnce(graph, listener, RoundProduct);
+}
+
+bool MultiplyQuantizedBytes(Graph& graph, PassListener& listener) {
+  return RewriteOnce(graph, listener, [](Node& node, Builder& b) {
+    const ElementType element = node.type().element;
+    return SumsWholeWords(node, kInt8) && (element == kInt32 || element == kFloat32) &&
+                   node.operands[0].element() == element
+               ? QuantizedProduct(node, b).Run()
+               : Value();
+  });
+}
+
+}  // namespace kiln
