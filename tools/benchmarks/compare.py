@@ -10,11 +10,12 @@ from pathlib import Path
 import chart
 import compile_times
 import models
+import precisions
 import run_times
 from peer_compilers import PEERS
 from subjects import Subject
 
-PARTS = ["runs", "fleet", "memory", "shapes"]
+PARTS = ["runs", "precisions", "fleet", "memory", "shapes"]
 
 
 def measure(arguments: argparse.Namespace, scratch: Path) -> None:
@@ -42,6 +43,8 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> None:
             }
             panels = {"cold compile, seconds": compiles, "run on one thread, milliseconds": runs}
             chart.draw(list(cold), panels, arguments.chart)
+    if "precisions" in arguments.parts:
+        precisions.compare_precisions(subjects, arguments.rounds, scratch)
     if "shapes" in arguments.parts:
         run_times.measure_matmul(scratch)
         compile_times.measure_edits(scratch)
