@@ -9,9 +9,10 @@
 
 namespace {
 
-constexpr int kSteps = 2'000'000;
+constexpr int kSteps = 200'000;
 constexpr int kChains = 12;  // Enough to hide the latency of two units.
-constexpr int kTries = 25;
+// Many short ones, because a shared machine leaves a core alone only now and then.
+constexpr int kTries = 4000;
 
 // In assembly, so that no step is folded away.
 [[gnu::target("avx2,fma")]] void RunAvx2() {
