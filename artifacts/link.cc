@@ -16,12 +16,25 @@ namespace {
 
 using Kernels = std::deque<Parsed<schema::CompiledKernel>>;
 
+// The driver links these itself.
+PlacedCode AppendImage(std::string_view image, std::string& code) {
+  code.resize(AlignUp(code.size()));
+  code += image;
+  return {code.size() - image.size(), image.size()};
+}
+
 void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
               schema::Manifest::Builder manifest) {
   std::string code;
   auto entries = manifest.getBundle().initKernels(kernels.size());
   for (uint32_t i = 0; i < kernels.size(); ++i) {
-    const PlacedCode placed = AppendObject(AsView(kernels[i]->getObject()), code);
+    const std::string_view object = AsView(kernels[i]->getObject());
+    const PlacedCode placed =
+        kernels[i]->hasGpu() ? AppendImage(object, code) : AppendObject(object, code);
+    if (kernels[i]->hasGpu()) {
+      entries[i].setGpu(kernels[i]->getGpu());
+      entries[i].getGpu().setPtx(AppendImage(AsString(kernels[i]->getPtx()) + '\0', code).entry);
+    }
     entries[i].setName(KernelName(AsView(plan.getKernels()[i])));
     entries[i].setEntry(placed.entry);
     entries[i].setCodeBytes(placed.bytes);

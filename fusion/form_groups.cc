@@ -19,12 +19,18 @@ bool FormGroups(Graph& graph, PassListener& listener, bool fuse) {
   });
 }
 
-std::vector<Pass> FusionPasses(bool fuse) {
+std::vector<Pass> FusionPasses(bool fuse, const GroupTest& attention_fits) {
   std::vector<Pass> passes = {
       {"form-groups", 0,
        [fuse](Graph& graph, PassListener& listener) { return FormGroups(graph, listener, fuse); }},
       {"remove-dead-code", 0, RemoveDeadCode},
   };
+  if (fuse && attention_fits) {
+    passes.push_back({"merge-attention", 2, [attention_fits](Graph& graph, PassListener& listener) {
+                        return MergeAttention(graph, listener, attention_fits);
+                      }});
+    passes.push_back({"remove-dead-code", 2, RemoveDeadCode});
+  }
   if (fuse) passes.push_back({"merge-groups", 2, MergeGroups});
   passes.push_back({"number-dimensions", 0, NumberDimensions});
   passes.push_back({"canonicalize-groups", 0, CanonicalizeGroup, Pass::Scope::kEachGroup});

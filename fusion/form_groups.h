@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "compiler/passes/pass_manager.h"
+#include "fusion/merge_attention.h"
 
 namespace kiln {
 
@@ -10,7 +11,8 @@ namespace kiln {
 // that says why it ends where it does.
 bool FormGroups(Graph& graph, PassListener& listener, bool fuse);
 
-// The passes from a graph of primitives to a graph of canonical groups.
-std::vector<Pass> FusionPasses(bool fuse);
+// The passes from a graph of primitives to a graph of canonical groups. Attention is merged only
+// for a target that has a test for it.
+std::vector<Pass> FusionPasses(bool fuse, const GroupTest& attention_fits = {});
 
 }  // namespace kiln

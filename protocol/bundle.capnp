@@ -100,7 +100,7 @@ struct Program {
 struct KernelNeeds {
   expressions @0 :List(Expression);  # Over the kernel's own symbols.
   tasks @1 :UInt32;                  # An expression: the size of the parallel range.
-  scratchBytes @2 :UInt32;           # An expression: for each thread.
+  scratchBytes @2 :UInt32;           # An expression: for each thread, or each block of a GPU.
 }
 
 struct KernelWork {
@@ -114,19 +114,30 @@ struct KernelWork {
   bytes @2 :List(Term);
 }
 
+struct GpuKernel {
+  threads @0 :UInt32;      # Of a block.
+  sharedBytes @1 :UInt32;  # Of a block.
+  registers @2 :UInt32;    # Of a thread.
+  spillBytes @3 :UInt32;   # That a thread stores.
+  checks @4 :Bool;         # Whether its status may be other than ok.
+  ptx @5 :UInt64;          # An offset into the code section, of text that ends in a zero byte.
+}
+
 struct Kernel {
   name @0 :Text;
-  entry @1 :UInt64;  # An offset into the code section.
+  entry @1 :UInt64;  # An offset into the code section. For a GPU, that of a cubin.
   codeBytes @2 :UInt64;
   needs @3 :KernelNeeds;
   work @4 :KernelWork;
+  gpu @5 :GpuKernel;
 }
 
 struct Target {
-  enum Device { cpu @0; }
+  enum Device { cpu @0; cuda @1; }
   name @0 :Text;
   device @1 :Device;
   features @2 :List(Text);  # The CPU must have every one.
+  capability @3 :UInt32;    # Of the GPU: ten times the major number, plus the minor.
 }
 
 struct Bundle {

@@ -11,6 +11,7 @@ struct KernelOptions {
   target @0 :Text;
   schedule @1 :Schedule;
   listings @2 :Bool;  # Return the text of every stage, for --dump.
+  tf32 @3 :Bool;      # A GPU may round the operands of float32 products.
 }
 
 struct Diagnostics {
@@ -86,11 +87,13 @@ struct Packing {
 }
 
 struct CompiledKernel {
-  object @0 :Data;  # A relocatable ELF file with one function.
+  object @0 :Data;  # A relocatable ELF file with one function, or a cubin.
   needs @1 :B.KernelNeeds;
   packings @2 :List(Packing);
   listings @3 :List(Listing);
   work @4 :B.KernelWork;
+  gpu @5 :B.GpuKernel;
+  ptx @6 :Text;
 }
 
 struct Manifest {

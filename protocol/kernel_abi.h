@@ -31,4 +31,10 @@ enum class KernelStatus : uint8_t { kOk = 0, kIndexOutOfRange = 1 };
 using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* dimensions, void* scratch,
                                    int64_t begin, int64_t end, const KernelContext* context);
 
+// A GPU kernel's entry point is this and the kernel's name. It gets one block for each task, and
+// these parameters of 8 bytes: its buffers, each aligned to kGpuAlignment; its dimensions; scratch
+// memory for all blocks; and the address of an int32, which it raises to its KernelStatus.
+inline constexpr std::string_view kGpuEntryPrefix = "kiln_";
+inline constexpr uint64_t kGpuAlignment = 16;
+
 }  // namespace kiln

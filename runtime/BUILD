@@ -1,21 +1,14 @@
 cc_library(
     name = "session",
-    srcs = [
-        "bundle.cc",
-        "cpu.cc",
-        "expressions.cc",
-        "session.cc",
-        "slot.cc",
-        "thread_pool.cc",
-    ],
-    hdrs = [
-        "bundle.h",
-        "cpu.h",
-        "expressions.h",
-        "session.h",
-        "slot.h",
-        "thread_pool.h",
-    ],
+    srcs = glob(
+        ["**/*.cc"],
+        exclude = ["kiln_runtime.cc"],
+    ),
+    hdrs = glob(
+        ["**/*.h"],
+        exclude = ["kiln_runtime.h"],
+    ),
+    linkopts = ["-ldl"],
     visibility = [
         "//tests:__subpackages__",
         "//tools:__subpackages__",

@@ -1,5 +1,5 @@
 # Builds the runtime alone with the system's compiler, for machines that Bazel's toolchain does not
-# cover. docs/runtime.md lists the packages. From the repository's root:
+# cover. It runs bundles for CPUs only. docs/runtime.md lists the packages. From the repository's root:
 #
 #     make -f runtime/Makefile OUT=/tmp/kiln-arm CXX=aarch64-linux-gnu-g++
 
@@ -7,7 +7,7 @@ ifndef OUT
 $(error set OUT to a folder for the results)
 endif
 CXXFLAGS ?= -O2
-override CXXFLAGS += -std=c++20 -fPIC -pthread -I. -I$(OUT)
+override CXXFLAGS += -std=c++20 -fPIC -pthread -DKILN_WITHOUT_CUDA -I. -I$(OUT)
 
 SOURCES := $(wildcard runtime/*.cc) $(patsubst %,protocol/%.cc,checksum cpu_features describe mapped_file message)
 SCHEMA := $(OUT)/protocol/bundle.capnp

@@ -40,11 +40,18 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights) try
       capnp::ReaderOptions{.traversalLimitInWords = UINT64_MAX, .nestingLimit = kDeepestNesting});
   description_ = message_->getRoot<schema::Bundle>();
   expressions_ = Expressions(description_.getProgram().getExpressions());
-  start += header_.description_bytes;
-  LoadCode({start, header_.code_bytes});
+  if (description_.getTarget().getDevice() == schema::Target::Device::CPU) MakeExecutable(code());
+  for (const auto kernel : description_.getKernels()) {
+    Require(std::max(kernel.getEntry(), kernel.getGpu().getPtx()) < code().size(),
+            "a kernel is outside the bundle");
+    const auto needs = kernel.getNeeds();
+    kernels_.push_back(
+        {code_ ? reinterpret_cast<KernelFunction>(code_.get() + kernel.getEntry()) : nullptr,
+         Expressions(needs.getExpressions()), needs.getTasks(), needs.getScratchBytes()});
+  }
   for (const uint64_t offset : description_.getWeightOffsets()) {
     Require(offset <= header_.weight_bytes, "a weight is outside the bundle");
-    weights_.push_back(start + header_.code_bytes + offset);
+    weights_.push_back(weights().data() + offset);
   }
 } catch (...) {
   throw CurrentError().In(path.string());
@@ -75,7 +82,7 @@ void Bundle::CheckFile(bool check_weights) {
 }
 
 // A copy, so that bundles run from file systems that are mounted noexec too.
-void Bundle::LoadCode(std::string_view code) {
+void Bundle::MakeExecutable(std::string_view code) {
   const size_t bytes = code.size() + 1;
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) throw Transient("cannot map the code: ", ErrnoText());
@@ -84,13 +91,14 @@ void Bundle::LoadCode(std::string_view code) {
   __builtin___clear_cache(code_.get(), code_.get() + code.size());
   if (mprotect(start, bytes, PROT_READ | PROT_EXEC) != 0)
     throw Unsupported("cannot make the code executable: ", ErrnoText());
-  for (const auto kernel : description_.getKernels()) {
-    Require(kernel.getEntry() < code.size(), "a kernel is outside the bundle");
-    const auto needs = kernel.getNeeds();
-    kernels_.push_back({reinterpret_cast<KernelFunction>(code_.get() + kernel.getEntry()),
-                        Expressions(needs.getExpressions()), needs.getTasks(),
-                        needs.getScratchBytes()});
-  }
+}
+
+const void* Bundle::OnDevice(int gpu,
+                             const std::function<std::shared_ptr<const void>()>& load) const {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<const void>& loaded = on_devices_[gpu];
+  if (!loaded) loaded = load();
+  return loaded.get();
 }
 
 }  // namespace kiln

@@ -3,7 +3,10 @@
 #include <capnp/serialize.h>
 
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -20,7 +23,7 @@ namespace kiln {
 class Bundle {
  public:
   struct Kernel {
-    KernelFunction function;
+    KernelFunction function;  // Null for a GPU.
     Expressions needs;
     uint32_t tasks;  // Lines of `needs`.
     uint32_t scratch_bytes;
@@ -34,6 +37,13 @@ class Bundle {
   const Expressions& expressions() const { return expressions_; }
   const Kernel& kernel(uint32_t index) const { return kernels_.at(index); }
   const void* weight(uint32_t index) const { return weights_.at(index); }
+  std::string_view code() const {
+    return file_.bytes().substr(sizeof(header_) + header_.description_bytes, header_.code_bytes);
+  }
+  std::string_view weights() const { return {code().end(), header_.weight_bytes}; }
+
+  // What `load` gave the first time that it succeeded for this GPU. It lasts as long as the bundle.
+  const void* OnDevice(int gpu, const std::function<std::shared_ptr<const void>()>& load) const;
 
  private:
   struct Unmap {
@@ -42,7 +52,7 @@ class Bundle {
   };
 
   void CheckFile(bool check_weights);
-  void LoadCode(std::string_view code);
+  void MakeExecutable(std::string_view code);
 
   MappedFile file_;
   BundleHeader header_;
@@ -52,6 +62,8 @@ class Bundle {
   std::unique_ptr<char, Unmap> code_;
   std::vector<Kernel> kernels_;
   std::vector<const void*> weights_;
+  mutable std::mutex mutex_;
+  mutable std::map<int, std::shared_ptr<const void>> on_devices_;
 };
 
 }  // namespace kiln

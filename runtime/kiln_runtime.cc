@@ -82,6 +82,32 @@ struct KilnSession {
   std::vector<KilnTensor> outputs;
 };
 
+namespace {
+
+KilnStatus CreateSession(const KilnBundle* bundle, const kiln::Session::Options& options,
+                         KilnSession** session) {
+  return Guarded([&] {
+    kiln::Require(bundle != nullptr && session != nullptr, "an argument is null");
+    *session = nullptr;
+    *session = new KilnSession{bundle->file, {*bundle->file, options}};
+  });
+}
+
+KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
+               const kiln::RunOptions& options, const KilnTensor** outputs) {
+  return Guarded([&] {
+    kiln::Require(
+        session != nullptr && outputs != nullptr && (inputs.data() != nullptr || inputs.empty()),
+        "an argument is null");
+    std::vector<kiln::TensorView> views;
+    for (const KilnTensor& input : inputs) views.push_back(FromC(input));
+    session->outputs = ForC(session->session.Run(views, options));
+    *outputs = session->outputs.data();
+  });
+}
+
+}  // namespace
+
 const char* kiln_last_error() { return LastError().c_str(); }
 
 KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle) {
@@ -105,24 +131,24 @@ const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count) {
 }
 
 KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session) {
-  return Guarded([&] {
-    kiln::Require(bundle != nullptr && session != nullptr, "an argument is null");
-    *session = nullptr;
-    *session = new KilnSession{bundle->file, {*bundle->file, {.threads = threads}}};
-  });
+  return CreateSession(bundle, {.threads = threads}, session);
+}
+
+KilnStatus kiln_session_create_on_gpu(const KilnBundle* bundle, int gpu, KilnSession** session) {
+  return CreateSession(bundle, {.gpu = gpu}, session);
 }
 
 void kiln_session_destroy(KilnSession* session) { delete session; }
 
 KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
                             const KilnTensor** outputs) {
-  return Guarded([&] {
-    kiln::Require(
-        session != nullptr && outputs != nullptr && (inputs != nullptr || input_count == 0),
-        "an argument is null");
-    std::vector<kiln::TensorView> views;
-    for (const KilnTensor& input : std::span(inputs, input_count)) views.push_back(FromC(input));
-    session->outputs = ForC(session->session.Run(views));
-    *outputs = session->outputs.data();
-  });
+  return Run(session, {inputs, input_count}, {}, outputs);
+}
+
+KilnStatus kiln_session_run_on_stream(KilnSession* session, const KilnTensor* inputs,
+                                      size_t input_count, uint32_t flags, void* stream,
+                                      const KilnTensor** outputs) {
+  return Run(session, {inputs, input_count},
+             {(flags & KILN_INPUTS_ON_GPU) != 0, (flags & KILN_OUTPUTS_ON_GPU) != 0, stream},
+             outputs);
 }

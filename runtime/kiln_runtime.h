@@ -15,7 +15,7 @@ extern "C" {
 typedef enum {
   KILN_OK = 0,
   KILN_INVALID_INPUT = 1,  // A damaged bundle, a wrong tensor, an index out of range.
-  KILN_UNSUPPORTED = 2,    // The bundle needs another CPU or a newer runtime.
+  KILN_UNSUPPORTED = 2,    // The bundle needs another CPU or GPU, a driver, or a newer runtime.
   KILN_NO_RESOURCES = 3,
   KILN_INTERNAL = 4,
 } KilnStatus;
@@ -66,8 +66,12 @@ void kiln_bundle_close(KilnBundle* bundle);
 const KilnTensor* kiln_bundle_inputs(const KilnBundle* bundle, size_t* count);
 const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count);
 
-// `threads` counts the caller; 0 means one for each CPU that the process may use.
+// `threads` counts the caller; 0 means one for each CPU that the process may use. A bundle for a
+// GPU runs on the first, and takes no notice of `threads`.
 KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session);
+// For a bundle for a GPU, numbered as the driver does. The session works in its primary context.
+// The first session on a GPU uploads the weights, which stay there until the bundle goes.
+KilnStatus kiln_session_create_on_gpu(const KilnBundle* bundle, int gpu, KilnSession** session);
 // Takes null too.
 void kiln_session_destroy(KilnSession* session);
 
@@ -76,6 +80,18 @@ void kiln_session_destroy(KilnSession* session);
 // data as its input.
 KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
                             const KilnTensor** outputs);
+
+// Where the tensors' `data` is, if not in the host's memory.
+#define KILN_INPUTS_ON_GPU 1u
+#define KILN_OUTPUTS_ON_GPU 2u
+
+// The same for a GPU, queued on `stream`: a CUstream or a cudaStream_t, where null is the default
+// stream. With both flags it may return before the work is done, so keep the inputs until the
+// stream has passed it. It waits if the model checks indices, takes a size from data, or needs more
+// memory. An input on the GPU is copied unless it is aligned to 16 bytes.
+KilnStatus kiln_session_run_on_stream(KilnSession* session, const KilnTensor* inputs,
+                                      size_t input_count, uint32_t flags, void* stream,
+                                      const KilnTensor** outputs);
 
 #ifdef __cplusplus
 }

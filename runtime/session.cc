@@ -1,22 +1,37 @@
 #include "runtime/session.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "protocol/describe.h"
 #include "protocol/error.h"
 #include "protocol/message.h"
 #include "runtime/cpu.h"
+#include "runtime/cpu_device.h"
+
+#ifndef KILN_WITHOUT_CUDA
+#include "runtime/cuda/cuda_device.h"
+#endif
 
 namespace kiln {
 namespace {
 
 constexpr int64_t kLargestRead = int64_t{1} << 40;
 
-int ThreadCount(int wanted) {
-  Require(wanted >= 0 && wanted <= kMaxThreads, "the number of threads must be from 0 to ",
-          kMaxThreads);
-  return wanted > 0 ? wanted : UsableCpus();
+std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& options) {
+  Require(options.threads >= 0 && options.threads <= kMaxThreads,
+          "the number of threads must be from 0 to ", kMaxThreads);
+  const schema::Target::Reader target = bundle.description().getTarget();
+  if (target.getDevice() == schema::Target::Device::CPU)
+    return MakeCpuDevice(bundle, options.threads > 0 ? options.threads : UsableCpus(),
+                         options.guarded);
+#ifndef KILN_WITHOUT_CUDA
+  if (target.getDevice() == schema::Target::Device::CUDA)
+    return MakeCudaDevice(bundle, options.gpu, options.guarded);
+#endif
+  throw Unsupported("the bundle is for ", AsString(target.getName()),
+                    ", which this runtime cannot run");
 }
 
 }  // namespace
@@ -25,26 +40,21 @@ Session::Session(const Bundle& bundle, Options options)
     : bundle_(bundle),
       program_(bundle.description().getProgram()),
       options_(std::move(options)),
-      pool_(ThreadCount(options_.threads)),
-      slots_(program_.getSlots()),
-      scratch_(pool_.size()) {
-  RequireCpuFor(bundle.description().getTarget());
-}
+      device_(DeviceFor(bundle, options_)) {}
 
-const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs) {
-  BindInputs(inputs);
-  for (Slot& slot : slots_) {
-    if (std::ranges::any_of(inputs_, [&](const void* input) { return slot.Holds(input); }))
-      lent_.push_back(std::exchange(slot, {}));
-  }
-  RunSteps(program_.getSteps());
-  lent_.clear();
-  outputs_.clear();
-  for (const auto port : program_.getOutputs()) {
-    outputs_.push_back(
-        {AsString(port.getName()), TypeOf(port), ShapeOf(port), slots_.at(port.getSlot()).data()});
-  }
-  return outputs_;
+const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
+                                            const RunOptions& options) {
+  return outputs_ =
+             device_->Run(BindInputs(inputs), options, [&](std::span<const void* const> addresses) {
+               inputs_ = addresses;
+               RunSteps(program_.getSteps());
+               std::vector<TensorView> outputs;
+               for (const auto port : program_.getOutputs()) {
+                 outputs.push_back({AsString(port.getName()), TypeOf(port), ShapeOf(port),
+                                    device_->ValueIn(port.getSlot())});
+               }
+               return outputs;
+             });
 }
 
 const TensorView& Session::Match(schema::Port::Reader port,
@@ -64,7 +74,7 @@ const TensorView& Session::Match(schema::Port::Reader port,
   return given;
 }
 
-void Session::BindInputs(std::span<const TensorView> inputs) {
+std::vector<const TensorView*> Session::BindInputs(std::span<const TensorView> inputs) {
   const auto ports = program_.getInputs();
   std::vector<std::string> names;
   for (const auto port : ports) names.push_back(AsString(port.getName()));
@@ -85,7 +95,7 @@ void Session::BindInputs(std::span<const TensorView> inputs) {
     }
   }
   bundle_.expressions().Evaluate(symbols_, values_);
-  inputs_.clear();
+
   for (uint32_t i = 0; i < ports.size(); ++i) {
     if (const std::vector<int64_t> shape = ShapeOf(ports[i]); shape != matched[i]->shape) {
       const std::string declared = DescribeShape(program_, ports[i]);
@@ -94,8 +104,8 @@ void Session::BindInputs(std::span<const TensorView> inputs) {
                          declared == here ? "" : ", here " + here, ", not [",
                          Join(matched[i]->shape), "]");
     }
-    inputs_.push_back(matched[i]->data);
   }
+  return matched;
 }
 
 std::vector<int64_t> Session::ShapeOf(schema::Port::Reader port) const {
@@ -131,12 +141,11 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
           RunSteps(step.getRepeat().getBody());
         break;
       case schema::Step::MOVE:
-        std::swap(slots_.at(step.getMove().getFrom()), slots_.at(step.getMove().getTo()));
+        device_->Swap(step.getMove().getFrom(), step.getMove().getTo());
         break;
       case schema::Step::APPEND:
-        slots_.at(step.getAppend().getTo())
-            .Append(values_.at(step.getAppend().getOffset()),
-                    slots_.at(step.getAppend().getFrom()));
+        device_->Append(step.getAppend().getTo(), values_.at(step.getAppend().getOffset()),
+                        step.getAppend().getFrom());
         break;
       default:
         throw Unsupported("the bundle has a step that this runtime does not know");
@@ -145,9 +154,11 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
 }
 
 void Session::Read(schema::Step::Read::Reader read) {
-  const int64_t element =
-      std::clamp(static_cast<const int64_t*>(AddressOf(read.getBuffer()))[read.getPosition()],
-                 -kLargestRead, kLargestRead);
+  const int64_t* address =
+      static_cast<const int64_t*>(AddressOf(read.getBuffer())) + read.getPosition();
+  int64_t element = 0;
+  std::memcpy(&element, device_->Fetch(address, sizeof(element)).data(), sizeof(element));
+  element = std::clamp(element, -kLargestRead, kLargestRead);
   symbols_.at(read.getSymbol()) = std::max<int64_t>(read.getNegate() ? -element : element, 0);
   bundle_.expressions().Evaluate(symbols_, values_);
 }
@@ -161,9 +172,10 @@ std::string Session::DescribeInputs() const {
 }
 
 void* Session::AddressOf(schema::Buffer::Reader buffer) const {
-  if (buffer.isSlot()) return slots_.at(buffer.getSlot()).data();
-  return const_cast<void*>(buffer.isInput() ? inputs_.at(buffer.getInput())
-                                            : bundle_.weight(buffer.getWeight()));
+  if (buffer.isSlot()) return device_->ValueIn(buffer.getSlot());
+  if (buffer.isWeight()) return const_cast<void*>(device_->Weight(buffer.getWeight()));
+  Require(buffer.getInput() < inputs_.size(), "the launch plan has no input ", buffer.getInput());
+  return const_cast<void*>(inputs_[buffer.getInput()]);
 }
 
 void Session::Launch(schema::Launch::Reader launch) {
@@ -171,26 +183,15 @@ void Session::Launch(schema::Launch::Reader launch) {
   buffers_.clear();
   for (const auto operand : launch.getOperands()) buffers_.push_back(AddressOf(operand));
   for (const auto result : launch.getResults())
-    buffers_.push_back(
-        slots_.at(result.getSlot()).Reserve(values_.at(result.getBytes()), options_.guarded));
+    buffers_.push_back(device_->Reserve(result.getSlot(), values_.at(result.getBytes())));
   dimensions_.clear();
   for (const uint32_t line : launch.getDimensions()) dimensions_.push_back(values_.at(line));
   kernel.needs.Evaluate(dimensions_, needs_);
-  for (Slot& scratch : scratch_) scratch.Reserve(needs_.at(kernel.scratch_bytes), options_.guarded);
-
-  std::atomic<bool> out_of_range = false;
-  const KernelContext& context = HostContext();
-  pool_.Run(needs_.at(kernel.tasks), [&](int thread, int64_t begin, int64_t end) {
-    if (kernel.function(buffers_.data(), dimensions_.data(), scratch_[thread].data(), begin, end,
-                        &context) != 0)
-      out_of_range = true;
-  });
-  if (out_of_range) throw InvalidInput(AsString(launch.getOrigin()), ": an index is out of range");
-  if (options_.guarded && !(std::ranges::all_of(slots_, &Slot::GuardsAreWhole) &&
-                            std::ranges::all_of(scratch_, &Slot::GuardsAreWhole))) {
-    throw Internal("the kernel for ", AsString(launch.getOrigin()), " wrote outside its buffers");
-  }
-  if (options_.observer) options_.observer(launch, buffers_, dimensions_);
+  device_->Launch(
+      {launch, buffers_, dimensions_, needs_.at(kernel.tasks), needs_.at(kernel.scratch_bytes)});
+  if (!options_.observer) return;
+  device_->Wait();
+  options_.observer(launch, buffers_, dimensions_);
 }
 
 }  // namespace kiln

@@ -16,14 +16,13 @@ namespace {
 constexpr int64_t kGuardBytes = 4096;
 constexpr char kGuardByte = '\xFF';
 constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
-constexpr int64_t kMostBytes = int64_t{1} << 46;
 
 }  // namespace
 
 void Slot::Free::operator()(char* start) const { std::free(start); }
 
 char* Slot::Reserve(int64_t bytes, bool guarded) {
-  Require(bytes >= 0 && bytes < kMostBytes, "the inputs make a tensor of ", bytes, " bytes");
+  Require(bytes >= 0 && bytes < kMostTensorBytes, "the inputs make a tensor of ", bytes, " bytes");
   const int64_t margin = guarded ? kGuardBytes : 0;
   const int64_t wanted = bytes + 2 * margin;
   if (wanted > capacity_ || !memory_) {

@@ -5,6 +5,8 @@
 
 namespace kiln {
 
+inline constexpr int64_t kMostTensorBytes = int64_t{1} << 46;
+
 // Memory that holds one value at a time, aligned to kAlignment.
 class Slot {
  public:

@@ -4,7 +4,11 @@ cc_library(
     name = "harness",
     testonly = True,
     srcs = ["harness.cc"],
-    hdrs = ["harness.h"],
+    hdrs = [
+        "harness.h",
+        "small_integers.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//tests/aarch64:tensor_stream",
         "//third_party:gtest",
@@ -30,7 +34,7 @@ cc_test(
         "products_test.cc",
         "semantics_test.cc",
     ],
-    visibility = ["//tests/aarch64:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
     deps = [":harness"],
 )
 
@@ -42,7 +46,7 @@ cc_test(
         "random_graph.h",
         "random_graph_test.cc",
     ],
-    visibility = ["//tests/aarch64:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
     deps = [":harness"],
 )
 

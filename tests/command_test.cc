@@ -2,6 +2,7 @@
 
 #include "tests/command.h"
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include <csignal>
@@ -32,6 +33,31 @@ TEST_F(Command, CrossCompilesABundleThatThisCpuRefuses) {
   Compile("--target aarch64 " + fs::absolute("examples/attention.onnxtxt").string() + " -o m.kiln");
   EXPECT_THAT(Expect(1, "bench m.kiln"),
               HasSubstr("the bundle is for aarch64, and this CPU lacks asimd"));
+}
+
+TEST_F(Command, CompilesForAGpuWithoutOne) {
+  Compile("--target cuda-sm_86 --dump dump -o m.kiln " +
+          fs::absolute("examples/attention.onnxtxt").string());
+  EXPECT_THAT(Expect(0, "inspect m.kiln"), HasSubstr(" registers, 0 bytes spilled, "));
+  EXPECT_TRUE(
+      std::ranges::any_of(fs::directory_iterator(folder_ / "dump/attention"),
+                          [](const auto& file) { return file.path().extension() == ".ptx"; }));
+  if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) GTEST_SKIP() << "this machine has the driver";
+  EXPECT_THAT(Expect(1, "bench m.kiln"), HasSubstr("NVIDIA's driver (libcuda.so.1) is missing"));
+}
+
+TEST_F(Command, APrecisionChangesOnlyTheTargetsThatHaveIt) {
+  WriteModel(
+      "g (float[4,4] x) => (float[4,4] y) <float[4,4] w = {1,2,3,4,5,6,7,8,9,8,7,6,5,4,3,2}> { y = "
+      "MatMul(x, w) }",
+      folder_ / "m.onnxtxt");
+  const auto digest = [&](const std::string& flags) {
+    return Compile("m.onnxtxt " + flags)["models"][0]["bundle_digest"];
+  };
+  EXPECT_NE(digest("--precision bf16"), digest(""));
+  EXPECT_EQ(digest("--precision tf32"), digest(""));
+  EXPECT_NE(digest("--target cuda-sm_80 --precision tf32"), digest("--target cuda-sm_80"));
+  EXPECT_THAT(Expect(0, "check m.onnxtxt --precision bf16"), HasSubstr("the limit is 0.05"));
 }
 
 TEST_F(Command, RunsBenchesAndInspectsABundle) {

@@ -66,7 +66,8 @@ TEST_F(FleetFile, TheCommandLineOverridesAModelWhichOverridesPatternsAndDefaults
               requests[0].options.schedule);
   EXPECT_TRUE(requests[1].options.level == 0 && !requests[1].options.fuse &&
               !requests[1].options.schedule);
-  EXPECT_TRUE(!requests[0].options.bfloat16 && requests[1].options.bfloat16);
+  EXPECT_EQ(requests[0].options.precision, Precision::kFp32);
+  EXPECT_EQ(requests[1].options.precision, Precision::kBf16);
   EXPECT_THAT(requests[1].options.outputs, ElementsAre("y"));
   EXPECT_EQ(Read(text, {.choices = {.level = 2}})[1].options.level, 2);
 }

@@ -9,16 +9,16 @@
 
 #include "artifacts/atomic_file.h"
 #include "artifacts/bundle_writer.h"
+#include "artifacts/keys.h"
 #include "compiler/codegen/generate.h"
 #include "compiler/ir/graph_text.h"
 #include "compiler/launch/compiled_kernel.h"
 #include "compiler/launch/launch_plan.h"
 #include "compiler/loop/lower.h"
-#include "compiler/passes/pipeline.h"
 #include "compiler/passes/precomputation.h"
 #include "compiler/reference/evaluate.h"
-#include "fusion/form_groups.h"
 #include "protocol/message.h"
+#include "runtime/slot.h"
 #include "tests/aarch64/tensor_stream.h"
 #include "tools/client/check.h"
 #include "worker/jobs.h"
@@ -36,8 +36,13 @@ std::string CompileKernel(std::string_view job, const Settings& settings) {
   if (!settings.schedule) return ResultOf(RunJob(schema::JobKind::COMPILE, job), group);
   Kernel kernel = Lower(ParseGraph(group));
   settings.schedule(kernel);
+  const Target& target = TargetNamed(settings.target);
+  const MachineCode code = GenerateCode(kernel, target, target.is_gpu(), KernelName(job));
   Draft<schema::CompiledKernel> compiled;
-  WriteKernel(kernel, GenerateCode(kernel, TargetNamed(settings.target)), *compiled);
+  WriteKernel(kernel, code, *compiled);
+  schema::Listing::Builder listing = compiled->initListings(1)[0];
+  listing.setName(".ll");
+  listing.setText(code.llvm_ir);
   return compiled.Bytes();
 }
 
@@ -72,6 +77,8 @@ std::vector<Tensor> CopiesOf(const std::vector<TensorView>& views) {
 
 std::span<const Target> TargetsHere() {
   if (Runner() != nullptr) return {&TargetNamed("aarch64"), 1};
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  if (const char* name = std::getenv("KILN_TEST_TARGET")) return {&TargetNamed(name), 1};
   return {AllTargets().data(), &TargetNamed("host") + 1};
 }
 
@@ -134,11 +141,11 @@ Compiled::Compiled(Model model, const std::vector<Tensor>& weights, const Settin
 
 void Compiled::Build(const Settings& settings) {
   imported_ = model_.graph.Clone();
-  PassManager manager(settings.options.level);
-  manager.Run(GraphPasses(settings.options.bfloat16), model_.graph);
-  manager.Run(FusionPasses(settings.options.fuse), model_.graph);
-  const Parsed<schema::PlanJob> job(
-      PlanJobFor("", {}, std::string(TargetNamed(settings.target).name), settings.options));
+  const Target& target = TargetNamed(settings.target);
+  CompileOptions options = settings.options;
+  options.listings = target.is_gpu();
+  const Parsed<schema::PlanJob> job(PlanJobFor("", {}, std::string(target.name), options));
+  PassManager(options.level).Run(PassesFor(*job), model_.graph);
   Draft<schema::Plan> plan;
   WritePlan(model_, job->getKernelOptions(), *plan);
   Draft<schema::LinkJob> link;
@@ -161,10 +168,20 @@ void Compiled::Build(const Settings& settings) {
   };
   path_ = FreshFolder() / "model.kiln";
   WriteBundle(*manifest, {weight}, path_);
+  for (const auto listing : manifest->getListings()) {
+    if (const std::string name = AsString(listing.getName()); name.ends_with(".ll"))
+      std::ofstream(path_.parent_path() / name) << AsString(listing.getText());
+  }
   bundle_ = std::make_unique<Bundle>(path_);
 }
 
+void Compiled::OfferListings() const {
+  setenv("KILN_EMULATOR_LISTINGS", path_.parent_path().c_str(),
+         1);  // NOLINT(concurrency-mt-unsafe)
+}
+
 std::vector<Tensor> Compiled::Run(const std::vector<Tensor>& inputs, int threads) const {
+  OfferListings();
   // Between NaNs, so that a stray read shows too.
   std::vector<Slot> memory(inputs.size());
   std::vector<TensorView> views;

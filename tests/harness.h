@@ -33,7 +33,7 @@ std::string TextOf(const Tensor& tensor);
 std::string ErrorOf(const std::function<void()>& action);
 
 // The targets that run here, least capable first. If KILN_AARCH64_RUNNER is a command that runs
-// aarch64/run_bundle.cc, that is aarch64 alone.
+// aarch64/run_bundle.cc, that is aarch64 alone. KILN_TEST_TARGET may name another, such as a GPU.
 std::span<const Target> TargetsHere();
 
 struct Settings {
@@ -46,6 +46,9 @@ class Compiled {
  public:
   explicit Compiled(const std::string& text, const Settings& settings = {});
   Compiled(Model model, const std::vector<Tensor>& weights, const Settings& settings);
+
+  // Tells the GPU emulator where the kernels' IR is. Run does it too.
+  void OfferListings() const;
 
   const std::filesystem::path& path() const { return path_; }
   const Graph& grouped() const { return model_.graph; }

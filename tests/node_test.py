@@ -5,6 +5,7 @@ name if expected_failures.txt lists it; it may never give a wrong answer.
 """
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 import onnx
 import pytest
 
-from kiln_python import KilnError, Session, compile_models
+from kiln_python import KilnError, Session, compile_models, emulated_session
 
 DATA = Path(onnx.__file__).parent / "backend/test/data/node"
 PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
@@ -99,19 +100,26 @@ def check(expected, actual):
     np.testing.assert_allclose(actual.astype(np.float64), wanted, rtol, 1e-7 + 1e-6 * scale)
 
 
-def run_all(cases, folder):
+def run_all(cases, folder, on_gpu=False):
     """Returns the messages of the refusals, and of the wrong answers."""
     (folder / "models").mkdir(parents=True)
     for name, case in cases.items():
         onnx.save(case.model, folder / "models" / f"{name}.onnx")
-    report = compile_models(folder / "models", "-o", folder, "--store", folder.parent / "store")
+    flags = ["--target=cuda-sm_80", "--dump", folder / "dump"] if on_gpu else []
+    report = compile_models(
+        folder / "models", "-o", folder, "--store", folder.parent / "store", *flags
+    )
     refused, wrong = {}, {}
     for result in report["models"]:
         name = result["name"]
         try:
             if result["error"]:
                 raise KilnError(result["error"].split(".onnx: ", 1)[1])
-            outputs = Session(result["bundle"]).run(cases[name].inputs)
+            bundle = result["bundle"]
+            session = (
+                emulated_session(bundle, folder / "dump" / name) if on_gpu else Session(bundle)
+            )
+            outputs = session.run(cases[name].inputs)
             for expected, actual in zip(cases[name].outputs, outputs, strict=True):
                 check(expected, actual)
         except KilnError as error:
@@ -152,3 +160,19 @@ def test_open_dimensions_are_right_or_refused(cases, tmp_path):
     print(f"\nwith open dimensions: {len(opened)} cases, {len(refused)} are refused")
     assert not wrong, json.dumps(wrong, indent=1)
     assert len(refused) < len(opened) / 8, json.dumps(refused, indent=1)
+
+
+@pytest.mark.parametrize("form", ["as given", "fixed", "open"])
+def test_an_emulated_gpu_does_what_the_cpu_does(cases, form, tmp_path):
+    """On one case in so many. KILN_GPU_SAMPLE=1 takes them all."""
+    stride = int(os.environ.get("KILN_GPU_SAMPLE", 16))
+    sample = dict(list(cases.items())[len(form) % stride :: stride])
+    if form != "as given":
+        sample = {name: changed(case, fix_parameters) for name, case in sample.items()}
+    if form == "open":
+        sample = {name: changed(case, open_dimensions) for name, case in sample.items()}
+    refused, wrong = run_all(sample, tmp_path / "gpu", on_gpu=True)
+    print(f"\non an emulated GPU, {form}: {len(sample)} cases, {len(refused)} are refused")
+    assert not wrong, json.dumps(wrong, indent=1)
+    if refused:
+        assert run_all({name: sample[name] for name in refused}, tmp_path / "cpu")[0] == refused

@@ -3,15 +3,13 @@
 
 #include <gmock/gmock.h>
 
-#include <random>
-
 #include "compiler/codegen/generate.h"
 #include "compiler/loop/kernel_text.h"
 #include "compiler/onnx/import.h"
 #include "compiler/onnx/model_file.h"
 #include "compiler/reference/evaluate.h"
 #include "compiler/schedule/rules.h"
-#include "tests/harness.h"
+#include "tests/small_integers.h"
 
 namespace kiln {
 namespace {
@@ -19,30 +17,9 @@ namespace {
 using enum ElementType;
 using testing::HasSubstr;
 using testing::Not;
-using Shape = std::vector<int64_t>;
 
-class Products : public testing::Test {
+class Products : public SmallIntegers {
  protected:
-  // Bytes take all their values.
-  Tensor Random(ElementType type, const Shape& shape) {
-    std::vector<int64_t> values(CountElements(shape));
-    for (int64_t& value : values)
-      value = IsFloat(type) ? static_cast<int64_t>(random_() % 15) - 7 : random_() % 256;
-    return IsFloat(type) ? Floats(shape, {values.begin(), values.end()})
-                         : Integers(shape, values, type);
-  }
-
-  static std::string Declared(ElementType type, const Shape& shape, const std::string& name) {
-    return Cat(type == kFloat32 ? "float" : Cat(type), shape.empty() ? "" : "[" + Join(shape) + "]",
-               " ", name);
-  }
-
-  std::string Weight(ElementType type, const Shape& shape, const std::string& name) {
-    std::vector<std::string> values;
-    for (const Element value : Random(type, shape).data) values.push_back(ElementText(type, value));
-    return Cat(Declared(type, shape, name), " = {", Join(values), "}");
-  }
-
   // Compares with the reference on every target, and returns the schedules for the last.
   static std::string Check(const std::string& text, const std::vector<std::vector<Tensor>>& runs,
                            bool bfloat16 = false) {
@@ -60,7 +37,9 @@ class Products : public testing::Test {
         schedules += PrintSchedule(ScheduleByRules(kernel, target));
         kernel = ParseKernel(PrintKernel(kernel));
       };
-      const Compiled compiled(text, {std::string(target.name), {.bfloat16 = bfloat16}, schedule});
+      const Compiled compiled(text, {std::string(target.name),
+                                     {.precision = bfloat16 ? Precision::kBf16 : Precision::kFp32},
+                                     schedule});
       for (size_t i = 0; i < runs.size(); ++i) {
         EXPECT_TRUE(compiled.Run(runs[i], 1 + i % 2)[0].Bytes() == expected[i])
             << target.name << ", run " << i << " of " << text.substr(0, 100) << "\n"
@@ -78,20 +57,21 @@ class Products : public testing::Test {
   }
 
   static std::string Instruction() {
+    if (TargetsHere().back().is_gpu()) return ", block)";
     return TargetsHere().back().has_tiles ? ", tiles)" : ", dot)";
   }
 
-  std::mt19937_64 random_{1};
+  static std::string Blocks() { return TargetsHere().back().is_gpu() ? "pipeline(" : "trim("; }
 };
 
 TEST_F(Products, DeepOnesAreSummedInBlocks) {
-  EXPECT_THAT(CheckMatMul(19, 2304, 21, false), HasSubstr("trim("));
+  EXPECT_THAT(CheckMatMul(19, 2304, 21, false), HasSubstr(Blocks()));
   EXPECT_THAT(CheckMatMul(10, 2311, 17, false), Not(HasSubstr("trim(")));  // A prime.
   EXPECT_THAT(
       Check(Cat("g (float[1,256,4,5] x) => (float[?,?,?,?] y) <",
                 Weight(kFloat32, {18, 256, 3, 3}, "w"), "> { y = Conv<pads=[1,1,1,1]>(x, w) }"),
             {{Random(kFloat32, {1, 256, 4, 5})}}),
-      HasSubstr("trim("));
+      HasSubstr(Blocks()));
 }
 
 TEST_F(Products, OfAnOpenNumberOfRowsTakeThemInChunks) {
@@ -100,7 +80,7 @@ TEST_F(Products, OfAnOpenNumberOfRowsTakeThemInChunks) {
     runs.push_back({Random(kFloat32, {rows, 2112})});
   const std::string text = Cat("g (float[n,2112] x) => (float[?,?] y) <",
                                Weight(kFloat32, {2112, 17}, "w"), "> { y = MatMul(x, w) }");
-  EXPECT_THAT(Check(text, runs), HasSubstr("trim("));
+  EXPECT_THAT(Check(text, runs), HasSubstr(Blocks()));
   EXPECT_THAT(Check(text, runs, true), HasSubstr(Instruction()));
 }
 
@@ -141,7 +121,7 @@ TEST_F(Products, AreRoundedToBFloat16OnlyWhenAsked) {
       "w) }";
   const Tensor x = Floats({1, 2}, {1.00390625, 2});
   EXPECT_EQ(Compiled(text).Run({x})[0].Bytes(), Floats({1, 2}, {1.00390625, 2.0234375}).Bytes());
-  EXPECT_EQ(Compiled(text, {.options = {.bfloat16 = true}}).Run({x})[0].Bytes(),
+  EXPECT_EQ(Compiled(text, {.options = {.precision = Precision::kBf16}}).Run({x})[0].Bytes(),
             Floats({1, 2}, {1, 2.03125}).Bytes());
 }
 

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "compiler/ir/graph_text.h"
+#include "compiler/loop/grid.h"
 #include "compiler/loop/kernel_text.h"
 #include "compiler/loop/target.h"
 #include "compiler/loop/verify_kernel.h"
@@ -119,7 +120,9 @@ Step RandomStep(const Kernel& kernel, std::mt19937_64& random, int number) {
       {Primitive::kReorder, stage.name(), {loop_of(stage), loop_of(stage)}},
       {Primitive::kVectorize, stage.name(), {last}},
       {Primitive::kParallel, stage.name(), {first}},
-      {Primitive::kBind, stage.name(), {loop_of(stage), "thread.x"}},
+      {Primitive::kBind, stage.name(), {loop_of(stage), "thread"}},
+      {Primitive::kBind, stage.name(), {loop_of(stage), "team"}},
+      {Primitive::kThreads, stage.name(), {}, any(std::vector<int64_t>{4, 16, 64})},
       {Primitive::kTail, stage.name(), {loop_of(stage)}, 1},
       {Primitive::kInline, stage.name()},
       {Primitive::kComputeAt, stage.name(), {host.name(), loop_of(host)}},
@@ -141,9 +144,11 @@ TEST(RandomGraphs, AnyScheduleThatIsAcceptedKeepsTheResult) {
     Check(seed, {.schedule = [&](Kernel& kernel) {
             for (int number = 0; number < 30; ++number) {
               Kernel changed = kernel;
-              if (ErrorOf([&] { Apply(Schedule{RandomStep(kernel, random, number)}, changed); }) !=
-                  "no error")
-                continue;
+              const auto step = [&] {
+                Apply(Schedule{RandomStep(kernel, random, number)}, changed);
+                if (TargetsHere().back().is_gpu()) PlanGrid(changed);
+              };
+              if (ErrorOf(step) != "no error") continue;
               kernel = changed;
               ++accepted;
             }

@@ -12,7 +12,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 
 import models
 import open_models
-from kiln_python import Session, compile_model, relative_error, shape_flags
+from kiln_python import Session, compile_model, emulated_session, relative_error, shape_flags
 
 EXPORTERS = pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "script"])
 
@@ -57,6 +57,20 @@ def test_open_dimensions(name, dynamo, compiled):
     tolerance = 3e-4 if name == "detr" else 1e-4
     assert_matches(path, compiled(path), input_sets, tolerance)
     assert_matches(path, compiled(path, *shape_flags(input_sets[1])), input_sets[1:2])
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-4), ("tf32", 1e-2), ("bf16", 5e-2)]
+)
+@pytest.mark.parametrize("name", models.SMALL_MODULES)
+def test_on_an_emulated_gpu(name, precision, tolerance, compiled, tmp_path):
+    path = models.export(name, models.DEFAULT_FOLDER)
+    report = compiled(path, "--target=cuda-sm_90", "--precision", precision, "--dump", tmp_path)
+    inputs = dict(np.load(path.with_suffix(".npz")))
+    actual = emulated_session(report["models"][0]["bundle"], tmp_path / name).run(inputs)[0]
+    error = relative_error(oracle(path).run(None, inputs)[0], actual)
+    print(f"\n{name} in {precision} on an emulated GPU: off by {error:.0e}")
+    assert error <= tolerance
 
 
 def test_one_minilm_bundle_serves_every_size(compiled):

@@ -10,6 +10,7 @@
 #include "protocol/message.h"
 #include "runtime/cpu.h"
 #include "runtime/kiln_runtime.h"
+#include "runtime/thread_pool.h"
 #include "tests/harness.h"
 
 namespace kiln {

@@ -35,6 +35,7 @@ def python_test(name, environment, data = []):
         data = data + [
             name + ".py",
             "//runtime:libkiln_runtime.so",
+            "//tests/cuda:libcuda.so.1",
             "//tools:environment",
             "//tools:kiln",
             "//tools/benchmarks",

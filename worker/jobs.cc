@@ -4,6 +4,7 @@
 #include <map>
 #include <sstream>
 
+#include "artifacts/keys.h"
 #include "artifacts/link.h"
 #include "compiler/codegen/generate.h"
 #include "compiler/ir/graph_text.h"
@@ -15,6 +16,7 @@
 #include "compiler/onnx/import.h"
 #include "compiler/passes/instruments.h"
 #include "compiler/passes/pipeline.h"
+#include "compiler/schedule/gpu_rules.h"
 #include "compiler/schedule/rules.h"
 #include "fusion/form_groups.h"
 #include "protocol/message.h"
@@ -35,8 +37,7 @@ InputShapes ShapesOf(schema::PlanJob::Reader job) {
 // Returns what the diagnostics printed.
 std::string Optimize(Graph& graph, schema::PlanJob::Reader job) {
   const schema::Diagnostics::Reader wanted = job.getDiagnostics();
-  std::vector<Pass> passes = GraphPasses(job.getBfloat16());
-  std::ranges::move(FusionPasses(job.getFuse()), std::back_inserter(passes));
+  const std::vector<Pass> passes = PassesFor(job);
   IrPrinter::Options printing{wanted.getPrintBefore(), wanted.getPrintAfter(),
                               wanted.getPrintChanged()};
   for (const auto name : wanted.getPassFilter()) {
@@ -66,15 +67,15 @@ std::string PlanModel(schema::PlanJob::Reader job) {
   return plan.Bytes();
 }
 
-std::string CompileGroup(schema::CompileJob::Reader job) {
+std::string CompileGroup(schema::CompileJob::Reader job, const std::string& name) {
   const schema::KernelOptions::Reader options = job.getOptions();
   const Target& target = TargetNamed(AsString(options.getTarget()));
   const Kernel lowered = Lower(ParseGraph(AsString(job.getGroup())));
   Kernel kernel = lowered;
   const Schedule schedule = options.getSchedule() == schema::KernelOptions::Schedule::RULES
-                                ? ScheduleByRules(kernel, target)
+                                ? ScheduleByRules(kernel, target, options.getTf32())
                                 : Schedule();
-  const MachineCode code = GenerateCode(kernel, target, options.getListings());
+  const MachineCode code = GenerateCode(kernel, target, options.getListings(), name);
 
   Draft<schema::CompiledKernel> compiled;
   WriteKernel(kernel, code, *compiled);
@@ -85,7 +86,7 @@ std::string CompileGroup(schema::CompileJob::Reader job) {
                                                       {".schedule", PrintSchedule(schedule)},
                                                       {".scheduled.loop", PrintKernel(kernel)},
                                                       {".ll", code.llvm_ir},
-                                                      {".s", code.assembly}};
+                                                      {code.gpu ? ".ptx" : ".s", code.assembly}};
     auto listings = compiled->initListings(texts.size());
     for (uint32_t i = 0; const auto& [suffix, text] : texts) {
       listings[i].setName(suffix);
@@ -103,12 +104,26 @@ std::string LinkModel(schema::LinkJob::Reader job) {
 
 }  // namespace
 
+std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
+  const schema::KernelOptions::Reader options = job.getKernelOptions();
+  const Target& target = TargetNamed(AsString(options.getTarget()));
+  GroupTest attention_fits;
+  if (target.is_gpu()) {
+    attention_fits = [&target, tf32 = options.getTf32()](const Graph& group) {
+      return CanTileOnGpu(Lower(group), target, tf32);
+    };
+  }
+  std::vector<Pass> passes = GraphPasses(job.getBfloat16());
+  std::ranges::move(FusionPasses(job.getFuse(), attention_fits), std::back_inserter(passes));
+  return passes;
+}
+
 Outcome RunJob(schema::JobKind kind, std::string_view input) try {
   switch (kind) {
     case schema::JobKind::PLAN:
       return PlanModel(*Parsed<schema::PlanJob>(input));
     case schema::JobKind::COMPILE:
-      return CompileGroup(*Parsed<schema::CompileJob>(input));
+      return CompileGroup(*Parsed<schema::CompileJob>(input), KernelName(input));
     case schema::JobKind::LINK:
       return LinkModel(*Parsed<schema::LinkJob>(input));
   }

@@ -1,6 +1,8 @@
 #include "compiler/codegen/emit_index.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 namespace kiln {
 
@@ -58,11 +60,38 @@ Value* IndexEmitter::Binary(llvm::Instruction::BinaryOps op, Value* x, Value* y)
   return b_.CreateBinOp(op, x, Widen(y));
 }
 
-Value* IndexEmitter::EmitAtom(const Expr::Atom& atom) const {
-  if (atom.kind == Expr::Kind::kVariable) return values_.at(atom.text).value;
+double IndexEmitter::Magnitude(const Expr& expr) const {
+  double sum = std::abs(static_cast<double>(expr.constant()));
+  for (const Expr::Term& term : expr.terms()) {
+    double product = std::abs(static_cast<double>(term.coefficient));
+    for (const auto& atom : term.factors) product *= std::max(Magnitude(*atom), 1.0);
+    sum += product;
+  }
+  return sum < std::numeric_limits<int32_t>::max() ? sum : INFINITY;
+}
+
+double IndexEmitter::Magnitude(const Expr::Atom& atom) const {
+  if (atom.kind == Expr::Kind::kVariable)
+    return ranges_.Declares(atom.text) ? Magnitude(ranges_.ExtentOf(atom.text)) : INFINITY;
+  const double left = Magnitude(atom.left);
+  const double right = Magnitude(atom.right);
+  if (std::isinf(left + right) || !atom.right.is_constant()) return std::max(left, right);
+  if (atom.kind == Expr::Kind::kMod) return right;
+  return atom.kind == Expr::Kind::kFloorDiv ? left / std::max<int64_t>(atom.right.value(), 1) + 1
+                                            : std::max(left, right);
+}
+
+Value* IndexEmitter::Resized(Value* value, unsigned bits) const {
+  return b_.CreateSExtOrTrunc(value, value->getType()->getWithNewBitWidth(bits));
+}
+
+Value* IndexEmitter::EmitAtom(unsigned bits, const Expr::Atom& atom) const {
+  if (atom.kind == Expr::Kind::kVariable) return Resized(values_.at(atom.text).value, bits);
+  if (bits == 64 && for_gpu_ && std::isfinite(Magnitude(atom)))
+    return Resized(EmitAtom(32, atom), bits);
   const bool divides = atom.kind == Expr::Kind::kFloorDiv || atom.kind == Expr::Kind::kMod;
-  Value* x = Emit(atom.left);
-  Value* y = Emit(divides ? Max(atom.right, 1) : atom.right);
+  Value* x = EmitIn(bits, atom.left);
+  Value* y = EmitIn(bits, divides ? Max(atom.right, 1) : atom.right);
   if (x->getType() != y->getType()) {
     x = Widen(x);
     y = Widen(y);
@@ -74,26 +103,33 @@ Value* IndexEmitter::EmitAtom(const Expr::Atom& atom) const {
   if (ranges_.ProveAtMost(0, atom.left))
     return remainder ? b_.CreateURem(x, y) : b_.CreateUDiv(x, y);
   Value* rest = b_.CreateSRem(x, y);
-  Value* borrow = b_.CreateAShr(rest, 63);
+  Value* borrow = b_.CreateAShr(rest, bits - 1);
   return remainder ? b_.CreateAdd(rest, b_.CreateAnd(borrow, y))
                    : b_.CreateAdd(b_.CreateSDiv(x, y), borrow);
 }
 
 Value* IndexEmitter::Emit(const Expr& expr) const {
+  return Resized(EmitIn(for_gpu_ && std::isfinite(Magnitude(expr)) ? 32 : 64, expr), 64);
+}
+
+Value* IndexEmitter::EmitIn(unsigned bits, const Expr& expr) const {
+  const auto constant = [&](int64_t value) {
+    return llvm::ConstantInt::getSigned(b_.getIntNTy(bits), value);
+  };
   std::multimap<int, const Expr::Term*> by_depth;
   for (const Expr::Term& term : expr.terms()) by_depth.emplace(DepthOf(Expr(term)), &term);
   Value* sum = nullptr;
   for (const auto& [depth, term] : by_depth) {
     Value* product = nullptr;
     for (const auto& atom : term->factors)
-      product = Binary(llvm::Instruction::Mul, product, EmitAtom(*atom));
+      product = Binary(llvm::Instruction::Mul, product, EmitAtom(bits, *atom));
     if (term->coefficient != 1)
-      product = Binary(llvm::Instruction::Mul, product, b_.getInt64(term->coefficient));
+      product = Binary(llvm::Instruction::Mul, product, constant(term->coefficient));
     sum = Binary(llvm::Instruction::Add, sum, product);
   }
   return sum != nullptr && expr.constant() == 0
              ? sum
-             : Binary(llvm::Instruction::Add, sum, b_.getInt64(expr.constant()));
+             : Binary(llvm::Instruction::Add, sum, constant(expr.constant()));
 }
 
 // 0 <= x / c < e just when 0 <= x < e * c, which is how a split of a fused loop states its guard.
@@ -104,6 +140,9 @@ Bound IndexEmitter::Normal(const Bound& bound) const {
        atom = normal.index.atom()) {
     normal = Bound{atom->left, normal.extent * Max(atom->right, 1)};
   }
+  if (for_gpu_ && lanes_ > 1 && LaneStride(normal.index) == 1 &&
+      Mod(AtLane(normal.index, 0), lanes_) == 0 && Mod(normal.extent, lanes_) == 0)
+    return {FloorDiv(AtLane(normal.index, 0), lanes_), FloorDiv(normal.extent, lanes_)};
   return normal;
 }
 
@@ -125,8 +164,9 @@ IndexEmitter::Tests IndexEmitter::Sort(const Bounds& bounds) const {
 
 Value* IndexEmitter::EmitBound(const Bound& bound) const {
   if (!Varies(bound.index)) {
-    Value* index = Emit(bound.index);
-    return b_.CreateICmpULT(index, Emit(bound.extent));
+    const bool narrow = for_gpu_ && std::isfinite(Magnitude(bound.index) + Magnitude(bound.extent));
+    Value* index = EmitIn(narrow ? 32 : 64, bound.index);
+    return b_.CreateICmpULT(index, EmitIn(narrow ? 32 : 64, bound.extent));
   }
   if (LaneStride(bound.index) == 1 && ranges_.ProveAtMost(0, bound.index)) {
     // A tail: the count of lanes left is small, so the comparison can be of 32-bit lanes.

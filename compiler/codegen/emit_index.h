@@ -14,7 +14,10 @@ namespace kiln {
 // Knows the variables in scope while loops are emitted, and emits index expressions and conditions.
 class IndexEmitter {
  public:
-  explicit IndexEmitter(llvm::IRBuilder<>& builder) : b_(builder) {}
+  // For a GPU it works in 32 bits where that is proved enough, and tests aligned vectors as a
+  // whole.
+  explicit IndexEmitter(llvm::IRBuilder<>& builder, bool for_gpu = false)
+      : b_(builder), for_gpu_(for_gpu) {}
 
   // A copy of this object is a scope: bind in the copy, and drop it to leave.
   void BindSymbol(const std::string& name, llvm::Value* value) { values_[name] = {value, 0}; }
@@ -52,6 +55,12 @@ class IndexEmitter {
     Bounds uniform;
     Bounds varying;
     Bounds unresolved_uniform;
+
+    Bounds All() const {
+      Bounds all = uniform;
+      all.insert(all.end(), varying.begin(), varying.end());
+      return all;
+    }
   };
   Tests Sort(const Bounds& bounds) const;
   // An i1, or a vector of them; null if there is nothing to test.
@@ -68,10 +77,16 @@ class IndexEmitter {
 
   Bound Normal(const Bound& bound) const;
   llvm::Value* Binary(llvm::Instruction::BinaryOps op, llvm::Value* x, llvm::Value* y) const;
-  llvm::Value* EmitAtom(const Expr::Atom& atom) const;
+  // No less than the magnitude of the value, or infinity if a step may need more than 32 bits.
+  double Magnitude(const Expr& expr) const;
+  double Magnitude(const Expr::Atom& atom) const;
+  llvm::Value* Resized(llvm::Value* value, unsigned bits) const;
+  llvm::Value* EmitIn(unsigned bits, const Expr& expr) const;
+  llvm::Value* EmitAtom(unsigned bits, const Expr::Atom& atom) const;
   llvm::Value* EmitBound(const Bound& bound) const;
 
   llvm::IRBuilder<>& b_;
+  bool for_gpu_;
   Ranges ranges_;
   Substitution fixed_;
   Substitution shortened_;

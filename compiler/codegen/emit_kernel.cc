@@ -2,10 +2,9 @@
 
 #include <llvm/IR/Module.h>
 
-#include <algorithm>
-
 #include "compiler/codegen/emit_control.h"
 #include "compiler/codegen/emit_memory.h"
+#include "compiler/codegen/emit_stage.h"
 #include "compiler/codegen/emit_tiles.h"
 #include "compiler/loop/dot_product.h"
 
@@ -13,13 +12,8 @@ namespace kiln {
 namespace {
 
 using llvm::Value;
-using Kind = ScalarNode::Kind;
-using Memo = std::map<const ScalarNode*, Value*>;
 
 enum Argument : uint8_t { kBuffers, kDimensions, kScratch, kBegin, kEnd, kContext };
-
-// A reduction's loops are walked twice: once for the initial values, without the reducing ones.
-enum class Phase : uint8_t { kInitial, kMain };
 
 llvm::Function* DeclareKernel(const Target& target, llvm::Module& module) {
   llvm::IRBuilder<> b(module.getContext());
@@ -45,287 +39,55 @@ IndexEmitter SymbolScope(llvm::IRBuilder<>& b, const Kernel& kernel, Value* dime
   return scope;
 }
 
-// How many of the stage's loops must be open before the guard can be tested.
-size_t LevelOf(const Stage& stage, const Bound& guard) {
-  size_t level = stage.loops.size();
-  while (level > 0 && !guard.index.Uses(stage.loops[level - 1].name)) --level;
-  return level;
-}
-
-bool IsOfReduction(const Stage& stage, const Bound& guard) {
-  return std::ranges::any_of(
-      stage.loops, [&](const Loop& loop) { return loop.reduces && guard.index.Uses(loop.name); });
-}
-
-// The guards at the first iteration past a tail of the loop at `level`. Those of splits only grow,
-// so if one fails there, it fails for all later iterations.
-Bounds GuardsBeyond(const Stage& stage, size_t level, size_t tail) {
-  const Loop& loop = stage.loops[level];
-  Bounds beyond;
-  for (const Bound& guard : tail < loop.tails.size() ? stage.guards : Bounds()) {
-    Expr stride;
-    if (LevelOf(stage, guard) != level + 1 || IsOfReduction(stage, guard) ||
-        !IsLinearIn(guard.index, loop.name, &stride) || !ProveAtMost(1, stride))
-      continue;
-    beyond.push_back({Substitute(guard.index, {{loop.name, loop.tails[tail]}}), guard.extent});
-  }
-  return beyond;
-}
-
-class KernelEmitter {
+class KernelEmitter : public StageEmitter {
  public:
-  KernelEmitter(const Kernel& kernel, const Target& target, llvm::Module& module)
-      : kernel_(kernel),
-        target_(target),
-        function_(DeclareKernel(target, module)),
-        b_(&function_->getEntryBlock()),
-        math_(b_, target, function_->getArg(kContext)),
-        top_(SymbolScope(b_, kernel, function_->getArg(kDimensions))),
-        memory_(b_, math_, kernel, top_, function_->getArg(kBuffers), function_->getArg(kScratch),
-                function_->getArg(kContext)) {}
-
-  Expr Run() {
-    for (const Stage& stage : kernel_.stages) {
+  KernelEmitter(const Kernel& kernel, const Target& target, llvm::IRBuilder<>& builder,
+                MathEmitter& math, MemoryEmitter& memory)
+      : StageEmitter(kernel, target, builder, math, memory),
+        function_(builder.GetInsertBlock()->getParent()) {
+    for (const Stage& stage : kernel.stages) {
       if (stage.instruction != kTileInstruction) continue;
-      if (!target_.has_tiles) throw Unsupported(target_.name, " has no instruction for tiles");
-      tiles_.emplace(b_, memory_, stage);
+      if (!target.has_tiles) throw Unsupported(target.name, " has no instruction for tiles");
+      tiles_.emplace(builder, memory, stage);
     }
+  }
+
+  void Run(const IndexEmitter& top) {
     Value* status = b_.getInt32(0);
     for (const Stage& stage : kernel_.stages) {
       if (!stage.host.empty()) continue;
       if (kernel_.BufferOf(stage).role != Buffer::Role::kStatus) {
-        EmitLevel(stage, 0, top_, Phase::kMain);
+        EmitStage(stage, top);
         continue;
       }
-      memory_.Store(top_, stage.name(), {}, {}, status);
+      memory_.Store(top, stage.name(), {}, {}, status);
       // One task checks for all.
-      EmitIf(b_, b_.CreateIsNull(function_->getArg(kBegin)),
-             [&] { EmitLevel(stage, 0, top_, Phase::kMain); });
-      status = memory_.Load(top_, stage.name(), {});
+      EmitIf(b_, b_.CreateIsNull(function_->getArg(kBegin)), [&] { EmitStage(stage, top); });
+      status = memory_.Load(top, stage.name(), {}, {});
     }
     if (tiles_) tiles_->Release();
     b_.CreateRet(status);
-    return memory_.scratch_bytes();
   }
 
  private:
-  // Emits what is inside the first `level` loops of the stage.
-  void EmitLevel(const Stage& stage, size_t level, IndexEmitter scope, Phase phase) {
-    Bounds guards;
-    for (const Bound& guard : stage.guards) {
-      if (LevelOf(stage, guard) == level && (phase == Phase::kMain || !IsOfReduction(stage, guard)))
-        guards.push_back(guard);
-    }
-    const IndexEmitter::Tests tests = scope.Sort(guards);
-    if (tests.never) return;
-    Value* condition = scope.EmitAll(tests.uniform);
-    scope.Assume(tests.uniform);
-    EmitIf(b_, condition, [&] { EmitVersions(stage, level, scope, phase, tests.varying, 0); });
-  }
-
-  // Chooses among the tails of the next loop, from `tail` on.
-  void EmitVersions(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
-                    const Bounds& masks, size_t tail) {
-    const Bounds beyond = level < stage.loops.size() ? GuardsBeyond(stage, level, tail) : Bounds();
-    if (beyond.empty()) return EmitInside(stage, level, scope, phase, masks);
-    IndexEmitter shorter = scope;
-    shorter.Shorten(stage.loops[level].name, stage.loops[level].tails[tail]);
-    const IndexEmitter::Tests tests = scope.Sort(beyond);
-    if (tests.never) return EmitInside(stage, level, shorter, phase, masks);
-    EmitIf(
-        b_, scope.EmitAll(tests.uniform),
-        [&] { EmitVersions(stage, level, scope, phase, masks, tail + 1); },
-        [&] { EmitInside(stage, level, shorter, phase, masks); });
-  }
-
   void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
-                  const Bounds& masks) {
-    if (phase == Phase::kMain && level > 0) EmitGuests(stage, stage.loops[level - 1].name, scope);
-    if (tiles_ && stage.instruction == kTileInstruction) {
-      if (level == 0) tiles_->Clear();
-      level == tiles_->level() ? tiles_->Multiply(scope) : EmitLoop(stage, level, scope, phase);
-      if (level == 0) tiles_->Store(scope);
-      return;
-    }
-    const size_t first_reducing =
-        std::ranges::find(stage.loops, true, &Loop::reduces) - stage.loops.begin();
-    if (phase == Phase::kMain && stage.reduces() && level == first_reducing)
-      EmitLevel(stage, level, scope, Phase::kInitial);
-    level == stage.loops.size() ? EmitTail(stage, scope, phase, masks)
-                                : EmitLoop(stage, level, scope, phase);
+                  const Bounds& masks) override {
+    if (!tiles_ || stage.instruction != kTileInstruction)
+      return StageEmitter::EmitInside(stage, level, scope, phase, masks);
+    if (level > 0) EmitGuests(stage, stage.loops[level - 1].name, scope);
+    if (level == 0) tiles_->Clear();
+    level == tiles_->level() ? tiles_->Multiply(scope) : EmitLoop(stage, level, scope, phase);
+    if (level == 0) tiles_->Store(scope);
   }
 
-  void EmitGuests(const Stage& host, const std::string& loop, const IndexEmitter& scope) {
-    for (const Prefetch& prefetch : host.prefetches) {
-      if (prefetch.loop == loop) memory_.Prefetch(scope, prefetch.buffer, prefetch.offset);
-    }
-    for (const Stage& guest : kernel_.stages) {
-      if (guest.host == host.name() && guest.at == loop) EmitLevel(guest, 0, scope, Phase::kMain);
-    }
+  bool Distribute(const Stage& /*stage*/, const Loop& loop, const IndexEmitter& /*scope*/,
+                  const Iteration& iteration) override {
+    if (loop.mode != LoopMode::kParallel) return false;
+    EmitRepeat(b_, loop.name, function_->getArg(kBegin), function_->getArg(kEnd), iteration);
+    return true;
   }
 
-  void EmitLoop(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase) {
-    const Loop& loop = stage.loops[level];
-    const Expr trips = scope.TripsOf(loop.name, loop.extent);
-    const auto inside = [&](const auto& bind) {
-      IndexEmitter inner = scope;
-      bind(inner);
-      EmitLevel(stage, level + 1, std::move(inner), phase);
-    };
-    const auto iteration = [&](Value* counter) {
-      inside([&](IndexEmitter& inner) { inner.Bind(loop.name, loop.extent, counter); });
-    };
-    if (loop.reduces && phase == Phase::kInitial) {
-      inside([](IndexEmitter&) {});
-    } else if (loop.mode == LoopMode::kParallel) {
-      EmitRepeat(b_, loop.name, function_->getArg(kBegin), function_->getArg(kEnd), iteration);
-    } else if (loop.mode == LoopMode::kUnrolled || trips == 0 || trips == 1) {
-      for (int64_t i = 0; i < trips.value(); ++i)
-        inside([&](IndexEmitter& inner) { inner.Fix(loop.name, loop.extent, i); });
-    } else if (loop.mode == LoopMode::kVector) {
-      inside([&](IndexEmitter& inner) {
-        inner.BindLanes(loop.name, static_cast<int>(loop.extent.value()));
-      });
-    } else {
-      Value* end = scope.Emit(trips);
-      EmitIf(b_, loop.extent.is_constant() ? nullptr : b_.CreateICmpSGT(end, b_.getInt64(0)),
-             [&] { EmitRepeat(b_, loop.name, b_.getInt64(0), end, iteration); });
-    }
-  }
-
-  // Where masks are dear, whole vectors get code of their own without them.
-  void EmitTail(const Stage& stage, const IndexEmitter& scope, Phase phase, const Bounds& masks) {
-    const auto is_linear = [&](const Bound& bound) {
-      return scope.LaneStride(bound.index).has_value();
-    };
-    if (masks.empty() || target_.has_cheap_masks || !std::ranges::all_of(masks, is_linear))
-      return EmitAssignments(stage, scope, phase, masks);
-    Bounds ends;
-    for (const Bound& mask : masks) {
-      for (const int lane : {0, scope.lanes() - 1})
-        ends.push_back({scope.AtLane(mask.index, lane), mask.extent});
-    }
-    IndexEmitter whole = scope;
-    whole.Assume(masks);
-    EmitIf(
-        b_, scope.EmitAll(ends), [&] { EmitAssignments(stage, whole, phase, {}); },
-        [&] { EmitAssignments(stage, scope, phase, masks); });
-  }
-
-  void EmitAssignments(const Stage& stage, IndexEmitter scope, Phase phase, const Bounds& masks) {
-    Memo memo;
-    for (const Pick& pick : stage.picks) BindPick(pick, scope, memo);
-    std::vector<Value*> values;
-    for (const Assignment& assignment : stage.assignments) {
-      values.push_back(phase == Phase::kInitial ? Emit(assignment.initial, scope, memo)
-                                                : Update(stage, assignment, scope, masks, memo));
-    }
-    // An accumulator keeps its old value in masked lanes, so that it can stay in a register.
-    const bool blended = stage.reduces() && kernel_.BufferOf(stage).role == Buffer::Role::kLocal &&
-                         phase == Phase::kMain;
-    for (size_t i = 0; i < values.size(); ++i) {
-      memory_.Store(scope, stage.assignments[i].buffer, stage.index,
-                    blended || CombinesLanes(stage, scope) ? Bounds() : masks, values[i]);
-    }
-  }
-
-  static bool CombinesLanes(const Stage& stage, const IndexEmitter& scope) {
-    return scope.lanes() > 1 && stage.loops.back().reduces;
-  }
-
-  Value* Update(const Stage& stage, const Assignment& assignment, const IndexEmitter& scope,
-                const Bounds& masks, Memo& memo) {
-    const ScalarNode& value = *assignment.value;
-    const Op combiner = assignment.combiner;
-    if (!stage.reduces() && combiner == Op::kCopy) return Emit(assignment.value, scope, memo);
-    Value* old = memory_.Load(scope, assignment.buffer, stage.index);
-    Value* mask = scope.EmitAll(masks);
-    const auto masked = [&](Value* next, Value* otherwise) {
-      return mask == nullptr ? next : math_.Map(Op::kSelect, value.type, {mask, next, otherwise});
-    };
-    if (CombinesLanes(stage, scope)) {
-      Value* lanes = masked(scope.Widen(Emit(assignment.value, scope, memo)),
-                            math_.Constant(value.type, IdentityOf(combiner, value.type)));
-      return math_.Map(combiner, value.type,
-                       {old, math_.CombineLanes(combiner, value.type, lanes)});
-    }
-    const bool dots = stage.instruction == kDotInstruction;
-    if (dots || (combiner == Op::kAdd && value.op == Op::kMul && IsFloat(value.type))) {
-      Value* left = Emit(value.operands[0], scope, memo);
-      Value* right = Emit(value.operands[1], scope, memo);
-      return masked(dots ? math_.Dot(left, right, old) : math_.MultiplyAdd(left, right, old), old);
-    }
-    Value* next = Emit(assignment.value, scope, memo);
-    return masked(combiner == Op::kCopy ? next : math_.Map(combiner, value.type, {old, next}), old);
-  }
-
-  Value* Emit(const Scalar& scalar, const IndexEmitter& scope, Memo& memo) {
-    if (const auto found = memo.find(scalar.get()); found != memo.end()) return found->second;
-    return memo[scalar.get()] = EmitOnce(*scalar, scope, memo);
-  }
-
-  Value* EmitOnce(const ScalarNode& node, const IndexEmitter& scope, Memo& memo) {
-    switch (node.kind) {
-      case Kind::kConstant:
-        return math_.Constant(node.type, node.constant);
-      case Kind::kIndex:
-        return scope.Emit(scope.Resolve(node.index[0]));
-      case Kind::kLoad:
-        return memory_.Load(scope, node.name, node.index);
-      case Kind::kGuard:
-        return EmitGuard(node, scope, memo);
-      case Kind::kLet:
-        return EmitLet(node, scope, memo);
-      case Kind::kMap:
-        break;
-    }
-    std::vector<Value*> operands;
-    operands.reserve(node.operands.size());
-    for (const Scalar& operand : node.operands) operands.push_back(Emit(operand, scope, memo));
-    const ElementType type = node.operands.back()->type;
-    return node.op == Op::kCast ? math_.Cast(type, node.type, operands[0])
-                                : math_.Map(node.op, type, operands);
-  }
-
-  Value* EmitGuard(const ScalarNode& guard, const IndexEmitter& scope, Memo& memo) {
-    const ScalarNode& inside = *guard.operands[0];
-    const ScalarNode& outside = *guard.operands[1];
-    const bool zero_outside =
-        outside.kind == Kind::kConstant && ElementText(outside.type, outside.constant) == "0";
-    if (inside.kind == Kind::kLoad && zero_outside)
-      return memory_.Load(scope, inside.name, inside.index, guard.bounds);
-    IndexEmitter::Tests tests = scope.Sort(guard.bounds);
-    if (tests.never) return Emit(guard.operands[1], scope, memo);
-    tests.uniform.insert(tests.uniform.end(), tests.varying.begin(), tests.varying.end());
-    Value* condition = scope.EmitAll(tests.uniform);
-    Value* value = Emit(guard.operands[0], scope, memo);
-    return condition == nullptr
-               ? value
-               : math_.Map(Op::kSelect, guard.type,
-                           {condition, value, Emit(guard.operands[1], scope, memo)});
-  }
-
-  void BindPick(const Pick& pick, IndexEmitter& scope, Memo& memo) {
-    const Expr extent = Max(pick.extent, 1);
-    scope.Bind(pick.name, extent,
-               math_.Map(Op::kMin, ElementType::kUint64,
-                         {Emit(pick.value, scope, memo), scope.Emit(extent - 1)}));
-  }
-
-  Value* EmitLet(const ScalarNode& let, const IndexEmitter& scope, Memo& memo) {
-    IndexEmitter inner = scope;
-    BindPick({let.name, let.index[0], let.operands[0]}, inner, memo);
-    Memo inner_memo;
-    return Emit(let.operands[1], inner, inner_memo);
-  }
-
-  const Kernel& kernel_;
-  const Target& target_;
   llvm::Function* function_;
-  llvm::IRBuilder<> b_;
-  MathEmitter math_;
-  IndexEmitter top_;
-  MemoryEmitter memory_;
   std::optional<TileEmitter> tiles_;
 };
 
@@ -334,9 +96,17 @@ class KernelEmitter {
 Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module) {
   Kernel in_words = kernel;
   for (Stage& stage : in_words.stages) {
-    if (!stage.instruction.empty()) ReadInWords(in_words, stage);
+    if (stage.instruction == kDotInstruction || stage.instruction == kTileInstruction)
+      ReadInWords(in_words, stage);
   }
-  return KernelEmitter(in_words, target, module).Run();
+  llvm::Function* function = DeclareKernel(target, module);
+  llvm::IRBuilder<> b(&function->getEntryBlock());
+  MathEmitter math(b, target, function->getArg(kContext));
+  const IndexEmitter top = SymbolScope(b, in_words, function->getArg(kDimensions));
+  MemoryEmitter memory(b, math, in_words, top, function->getArg(kBuffers),
+                       function->getArg(kScratch), function->getArg(kContext));
+  KernelEmitter(in_words, target, b, math, memory).Run(top);
+  return memory.scratch_bytes();
 }
 
 }  // namespace kiln

@@ -1,5 +1,7 @@
 #include "compiler/codegen/emit_math.h"
 
+#include <llvm/IR/Module.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <numeric>
@@ -174,14 +176,24 @@ Value* MathEmitter::OnIntegers(Op op, bool is_signed, Value* x, Value* y) {
 Value* MathEmitter::CallLibrary(Op op, Value* x, Value* y) {
   const auto* name = std::ranges::find(kMathFunctions, op == Op::kRem ? "fmod" : InfoOf(op).name);
   if (name == kMathFunctions.end()) throw Internal("there is no code for ", op, " on floats");
-  const size_t place =
-      offsetof(KernelContext, math) + (name - kMathFunctions.begin()) * sizeof(MathFunction);
-  Value* function = b_.CreateLoad(b_.getPtrTy(), b_.CreatePtrAdd(context_, b_.getInt64(place)));
-  llvm::Type* wide = b_.getDoubleTy();
+  llvm::Type* type = target_.is_gpu() ? x->getType()->getScalarType() : b_.getDoubleTy();
+  const size_t count = !target_.is_gpu() || InfoOf(op).operands == 2 ? 2 : 1;
+  auto* signature = llvm::FunctionType::get(type, std::vector(count, type), false);
+  Value* function = nullptr;
+  if (target_.is_gpu()) {
+    const std::string symbol = Cat("__nv_", *name, type->isFloatTy() ? "f" : "");
+    function = b_.GetInsertBlock()->getModule()->getOrInsertFunction(symbol, signature).getCallee();
+    llvm::cast<llvm::Function>(function)->setDoesNotAccessMemory();
+  } else {
+    const size_t place =
+        offsetof(KernelContext, math) + (name - kMathFunctions.begin()) * sizeof(MathFunction);
+    function = b_.CreateLoad(b_.getPtrTy(), b_.CreatePtrAdd(context_, b_.getInt64(place)));
+  }
   const auto call = [&](Value* a, Value* b) {
-    Value* result = b_.CreateCall(llvm::FunctionType::get(wide, {wide, wide}, false), function,
-                                  {b_.CreateFPCast(a, wide), b_.CreateFPCast(b, wide)});
-    return b_.CreateFPCast(result, a->getType());
+    const std::array operands = {b_.CreateFPCast(a, type), b_.CreateFPCast(b, type)};
+    return b_.CreateFPCast(
+        b_.CreateCall(signature, function, llvm::ArrayRef(operands).take_front(count)),
+        a->getType());
   };
   const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
   if (vector == nullptr) return call(x, y);

@@ -17,7 +17,7 @@ namespace kiln {
 // and a sum are fused only where MultiplyAdd is called.
 class MathEmitter {
  public:
-  // `context` points to the KernelContext.
+  // On a CPU, `context` points to the KernelContext.
   MathEmitter(llvm::IRBuilder<>& builder, const Target& target, llvm::Value* context)
       : b_(builder), target_(target), context_(context) {}
 

@@ -15,23 +15,6 @@ constexpr int64_t kLargestOnStack = 2048;
 
 llvm::Align AlignmentOf(ElementType type) { return llvm::Align(BytesOf(type)); }
 
-Value* Invariant(llvm::LoadInst* load) {
-  load->setMetadata(llvm::LLVMContext::MD_invariant_load,
-                    llvm::MDNode::get(load->getContext(), {}));
-  return load;
-}
-
-Bounds Inside(const Buffer& buffer, const Exprs& index, Bounds bounds) {
-  for (size_t d = 0; d < index.size(); ++d) bounds.push_back({index[d], buffer.type.shape[d]});
-  return bounds;
-}
-
-Bounds Both(const IndexEmitter::Tests& tests) {
-  Bounds all = tests.uniform;
-  all.insert(all.end(), tests.varying.begin(), tests.varying.end());
-  return all;
-}
-
 }  // namespace
 
 MemoryEmitter::MemoryEmitter(llvm::IRBuilder<>& builder, MathEmitter& math, const Kernel& kernel,
@@ -103,7 +86,7 @@ Value* MemoryEmitter::Gather(const IndexEmitter& scope, const Place& place, cons
   llvm::Type* element = math_.MemoryType(place.stored);
   auto* type = llvm::FixedVectorType::get(element, scope.lanes());
   Value* result = llvm::Constant::getNullValue(type);
-  Value* mask = scope.EmitAll(Both(tests));
+  Value* mask = scope.EmitAll(tests.All());
   if (mask == nullptr && scope.LaneStride(offset)) {
     for (int lane = 0; lane < scope.lanes(); ++lane) {
       result = b_.CreateInsertElement(
@@ -154,7 +137,7 @@ void MemoryEmitter::Store(const IndexEmitter& scope, const std::string& buffer, 
   if (tests.never) return;
   const Expr offset = scope.Resolve(place.buffer->type.Offset(index));
   const llvm::Align alignment = AlignmentOf(place.stored);
-  Value* mask = scope.EmitAll(Both(tests));
+  Value* mask = scope.EmitAll(tests.All());
   value = math_.ToMemory(place.stored, value);
   const auto at_lane = [&](int lane) {
     return Address(scope, place, place.base, scope.AtLane(offset, lane));

@@ -3,15 +3,13 @@
 #include <map>
 #include <string>
 
-#include "compiler/codegen/emit_index.h"
 #include "compiler/codegen/emit_math.h"
-#include "compiler/loop/kernel.h"
+#include "compiler/codegen/memory.h"
 
 namespace kiln {
 
-// Places a kernel's buffers, and emits its loads and stores. Every access is tested against its
-// buffer's shape unless it is proved to be inside, so no schedule can make one stray.
-class MemoryEmitter {
+// Places a kernel's buffers on a CPU, and emits its loads and stores.
+class MemoryEmitter : public Memory {
  public:
   // Emits the set-up at the builder's position, which must be in the entry block.
   MemoryEmitter(llvm::IRBuilder<>& builder, MathEmitter& math, const Kernel& kernel,
@@ -20,13 +18,11 @@ class MemoryEmitter {
 
   const Expr& scratch_bytes() const { return scratch_bytes_; }
 
-  // Zero where the index is outside the buffer or one of `bounds` fails.
   llvm::Value* Load(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
-                    Bounds bounds = {});
-  // Skips the lanes where the index is outside the buffer or one of `bounds` fails.
+                    Bounds bounds) override;
   void Store(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
-             const Bounds& bounds, llvm::Value* value);
-  void Prefetch(const IndexEmitter& scope, const std::string& buffer, const Expr& offset);
+             const Bounds& bounds, llvm::Value* value) override;
+  void Prefetch(const IndexEmitter& scope, const std::string& buffer, const Expr& offset) override;
 
   struct Rows {
     llvm::Value* start;

@@ -1,6 +1,7 @@
 #include "compiler/codegen/generate.h"
 
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/CodeGen/Passes.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
@@ -8,7 +9,9 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Linker/Linker.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Scalar.h>
@@ -20,12 +23,16 @@
 #include <memory>
 #include <vector>
 
+#include "compiler/codegen/cuda_toolkit.h"
+#include "compiler/codegen/emit_gpu_kernel.h"
 #include "compiler/codegen/emit_kernel.h"
+#include "protocol/kernel_abi.h"
 
 namespace kiln {
 namespace {
 
 constexpr int64_t kLeastAccumulatorsOfTile = 8;
+constexpr const char* kPtxVersion = "+ptx90";  // That of CUDA 13.0.
 
 llvm::Triple StartX86() {
   LLVMInitializeX86TargetInfo();
@@ -43,6 +50,14 @@ llvm::Triple StartArm() {
   return llvm::Triple("aarch64-unknown-linux-gnu");
 }
 
+llvm::Triple StartCuda() {
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+  return llvm::Triple("nvptx64-nvidia-cuda");
+}
+
 // Starts its back end on first use.
 template <llvm::Triple (*kStart)()>
 const llvm::Triple& TripleOf() {
@@ -52,14 +67,20 @@ const llvm::Triple& TripleOf() {
 
 std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
   const bool arm = target.architecture == Target::Architecture::kArm;
-  const llvm::Triple& triple = arm ? TripleOf<StartArm>() : TripleOf<StartX86>();
+  const llvm::Triple& triple = target.is_gpu() ? TripleOf<StartCuda>()
+                               : arm           ? TripleOf<StartArm>()
+                                               : TripleOf<StartX86>();
   std::string error;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(triple, error);
   if (backend == nullptr) throw Internal(error);
-  const std::string_view cpu = arm ? "generic" : target.name.substr(0, std::strlen("x86-64-vN"));
-  const std::string features =
-      Cat(target.has_byte_dot ? "+avx512vnni" : "", target.has_bfloat16_dot ? ",+avx512bf16" : "",
-          target.has_tiles ? ",+amx-bf16,+amx-int8" : "");
+  const std::string_view cpu = target.is_gpu() ? target.name.substr(std::strlen("cuda-"))
+                               : arm           ? "generic"
+                                               : target.name.substr(0, std::strlen("x86-64-vN"));
+  const std::string features = target.is_gpu()
+                                   ? kPtxVersion
+                                   : Cat(target.has_byte_dot ? "+avx512vnni" : "",
+                                         target.has_bfloat16_dot ? ",+avx512bf16" : "",
+                                         target.has_tiles ? ",+amx-bf16,+amx-int8" : "");
   return std::unique_ptr<llvm::TargetMachine>(
       backend->createTargetMachine(triple, cpu, features, llvm::TargetOptions(), llvm::Reloc::PIC_,
                                    llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
@@ -68,7 +89,8 @@ std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
 llvm::TargetMachine& MachineFor(const Target& target) {
   thread_local std::map<std::string_view, std::unique_ptr<llvm::TargetMachine>> machines;
   std::unique_ptr<llvm::TargetMachine>& machine = machines[target.name];
-  if (!machine) machine = MakeMachine(target);
+  // NVPTX's numbers its calls on from one module to the next, which would show in the code.
+  if (!machine || target.is_gpu()) machine = MakeMachine(target);
   return *machine;
 }
 
@@ -105,7 +127,25 @@ void Optimize(llvm::Module& module, const llvm::TargetMachine& machine) {
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createLICMPass());
   passes.run(module);
-  UnmaskSingleLaneStores(*module.getFunction("kernel"));
+  for (llvm::Function& function : module) UnmaskSingleLaneStores(function);
+}
+
+// Only the functions that are called. The back end settles their queries of the target.
+void LinkLibdevice(llvm::Module& module) {
+  const auto is_wanted = [](const llvm::Function& f) { return f.getName().starts_with("__nv_"); };
+  if (std::ranges::none_of(module, is_wanted)) return;
+  static const auto file = llvm::MemoryBuffer::getFile(LibdevicePath().string());
+  if (!file) throw Unsupported("cannot read ", LibdevicePath(), ": ", file.getError().message());
+  auto library = llvm::getLazyBitcodeModule(**file, module.getContext());
+  if (!library) throw Internal("libdevice is damaged: ", llvm::toString(library.takeError()));
+  (*library)->setTargetTriple(module.getTargetTriple());
+  (*library)->setDataLayout(module.getDataLayout());
+  if (llvm::Linker::linkModules(module, std::move(*library), llvm::Linker::LinkOnlyNeeded))
+    throw Internal("libdevice does not link");
+  for (llvm::GlobalValue& value : module.global_values()) {
+    if (!value.isDeclaration() && !value.getName().starts_with(kGpuEntryPrefix))
+      value.setLinkage(llvm::GlobalValue::InternalLinkage);
+  }
 }
 
 bool HasRegisterTile(const Kernel& kernel) {
@@ -147,7 +187,8 @@ std::string EmitFile(const Kernel& kernel, llvm::Module& module, llvm::TargetMac
 
 }  // namespace
 
-MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings) {
+MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings,
+                         const std::string& name) {
   llvm::TargetMachine& machine = MachineFor(target);
   llvm::LLVMContext context;
   llvm::Module module("kernel", context);
@@ -155,13 +196,24 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
   module.setDataLayout(machine.createDataLayout());
 
   MachineCode code;
-  code.scratch_bytes = EmitKernel(kernel, target, module);
+  const Grid grid = target.is_gpu() ? PlanGrid(kernel) : Grid();
+  if (target.is_gpu()) EmitGpuKernel(kernel, grid, target, Cat(kGpuEntryPrefix, name), module);
+  code.scratch_bytes = target.is_gpu() ? grid.scratch_bytes : EmitKernel(kernel, target, module);
   std::string problems;
   if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(module, &stream))
     throw Internal("invalid LLVM IR: ", problems);
   Optimize(module, machine);
+  if (listings) llvm::raw_string_ostream(code.llvm_ir) << module;
+  if (target.is_gpu()) {
+    LinkLibdevice(module);
+    const std::string ptx = EmitFile(kernel, module, machine, llvm::CodeGenFileType::AssemblyFile);
+    Cubin cubin = AssemblePtx(ptx, target.capability);
+    code.object = std::move(cubin.image);
+    code.gpu = {ptx, grid.shared_bytes, cubin.registers, cubin.spill_bytes};
+    if (listings) code.assembly = ptx;
+    return code;
+  }
   if (listings) {
-    llvm::raw_string_ostream(code.llvm_ir) << module;
     code.assembly =
         EmitFile(kernel, *llvm::CloneModule(module), machine, llvm::CodeGenFileType::AssemblyFile);
   }

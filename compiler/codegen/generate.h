@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "compiler/loop/kernel.h"
@@ -7,15 +8,26 @@
 
 namespace kiln {
 
+struct GpuCode {
+  std::string ptx;
+  int64_t shared_bytes = 0;
+  int64_t registers = 0;
+  int64_t spill_bytes = 0;
+};
+
 struct MachineCode {
-  std::string object;  // A relocatable ELF file whose only function is a KernelFunction.
+  // A relocatable ELF file whose only function is a KernelFunction, or else a cubin.
+  std::string object;
   Expr scratch_bytes;
-  // Only if listings were asked for.
+  std::optional<GpuCode> gpu;
+  // Only if listings were asked for. A GPU's IR is without libdevice, and its assembly is the PTX.
   std::string llvm_ir;
   std::string assembly;
 };
 
-// The same kernel and target always give the same bytes. A fault inside LLVM ends the process.
-MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings = false);
+// The same arguments always give the same bytes. A fault inside LLVM ends the process. On a GPU the
+// entry point is called after `name`, so that profilers show it.
+MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings = false,
+                         const std::string& name = "");
 
 }  // namespace kiln

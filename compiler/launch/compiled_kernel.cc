@@ -10,6 +10,15 @@ namespace kiln {
 void WriteKernel(const Kernel& kernel, const MachineCode& code,
                  schema::CompiledKernel::Builder out) {
   out.setObject(AsData(code.object));
+  if (code.gpu) {
+    out.setPtx(code.gpu->ptx);
+    schema::GpuKernel::Builder gpu = out.initGpu();
+    gpu.setThreads(kernel.threads);
+    gpu.setSharedBytes(code.gpu->shared_bytes);
+    gpu.setRegisters(code.gpu->registers);
+    gpu.setSpillBytes(code.gpu->spill_bytes);
+    gpu.setChecks(std::ranges::count(kernel.buffers, Buffer::Role::kStatus, &Buffer::role) > 0);
+  }
   ExpressionTable expressions(kernel.symbols.size());
   schema::KernelNeeds::Builder needs = out.initNeeds();
   needs.setTasks(expressions.Add(kernel.Tasks()));

@@ -33,6 +33,8 @@ void WriteTarget(const Target& target, schema::Target::Builder out) {
       features.emplace_back(word.begin(), word.end());
   }
   out.setName(std::string(target.name));
+  out.setDevice(target.is_gpu() ? schema::Target::Device::CUDA : schema::Target::Device::CPU);
+  out.setCapability(target.capability);
   Fill(out.initFeatures(features.size()), features);
 }
 

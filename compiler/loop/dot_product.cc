@@ -3,36 +3,18 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/loop/block_product.h"
+
 namespace kiln {
 namespace {
 
 using enum ElementType;
-using Kind = ScalarNode::Kind;
-
-// One side of the product: a widened load, which is zero outside `bounds`.
-struct Factor {
-  Scalar load;
-  Bounds bounds;
-};
-
-// Empty unless the stage sums products of two such.
-std::vector<Factor> FactorsOf(const Stage& stage) {
-  const Assignment& sum = stage.assignments[0];
-  if (stage.assignments.size() != 1 || !stage.reduces() || sum.combiner != Op::kAdd ||
-      sum.value->op != Op::kMul)
+// Empty unless both are widened. Signed bytes come last.
+std::vector<Factor> NarrowFactorsOf(const Stage& stage) {
+  std::vector<Factor> factors = FactorsOf(stage);
+  const auto is_cast = [](const Scalar& operand) { return operand->op == Op::kCast; };
+  if (factors.empty() || !std::ranges::all_of(stage.assignments[0].value->operands, is_cast))
     return {};
-  std::vector<Factor> factors;
-  for (const Scalar& operand : sum.value->operands) {
-    if (operand->op != Op::kCast) return {};
-    Factor factor{operand->operands[0]};
-    if (factor.load->kind == Kind::kGuard) {
-      const ScalarNode& outside = *factor.load->operands[1];
-      if (outside.kind != Kind::kConstant || ToReal(outside.type, outside.constant) != 0) return {};
-      factor = Factor{factor.load->operands[0], factor.load->bounds};
-    }
-    if (factor.load->kind != Kind::kLoad) return {};
-    factors.push_back(factor);
-  }
   if (factors[0].load->type == kInt8) std::swap(factors[0], factors[1]);
   return factors;
 }
@@ -79,7 +61,7 @@ bool CanDot(const Kernel& kernel, const Stage& stage) {
   return std::ranges::none_of(stage.guards, guards_it) &&
          std::ranges::none_of(stage.prefetches, prefetches_in_it) &&
          std::ranges::count(kernel.stages, stage.name(), &Stage::host) == 0 &&
-         std::ranges::all_of(FactorsOf(stage), [&](const Factor& factor) {
+         std::ranges::all_of(NarrowFactorsOf(stage), [&](const Factor& factor) {
            return ReadsWholeWords(kernel, factor, *loop);
          });
 }
@@ -91,12 +73,8 @@ bool CanMultiplyTiles(const Kernel& kernel, const Stage& stage) {
   const Loop& rows = own[2];
   const Loop& vectors = own[3];
   const Loop& lanes = own[4];
-  const auto uses = [](const Factor& factor, const Loop& loop) {
-    const auto has_it = [&](const Expr& expr) { return expr.Uses(loop.name); };
-    return std::ranges::any_of(factor.load->index, has_it) ||
-           std::ranges::any_of(factor.bounds, has_it, &Bound::index);
-  };
-  std::vector<Factor> factors = FactorsOf(stage);
+  const auto uses = [](const Factor& factor, const Loop& loop) { return factor.Uses(loop.name); };
+  std::vector<Factor> factors = NarrowFactorsOf(stage);
   if (AxisOf(*factors[0].load, lanes) < factors[0].load->index.size())
     std::swap(factors[0], factors[1]);
   const auto prefetches_in_it = [&](const Prefetch& prefetch) {
@@ -113,7 +91,8 @@ bool CanMultiplyTiles(const Kernel& kernel, const Stage& stage) {
          words.extent.value() <= kTileSide &&
          (rows.extent == kTileSide || rows.extent == 2 * kTileSide) && vectors.extent == 2 &&
          lanes.extent == kTileSide && stage.index == index && stage.guards.empty() &&
-         kernel.BufferOf(stage).role == Buffer::Role::kLocal && initial.kind == Kind::kConstant &&
+         kernel.BufferOf(stage).role == Buffer::Role::kLocal &&
+         initial.kind == ScalarNode::Kind::kConstant &&
          ToReal(initial.type, initial.constant) == 0 && !uses(factors[0], vectors) &&
          !uses(factors[0], lanes) && !uses(factors[1], rows) &&
          AxisOf(*factors[1].load, lanes) < factors[1].load->index.size() &&
@@ -124,7 +103,7 @@ bool CanMultiplyTiles(const Kernel& kernel, const Stage& stage) {
 }  // namespace
 
 int64_t DotWidthOf(const Stage& stage) {
-  const std::vector<Factor> factors = FactorsOf(stage);
+  const std::vector<Factor> factors = NarrowFactorsOf(stage);
   if (factors.empty()) return 0;
   const std::array types = {factors[0].load->type, factors[1].load->type,
                             stage.assignments[0].value->type};
@@ -133,6 +112,8 @@ int64_t DotWidthOf(const Stage& stage) {
 }
 
 bool CanUse(std::string_view instruction, const Kernel& kernel, const Stage& stage) {
+  if (IsBlockInstruction(instruction))
+    return BlockProductOf(instruction, kernel, stage).has_value();
   return instruction == kDotInstruction
              ? CanDot(kernel, stage)
              : instruction == kTileInstruction && CanMultiplyTiles(kernel, stage);
@@ -141,7 +122,7 @@ bool CanUse(std::string_view instruction, const Kernel& kernel, const Stage& sta
 void ReadInWords(Kernel& kernel, Stage& stage) {
   const Loop loop = *InnermostReducing(stage);
   std::vector<Scalar> words;
-  for (const Factor& factor : FactorsOf(stage)) {
+  for (const Factor& factor : NarrowFactorsOf(stage)) {
     const size_t axis = AxisOf(*factor.load, loop);
     TensorType& type = kernel.buffer(factor.load->name).type;
     type.element = kInt32;

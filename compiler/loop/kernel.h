@@ -40,17 +40,12 @@ enum class LoopMode : uint8_t {
   kUnrolled,
   kVector,    // Innermost. Its iterations are the lanes of one vector.
   kParallel,  // Outermost. Its iterations are the kernel's tasks.
-  // Bound to an axis of a GPU's grid. On a CPU these are serial.
-  kBlockX,
-  kBlockY,
-  kBlockZ,
-  kThreadX,
-  kThreadY,
-  kThreadZ,
+  // For the threads of a GPU's block, as in grid.h. On a CPU these are serial.
+  kTeam,
+  kThread,
 };
-inline constexpr std::array<std::string_view, 10> kLoopModeNames = {
-    "serial",  "unrolled", "vector",   "parallel", "block.x",
-    "block.y", "block.z",  "thread.x", "thread.y", "thread.z"};
+inline constexpr std::array<std::string_view, 6> kLoopModeNames = {
+    "serial", "unrolled", "vector", "parallel", "team", "thread"};
 
 struct Loop {
   std::string name;
@@ -97,11 +92,12 @@ struct Stage {
   std::vector<Prefetch> prefetches;
   std::string host;  // The stage and the loop that it runs in, or empty.
   std::string at;
-  // An instruction that does some of the innermost loops in one go, as in dot_product.h.
+  // An instruction that does some of the innermost loops in one go, as in dot_product.h and
+  // block_product.h.
   std::string instruction;
 
-  // Set if the stage updates a buffer in place, so that the order of its iterations matters. No
-  // schedule may change such a stage.
+  // Set if the stage updates a buffer in place, so that the order of its iterations matters. A
+  // schedule may only bind its independent loops.
   std::string ordered_name;
 
   // Other stages are named after the first buffer that they write.
@@ -124,6 +120,7 @@ struct Kernel {
   std::vector<std::string> symbols;  // Dimensions that arrive at run time, in order.
   std::vector<Buffer> buffers;       // The arguments come first, in order.
   std::vector<Stage> stages;         // Each comes after those that it reads.
+  int64_t threads = 1;               // That do each task together, on a GPU.
 
   // These throw an invalid-input error for an unknown name.
   const Buffer& buffer(const std::string& name) const;

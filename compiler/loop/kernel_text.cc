@@ -200,7 +200,8 @@ class StageParser {
 
 std::string PrintKernel(const Kernel& kernel) {
   std::ostringstream out;
-  out << "kernel(" << Join(kernel.symbols) << ") {\n";
+  out << "kernel(" << Join(kernel.symbols) << ")"
+      << (kernel.threads > 1 ? Cat(" threads ", kernel.threads) : "") << " {\n";
   for (const Buffer& buffer : kernel.buffers) {
     out << "  " << Buffer::kRoleNames[static_cast<int>(buffer.role)] << " " << buffer.name << " : "
         << buffer.type;
@@ -218,6 +219,7 @@ Kernel ParseKernel(std::string_view text) {
   in.Expect("kernel");
   in.Expect("(");
   in.List(")", [&] { kernel.symbols.push_back(in.Name()); });
+  if (in.Accept("threads")) kernel.threads = in.Integer();
   in.Expect("{");
   while (!in.Accept("}")) {
     if (in.Accept("stage")) {

@@ -15,6 +15,16 @@ constexpr int64_t kKiB = 1024;
 
 using enum Target::Architecture;
 
+constexpr Target Gpu(std::string_view name, int capability, int64_t multiprocessors) {
+  return {.name = name,
+          .architecture = kCuda,
+          .vector_bytes = 16,
+          .has_fma = true,
+          .has_cheap_masks = true,
+          .capability = capability,
+          .multiprocessors = multiprocessors};
+}
+
 constexpr std::array kTargets = {
     Target{"x86-64-v2", kX86, 16, 16, false, false, 256 * kKiB, "popcnt ssse3 sse4.1 sse4.2"},
     Target{"x86-64-v3", kX86, 32, 16, true, false, 512 * kKiB,
@@ -26,6 +36,14 @@ constexpr std::array kTargets = {
     Target{"x86-64-v4-amx", kX86, 64, 32, true, true, 2048 * kKiB, "amx-bf16 amx-int8", true, true,
            true},
     Target{"aarch64", kArm, 16, 32, true, false, 512 * kKiB, "asimd"},
+    Gpu("cuda-sm_80", 80, 108),
+    Gpu("cuda-sm_86", 86, 84),
+    Gpu("cuda-sm_89", 89, 128),
+    Gpu("cuda-sm_90", 90, 132),
+    Gpu("cuda-sm_100", 100, 148),
+    Gpu("cuda-sm_103", 103, 148),
+    Gpu("cuda-sm_120", 120, 170),
+    Gpu("cuda-sm_121", 121, 48),
 };
 
 const Target& Host() {

@@ -6,10 +6,10 @@
 
 namespace kiln {
 
-// What schedules and code generation know of a machine. Cache sizes are nominal, so that similar
-// machines share kernels.
+// What schedules and code generation know of a machine. Cache sizes and counts of multiprocessors
+// are nominal, so that similar machines share kernels.
 struct Target {
-  enum class Architecture : uint8_t { kX86, kArm };
+  enum class Architecture : uint8_t { kX86, kArm, kCuda };
 
   std::string_view name;  // On x86 it starts with the level, which is LLVM's name for the CPU.
   Architecture architecture;
@@ -22,6 +22,10 @@ struct Target {
   bool has_byte_dot = false;
   bool has_bfloat16_dot = false;
   bool has_tiles = false;
+  int capability = 0;  // Of a GPU: ten times the major number, plus the minor.
+  int64_t multiprocessors = 0;
+
+  bool is_gpu() const { return architecture == Architecture::kCuda; }
 };
 
 // x86-64 first, and within an architecture the least capable first.

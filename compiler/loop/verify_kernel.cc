@@ -1,8 +1,10 @@
 #include "compiler/loop/verify_kernel.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "compiler/loop/dot_product.h"
+#include "compiler/loop/grid.h"
 
 namespace kiln {
 namespace {
@@ -40,9 +42,13 @@ void VerifyLoops(const Kernel& kernel, const Stage& stage) {
                   writes_output(stage) && std::ranges::count_if(kernel.stages, writes_output) == 1,
               "the parallel loop ", loop.name,
               " must be the outermost of the only stage that writes an output, and not reduce");
-    } else {
-      Require(loop.mode == LoopMode::kSerial || !loop.reduces, "the loop ", loop.name,
-              " reduces, so it cannot be bound");
+    } else if (loop.mode != LoopMode::kSerial) {
+      const bool combines =
+          loop.mode == LoopMode::kThread &&
+          std::ranges::all_of(stage.assignments, IsCombiner, &Assignment::combiner);
+      Require(
+          loop.reduces ? combines : stage.ordered_name.empty() || IsIndependent(stage, loop.name),
+          "the iterations of ", loop.name, " cannot run at the same time");
     }
   }
 }
@@ -110,6 +116,9 @@ void VerifyAccesses(const Kernel& kernel, const Stage& stage) {
 }  // namespace
 
 void VerifyKernel(const Kernel& kernel) {
+  Require(kernel.threads <= kMostThreads && kernel.threads > 0 &&
+              std::has_single_bit<uint64_t>(kernel.threads),
+          "the threads must be a power of two up to ", kMostThreads);
   std::set<std::string> names;
   for (const Buffer& buffer : kernel.buffers)
     Require(names.insert(buffer.name).second, "the buffer ", buffer.name, " is declared twice");

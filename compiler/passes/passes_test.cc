@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "compiler/ir/graph_text.h"
+#include "compiler/passes/assign_layouts.h"
 #include "compiler/passes/broadcasts.h"
 #include "compiler/passes/decompose.h"
 #include "compiler/passes/fold_constants.h"
@@ -68,6 +69,16 @@ TEST(Broadcasts, BecomeExplicitAndMoveAfterMaps) {
                     "%a = input() : float32[3]  %b = broadcast(%a) : float32[4, 3]  %c = exp(%b) : "
                     "float32[4, 3]  return(%c)"),
               HasSubstr("%1 = exp(%0) : float32[3]"));
+}
+
+TEST(AssignLayouts, AReshapeLeavesChannelsLastWhereItCan) {
+  const auto reshaped = [](const std::string& shape) {
+    return After(AssignLayouts,
+                 Cat("%x = input() : float32[2, 8, 3, 5]{0, 2, 3, 1}  %r = reshape(%x) : float32",
+                     shape, " return(%r)"));
+  };
+  EXPECT_THAT(reshaped("[2, 8, 15]"), HasSubstr("float32[2, 8, 15]{0, 2, 1}"));
+  EXPECT_THAT(reshaped("[2, 24, 5]"), HasSubstr("float32[2, 24, 5]\n"));
 }
 
 TEST(RewriteGreedily, StopsAtItsIterationLimit) {

@@ -14,6 +14,27 @@ int64_t Guess(const Expr& extent) { return extent.is_constant() ? extent.value()
 
 }  // namespace
 
+Names LocalStages(const Kernel& kernel) {
+  Names names;
+  for (const Stage& stage : kernel.stages) {
+    if (kernel.BufferOf(stage).role == Buffer::Role::kLocal) names.push_back(stage.name());
+  }
+  return names;
+}
+
+Names RowLoops(const Planner& p, const std::string& out) {
+  std::set<std::string> used;
+  for (const Scalar& load : p.kernel().stage(out).Loads()) {
+    if (p.kernel().buffer(load->name).role != Buffer::Role::kLocal ||
+        !p.kernel().stage(load->name).reduces())
+      continue;
+    for (const Expr& expr : load->index) expr.CollectVariables(used);
+  }
+  Names rows = p.LoopsOf(out);
+  std::erase_if(rows, [&](const std::string& loop) { return !used.contains(loop); });
+  return rows;
+}
+
 int64_t CostOf(const Stage& stage) {
   int64_t cost = 0;
   stage.Visit([&](const Scalar& scalar) {

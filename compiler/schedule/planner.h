@@ -61,6 +61,10 @@ class Planner {
   int fresh_ = 0;
 };
 
+// The stages that write local buffers.
+Names LocalStages(const Kernel& kernel);
+// The output's loops that say which row it is in: those that its reads of reductions depend on.
+Names RowLoops(const Planner& p, const std::string& out);
 // Roughly the instructions that one iteration of the stage takes.
 int64_t CostOf(const Stage& stage);
 bool HasUnitStride(const Expr& offset, const std::string& loop);

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "compiler/loop/verify_kernel.h"
+#include "compiler/schedule/gpu_rules.h"
 #include "compiler/schedule/planner.h"
 #include "compiler/schedule/tile_contraction.h"
 
@@ -12,14 +13,6 @@ namespace {
 
 constexpr int64_t kLeastCostToKeep = 5;
 constexpr int64_t kShortestVector = 4;
-
-Names LocalStages(const Kernel& kernel) {
-  Names names;
-  for (const Stage& stage : kernel.stages) {
-    if (kernel.BufferOf(stage).role == Buffer::Role::kLocal) names.push_back(stage.name());
-  }
-  return names;
-}
 
 // A dear value that several passes over a row read, such as softmax's exponential, is kept.
 bool WorthKeeping(const Kernel& kernel, const Stage& stage) {
@@ -95,20 +88,6 @@ void ReduceAlongLanes(Planner& p, const std::string& stage) {
   p.Mark(Primitive::kVectorize, stage, {lanes});
 }
 
-// The output's loops that say which row it is in: those that its reads of reductions depend on.
-Names RowLoops(const Planner& p, const std::string& out) {
-  std::set<std::string> used;
-  for (const Scalar& load : p.kernel().stage(out).Loads()) {
-    if (p.kernel().buffer(load->name).role != Buffer::Role::kLocal ||
-        !p.kernel().stage(load->name).reduces())
-      continue;
-    for (const Expr& expr : load->index) expr.CollectVariables(used);
-  }
-  Names rows = p.LoopsOf(out);
-  std::erase_if(rows, [&](const std::string& loop) { return !used.contains(loop); });
-  return rows;
-}
-
 // Whether neighbouring rows, rather than the neighbours within a row, are adjacent in memory.
 bool RowsAreLanes(const Planner& p, const std::string& out, const Names& rows) {
   if (rows.empty() || rows.back() != p.LoopsOf(out).back() ||
@@ -164,7 +143,8 @@ void ScheduleRows(Planner& p, const std::string& out) {
 
 }  // namespace
 
-Schedule ScheduleByRules(Kernel& kernel, const Target& target) {
+Schedule ScheduleByRules(Kernel& kernel, const Target& target, bool tf32) {
+  if (target.is_gpu()) return ScheduleForGpu(kernel, target, tf32);
   if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name)) return {};
   Planner p(kernel, target);
   InlineMaps(p);

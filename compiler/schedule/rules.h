@@ -6,6 +6,7 @@
 namespace kiln {
 
 // Schedules a freshly lowered kernel by rules, without any search, and returns the steps taken.
-Schedule ScheduleByRules(Kernel& kernel, const Target& target);
+// With `tf32`, a GPU may round the operands of float32 products for its tensor cores.
+Schedule ScheduleByRules(Kernel& kernel, const Target& target, bool tf32 = false);
 
 }  // namespace kiln

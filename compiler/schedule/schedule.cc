@@ -15,9 +15,9 @@ std::string StepText(const Step& step) {
   return Cat(kPrimitiveNames[static_cast<int>(step.primitive)], "(", Join(arguments), ")");
 }
 
-LoopMode GridAxis(const std::string& name) {
+LoopMode BoundMode(const std::string& name) {
   const auto mode = Scanner(name).OneOf<LoopMode>(kLoopModeNames);
-  Require(mode >= LoopMode::kBlockX, name, " is not an axis of the grid");
+  Require(mode >= LoopMode::kTeam, "a loop is bound as team or thread, not as ", name);
   return mode;
 }
 
@@ -27,7 +27,8 @@ void Dispatch(const Step& step, Kernel& kernel) {
     return step.names[position];
   };
   Stage& stage = kernel.stage(step.stage);
-  Require(stage.ordered_name.empty(), "the order of this stage matters");
+  Require(stage.ordered_name.empty() || step.primitive == Primitive::kBind,
+          "the order of this stage matters");
   const auto mark = [&](LoopMode mode) { stage.loops[stage.PositionOf(name(0))].mode = mode; };
   switch (step.primitive) {
     case Primitive::kSplit:
@@ -43,7 +44,7 @@ void Dispatch(const Step& step, Kernel& kernel) {
     case Primitive::kParallel:
       return mark(LoopMode::kParallel);
     case Primitive::kBind:
-      return mark(GridAxis(name(1)));
+      return mark(BoundMode(name(1)));
     case Primitive::kPrefetch:
       return PrefetchNext(kernel, stage, name(0), name(1), name(2));
     case Primitive::kTail:
@@ -64,6 +65,12 @@ void Dispatch(const Step& step, Kernel& kernel) {
       return Trim(kernel, stage, name(0));
     case Primitive::kTensorize:
       stage.instruction = name(0);
+      return;
+    case Primitive::kThreads:
+      kernel.threads = step.amount;
+      return;
+    case Primitive::kPipeline:
+      stage.loops[stage.PositionOf(name(0))].pipeline_depth = step.amount;
       return;
   }
 }

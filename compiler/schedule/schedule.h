@@ -29,17 +29,19 @@ enum class Primitive : uint8_t {
   kPack,
   kTrim,
   kTensorize,
+  kThreads,
+  kPipeline,
 };
-inline constexpr std::array<std::string_view, 17> kPrimitiveNames = {
-    "split",       "fuse",     "reorder", "vectorize", "unroll",     "parallel",
-    "bind",        "prefetch", "tail",    "inline",    "compute_at", "cache_read",
-    "cache_write", "factor",   "pack",    "trim",      "tensorize"};
+inline constexpr std::array<std::string_view, 19> kPrimitiveNames = {
+    "split",    "fuse", "reorder",   "vectorize",  "unroll",     "parallel",    "bind",
+    "prefetch", "tail", "inline",    "compute_at", "cache_read", "cache_write", "factor",
+    "pack",     "trim", "tensorize", "threads",    "pipeline"};
 
 struct Step {
   Primitive primitive;
   std::string stage;
   std::vector<std::string> names;
-  int64_t amount = 0;  // Of a split or a tail.
+  int64_t amount = 0;  // The number that some steps end with.
 
   friend bool operator==(const Step&, const Step&) = default;
 };

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "compiler/loop/dot_product.h"
+#include "compiler/schedule/contraction.h"
 #include "compiler/schedule/primitives.h"
 #include "compiler/schedule/tile_shape.h"
 
@@ -23,24 +24,17 @@ constexpr int64_t kMostRowsInChunk = 256;
 constexpr int64_t kLargestTileToUnroll = 12;
 constexpr int64_t kUnrolledSteps = 4;
 
-// One operand, seen from the output's loops.
-struct Operand {
-  std::string buffer;
-  Expr offset;
-  bool is_weight = false;
-};
-
 class ContractionTiler {
  public:
   ContractionTiler(Planner& p, const std::string& anchor, const std::string& out)
       : p_(p), anchor_(anchor), products_(anchor), out_(out) {}
 
   bool Run() {
-    if (!IsTileable()) return false;
+    if (!IsTileable(p_, anchor_, out_)) return false;
     p_.SplitAtDivisions(out_, [&] { return Offsets(); });
     p_.SplitAtDivisions(anchor_, [&] { return Offsets(); });
     if (!ChooseColumns()) return false;
-    const bool shared = Depends(broadcast_, columns_);
+    const bool shared = broadcast_.DependsOn(columns_);
     lanes_ = p_.LanesFor(anchor_, p_.Estimate(out_, {columns_}));
     const Names rows = ChooseRows(shared);
     const Names batch = Without(p_.LoopsOf(out_), Concatenated({rows, {columns_}}));
@@ -79,71 +73,16 @@ class ContractionTiler {
   }
 
  private:
-  bool IsTileable() const {
-    const Stage& stage = p_.kernel().stage(anchor_);
-    const std::vector<Scalar> loads = stage.Loads();
-    const Scalar& value = stage.assignments[0].value;
-    const auto is_load = [](Scalar scalar) {
-      if (scalar->op == Op::kCast) scalar = scalar->operands[0];
-      return (scalar->kind == ScalarNode::Kind::kGuard ? scalar->operands[0] : scalar)->kind ==
-             ScalarNode::Kind::kLoad;
-    };
-    const bool product =
-        loads.size() == 2 && value->op == Op::kMul && std::ranges::all_of(value->operands, is_load);
-    const bool window = loads.size() == 1 && is_load(value);
-    const std::vector<Scalar> reads = Reads();
-    const auto same = [&](const Scalar& read) { return read->index == reads[0]->index; };
-    const auto picks = [&](const std::string& loop) {
-      return std::ranges::any_of(reads[0]->index,
-                                 [&](const Expr& expr) { return expr.Uses(loop); });
-    };
-    return (product || window) && stage.assignments.size() == 1 && !stage.loops.empty() &&
-           !reads.empty() && std::ranges::all_of(reads, same) &&
-           std::ranges::all_of(p_.LoopsOf(out_), picks) && !p_.LoopsOf(out_).empty();
-  }
-
-  // The output's loads of the anchor.
-  std::vector<Scalar> Reads() const {
-    std::vector<Scalar> reads = p_.kernel().stage(out_).Loads();
-    std::erase_if(reads, [&](const Scalar& load) { return load->name != anchor_; });
-    return reads;
-  }
-
-  std::vector<Operand> Operands() const {
-    const Stage& stage = p_.kernel().stage(anchor_);
-    Ranges ranges = p_.kernel().RangesOf(stage);
-    for (const Loop& loop : p_.kernel().stage(out_).loops) ranges.Declare(loop.name, loop.extent);
-    const Exprs read_at = Reads()[0]->index;
-    Substitution values;
-    for (size_t d = 0; d < read_at.size(); ++d) values[stage.index[d].ToString()] = read_at[d];
-    std::vector<Operand> operands;
-    for (const Scalar& load : stage.Loads()) {
-      const Buffer& buffer = p_.kernel().buffer(load->name);
-      const Expr offset = buffer.type.Offset(Substitute(load->index, values));
-      operands.push_back(
-          {buffer.name, ranges.Simplify(offset), buffer.role == Buffer::Role::kWeight});
-    }
-    return operands;
-  }
-
-  Exprs Offsets() const {
-    Exprs offsets;
-    for (const Operand& operand : Operands()) offsets.push_back(operand.offset);
-    return offsets;
-  }
-
-  static bool Depends(const Operand& operand, const std::string& loop) {
-    return operand.offset.Uses(loop);
-  }
+  Exprs Offsets() const { return OffsetsOf(p_, anchor_, out_); }
 
   // The columns are the loop that runs along vectors. The panel is the operand read as vectors.
   bool ChooseColumns() {
-    const std::vector<Operand> operands = Operands();
+    const std::vector<Operand> operands = OperandsOf(p_, anchor_, out_);
     const Names loops = p_.LoopsOf(out_);
     has_two_ = operands.size() == 2;
     const auto choose = [&](const Operand& panel, const Operand& other, int64_t least) {
       for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-        if (!Depends(panel, *loop) || Depends(other, *loop) || p_.Estimate(out_, {*loop}) < least)
+        if (!panel.DependsOn(*loop) || other.DependsOn(*loop) || p_.Estimate(out_, {*loop}) < least)
           continue;
         panel_ = panel;
         broadcast_ = other;
@@ -172,7 +111,7 @@ class ContractionTiler {
   Names ChooseRows(bool shared) const {
     Names rows = p_.LoopsOf(out_);
     std::erase_if(rows, [&](const std::string& loop) {
-      return loop == columns_ || (Depends(panel_, loop) && has_two_);
+      return loop == columns_ || (panel_.DependsOn(loop) && has_two_);
     });
     // Without an operand to share along the row, only neighbours in the image gain from a tile.
     return shared && !rows.empty() ? Names{rows.back()} : rows;
@@ -320,7 +259,7 @@ class ContractionTiler {
       p_.Mark(Primitive::kVectorize, copy, {inside_.back()});
     }
     p_.Reorder(products_, Concatenated({{dot_}, inside_}));
-    if (!Depends(broadcast_, columns_)) TuneSteps(packs && panel_is_outer);
+    if (!broadcast_.DependsOn(columns_)) TuneSteps(packs && panel_is_outer);
     return !copies;
   }
 

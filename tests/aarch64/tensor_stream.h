@@ -5,6 +5,7 @@
 #include <istream>
 
 #include "runtime/session.h"
+#include "runtime/slot.h"
 
 namespace kiln {
 

@@ -96,6 +96,13 @@ class Session:
         return [outputs[i].to_array() for i in range(self._output_count.value)]
 
 
+def emulated_session(bundle: str | Path, listings: Path) -> Session:
+    """For a GPU's bundle, with the stand-in for the driver. `listings` is its folder of --dump."""
+    ctypes.CDLL(str(BUILT / "tests/cuda/libcuda.so.1"))
+    os.environ["KILN_EMULATOR_LISTINGS"] = str(listings)
+    return Session(bundle)
+
+
 def relative_error(expected: np.ndarray, actual: np.ndarray) -> float:
     """The largest difference as a share of the largest expected magnitude."""
     if expected.shape != actual.shape or expected.dtype != actual.dtype:

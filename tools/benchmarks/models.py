@@ -93,13 +93,28 @@ MODULES: dict[str, Callable[[], tuple[torch.nn.Module, Inputs]]] = {
     ),
 }
 FLEET = [*MODULES, "minilm"]
+# For the GPU emulator.
+SMALL_TEXT = {
+    "num_hidden_layers": 2,
+    "hidden_size": 192,
+    "intermediate_size": 320,
+    "num_attention_heads": 6,
+}
+SMALL_MODULES: dict[str, Callable[[], tuple[torch.nn.Module, Inputs]]] = {
+    "small_resnet": lambda: (
+        randomised(torchvision.models.ResNet(torchvision.models.resnet.Bottleneck, [1, 1, 1, 1])),
+        {"image": torch.randn(1, 3, 56, 56)},
+    ),
+    "small_bert": lambda: text(transformers.BertConfig(**SMALL_TEXT)),
+    "small_llama": lambda: text(transformers.LlamaConfig(**SMALL_TEXT, num_key_value_heads=2)),
+}
 
 
 def module(name: str, seed: int = 0) -> tuple[torch.nn.Module, Inputs]:
     """MiniLM is published as ONNX, so its module has the architecture but not the weights."""
     torch.manual_seed(seed)
     small = transformers.BertConfig(num_hidden_layers=6, hidden_size=384, intermediate_size=1536)
-    model, inputs = text(small) if name == "minilm" else MODULES[name]()
+    model, inputs = text(small) if name == "minilm" else (MODULES | SMALL_MODULES)[name]()
     return model.eval(), inputs
 
 

@@ -22,6 +22,14 @@ from timing import seconds_of
 IREE_LEAST_OPSET = 17
 MOST_RUNS = 15
 RUN_SECONDS = 2
+IREE_FOR_CPU = [
+    "--iree-hal-target-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-opt-level=O2",
+    "--iree-opt-data-tiling",
+    "--iree-llvmcpu-stack-allocation-limit=262144",
+]
+IREE_FOR_CUDA = ["--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80", "--iree-opt-level=O2"]
 
 Runner = Callable[[], np.ndarray]
 
@@ -39,7 +47,7 @@ class Job:
         return [arrays[port.name] for port in ports]
 
 
-def compile_with_iree(job: Job) -> float:
+def compile_with_iree(job: Job, flags: list[str] = IREE_FOR_CPU) -> float:
     from iree import compiler
     from iree.compiler import ir
     from iree.compiler.extras import onnx_importer
@@ -56,13 +64,7 @@ def compile_with_iree(job: Job) -> float:
         compiler.compile_file(
             str(job.folder / "model.mlirbc"),
             output_file=str(job.folder / "model.vmfb"),
-            target_backends=["llvm-cpu"],
-            extra_args=[
-                "--iree-llvmcpu-target-cpu=host",
-                "--iree-opt-level=O2",
-                "--iree-opt-data-tiling",
-                "--iree-llvmcpu-stack-allocation-limit=262144",
-            ],
+            extra_args=flags,
         )
 
     return seconds_of(build)
@@ -158,7 +160,7 @@ def checked_milliseconds(job: Job, run: Runner) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("peer", choices=[*PEERS, "IREE-CUDA"])
     parser.add_argument("name")
     parser.add_argument("model", type=Path)
     parser.add_argument("folder", type=Path)
@@ -166,6 +168,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, help="run what was compiled, on so many")
     arguments = parser.parse_args()
     job = Job(arguments.name, arguments.model, arguments.folder, arguments.retrained)
+    if arguments.peer == "IREE-CUDA":
+        print(compile_with_iree(job, IREE_FOR_CUDA))
+        return
     build, load = PEERS[arguments.peer]
     if arguments.threads:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "compiler/ir/graph_text.h"
+#include "compiler/loop/target.h"
 #include "protocol/mapped_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
@@ -33,6 +34,14 @@ Compiled CompileOne(Request request, const CompileArguments& arguments, bool lis
   return compiled;
 }
 
+// The type that has as many bits as the operands of products keep.
+ElementType RoundedTo(const Request& request) {
+  if (request.options.precision == Precision::kBf16) return ElementType::kBFloat16;
+  return request.options.precision == Precision::kTf32 && TargetNamed(request.target).is_gpu()
+             ? ElementType::kFloat16
+             : ElementType::kFloat32;
+}
+
 int CheckOne(const Request& request, const CompileArguments& arguments, const RunArguments& run) {
   Arrays inputs = ReadInputs(run);
   const Compiled compiled = CompileOne(request, arguments, false);
@@ -42,7 +51,7 @@ int CheckOne(const Request& request, const CompileArguments& arguments, const Ru
   std::vector<OutputCheck> checks =
       CheckOutputs(*compiled.bundle, model, ShapesFor(request, model), inputs, run.threads);
   for (OutputCheck& check : checks) {
-    if (request.options.bfloat16) check.tolerance = ToleranceFor(ElementType::kBFloat16);
+    check.tolerance = std::max(check.tolerance, ToleranceFor(RoundedTo(request)));
     std::cout << Printable(std::format(
         "{} {} for {}: output '{}' is off by {:.2g} of its largest value; the limit is {:g}\n",
         check.passed() ? "ok  " : "FAIL", request.name, request.target, check.name, check.error,

@@ -155,7 +155,8 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
   command
       .add_option("--target", arguments.overrides.targets,
                   "host (the default), x86-64-v2, x86-64-v3, x86-64-v4, x86-64-v4-vnni, "
-                  "x86-64-v4-bf16, x86-64-v4-amx or aarch64; may be repeated")
+                  "x86-64-v4-bf16, x86-64-v4-amx, aarch64, or cuda-sm_N for N of 80, 86, 89, 90, "
+                  "100, 103, 120 or 121; may be repeated")
       ->allow_extra_args(false)
       ->type_name("TARGET");
   AddShapeFlags(command, arguments.overrides.shapes);
@@ -176,9 +177,11 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
       ->check(CLI::IsMember({"rules", "none"}));
   command
       .add_option_function<std::string>(
-          "--precision", [&options](const std::string& name) { options.bfloat16 = name == "bf16"; },
-          "With bf16, round the operands of products with weights (default: fp32)")
-      ->check(CLI::IsMember({"fp32", "bf16"}));
+          "--precision",
+          [&options](const std::string& name) { options.precision = PrecisionNamed(name); },
+          "Round the operands of products: bf16 for those with weights, tf32 for all on a GPU "
+          "(default: fp32)")
+      ->check(CLI::IsMember({"fp32", "bf16", "tf32"}));
   return *inputs;
 }
 

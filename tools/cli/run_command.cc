@@ -129,8 +129,15 @@ int InspectCommand(const std::filesystem::path& path) {
       << Counted(description.getKernels().size(), "kernel") << "\nweights   "
       << bundle.header().weight_bytes << " bytes\nmemory    " << Counted(program.getSlots(), "slot")
       << "\n\nkernels\n";
-  for (const auto kernel : description.getKernels())
-    out << AsString(kernel.getName()) << "  " << kernel.getCodeBytes() << " bytes\n";
+  for (const auto kernel : description.getKernels()) {
+    out << AsString(kernel.getName()) << "  " << kernel.getCodeBytes() << " bytes";
+    if (const auto gpu = kernel.getGpu(); kernel.hasGpu()) {
+      out << ", " << Counted(gpu.getThreads(), "thread") << ", " << gpu.getRegisters()
+          << " registers, " << gpu.getSpillBytes() << " bytes spilled, " << gpu.getSharedBytes()
+          << " bytes shared";
+    }
+    out << "\n";
+  }
   out << "\nlaunch plan\n" << DescribeLaunchPlan(description);
   std::cout << Printable(out.str());
   return kSuccess;

@@ -24,12 +24,11 @@ EvaluationHooks WeightsOf(const ModelFile& model) {
 }
 
 // A buffer of a launch, in row-major order whatever its layout.
-Tensor Unpack(TensorType type, const Substitution& dimensions, const void* data) {
+Tensor Unpack(TensorType type, const Substitution& dimensions, Session& session, const void* data) {
   type.shape = Substitute(type.shape, dimensions);
   const int64_t bytes = type.bytes().value();
   const Tensor stored =
-      Tensor::FromBytes(type.element, {bytes / BytesOf(type.element)},
-                        {static_cast<const char*>(data), static_cast<size_t>(bytes)});
+      Tensor::FromBytes(type.element, {bytes / BytesOf(type.element)}, session.Fetch(data, bytes));
   const IndexFunction offset(type.Offset(Variables("i", type.shape.size())));
   Tensor tensor{type.element, ValuesOf(type.shape), {}};
   ForEachIndex(tensor.shape,
@@ -42,7 +41,8 @@ class GroupJudge {
   GroupJudge(const ModelFile& model, const Graph& grouped)
       : model_(model), groups_(NodesOf(grouped, Op::kGroup)) {}
 
-  double ErrorOf(uint32_t launch, std::span<void* const> buffers, std::span<const int64_t> sizes) {
+  double ErrorOf(Session& session, uint32_t launch, std::span<void* const> buffers,
+                 std::span<const int64_t> sizes) {
     const Node& group = *groups_.at(launch);
     const Graph& region = group.regions[0];
     const Substitution dimensions = Bind("$", Exprs(sizes.begin(), sizes.end()));
@@ -50,13 +50,14 @@ class GroupJudge {
     for (size_t i = 0; i < group.operands.size(); ++i) {
       operands.push_back(IsWeight(group.operands[i])
                              ? Weight(group.operands[i])
-                             : Unpack(region.inputs[i].type(), dimensions, buffers[i]));
+                             : Unpack(region.inputs[i].type(), dimensions, session, buffers[i]));
     }
     const std::vector<Tensor> expected = Evaluate(region, std::move(operands), {}, dimensions);
     double worst = 0;
     for (size_t i = 0; i < expected.size(); ++i) {
-      const double error = RelativeError(expected[i], Unpack(region.outputs[i].type(), dimensions,
-                                                             buffers[group.operands.size() + i]));
+      const double error =
+          RelativeError(expected[i], Unpack(region.outputs[i].type(), dimensions, session,
+                                            buffers[group.operands.size() + i]));
       if (error > ToleranceFor(expected[i].type)) worst = std::max(worst, error);
     }
     return worst;
@@ -168,15 +169,17 @@ std::string FirstDifferingGroup(const Bundle& bundle, const ModelFile& model, co
                                 const Arrays& inputs) {
   GroupJudge judge(model, grouped);
   std::string found;
+  std::optional<Session> session;
   const auto observer = [&](schema::Launch::Reader launch, std::span<void* const> buffers,
                             std::span<const int64_t> dimensions) {
-    const double error = found.empty() ? judge.ErrorOf(launch.getNumber(), buffers, dimensions) : 0;
+    const double error =
+        found.empty() ? judge.ErrorOf(*session, launch.getNumber(), buffers, dimensions) : 0;
     if (error == 0) return;
     found = Cat("group ", launch.getNumber(), " (kernel ",
                 AsString(bundle.description().getKernels()[launch.getKernel()].getName()),
                 ", from ", AsString(launch.getOrigin()), "), by ", error);
   };
-  Session(bundle, {.observer = observer}).Run(ViewsOf(inputs));
+  session.emplace(bundle, Session::Options{.observer = observer}).Run(ViewsOf(inputs));
   return found;
 }
 

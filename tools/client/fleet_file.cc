@@ -126,10 +126,8 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
     choices.schedule = source == "rules";
   }
   if (const toml::node* precision = table.get("precision")) {
-    const std::string name = precision->value_or<std::string>("");
-    if (name != "fp32" && name != "bf16")
-      throw At(*precision, R"('precision' must be "fp32" or "bf16")");
-    choices.bfloat16 = name == "bf16";
+    choices.precision =
+        OnLineOf(*precision, [&] { return PrecisionNamed(precision->value_or<std::string>("")); });
   }
   if (const toml::node* outputs = table.get("outputs")) {
     if (!outputs->is_array()) throw At(*outputs, "'outputs' must be a list of names");

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <ranges>
 
+#include "compiler/loop/target.h"
 #include "protocol/jobs.capnp.h"
 #include "protocol/message.h"
 #include "protocol/wire.h"
@@ -10,11 +11,17 @@
 
 namespace kiln {
 
+Precision PrecisionNamed(std::string_view name) {
+  if (name == "bf16") return Precision::kBf16;
+  Require(name == "fp32" || name == "tf32", R"('precision' must be "fp32", "bf16" or "tf32")");
+  return name == "tf32" ? Precision::kTf32 : Precision::kFp32;
+}
+
 CompileOptions Choices::Over(CompileOptions options) const {
   options.level = level.value_or(options.level);
   options.fuse = fuse.value_or(options.fuse);
   options.schedule = schedule.value_or(options.schedule);
-  options.bfloat16 = bfloat16.value_or(options.bfloat16);
+  options.precision = precision.value_or(options.precision);
   options.outputs = outputs.value_or(options.outputs);
   return options;
 }
@@ -106,12 +113,13 @@ std::string PlanJobFor(const std::string& stripped, const InputShapes& shapes,
   }
   job->setLevel(options.level);
   job->setFuse(options.fuse);
-  job->setBfloat16(options.bfloat16);
+  job->setBfloat16(options.precision == Precision::kBf16);
   auto kernel = job->initKernelOptions();
   kernel.setTarget(target);
   kernel.setSchedule(options.schedule ? schema::KernelOptions::Schedule::RULES
                                       : schema::KernelOptions::Schedule::NONE);
   kernel.setListings(options.listings);
+  kernel.setTf32(options.precision == Precision::kTf32 && TargetNamed(target).is_gpu());
   if (const Diagnostics& wanted = options.diagnostics; wanted != Diagnostics()) {
     auto out = job->initDiagnostics();
     out.setPrintBefore(wanted.print_before);

@@ -24,11 +24,16 @@ struct Diagnostics {
   friend bool operator==(const Diagnostics&, const Diagnostics&) = default;
 };
 
+// Of products. Only a GPU takes notice of tf32.
+enum class Precision : uint8_t { kFp32, kBf16, kTf32 };
+// Throws an invalid-input error that lists the names.
+Precision PrecisionNamed(std::string_view name);
+
 struct CompileOptions {
   int level = kHighestLevel;
   bool fuse = true;
   bool schedule = true;
-  bool bfloat16 = false;  // Round the operands of products with weights.
+  Precision precision = Precision::kFp32;
   bool listings = false;
   std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
   Diagnostics diagnostics;
@@ -39,7 +44,7 @@ struct Choices {
   std::optional<int> level;
   std::optional<bool> fuse;
   std::optional<bool> schedule;
-  std::optional<bool> bfloat16;
+  std::optional<Precision> precision;
   std::optional<std::vector<std::string>> outputs;
 
   CompileOptions Over(CompileOptions options) const;

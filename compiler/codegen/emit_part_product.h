@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "compiler/codegen/emit_index.h"
+#include "compiler/loop/block_product.h"
+
+namespace kiln {
+
+// Emits what one thread does of a block's product, between the tiles in shared memory and its sums
+// in registers.
+class PartProduct {
+ public:
+  // `thread` is the thread's number in the block. `along_depth` says how each operand's lines run.
+  PartProduct(llvm::IRBuilder<>& builder, const BlockProduct& product, const IndexEmitter& scope,
+              const Expr& thread, std::array<bool, 2> along_depth);
+
+  // In bytes, of an element in an operand's tile.
+  Expr OffsetOf(int side, const Expr& position, const Expr& depth) const;
+  const Expr& slice() const { return slice_; }
+
+  void Clear();
+  // Adds the products of this thread's slice of one step.
+  void Multiply(const std::array<llvm::Value*, 2>& tiles);
+  // Writes the sums to a float32 or int32 matrix. Where `add`, which may be null, holds, it adds
+  // them.
+  void Store(llvm::Value* result, llvm::Value* add);
+
+ private:
+  using Registers = std::vector<llvm::Value*>;
+
+  // How far its sum number `index` along a side is from its first.
+  int64_t Distance(int side, int64_t index) const;
+  Expr FirstRead(int side, const Expr& lane) const;
+  Expr QuarterOffset(int side, const Expr& quarter) const;
+  llvm::Value* At(llvm::Value* start, int side, int64_t position, int64_t depth) const;
+  std::array<Registers, 4> LoadFourDeep(llvm::Value* start, int side);
+  void MultiplyScalars(const std::array<llvm::Value*, 2>& starts);
+  Registers LoadFragment(llvm::Value* start, int side, int64_t position, int64_t depth);
+  void MultiplyFragments(const std::array<llvm::Value*, 2>& starts, int64_t depth);
+  std::string MmaName() const;
+  llvm::Value* Sum(int64_t row, int64_t column) const { return sums_[row * counts_[1] + column]; }
+
+  llvm::IRBuilder<>& b_;
+  const BlockProduct& product_;
+  std::array<bool, 2> along_depth_;
+  llvm::Type* type_;
+  Expr slice_;
+  std::array<Expr, 2> part_;             // Which, of those in the tile.
+  std::array<int64_t, 2> counts_ = {};   // Of its sums.
+  std::array<llvm::Value*, 2> reads_{};  // Where it starts in each operand's tile, in bytes.
+  llvm::Value* write_;                   // Where it starts in the result, in elements.
+  Registers sums_;                       // Variables.
+};
+
+}  // namespace kiln

@@ -1,0 +1,84 @@
+#include "compiler/schedule/gpu_planner.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "compiler/loop/block_product.h"
+#include "compiler/schedule/primitives.h"
+
+namespace kiln {
+namespace {
+
+constexpr int64_t kMostLanes = 8;
+// A thread keeps up to so many elements of a row, from so many loads, in its registers.
+constexpr int64_t kMostKeptElements = 32;
+constexpr int64_t kMostKeptLoads = 8;
+constexpr int64_t kLoadsInFlight = 4;
+
+}  // namespace
+
+void InlineAllBut(Planner& p, const Names& kept) {
+  for (const Names names = Without(LocalStages(p.kernel()), kept);
+       const std::string& name : names | std::views::reverse) {
+    if (!p.kernel().stage(name).reduces()) p.Do(Primitive::kInline, name);
+  }
+}
+
+int64_t ChunkOf(const Planner& p, const std::string& stage, const std::string& loop) {
+  int64_t lanes = 1;
+  for (const Buffer& buffer : p.kernel().buffers) {
+    if (buffer.is_argument() && buffer.type.element != ElementType::kBool)
+      lanes = std::max(lanes, std::min(kChunkBytes / BytesOf(buffer.type.element), kMostLanes));
+  }
+  while (Mod(p.ExtentOf(stage, loop), lanes) != 0) lanes /= 2;
+  return lanes;
+}
+
+Names VectorizeChunks(Planner& p, const std::string& stage, Names loops) {
+  const int64_t lanes = loops.empty() ? 1 : ChunkOf(p, stage, loops.back());
+  if (lanes == 1) return loops;
+  const auto [chunks, within] = p.Split(stage, loops.back(), lanes);
+  p.Mark(Primitive::kVectorize, stage, {within});
+  loops.back() = chunks;
+  return loops;
+}
+
+void SpreadOverTeam(Planner& p, const std::string& stage, const Names& loops, int64_t team) {
+  if (loops.empty()) return;
+  const Loop innermost = p.kernel().stage(stage).loops.back();
+  const int64_t lanes = innermost.mode == LoopMode::kVector ? innermost.extent.value() : 1;
+  std::string all = p.Fuse(stage, loops);
+  const int64_t most = std::min(kMostKeptLoads, kMostKeptElements / lanes);
+  if (!ProveAtMost(p.ExtentOf(stage, all), most * team) || !p.ExtentOf(stage, all).is_constant())
+    all = p.Split(stage, all, kLoadsInFlight * team).second;
+  const auto [turns, members] = p.Split(stage, all, team);
+  p.Mark(Primitive::kUnroll, stage, {turns});
+  p.Do(Primitive::kBind, stage, {members, "thread"});
+}
+
+void ReduceOverTeam(Planner& p, const std::string& stage, int64_t team) {
+  const Stage& nest = p.kernel().stage(stage);
+  if (!IsCombiner(nest.assignments[0].combiner)) return;
+  Names loops = p.LoopsOf(stage, true);
+  for (const Scalar& load : nest.Loads()) {
+    const Expr offset = p.kernel().OffsetOf(nest, *load);
+    if (p.kernel().buffer(load->name).role != Buffer::Role::kInput) continue;
+    std::ranges::stable_partition(
+        loops, [&](const std::string& loop) { return !HasUnitStride(offset, loop); });
+  }
+  p.Reorder(stage, loops);
+  MapOverTeam(p, stage, loops, team);
+}
+
+void MapOverTeam(Planner& p, const std::string& stage, const Names& loops, int64_t team) {
+  SpreadOverTeam(p, stage, VectorizeChunks(p, stage, p.Collapse(stage, loops)), team);
+}
+
+void PackWeight(Planner& p, const std::string& stage, const std::string& buffer) {
+  const Stage& nest = p.kernel().stage(stage);
+  const std::vector<Scalar> loads = nest.Loads();
+  if (CanPack(p.kernel(), nest, **std::ranges::find(loads, buffer, &ScalarNode::name)))
+    p.Do(Primitive::kPack, p.AddStage(Primitive::kCacheRead, stage, {buffer}));
+}
+
+}  // namespace kiln

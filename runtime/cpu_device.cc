@@ -1,0 +1,86 @@
+#include "runtime/cpu_device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/cpu.h"
+#include "runtime/slot.h"
+#include "runtime/thread_pool.h"
+
+namespace kiln {
+namespace {
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(const Bundle& bundle, int threads, bool guarded)
+      : bundle_(bundle),
+        guarded_(guarded),
+        pool_(threads),
+        slots_(bundle.description().getProgram().getSlots()),
+        scratch_(threads) {
+    RequireCpuFor(bundle.description().getTarget());
+  }
+
+  std::vector<TensorView> Run(std::span<const TensorView* const> inputs, const RunOptions& options,
+                              const Steps& steps) override {
+    Require(!options.stream, "a bundle for a CPU cannot run on a stream");
+    std::vector<const void*> addresses;
+    for (const TensorView* input : inputs) addresses.push_back(input->data);
+    for (Slot& slot : slots_) {
+      if (std::ranges::any_of(addresses, [&](const void* input) { return slot.Holds(input); }))
+        lent_.push_back(std::exchange(slot, {}));
+    }
+    std::vector<TensorView> outputs = steps(addresses);
+    lent_.clear();
+    return outputs;
+  }
+
+  const void* Weight(uint32_t index) const override { return bundle_.weight(index); }
+  void* ValueIn(uint32_t slot) const override { return slots_.at(slot).data(); }
+  void* Reserve(uint32_t slot, int64_t bytes) override {
+    return slots_.at(slot).Reserve(bytes, guarded_);
+  }
+  void Swap(uint32_t a, uint32_t b) override { std::swap(slots_.at(a), slots_.at(b)); }
+  void Append(uint32_t to, int64_t offset, uint32_t from) override {
+    slots_.at(to).Append(offset, slots_.at(from));
+  }
+
+  void Launch(const Call& call) override {
+    const KernelFunction kernel = bundle_.kernel(call.launch.getKernel()).function;
+    for (Slot& scratch : scratch_) scratch.Reserve(call.scratch_bytes, guarded_);
+    std::atomic<bool> out_of_range = false;
+    const KernelContext& context = HostContext();
+    pool_.Run(call.tasks, [&](int thread, int64_t begin, int64_t end) {
+      if (kernel(call.buffers.data(), call.dimensions.data(), scratch_[thread].data(), begin, end,
+                 &context) != 0)
+        out_of_range = true;
+    });
+    if (out_of_range) throw IndexOutOfRange(call.launch);
+    if (guarded_ && !(std::ranges::all_of(slots_, &Slot::GuardsAreWhole) &&
+                      std::ranges::all_of(scratch_, &Slot::GuardsAreWhole))) {
+      throw Internal("the kernel for ", AsString(call.launch.getOrigin()),
+                     " wrote outside its buffers");
+    }
+  }
+
+  void Wait() override {}
+  std::string Fetch(const void* address, size_t bytes) override {
+    return {static_cast<const char*>(address), bytes};
+  }
+
+ private:
+  const Bundle& bundle_;
+  bool guarded_;
+  ThreadPool pool_;
+  std::vector<Slot> slots_;
+  std::vector<Slot> scratch_;  // One for each thread.
+  std::vector<Slot> lent_;     // Outputs of the last run that are inputs of this one.
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, int threads, bool guarded) {
+  return std::make_unique<CpuDevice>(bundle, threads, guarded);
+}
+
+}  // namespace kiln

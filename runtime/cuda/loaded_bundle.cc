@@ -1,0 +1,41 @@
+#include "runtime/cuda/loaded_bundle.h"
+
+#include "protocol/message.h"
+
+namespace kiln {
+
+LoadedBundle::LoadedBundle(const Bundle& bundle, int ordinal) : gpu_(ordinal) {
+  const schema::Target::Reader target = bundle.description().getTarget();
+  const int wanted = static_cast<int>(target.getCapability());
+  if (gpu_.capability() < wanted) {
+    throw Unsupported("the bundle is for ", AsString(target.getName()), " or later, and ",
+                      gpu_.name(), " is sm_", gpu_.capability());
+  }
+  const Gpu::Scope scope(gpu_);
+  // A cubin runs within its major version. For a later one, the driver compiles the PTX.
+  const bool is_native = gpu_.capability() / 10 == wanted / 10;
+  for (const auto kernel : bundle.description().getKernels())
+    LoadKernel(kernel, &bundle.code().at(is_native ? kernel.getEntry() : kernel.getGpu().getPtx()));
+
+  const std::string_view weights = bundle.weights();
+  weights_ = AllocateOnGpu(gpu_, std::ssize(weights), "the weights");
+  if (weights.empty()) return;
+  KILN_CUDA(cuMemcpyHtoDAsync, AsDevicePointer(weights_.get()), weights.data(), weights.size(),
+            CU_STREAM_PER_THREAD);
+  KILN_CUDA(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+}
+
+void LoadedBundle::LoadKernel(schema::Kernel::Reader kernel, const char* image) {
+  CUmodule module = nullptr;
+  KILN_CUDA(cuModuleLoadData, &module, image);
+  modules_.emplace_back(module, ReleaseOnGpu{&gpu_});
+  CUfunction function = nullptr;
+  KILN_CUDA(cuModuleGetFunction, &function, module,
+            Cat(kGpuEntryPrefix, AsString(kernel.getName())).c_str());
+  const schema::GpuKernel::Reader needs = kernel.getGpu();
+  KILN_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            needs.getSharedBytes());
+  kernels_.push_back({function, needs.getThreads(), needs.getSharedBytes(), needs.getChecks()});
+}
+
+}  // namespace kiln

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "protocol/bundle.capnp.h"
+#include "protocol/message.h"
+#include "runtime/tensor_view.h"
+
+namespace kiln {
+
+// For a GPU only.
+struct RunOptions {
+  bool inputs_on_device = false;
+  bool outputs_on_device = false;
+  std::optional<void*> stream;  // The caller's CUstream, in place of the session's own.
+};
+
+// Where a session's values are and its kernels run. Addresses are in the device's memory, and work
+// may be put off until something waits for it.
+class Device {
+ public:
+  struct Call {
+    schema::Launch::Reader launch;
+    std::span<void* const> buffers;
+    std::span<const int64_t> dimensions;
+    int64_t tasks;
+    int64_t scratch_bytes;  // For each task that runs at once.
+  };
+  // Gets the addresses of the inputs, and returns the outputs.
+  using Steps = std::function<std::vector<TensorView>(std::span<const void* const>)>;
+
+  virtual ~Device() = default;
+
+  // The other functions may be called only from `steps`.
+  virtual std::vector<TensorView> Run(std::span<const TensorView* const> inputs,
+                                      const RunOptions& options, const Steps& steps) = 0;
+
+  virtual const void* Weight(uint32_t index) const = 0;
+  virtual void* ValueIn(uint32_t slot) const = 0;
+  // Makes room for a new value.
+  virtual void* Reserve(uint32_t slot, int64_t bytes) = 0;
+  virtual void Swap(uint32_t a, uint32_t b) = 0;
+  // Keeps the first `offset` bytes of one value, and puts another after them.
+  virtual void Append(uint32_t to, int64_t offset, uint32_t from) = 0;
+  virtual void Launch(const Call& call) = 0;
+
+  virtual void Wait() = 0;
+  // Waits too.
+  virtual std::string Fetch(const void* address, size_t bytes) = 0;
+
+ protected:
+  static Error IndexOutOfRange(schema::Launch::Reader launch) {
+    return InvalidInput(AsString(launch.getOrigin()), ": an index is out of range");
+  }
+};
+
+}  // namespace kiln

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace kiln::emulator {
+
+// What one thread of a GPU kernel does.
+struct HostKernel {
+  void (*run)(const uint64_t* parameters) = nullptr;
+  size_t parameters = 0;
+  uint32_t threads = 0;  // That a block must have.
+};
+
+// Compiles a GPU kernel's LLVM IR for this machine. Its intrinsics and its accesses to global and
+// shared memory become calls of instructions.h, and libdevice's functions those of the C library.
+// The result lasts as long as the process. Throws a Fault for what the emulator does not know.
+HostKernel Translate(const std::string& ir, const std::string& entry);
+
+}  // namespace kiln::emulator
