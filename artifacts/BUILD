@@ -4,6 +4,7 @@ package(default_visibility = [
     "//coordinator:__pkg__",
     "//tests:__pkg__",
     "//tools:__subpackages__",
+    "//worker:__pkg__",
 ])
 
 cc_library(
@@ -47,6 +48,29 @@ cc_library(
 )
 
 cc_library(
+    name = "remote_cache",
+    srcs = [
+        "object_client.cc",
+        "remote_cache.cc",
+        "remote_url.cc",
+        "shared_entry.cc",
+    ],
+    hdrs = [
+        "object_client.h",
+        "remote_cache.h",
+        "remote_url.h",
+        "shared_entry.h",
+    ],
+    deps = [
+        ":digest",
+        "//protocol:signing",
+        "//protocol:wire",
+        "//third_party:curl",
+        "//third_party:protobuf",
+    ],
+)
+
+cc_library(
     name = "linker",
     srcs = [
         "link.cc",
@@ -56,7 +80,6 @@ cc_library(
         "link.h",
         "relocate.h",
     ],
-    visibility = ["//worker:__pkg__"],
     deps = [
         ":keys",
         "//protocol:describe",
@@ -68,18 +91,18 @@ cc_library(
     srcs = [
         "atomic_file.cc",
         "bundle_writer.cc",
-        "file_update.cc",
         "pack.cc",
+        "temporary_folder.cc",
     ],
     hdrs = [
         "atomic_file.h",
         "bundle_writer.h",
-        "file_update.h",
         "pack.h",
+        "temporary_folder.h",
     ],
     deps = [
         ":digest",
-        "//protocol:checksum",
+        "//protocol:bundle_layout",
         "//protocol:jobs_schema",
     ],
 )

@@ -2,10 +2,11 @@
 
 #include <random>
 
+#include "artifacts/atomic_file.h"
 #include "artifacts/bundle_writer.h"
 #include "artifacts/digest.h"
-#include "artifacts/file_update.h"
 #include "artifacts/pack.h"
+#include "protocol/bundle_header.h"
 #include "protocol/mapped_file.h"
 #include "protocol/message.h"
 
@@ -33,28 +34,36 @@ TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
   EXPECT_EQ(std::distance(fs::directory_iterator(path.parent_path()), fs::directory_iterator()), 1);
 }
 
-TEST(FileUpdate, ReplacesTheFileJustWhenItDiffers) {
+TEST(WriteBundle, KeepsTheFileJustWhenItIsTheSame) {
   const fs::path path = fs::path(testing::TempDir()) / "update/file";
   for (unsigned seed = 0; seed < 60; ++seed) {
     std::mt19937 random(seed);
-    const std::string old = RandomBytes(1 + random() % 300'000, random);
-    std::string wanted = old;
-    if (seed % 4 == 1) wanted[random() % old.size()] ^= 1;
-    if (seed % 4 == 2) wanted.resize(random() % old.size());
-    if (seed % 4 == 3) wanted += '\0';
+    std::string weight = RandomBytes(1 + random() % 300'000, random);
+    Draft<schema::Manifest> manifest;
+    manifest->initBundle();
+    manifest->setWeightBytes(AlignUp(weight.size()));
+    manifest->initRecipes(1)[0].initSource().setElementBytes(1);
+    manifest->getRecipes()[0].getSource().setElements(weight.size());
+    const BundleInputs inputs{.weight = [&](auto) { return std::string_view(weight); },
+                              .source_digest = [&] { return DigestOf(weight); }};
+    WriteBundle(*manifest, inputs, path);
+    std::string old(MappedFile(path).bytes());
+    if (seed % 6 == 1) old[random() % old.size()] ^= 1;
+    if (seed % 6 == 2) old.resize(random() % old.size());
+    if (seed % 6 == 3) old += std::string(96, 's');
+    if (seed % 6 == 4) weight[random() % weight.size()] ^= 1;
+    if (seed % 6 == 5) manifest->getBundle().setAssembly(AsData("another"));
     WriteFile(path, old);
     const fs::path link = path.parent_path() / Cat(seed);
     fs::create_hard_link(path, link);
     const fs::file_time_type before = fs::last_write_time(path) - std::chrono::hours(1);
     fs::last_write_time(path, before);
 
-    FileUpdate update(path);
-    const size_t cut = random() % (wanted.size() + 1);
-    update.Append(wanted.substr(0, cut));
-    update.Append(wanted.substr(cut));
-    update.Commit();
-    ASSERT_TRUE(MappedFile(path).bytes() == wanted && MappedFile(link).bytes() == old) << seed;
-    ASSERT_EQ(fs::equivalent(path, link), wanted == old) << seed;
+    const Digest wanted = WriteBundle(*manifest, inputs, path.parent_path() / Cat(seed, ".new"));
+    ASSERT_EQ(WriteBundle(*manifest, inputs, path), wanted) << seed;
+    ASSERT_TRUE(DigestOf(MappedFile(path).bytes()) == wanted && MappedFile(link).bytes() == old)
+        << seed;
+    ASSERT_EQ(fs::equivalent(path, link), seed % 6 == 0) << seed;
     ASSERT_GT(fs::last_write_time(path), before) << seed;
   }
 }

@@ -48,6 +48,13 @@ void AtomicFile::Commit() {
   temporary_.clear();
 }
 
+void AtomicFile::CommitChecked(const std::function<void(const fs::path&)>& check) {
+  Require(!temporary_.empty(), "cannot write ", path_.string(), ": it is not a regular file");
+  Check(fsync(file_.get()) == 0);
+  check(temporary_);
+  Commit();
+}
+
 void WriteFile(const fs::path& path, std::string_view bytes) {
   AtomicFile file(path);
   file.Append(bytes);

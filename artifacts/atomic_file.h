@@ -3,6 +3,7 @@
 #include <kj/io.h>
 
 #include <filesystem>
+#include <functional>
 #include <string_view>
 
 namespace kiln {
@@ -19,6 +20,8 @@ class AtomicFile {
 
   void Append(std::string_view bytes);
   void Commit();
+  // The same, once the bytes are on the disk and `check` has seen them under the temporary name.
+  void CommitChecked(const std::function<void(const std::filesystem::path&)>& check);
 
  private:
   void Check(bool succeeded) const;

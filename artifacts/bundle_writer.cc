@@ -1,12 +1,16 @@
 #include "artifacts/bundle_writer.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <future>
 
-#include "artifacts/file_update.h"
+#include "artifacts/atomic_file.h"
 #include "artifacts/pack.h"
-#include "protocol/bundle_header.h"
+#include "protocol/bundle_layout.h"
 #include "protocol/checksum.h"
 #include "protocol/error.h"
+#include "protocol/mapped_file.h"
 #include "protocol/message.h"
 
 namespace kiln {
@@ -50,23 +54,60 @@ class BackgroundHasher {
   std::future<void> job_;  // Last, because its destructor waits for the thread.
 };
 
+// The header, the description and the code.
+std::string ProgramOf(schema::Manifest::Reader manifest) {
+  const std::string description = CanonicalBytes(manifest.getBundle());
+  const std::string_view code = AsView(manifest.getCode());
+  const BundleHeader header{.description_bytes = AlignUp(description.size()),
+                            .code_bytes = AlignUp(code.size()),
+                            .weight_bytes = manifest.getWeightBytes()};
+  std::string program;
+  for (const std::string_view section :
+       {BytesOfRecord(header), std::string_view(description), code}) {
+    program += section;
+    program.resize(AlignUp(program.size()));
+  }
+  return program;
+}
+
+// The digest of the file at `path`, if it is the bundle that would be written.
+std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& inputs,
+                                  const std::filesystem::path& path) {
+  std::optional<MappedFile> file;
+  std::optional<BundleLayout> old;
+  try {
+    if (!inputs.source_digest || !std::filesystem::is_regular_file(path)) return std::nullopt;
+    old.emplace(file.emplace(path).bytes());
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+  if (old->program != program || !old->seal.empty()) return std::nullopt;
+  // The source is being hashed meanwhile.
+  Hasher hasher;
+  Checksum weights;
+  hasher.Add(program);
+  for (size_t done = 0; done < old->weights.size(); done += kPieceBytes) {
+    inputs.check_in();
+    hasher.Add(old->weights.substr(done, kPieceBytes));
+    weights.Add(old->weights.substr(done, kPieceBytes));
+  }
+  hasher.Add(BytesOfRecord(old->trailer));
+  // The time changes for the sake of tools such as make.
+  if (weights.value() != old->trailer.weight_checksum ||
+      inputs.source_digest().view() != old->trailer.source() ||
+      utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0)
+    return std::nullopt;
+  return hasher.Finish();
+}
+
 class BundleWriter {
  public:
   BundleWriter(const BundleInputs& inputs, const std::filesystem::path& path)
       : inputs_(inputs), file_(path) {}
 
-  Digest Write(schema::Manifest::Reader manifest) {
-    const std::string description = CanonicalBytes(manifest.getBundle());
-    const std::string_view code = AsView(manifest.getCode());
-    const BundleHeader header{.description_bytes = AlignUp(description.size()),
-                              .code_bytes = AlignUp(code.size()),
-                              .weight_bytes = manifest.getWeightBytes()};
+  Digest Write(schema::Manifest::Reader manifest, std::string_view program_bytes) {
     Checksum program;
-    for (const std::string_view section :
-         {BytesOfRecord(header), std::string_view(description), code}) {
-      Append(section, program);
-      Align(program);
-    }
+    Append(program_bytes, program);
     Checksum weights;
     const uint64_t start = size_;
     for (const auto recipe : manifest.getRecipes()) {
@@ -74,7 +115,12 @@ class BundleWriter {
         throw Internal("a weight is not where the manifest says");
       AppendWeight(recipe, weights);
     }
-    Append(BytesOfRecord(BundleTrailer{program.value(), weights.value()}), weights);
+    BundleTrailer trailer{.weight_checksum = weights.value()};
+    if (inputs_.source_digest)
+      std::ranges::copy(inputs_.source_digest().view(), trailer.source_digest.begin());
+    program.Add(trailer.source());
+    trailer.program_checksum = program.value();
+    Append(BytesOfRecord(trailer), weights);
     file_.Commit();
     return hasher_.Finish();
   }
@@ -108,7 +154,7 @@ class BundleWriter {
   void Align(Checksum& checksum) { Append(std::string(AlignUp(size_) - size_, '\0'), checksum); }
 
   const BundleInputs& inputs_;
-  FileUpdate file_;
+  AtomicFile file_;
   BackgroundHasher hasher_;
   uint64_t size_ = 0;
 };
@@ -117,7 +163,9 @@ class BundleWriter {
 
 Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
                    const std::filesystem::path& path) {
-  return BundleWriter(inputs, path).Write(manifest);
+  const std::string program = ProgramOf(manifest);
+  if (const std::optional<Digest> kept = KeepInPlace(program, inputs, path)) return *kept;
+  return BundleWriter(inputs, path).Write(manifest, program);
 }
 
 }  // namespace kiln

@@ -37,14 +37,11 @@ void PassUseOn(std::map<Digest, Node>& nodes) {
 
 }  // namespace
 
-Usage Collect(Store& store, const SizeLimits& limits, std::vector<Digest> roots) {
+Usage Collect(Store& store, const SizeLimits& limits, const std::vector<Digest>& roots) {
   std::map<Digest, Node> nodes;
   store.ForEachEntry([&](const Digest& key, const Entry& entry) {
     nodes.try_emplace(nodes.end(), key, entry.used, entry.size, entry.provenance.owner,
                       entry.provenance.references);
-  });
-  store.ForEachRecord(kTagRecords, [&](std::string_view, std::string_view key) {
-    roots.push_back(Digest::FromBytes(key));
   });
   for (const Digest& key : roots) {
     if (const auto found = nodes.find(key); found != nodes.end()) found->second.used = kForEver;
@@ -74,13 +71,15 @@ Usage Collect(Store& store, const SizeLimits& limits, std::vector<Digest> roots)
   return removed;
 }
 
-Usage Purge(Store& store, const std::string& supplier) {
+namespace {
+
+Usage PurgeWhere(Store& store, const std::function<bool(const Digest&, const Entry&)>& is_tainted) {
   std::map<Digest, uint64_t> sizes;
   std::multimap<Digest, Digest> users;
   std::vector<Digest> tainted;
   store.ForEachEntry([&](const Digest& key, const Entry& entry) {
     sizes[key] = entry.size;
-    if (std::ranges::count(entry.provenance.suppliers, supplier) > 0) tainted.push_back(key);
+    if (is_tainted(key, entry)) tainted.push_back(key);
     for (const Digest& part : entry.provenance.references) users.emplace(part, key);
   });
   std::set<Digest> seen(tainted.begin(), tainted.end());
@@ -96,6 +95,18 @@ Usage Purge(Store& store, const std::string& supplier) {
   }
   store.database().Write({}, Durability::kSurvivesTheMachine);
   return removed;
+}
+
+}  // namespace
+
+Usage Purge(Store& store, const std::string& supplier) {
+  return PurgeWhere(store, [&](const Digest&, const Entry& entry) {
+    return std::ranges::count(entry.provenance.suppliers, supplier) > 0;
+  });
+}
+
+Usage Purge(Store& store, const Digest& key) {
+  return PurgeWhere(store, [&](const Digest& each, const Entry&) { return each == key; });
 }
 
 }  // namespace kiln

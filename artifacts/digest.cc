@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
+#include <charconv>
 #include <format>
 
 #include "protocol/error.h"
@@ -13,6 +14,18 @@ Digest Digest::FromBytes(std::string_view bytes) {
   Digest digest;
   Require(bytes.size() == digest.bytes.size(), "a digest cannot have ", bytes.size(), " bytes");
   std::ranges::copy(bytes, digest.bytes.begin());
+  return digest;
+}
+
+std::optional<Digest> Digest::FromText(std::string_view text) {
+  constexpr std::string_view kPrefix = "sha256:";
+  if (text.starts_with(kPrefix)) text.remove_prefix(kPrefix.size());
+  Digest digest;
+  if (text.size() != 2 * digest.bytes.size()) return std::nullopt;
+  for (const char* next = text.data(); uint8_t& byte : digest.bytes) {
+    if (std::from_chars(next, next + 2, byte, 16).ptr != next + 2) return std::nullopt;
+    next += 2;
+  }
   return digest;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,8 @@ struct Digest {
 
   // Throws an invalid-input error unless there are 32 of them.
   static Digest FromBytes(std::string_view bytes);
+  // Nothing unless it is 64 hexadecimal digits, perhaps after "sha256:".
+  static std::optional<Digest> FromText(std::string_view text);
 
   std::string_view view() const {
     return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

@@ -2,7 +2,6 @@
 
 #include <initializer_list>
 
-#include "protocol/jobs.capnp.h"
 #include "protocol/message.h"
 
 namespace kiln {
@@ -40,6 +39,18 @@ Digest UploadKey(const std::string& team, const Digest& digest) {
 
 Digest ReproducerKey(const std::string& team, const Digest& job_key) {
   return KeyOf({"reproducer", team, job_key.view()});
+}
+
+Digest PublishedKey(const std::string& team, const Digest& bundle) {
+  return KeyOf({"published", team, bundle.view()});
+}
+
+Digest ReferenceKey(const std::string& team, const Digest& run) {
+  return KeyOf({"reference", team, run.view()});
+}
+
+std::string ScheduleSourceOf(schema::KernelOptions::Reader options) {
+  return options.getSchedule() == schema::KernelOptions::Schedule::NONE ? "none" : "rules";
 }
 
 std::string KernelName(std::string_view compile_job) {

@@ -36,6 +36,8 @@ void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
       entries[i].getGpu().setPtx(AppendImage(AsString(kernels[i]->getPtx()) + '\0', code).entry);
     }
     entries[i].setName(KernelName(AsView(plan.getKernels()[i])));
+    const Parsed<schema::CompileJob> job(AsView(plan.getKernels()[i]));
+    entries[i].setSchedule(ScheduleSourceOf(job->getOptions()));
     entries[i].setEntry(placed.entry);
     entries[i].setCodeBytes(placed.bytes);
     entries[i].setNeeds(kernels[i]->getNeeds());
@@ -73,6 +75,11 @@ void LinkWeights(schema::Plan::Reader plan, const Kernels& kernels,
     list.setWithCaveats(i, *Parsed<schema::Manifest::Recipe>(recipes[i]));
   Fill(manifest.getBundle().initWeightOffsets(offsets.size()), offsets);
   manifest.setWeightBytes(end);
+  Hasher assembly;
+  assembly.Add(AsView(plan.getModel()));
+  assembly.Add(DigestOf(AsString(plan.getPrecomputation())).view());
+  for (const std::string& recipe : recipes) assembly.Add(recipe);
+  manifest.getBundle().setAssembly(AsData(assembly.Finish().view()));
 }
 
 void LinkListings(schema::Plan::Reader plan, const Kernels& kernels,
@@ -107,6 +114,10 @@ void Link(schema::LinkJob::Reader job, const std::string& compiler,
   bundle.setTarget(plan->getTarget());
   bundle.setCompiler(compiler);
   bundle.setProgram(plan->getProgram());
+  bundle.setOptions(plan->getOptions());
+  auto keys = manifest.initKernelKeys(kernels.size());
+  for (uint32_t i = 0; i < keys.size(); ++i)
+    keys.set(i, AsData(KernelKey(compiler, AsView(plan->getKernels()[i])).view()));
   manifest.setPrecomputation(plan->getPrecomputation());
   LinkCode(*plan, kernels, manifest);
   LinkWeights(*plan, kernels, manifest);

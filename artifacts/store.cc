@@ -24,7 +24,9 @@ std::string HolderRow(const Digest& digest, const Digest& key) {
 
 std::string Encode(const Entry& entry) {
   Draft<schema::StoreEntry> out;
-  const auto& [owner, references, suppliers] = entry.provenance;
+  const auto& [owner, references, suppliers, sharing, cost] = entry.provenance;
+  out->setSharing(sharing);
+  out->setCost(cost.count());
   out->setDigest(AsData(entry.digest.view()));
   out->setOwner(owner);
   Fill(out->initReferences(references.size()),
@@ -40,7 +42,7 @@ std::optional<Entry> Decode(std::string_view bytes) try {
   Entry entry{Digest::FromBytes(AsView(in->getDigest())),
               in->getSize(),
               std::chrono::seconds(in->getUsed()),
-              {AsString(in->getOwner())}};
+              {AsString(in->getOwner()), {}, {}, in->getSharing(), WallTime(in->getCost())}};
   for (const auto key : in->getReferences())
     entry.provenance.references.push_back(Digest::FromBytes(AsView(key)));
   for (const auto name : in->getSuppliers()) entry.provenance.suppliers.push_back(AsString(name));
@@ -179,11 +181,19 @@ void Store::Replace(const Digest& key, const std::optional<Entry>& entry, Batch 
 }
 
 void Store::ForEachEntry(const std::function<void(const Digest&, const Entry&)>& visit) {
-  database_.Scan("k", [&](std::string_view row, std::string_view value) {
-    if (const std::optional<Entry> entry = Decode(value))
-      visit(Digest::FromBytes(row.substr(1)), *entry);
+  ScanEntries({}, [&](const Digest& key, const Entry& entry) {
+    visit(key, entry);
     return true;
   });
+}
+
+void Store::ScanEntries(const Digest& from,
+                        const std::function<bool(const Digest&, const Entry&)>& visit) {
+  const auto decode = [&](std::string_view row, std::string_view value) {
+    const std::optional<Entry> entry = Decode(value);
+    return !entry || visit(Digest::FromBytes(row.substr(1)), *entry);
+  };
+  database_.Scan("k", decode, EntryRow(from));
 }
 
 bool Store::HasIntactBytes(const Entry& entry) {

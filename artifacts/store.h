@@ -19,6 +19,8 @@ struct Provenance {
   std::string owner;                   // The team whose quota it counts against.
   std::vector<Digest> references;      // The keys of the entries that it needs or was made from.
   std::vector<std::string> suppliers;  // The access keys of the workers that made it.
+  schema::Sharing sharing = schema::Sharing::NONE;
+  WallTime cost{};  // What workers took to make it.
 };
 
 struct Entry {
@@ -59,6 +61,10 @@ class Store {
   void Erase(const Digest& key);
   // `visit` must not change the store.
   void ForEachEntry(const std::function<void(const Digest& key, const Entry&)>& visit);
+
+  // The same, in order from the key `from` on, until `visit` returns false.
+  void ScanEntries(const Digest& from,
+                   const std::function<bool(const Digest&, const Entry&)>& visit);
 
   // Checks the entries from `from` on, for a fraction of a second, and mends what it finds.
   Verified Verify(const std::string& from);

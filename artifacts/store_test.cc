@@ -144,12 +144,11 @@ TEST_F(StoreTest, CollectsTheLeastRecentlyUsed) {
   EXPECT_EQ(Names(), "abm");
 }
 
-TEST_F(StoreTest, NeverCollectsWhatARootOrATagNeeds) {
+TEST_F(StoreTest, NeverCollectsWhatARootNeeds) {
   for (const char* name : {"a", "b", "c"}) Put(name);
   Put("r", {"a", {DigestOf("a")}});
   Put("t", {"a", {DigestOf("b")}});
-  store_->WriteRecords({{Cat(kTagRecords, "model:v1"), std::string(DigestOf("t").view())}});
-  Collect(*store_, {{"", 0}}, {DigestOf("r")});
+  Collect(*store_, {{"", 0}}, {DigestOf("r"), DigestOf("t")});
   EXPECT_EQ(Names(), "abrt");
 }
 

@@ -8,7 +8,9 @@ kiln_library(
     ],
     deps = [
         "//artifacts:keys",
+        "//artifacts:remote_cache",
         "//artifacts:store",
+        "//coordinator/page",
         "//protocol:log",
         "//protocol:transport",
         "//third_party:prometheus",

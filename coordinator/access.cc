@@ -1,5 +1,6 @@
 #include "coordinator/access.h"
 
+#include "artifacts/collect.h"
 #include "protocol/log.h"
 #include "protocol/message.h"
 
@@ -14,8 +15,22 @@ constexpr const char* kFarmKeyRecord = "farm-key";
 // Stands for a key's name where there is no key.
 constexpr const char* kLocal = "local";
 
+constexpr size_t kMostTrustingTeams = 1024;
+
+// These name suppliers that have no key.
+bool IsReserved(const std::string& name) {
+  return name == kLocal || name == kRemoteSupplier || name == kImportSupplier;
+}
+
 Role RoleNeededFor(Request::Reader message) {
-  if (message.isHeartbeat() || message.isFinished() || message.isWorkerLost()) return Role::WORKER;
+  if (message.isHeartbeat() || message.isFinished() || message.isWorkerLost() || message.isBorrow())
+    return Role::WORKER;
+  if (message.isTrial()) return Role::SUBMITTER;
+  if (message.isRegistry()) {
+    const schema::RegistryRequest::Reader request = message.getRegistry();
+    return request.isDownload() || request.isList() || request.isDescribe() ? Role::READER
+                                                                            : Role::SUBMITTER;
+  }
   if (message.isOverview()) return Role::READER;
   if (!message.isBuild()) return Role::ADMIN;
   const schema::BuildRequest::Reader request = message.getBuild();
@@ -31,11 +46,26 @@ bool Covers(Role held, Role needed) {
 
 }  // namespace
 
+Caller LocalCaller() { return {kLocal, Role::ADMIN, kDefaultTeam, true}; }
+
+std::string TokenOf(const KeyPair& keys) { return DigestOf("kiln token " + keys.secret_key).Hex(); }
+
+Access::Key Access::Read(schema::Key::Reader in) {
+  Key key{{PlainName(AsString(in.getName()), "a key"), in.getRole(),
+           PlainName(AsString(in.getTeam()), "a team")},
+          in.getRevoked(),
+          std::string(AsView(in.getTokenDigest()))};
+  Require(in.getTrustedBy().size() <= kMostTrustingTeams, "at most ", kMostTrustingTeams,
+          " teams may trust one key");
+  for (const auto team : in.getTrustedBy())
+    key.holder.trusted_by.insert(PlainName(AsString(team), "a team"));
+  return key;
+}
+
 Access::Access(Store& store) : store_(store) {
   store.ForEachRecord(kKeyRecords, [&](std::string_view name, std::string_view record) {
     const Parsed<schema::Key> key(record);
-    keys_[AsString(key->getPublicKey())] = {
-        {std::string(name), key->getRole(), AsString(key->getTeam())}, key->getRevoked()};
+    keys_[AsString(key->getPublicKey())] = Read(*key);
     by_name_.emplace(name, AsString(key->getPublicKey()));
   });
 }
@@ -55,7 +85,7 @@ bool Access::Admits(const std::string& public_key) const {
 
 // Each message is checked, because a connection outlives the revoking of its key.
 Caller Access::Authorise(const Peer& peer, Request::Reader message) const {
-  Caller caller{kLocal, Role::ADMIN, kDefaultTeam};
+  Caller caller = LocalCaller();
   if (peer.proof == Peer::Proof::kKey) {
     if (!Admits(peer.public_key))
       throw Transient("the farm refused the key: it is unknown there, or revoked");
@@ -75,12 +105,26 @@ Caller Access::Authorise(const Peer& peer, Request::Reader message) const {
   return caller;
 }
 
+std::optional<Caller> Access::HolderOf(const std::string& token) const {
+  const Digest digest = DigestOf(token);
+  for (const auto& [public_key, key] : keys_) {
+    if (key.token_digest != digest.view() || key.revoked || !Covers(key.holder.role, Role::READER))
+      continue;
+    Caller caller = key.holder;
+    caller.all_teams = caller.role == Role::ADMIN;
+    return caller;
+  }
+  return std::nullopt;
+}
+
 void Access::Write(const std::string& public_key, const Key& key, schema::Key::Builder out) {
   out.setName(key.holder.name);
   out.setRole(key.holder.role);
   out.setTeam(key.holder.team);
   out.setPublicKey(public_key);
   out.setRevoked(key.revoked);
+  out.setTokenDigest(AsData(key.token_digest));
+  Fill(out.initTrustedBy(key.holder.trusted_by.size()), key.holder.trusted_by);
 }
 
 void Access::Save(const std::string& public_key, const Key& key) {
@@ -97,23 +141,26 @@ void Access::Add(schema::Key::Reader key) {
   const std::string name = PlainName(AsString(key.getName()), "a key");
   const std::string public_key = AsString(key.getPublicKey());
   if (by_name_.contains(name) && by_name_.at(name) == public_key) return;
-  Require(!by_name_.contains(name) && name != kLocal, "the name '", name,
+  Require(!by_name_.contains(name) && !IsReserved(name), "the name '", name,
           "' is taken; a revoked key keeps its name");
   Require(IsCurveKey(public_key) && !keys_.contains(public_key),
           "the public key is malformed, or in use");
   Require(key.getRole() <= Role::ADMIN, "there is no such role");
-  Save(public_key, {{name, key.getRole(), PlainName(AsString(key.getTeam()), "a team")}, false});
+  Save(public_key, Read(key));
 }
 
 void Access::RequireKnown(const std::string& name) const {
-  Require(by_name_.contains(name) || name == kLocal, "there is no key '", name,
+  Require(by_name_.contains(name) || IsReserved(name), "there is no key '", name,
           "'; kiln keys list shows them");
 }
 
 void Access::Revoke(const std::string& name) {
   RequireKnown(name);
-  Require(name != kLocal, "'local' stands for peers that need no key, and cannot be revoked");
-  Save(by_name_.at(name), {keys_.at(by_name_.at(name)).holder, true});
+  Require(!IsReserved(name), "'", name,
+          "' stands for what comes with no key, and cannot be revoked");
+  Key key = keys_.at(by_name_.at(name));
+  key.revoked = true;
+  Save(by_name_.at(name), key);
 }
 
 void Access::List(schema::FromCoordinator::Keys::Builder out) {

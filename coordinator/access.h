@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 
 #include "artifacts/store.h"
@@ -14,7 +16,14 @@ struct Caller {
   schema::Role role = schema::Role::READER;
   std::string team;
   bool all_teams = false;
+  std::set<std::string> trusted_by;  // The teams whose weights its workers may see.
 };
+
+// Whoever needs no key.
+Caller LocalCaller();
+
+// What stands for a key on the dashboard. The secret key cannot be had from it.
+std::string TokenOf(const KeyPair& keys);
 
 // The keys that may use a farm, and what each may do.
 class Access {
@@ -27,6 +36,9 @@ class Access {
   // Throws a transient error unless the peer may send this message.
   Caller Authorise(const Peer& peer, schema::ToCoordinator::Reader message) const;
 
+  // Nothing unless it is the token of a key that may read.
+  std::optional<Caller> HolderOf(const std::string& token) const;
+
   // Each is on disk when it returns, and throws an invalid-input error for a wrong name.
   void Add(schema::Key::Reader key);
   void Revoke(const std::string& name);
@@ -37,8 +49,10 @@ class Access {
   struct Key {
     Caller holder;
     bool revoked;
+    std::string token_digest;
   };
 
+  static Key Read(schema::Key::Reader in);
   static void Write(const std::string& public_key, const Key& key, schema::Key::Builder out);
   void Save(const std::string& public_key, const Key& key);
 

@@ -8,22 +8,45 @@ namespace {
 using Request = schema::AdminRequest;
 using Answer = schema::FromCoordinator;
 
-void WriteStats(Store& store, const SizeLimits& limits, schema::StoreStats::Builder out) {
-  const auto write = [&](const std::string& team, const Usage& usage,
-                         schema::StoreStats::Usage::Builder row) {
-    row.setTeam(team);
-    row.setEntries(usage.entries);
-    row.setBytes(usage.bytes);
-    row.setLimit(limits.contains(team) ? limits.at(team) : 0);
+constexpr size_t kSliceBytes = size_t{8} << 20;
+constexpr size_t kSliceEntries = size_t{64} << 10;
+
+void Export(Store& store, Request::Export::Reader request, Answer::Exported::Builder out) {
+  std::vector<SharedEntry> slice;
+  size_t seen = 0;
+  size_t bytes = 0;
+  const auto take = [&](const Digest& key, const Entry& entry) {
+    const schema::Sharing sharing = entry.provenance.sharing;
+    const bool wanted = sharing == schema::Sharing::CODE ||
+                        (sharing == schema::Sharing::REFERENCE && request.getReferences());
+    if (wanted) bytes += entry.size;
+    if (++seen > kSliceEntries || (bytes > kSliceBytes && !slice.empty())) {
+      out.setNext(AsData(key.view()));
+      return false;
+    }
+    if (wanted) slice.push_back({key, "", sharing, entry.provenance.cost});
+    return true;
   };
-  write("", store.TotalUsage(), out.initTotal());
-  std::map<std::string, Usage> teams = store.usage();
-  for (const auto& [team, limit] : limits) teams.try_emplace(team);
-  teams.erase("");
-  auto rows = out.initTeams(teams.size());
-  for (uint32_t i = 0; const auto& [team, usage] : teams) write(team, usage, rows[i++]);
-  out.setDiskBytes(store.database().DiskBytes());
-  out.setReclaiming(store.database().reclaiming());
+  store.ScanEntries(
+      request.getFrom().size() == 0 ? Digest() : Digest::FromBytes(AsView(request.getFrom())),
+      take);
+  for (SharedEntry& entry : slice) entry.bytes = store.Get(entry.key).value_or("");
+  std::erase_if(slice, [](const SharedEntry& entry) { return entry.bytes.empty(); });
+  auto entries = out.initEntries(slice.size());
+  for (uint32_t i = 0; i < entries.size(); ++i) slice[i].Write(entries[i]);
+}
+
+// What the store has already stays as it is. Returns how many were new.
+uint64_t Import(Store& store, const std::string& team,
+                capnp::List<schema::SharedEntry>::Reader entries) {
+  uint64_t added = 0;
+  for (const auto each : entries) {
+    const SharedEntry entry = SharedEntry::From(each);
+    if (store.Get(entry.key)) continue;
+    store.Put(entry.key, entry.bytes, {team, {}, {kImportSupplier}, entry.sharing, entry.cost});
+    ++added;
+  }
+  return added;
 }
 
 void WriteRemoved(const Usage& removed, Answer::Removed::Builder out) {
@@ -40,10 +63,39 @@ void WriteVerified(const Verified& verified, Answer::Verified::Builder out) {
 
 }  // namespace
 
-void AdminDesk::Handle(const Peer& peer, Request::Reader request, Answer::Builder answer) {
+void AdminDesk::WriteStats(const Caller& caller, schema::StoreStats::Builder out) {
+  const SizeLimits& limits = space.limits();
+  const auto write = [&](const std::string& team, const Usage& usage,
+                         schema::StoreStats::Usage::Builder row) {
+    row.setTeam(team);
+    row.setEntries(usage.entries);
+    row.setBytes(usage.bytes);
+    row.setLimit(limits.contains(team) ? limits.at(team) : 0);
+    const auto tally = builds.tallies().all().find(team);
+    if (tally == builds.tallies().all().end()) return;
+    row.setKernels(tally->second.kernels);
+    row.setCompiled(tally->second.compiled);
+    row.setSaved(tally->second.saved.count());
+  };
+  write("", store.TotalUsage(), out.initTotal());
+  std::map<std::string, Usage> teams = store.usage();
+  for (const auto& [team, limit] : limits) teams.try_emplace(team);
+  for (const auto& [team, tally] : builds.tallies().all()) teams.try_emplace(team);
+  std::erase_if(teams, [&](const auto& entry) {
+    return entry.first.empty() ||
+           (caller.role != schema::Role::ADMIN && entry.first != caller.team);
+  });
+  auto rows = out.initTeams(teams.size());
+  for (uint32_t i = 0; const auto& [team, usage] : teams) write(team, usage, rows[i++]);
+  out.setDiskBytes(store.database().DiskBytes());
+  out.setReclaiming(store.database().reclaiming());
+}
+
+void AdminDesk::Handle(const Caller& caller, const Peer& peer, Request::Reader request,
+                       Answer::Builder answer) {
   switch (request.which()) {
     case Request::STATS:
-      return WriteStats(store, space.limits(), answer.initStats());
+      return WriteStats(caller, answer.initStats());
     case Request::VERIFY: {
       const Verified verified = store.Verify(std::string(AsView(request.getVerify())));
       if (!verified.faults.empty()) builds.Mend(false);
@@ -71,6 +123,10 @@ void AdminDesk::Handle(const Peer& peer, Request::Reader request, Answer::Builde
     case Request::ADD_KEY:
       access.Add(request.getAddKey());
       return access.List(answer.initKeys());
+    case Request::EXPORT:
+      return Export(store, request.getExport(), answer.initExported());
+    case Request::IMPORT:
+      return answer.setImported(Import(store, caller.team, request.getImport()));
     case Request::LIST_KEYS:
       return access.List(answer.initKeys());
     case Request::REVOKE_KEY:

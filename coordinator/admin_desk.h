@@ -10,8 +10,10 @@ namespace kiln {
 
 // Answers what admins ask about the store and the keys.
 struct AdminDesk {
-  void Handle(const Peer& peer, schema::AdminRequest::Reader request,
+  void Handle(const Caller& caller, const Peer& peer, schema::AdminRequest::Reader request,
               schema::FromCoordinator::Builder answer);
+  // With the teams that the caller may see.
+  void WriteStats(const Caller& caller, schema::StoreStats::Builder out);
 
   Store& store;
   Space& space;

@@ -95,9 +95,11 @@ void RecordEnding(Build& build, uint32_t index, const Ending& ending) {
   if (ending.artifact) result->setArtifact(AsData(ending.artifact->view()));
   result->setLog(ending.log);
   auto kernels = result->initKernels(ending.kernels.size());
-  for (uint32_t i = 0; const auto& [key, compiled] : ending.kernels) {
+  for (uint32_t i = 0; const auto& [key, use] : ending.kernels) {
     kernels[i].setKey(AsData(key.view()));
-    kernels[i++].setCompiled(compiled);
+    kernels[i].setAudit(use.audit);
+    if (!use.supplier.empty()) kernels[i].setSupplier(use.supplier);
+    kernels[i++].setCompiled(use.compiled);
   }
   auto spans = result->initSpans(ending.spans.size());
   for (uint32_t i = 0; const Span& span : ending.spans) {
@@ -160,6 +162,7 @@ void WriteSettings(const Build& build, schema::BuildSettings::Builder out) {
   out.setPriority(build.share.priority);
   out.setSize(build.size);
   out.setKept(build.kept);
+  if (build.audit) out.setAudit(build.audit->share());
 }
 
 void ReadSettings(schema::BuildSettings::Reader in, Build& build) {
@@ -170,6 +173,8 @@ void ReadSettings(schema::BuildSettings::Reader in, Build& build) {
   build.share.priority = in.getPriority();
   build.size = in.getSize();
   build.kept = in.getKept();
+  Require(in.getAudit() >= 0 && in.getAudit() <= 1, "an audit's share is from 0 to 1");
+  if (in.getAudit() > 0) build.audit = std::make_shared<Audit>(in.getAudit());
 }
 
 }  // namespace kiln

@@ -36,6 +36,8 @@ struct Build {
   std::string compiler;
   uint32_t size = 0;
   bool kept = false;
+  std::shared_ptr<Audit> audit;
+  std::shared_ptr<RemoteTier> own_remote;
   WallTime created{};
   WallTime ended{};  // Zero until then.
   bool sealed = false;

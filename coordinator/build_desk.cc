@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "artifacts/keys.h"
 #include "protocol/jobs.capnp.h"
 
 namespace kiln {
@@ -14,6 +13,16 @@ using State = BuildModel::State;
 constexpr int64_t kMaxBuildsPerTeam = 10'000;
 constexpr uint64_t kMostJobBytesHeld = 2 * kMaxMessageBytes;
 constexpr size_t kProgressBytes = size_t{4} << 20;
+constexpr size_t kEndedBuildsShown = 200;
+
+bool MaySee(const Caller& caller, const Build& build) {
+  return caller.all_teams || build.share.team == caller.team;
+}
+
+// By a client that is still there, or by one that may come.
+bool IsAwaited(const Build& build) {
+  return build.kept ? build.ended == WallTime() : !build.client.empty();
+}
 
 // Returns false for a model that is there already.
 bool IsNew(const Build& build, uint32_t index) {
@@ -44,12 +53,11 @@ void WriteLabels(const Build& build, uint32_t first, schema::FromCoordinator::Bu
 
 Build& BuildDesk::BuildNamed(const Caller& caller, const std::string& id) {
   Build* build = builds_.Find(id);
-  if (build == nullptr || (!caller.all_teams && build->share.team != caller.team))
-    throw UnknownBuild(id);
+  if (build == nullptr || !MaySee(caller, *build)) throw UnknownBuild(id);
   return *build;
 }
 
-void BuildDesk::Handle(const Caller& caller, const std::string& peer, Request::Reader request,
+void BuildDesk::Handle(const Caller& caller, const Peer& peer, Request::Reader request,
                        Answer answer) {
   const std::string id = PlainName(AsString(request.getId()), "a build");
   if (request.isOpen() && builds_.Find(id) == nullptr) Open(caller, peer, id, request.getOpen());
@@ -58,11 +66,15 @@ void BuildDesk::Handle(const Caller& caller, const std::string& peer, Request::R
     case Request::OPEN:
       return;
     case Request::MISSING:
-      return Missing(build, request.getMissing(), answer);
+      return UploadsOf(build).WriteMissing(
+          request.getMissing(),
+          [&](const Digest& key) {
+            if (!build.sealed) build.uploads.insert(key);
+          },
+          answer);
     case Request::UPLOAD:
-      Require(request.getUpload().size() <= kChunkBytes, "a chunk is past the limit of ",
-              kChunkBytes, " bytes");
-      Upload(build, AsView(request.getUpload()));
+      Require(build.kept && !build.sealed, "the build takes no uploads");
+      build.uploads.insert(UploadsOf(build).AddChunk(request.getUpload()));
       return;
     case Request::ADD:
       return Add(build, request.getAdd());
@@ -76,55 +88,48 @@ void BuildDesk::Handle(const Caller& caller, const std::string& peer, Request::R
       return builds_.Forget(id);
     case Request::WATCH:
       Watch(build, request.getWatch(), answer.initProgress());
-      if (build.ended == WallTime()) build.watchers.insert(peer);
+      if (build.ended == WallTime()) build.watchers.insert(peer.name);
       return;
     case Request::FETCH:
       return Fetch(build, request.getFetch(), answer.initFetched());
     case Request::LABELS:
       return WriteLabels(build, request.getLabels(), answer);
     case Request::DOWNLOAD:
-      return answer.setChunk(AsData(
-          Download(UploadKey(build.share.team, Digest::FromBytes(AsView(request.getDownload()))))));
+      return answer.setChunk(
+          AsData(UploadsOf(build).Get(UploadsOf(build).KeyOf(request.getDownload()))));
   }
   throw Unsupported("this coordinator does not know that request");
 }
 
-void BuildDesk::Open(const Caller& caller, const std::string& peer, const std::string& id,
+void BuildDesk::WriteProgress(const Caller& caller, const std::string& id,
+                              Request::Watch::Reader watch, schema::Progress::Builder out) {
+  for (Build& build : builds_.past()) {
+    if (build.id == id && MaySee(caller, build)) return Watch(build, watch, out);
+  }
+  Watch(BuildNamed(caller, id), watch, out);
+}
+
+void BuildDesk::Open(const Caller& caller, const Peer& peer, const std::string& id,
                      schema::BuildSettings::Reader settings) {
   if (std::ranges::count(builds_.all(), caller.team, [](const auto& entry) {
         return entry.second.share.team;
       }) >= kMaxBuildsPerTeam)
     throw Transient("the team is at the limit of ", kMaxBuildsPerTeam,
                     " builds; drop some with kiln cancel --forget");
-  Build build{.id = id, .share = {caller.team}, .client = peer};
+  Build build{.id = id, .share = {caller.team}, .client = peer.name};
   ReadSettings(settings, build);
-  builds_.Open(std::move(build));
-}
-
-void BuildDesk::Missing(Build& build, capnp::List<capnp::Data>::Reader digests, Answer answer) {
-  Require(digests.size() <= kMaxChunksPerModel, "a model is past the limit of ", kMaxChunksPerModel,
-          " chunks");
-  std::vector<capnp::Data::Reader> missing;
-  for (const capnp::Data::Reader digest : digests) {
-    const Digest key = UploadKey(build.share.team, Digest::FromBytes(AsView(digest)));
-    if (!store_.Find(key)) {
-      missing.push_back(digest);
-    } else if (!build.sealed) {
-      build.uploads.insert(key);
-    }
+  if (settings.hasRemote()) {
+    // What it trusts would reach every team.
+    Require(peer.proof == Peer::Proof::kFolder && !build.kept,
+            "a farm's remote cache is chosen with kiln coordinator --remote-cache");
+    build.own_remote = std::make_shared<RemoteTier>(settings.getRemote(), mailbox_);
   }
-  Fill(answer.initMissing(missing.size()), missing);
+  builds_.Open(std::move(build));
 }
 
 Digest BuildDesk::Upload(Build& build, std::string_view bytes, std::vector<Digest> references) {
   Require(build.kept && !build.sealed, "the build takes no uploads");
-  const Digest key = UploadKey(build.share.team, DigestOf(bytes));
-  build.uploads.insert(key);
-  if (!store_.Get(key)) {
-    space_.MakeRoom(build.share.team, bytes.size());
-    store_.Put(key, bytes, {build.share.team, std::move(references)});
-  }
-  return key;
+  return *build.uploads.insert(UploadsOf(build).Add(bytes, std::move(references))).first;
 }
 
 Digest BuildDesk::UploadWeightList(Build& build, schema::WeightList::Reader list) {
@@ -133,9 +138,7 @@ Digest BuildDesk::UploadWeightList(Build& build, schema::WeightList::Reader list
     for (const auto digest : weight.getChunks()) {
       Require(chunks.size() < kMaxChunksPerModel, "a model is past the limit of ",
               kMaxChunksPerModel, " chunks");
-      chunks.push_back(UploadKey(build.share.team, Digest::FromBytes(AsView(digest))));
-      Require(build.uploads.contains(chunks.back()) && store_.Find(chunks.back()),
-              "a chunk of its weights was not uploaded; the file may have changed meanwhile");
+      build.uploads.insert(chunks.emplace_back(UploadsOf(build).KeyOfChunk(digest)));
     }
   }
   Require(list.totalSize().wordCount * sizeof(capnp::word) <= kMaxPayloadBytes / 2,
@@ -222,15 +225,9 @@ void BuildDesk::Fetch(Build& build, uint32_t index, schema::FromCoordinator::Fet
     out.setKey(AsData(model.artifact->view()));
   }
   if (model.weights && model.state == State::kSucceeded)
-    out.setWeights(*Parsed<schema::WeightList>(Download(*model.weights)));
+    out.setWeights(*Parsed<schema::WeightList>(UploadsOf(build).Get(*model.weights)));
   build.job_bytes_held -= model.job_bytes.size();
   std::string().swap(model.job_bytes);
-}
-
-std::string BuildDesk::Download(const Digest& key) {
-  std::optional<std::string> bytes = store_.Get(key);
-  Require(bytes.has_value(), "the store does not have all its weights; submit it again");
-  return std::move(*bytes);
 }
 
 std::string BuildDesk::ObstacleOf(const Build& build) const {
@@ -268,14 +265,28 @@ void BuildDesk::WriteStatus(const Build& build, schema::BuildStatus::Builder out
   out.setKernelsDone(kernels.done);
   out.setKernelsLeft(kernels.left);
   out.setObstacle(ObstacleOf(build));
+  if (const std::shared_ptr<RemoteTier>& remote = builds_.RemoteOf(build);
+      remote && IsAwaited(build))
+    out.setWarning(remote->TroubleSince(build.created));
+  if (build.own_remote) out.setRemoteWrites(build.own_remote->writes_left());
 }
 
-void BuildDesk::WriteOverview(const Caller& caller, schema::Overview::Builder out) const {
+void BuildDesk::WriteOverview(const Caller& caller, bool for_dashboard,
+                              schema::Overview::Builder out) const {
   std::vector<const Build*> visible;
   for (const auto& [id, build] : builds_.all()) {
-    if (caller.all_teams || build.share.team == caller.team) visible.push_back(&build);
+    if (MaySee(caller, build)) visible.push_back(&build);
+  }
+  for (const Build& build : builds_.past()) {
+    if (for_dashboard && MaySee(caller, build)) visible.push_back(&build);
   }
   std::ranges::stable_sort(visible, {}, &Build::created);
+  if (for_dashboard && visible.size() > kEndedBuildsShown) {
+    const WallTime oldest = visible[visible.size() - kEndedBuildsShown]->created;
+    std::erase_if(visible, [&](const Build* build) {
+      return build->created < oldest && build->ended != WallTime();
+    });
+  }
   auto builds = out.initBuilds(visible.size());
   for (uint32_t i = 0; i < builds.size(); ++i) WriteStatus(*visible[i], builds[i]);
 
@@ -294,6 +305,7 @@ void BuildDesk::WriteOverview(const Caller& caller, schema::Overview::Builder ou
     stated.setHardware(hardware);
     stated.setCompiler(abilities.compiler);
     Fill(stated.initTargets(abilities.targets.size()), abilities.targets);
+    Fill(stated.initRuns(abilities.runs.size()), abilities.runs);
   }
 }
 

@@ -13,21 +13,26 @@ constexpr std::chrono::seconds kRetryInterval(2);
 constexpr std::chrono::seconds kAttachedPatience(3);
 constexpr std::chrono::minutes kUploadPatience(10);
 
+constexpr size_t kMostPastBuilds = 50;
+constexpr size_t kMostPastModels = 20'000;
+
+}  // namespace
+
 std::string News() {
   Draft<schema::FromCoordinator> message;
   message->setNews();
   return message.Bytes();
 }
 
-}  // namespace
-
 Builds::Builds(Store& store, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
-               WallTime keep)
+               WallTime keep, std::shared_ptr<RemoteTier> remote)
     : store_(store),
       pipeline_(pipeline),
       send_(std::move(send)),
       clock_(std::move(clock)),
       keep_(keep),
+      remote_(std::move(remote)),
+      tallies_(store),
       builds_(LoadBuilds(store)) {
   for (auto& [id, build] : builds_) {
     if (build.ended == WallTime())
@@ -77,14 +82,17 @@ void Builds::Start(Build& build, uint32_t index) {
                        {build.compiler, model.target},
                        *model.job,
                        model.job_size,
-                       model.afresh,
-                       [this, id] { return ReadJob(id); }});
+                       model.afresh || build.audit,
+                       [this, id] { return ReadJob(id); },
+                       RemoteOf(build),
+                       build.audit});
 }
 
 void Builds::End(Build& build, uint32_t index, const Ending& ending) {
   pipeline_.Stop({build.id, index});
   build.stalled.erase(index);
   RecordEnding(build, index, ending);
+  if (!ending.error) tallies_.Count(build.share.team, ending);
   if (ending.error && !build.cancelled) {
     LogWarning(
         "model failed",
@@ -159,7 +167,25 @@ void Builds::Forget(const std::string& id) {
   if (build.sealed) EraseBuild(store_, build);
   for (const auto& [index, model] : build.models) pipeline_.Stop({build.id, index});
   LogInfo("build forgotten", {{"build", build.id}});
+  if (!build.kept) Retire(std::move(found->second));
   builds_.erase(found);
+}
+
+void Builds::Retire(Build build) {
+  if (build.ended == WallTime()) {
+    build.cancelled = true;
+    build.ended = clock_();
+  }
+  build.client.clear();
+  build.own_remote = nullptr;
+  build.audit = nullptr;
+  build.running_by_target.clear();
+  for (auto& [index, model] : build.models) std::string().swap(model.job_bytes);
+  past_.push_back(std::move(build));
+  size_t models = 0;
+  for (const Build& each : past_) models += each.models.size();
+  for (; past_.size() > kMostPastBuilds || models > kMostPastModels; past_.pop_front())
+    models -= past_.front().models.size();
 }
 
 void Builds::Mend(bool distrust) {
@@ -189,6 +215,7 @@ void Builds::Tick(Scheduler::Time elapsed) {
   }
   for (const std::string& id : over) Forget(id);
   if (!retry) return;
+  tallies_.Save();
   for (auto& [id, build] : builds_) {
     TrySave(build);
     if (build.stalled.empty()) continue;

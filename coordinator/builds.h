@@ -1,26 +1,38 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "coordinator/build.h"
+#include "coordinator/tallies.h"
 
 namespace kiln {
 
 // Queues a FromCoordinator for a peer. Returns false if that peer is gone.
 using Sender = std::function<bool(const std::string& peer, std::string message)>;
 
+// The message that tells a client to ask again.
+std::string News();
+
 // The life of every build: from its models' start, through restarts and failures of the store, to
 // the day that it is forgotten.
 class Builds {
  public:
-  // Resumes the builds in the store. Those that have ended are kept for `keep`.
+  // Resumes the builds in the store. Those that have ended are kept for `keep`. `remote` may
+  // be null.
   Builds(Store& store, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
-         WallTime keep);
+         WallTime keep, std::shared_ptr<RemoteTier> remote);
 
   const std::map<std::string, Build>& all() const { return builds_; }
+  // The latest of those that ended with their clients, for the dashboard.
+  std::deque<Build>& past() { return past_; }
+  const Tallies& tallies() const { return tallies_; }
+  const std::shared_ptr<RemoteTier>& RemoteOf(const Build& build) const {
+    return build.own_remote ? build.own_remote : remote_;
+  }
   Build* Find(const std::string& id);
   Build& Open(Build build);
 
@@ -48,6 +60,7 @@ class Builds {
  private:
   void NoteIfEnded(Build& build);
   void TrySave(Build& build);
+  void Retire(Build build);
   bool IsOver(Build& build, Scheduler::Time elapsed);
   std::string ReadJob(const ModelId& id);
 
@@ -56,6 +69,9 @@ class Builds {
   Sender send_;
   std::function<WallTime()> clock_;
   WallTime keep_;
+  std::shared_ptr<RemoteTier> remote_;
+  Tallies tallies_;
+  std::deque<Build> past_;
   std::map<std::string, Build> builds_;
   Scheduler::Time since_retry_{};
 };

@@ -20,27 +20,75 @@ WorkerInfo InfoOf(schema::Abilities::Reader stated, const Caller& caller) {
                   brief(stated.getHardware()),
                   brief(stated.getHost()),
                   caller.name};
-  Require(stated.getTargets().size() <= kMostTargets, "a worker has at most ", kMostTargets,
-          " targets");
+  Require(std::max(stated.getTargets().size(), stated.getRuns().size()) <= kMostTargets,
+          "a worker has at most ", kMostTargets, " targets");
   for (const auto target : stated.getTargets())
     info.abilities.targets.insert(PlainName(AsString(target), "a target"));
+  for (const auto target : stated.getRuns())
+    info.abilities.runs.insert(PlainName(AsString(target), "a target"));
+  info.abilities.trusted_by = caller.trusted_by;
+  // An admin can read every team's weights anyway.
+  info.abilities.trusted_by_all = caller.role == schema::Role::ADMIN;
   return info;
+}
+
+std::shared_ptr<RemoteTier> TierFor(const std::string& settings, Mailbox& mailbox) {
+  if (settings.empty()) return nullptr;
+  return std::make_shared<RemoteTier>(*Parsed<schema::RemoteCache>(settings), mailbox);
 }
 
 }  // namespace
 
 Coordinator::Coordinator(const std::filesystem::path& folder, const CoordinatorSettings& settings,
-                         Sender send)
+                         Sender send, std::function<void()> wake)
     : limits_(settings.limits),
       send_(std::move(send)),
+      mailbox_(std::move(wake)),
       store_(folder / "db", settings.database, settings.clock),
       access_(store_),
       scheduler_(settings.limits, RandomId() / 2 + 1),
       pipeline_(store_, scheduler_, settings.clock),
-      builds_(store_, pipeline_, send_, settings.clock, settings.keep),
-      space_(store_, [this] { return builds_.Roots(); }),
-      build_desk_(store_, space_, builds_, pipeline_, scheduler_),
-      admin_desk_{store_, space_, builds_, access_, folder} {}
+      builds_(store_, pipeline_, send_, settings.clock, settings.keep,
+              TierFor(settings.remote, mailbox_)),
+      space_(store_, [this] { return Roots(); }),
+      build_desk_(store_, space_, builds_, pipeline_, scheduler_, mailbox_),
+      admin_desk_{store_, space_, builds_, access_, folder},
+      registry_desk_(store_, space_, settings.clock),
+      trial_desk_(store_, space_, registry_desk_, scheduler_, send_) {}
+
+std::vector<Digest> Coordinator::Roots() {
+  std::vector<Digest> roots = builds_.Roots();
+  registry_desk_.AddRoots(roots);
+  trial_desk_.AddRoots(roots);
+  return roots;
+}
+
+void Coordinator::OpenMail() {
+  for (const std::function<void()>& work : mailbox_.Take()) {
+    work();
+    CarryCommands();
+  }
+}
+
+std::string Coordinator::Show(const Glance& glance) {
+  Reply reply;
+  const std::optional<Caller> caller =
+      glance.token ? access_.HolderOf(*glance.token) : LocalCaller();
+  if (!caller) {
+    WriteFailure(
+        InvalidInput("the token is unknown, or its key is revoked; kiln keys token prints one"),
+        reply->initFailure());
+  } else if (glance.build.empty()) {
+    build_desk_.WriteOverview(*caller, true, reply->initOverview());
+    admin_desk_.WriteStats(*caller, reply->getOverview().initStore());
+  } else {
+    Draft<schema::BuildRequest> request;
+    request->initWatch().setEpoch(glance.epoch);
+    request->getWatch().setCursor(glance.cursor);
+    build_desk_.WriteProgress(*caller, glance.build, request->getWatch(), reply->initProgress());
+  }
+  return reply.Bytes();
+}
 
 void Coordinator::Receive(const Received& received) {
   if (!received.message) return scheduler_.Transferring(received.peer.name);
@@ -74,9 +122,13 @@ void Coordinator::Handle(const Peer& peer, schema::ToCoordinator::Reader message
                          schema::FromCoordinator::Builder answer) {
   const Caller caller = access_.Authorise(peer, message);
   if (message.isPing()) return;
-  if (message.isBuild()) return build_desk_.Handle(caller, peer.name, message.getBuild(), answer);
-  if (message.isOverview()) return build_desk_.WriteOverview(caller, answer.initOverview());
-  if (message.isAdmin()) return admin_desk_.Handle(peer, message.getAdmin(), answer);
+  if (message.isBuild()) return build_desk_.Handle(caller, peer, message.getBuild(), answer);
+  if (message.isOverview()) return build_desk_.WriteOverview(caller, false, answer.initOverview());
+  if (message.isAdmin()) return admin_desk_.Handle(caller, peer, message.getAdmin(), answer);
+  if (message.isRegistry()) return registry_desk_.Handle(caller, message.getRegistry(), answer);
+  if (message.isTrial()) return trial_desk_.Handle(caller, peer.name, message.getTrial(), answer);
+  if (message.isBorrow())
+    return answer.setChunk(AsData(trial_desk_.Lend(caller, message.getBorrow())));
   HandleWorker(caller, peer, message);
 }
 
@@ -114,12 +166,11 @@ void Coordinator::Tick() {
   std::vector<std::string> gone;
   for (const auto& [name, worker] : scheduler_.workers()) {
     if (!worker.lease || scheduler_.now() - worker.heard <= kSuspiciousSilence) continue;
-    Reply probe;
-    probe->setNews();
-    if (!send_(name, probe.Bytes())) gone.push_back(name);
+    if (!send_(name, News())) gone.push_back(name);
   }
   for (const std::string& name : gone) scheduler_.WorkerLost(name, "its connection closed");
   CarryCommands();
+  trial_desk_.Tick();
   std::string trouble;
   try {
     space_.Tick(scheduler_.now());
@@ -143,7 +194,10 @@ void Coordinator::CarryCommands() {
 }
 
 void Coordinator::Carry(const Scheduler::Assign& assign) try {
-  const Pipeline::Input input = pipeline_.BeginTry(assign.key);
+  const Pipeline::Input input =
+      trial_desk_.Has(assign.key)
+          ? Pipeline::Input{schema::JobKind::TRIAL, trial_desk_.InputOf(assign.key)}
+          : pipeline_.BeginTry(assign.key);
   ++vitals_.jobs_started.at(static_cast<size_t>(input.kind));
   Reply reply;
   auto job = reply->initJob();
@@ -163,7 +217,7 @@ void Coordinator::Carry(const Scheduler::Tried& tried) {
     LogWarning("try failed",
                {{"job", tried.key.Hex()}, {"worker", tried.label}, {"error", error->what()}});
   }
-  pipeline_.EndTry(tried);
+  trial_desk_.Has(tried.key) ? trial_desk_.EndTry(tried) : pipeline_.EndTry(tried);
 }
 
 Vitals Coordinator::vitals() {

@@ -19,15 +19,21 @@ struct Share {
 struct Needs {
   std::string compiler;
   std::string target;
+  std::string team;  // For a trial: the worker must run the target, and have this team's trust.
   friend auto operator<=>(const Needs&, const Needs&) = default;
 };
 
 struct Abilities {
   std::string compiler;
   std::set<std::string> targets;
+  std::set<std::string> runs;
+  std::set<std::string> trusted_by;
+  bool trusted_by_all = false;
 
   bool Meet(const Needs& needs) const {
-    return compiler == needs.compiler && targets.contains(needs.target);
+    if (compiler != needs.compiler) return false;
+    if (needs.team.empty()) return targets.contains(needs.target);
+    return runs.contains(needs.target) && (trusted_by_all || trusted_by.contains(needs.team));
   }
   friend auto operator<=>(const Abilities&, const Abilities&) = default;
 };

@@ -1,65 +1,104 @@
 #include "coordinator/monitoring.h"
 
 #include <httplib.h>
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
 
-#include <ctime>
+#include <charconv>
 #include <thread>
 
-#include "protocol/wire.h"
+#include "coordinator/metrics.h"
+#include "coordinator/page/assets.h"
+#include "coordinator/status_json.h"
+#include "protocol/outcome.h"
 
 namespace kiln {
 namespace {
 
-using prometheus::MetricType;
+// A browser keeps several connections open, and each holds a thread.
+constexpr size_t kThreads = 16;
+constexpr time_t kKeepAliveSeconds = 1;
 
-constexpr size_t kThreads = 4;
+void Answer(httplib::Response& response, int status, const nlohmann::ordered_json& json) {
+  response.status = status;
+  response.set_content(json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
+                       "application/json");
+}
 
-class Families {
- public:
-  prometheus::ClientMetric& Add(MetricType type, const std::string& name, const std::string& help,
-                                double value) {
-    if (all_.empty() || all_.back().name != name) all_.push_back({name, help, type});
-    prometheus::ClientMetric& metric = all_.back().metric.emplace_back();
-    metric.counter.value = metric.gauge.value = value;
-    return metric;
+void Refuse(httplib::Response& response, int status, const std::string& message) {
+  if (status == httplib::Unauthorized_401) response.set_header("WWW-Authenticate", "Bearer");
+  Answer(response, status, {{"error", message}});
+}
+
+uint64_t NumberIn(const httplib::Request& request, const char* name) {
+  const std::string text = request.has_param(name) ? request.get_param_value(name) : "0";
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  Require(error == std::errc() && end == text.data() + text.size(), "'", name,
+          "' must be a whole number");
+  return number;
+}
+
+// A page elsewhere can point its own name at a loopback address, but the browser then sends that
+// name.
+bool NamesLoopback(const std::string& host) try {
+  return Address::FromHostAndPort(
+             host.ends_with(']') || host.find(':') == std::string::npos ? host + ":80" : host)
+      .IsLoopback();
+} catch (const Error&) {
+  return false;
+}
+
+void ServeApi(const Server& coordinator, bool check_tokens, const httplib::Request& request,
+              httplib::Response& response) try {
+  if (!check_tokens && !NamesLoopback(request.get_header_value("Host")))
+    return Refuse(response, httplib::Forbidden_403,
+                  "with --no-auth, the host must be a loopback address");
+  Glance glance{.epoch = NumberIn(request, "epoch"), .cursor = NumberIn(request, "cursor")};
+  if (request.path_params.contains("id"))
+    glance.build = PlainName(request.path_params.at("id"), "a build");
+  if (check_tokens) {
+    constexpr std::string_view kScheme = "Bearer ";
+    const std::string header = request.get_header_value("Authorization");
+    if (!header.starts_with(kScheme))
+      return Refuse(response, httplib::Unauthorized_401,
+                    "a token is needed; kiln keys token prints one");
+    glance.token = header.substr(kScheme.size());
   }
-  std::string Text() const { return prometheus::TextSerializer().Serialize(all_); }
+  const Parsed<schema::FromCoordinator> shown(coordinator.Show(glance));
+  if (shown->isFailure())
+    return Refuse(response, httplib::Unauthorized_401, ReadFailure(shown->getFailure()).what());
+  Answer(response, httplib::OK_200,
+         shown->isOverview() ? OverviewJson(shown->getOverview())
+                             : ProgressJson(shown->getProgress()));
+} catch (const UnknownBuild& error) {
+  Refuse(response, httplib::NotFound_404, error.what());
+} catch (...) {
+  const Error error = CurrentError();
+  Refuse(response,
+         error.kind() == ErrorKind::kInvalidInput ? httplib::BadRequest_400
+                                                  : httplib::ServiceUnavailable_503,
+         error.what());
+}
 
- private:
-  std::vector<prometheus::MetricFamily> all_;
-};
-
-std::string MetricsOf(const Vitals& vitals) {
-  Families families;
-  const auto gauge = [&](const char* name, const char* help, uint64_t value) {
-    families.Add(MetricType::Gauge, name, help, static_cast<double>(value));
-  };
-  const auto counter = [&](const char* name, const char* help,
-                           uint64_t value) -> prometheus::ClientMetric& {
-    return families.Add(MetricType::Counter, name, help, static_cast<double>(value));
-  };
-  gauge("kiln_healthy", "1 unless /health reports trouble.", vitals.trouble.empty() ? 1 : 0);
-  gauge("kiln_jobs_waiting", "Jobs that wait for a worker.", vitals.jobs_waiting);
-  gauge("kiln_jobs_running", "Jobs that a worker holds.", vitals.jobs_running);
-  gauge("kiln_workers", "Worker processes.", vitals.workers);
-  gauge("kiln_builds_running", "Builds that have not ended.", vitals.builds_running);
-  gauge("kiln_models_left", "Their models that have not ended.", vitals.models_left);
-  gauge("kiln_store_entries", "Entries in the store.", vitals.store_entries);
-  gauge("kiln_store_bytes", "Their size before compression.", vitals.store_bytes);
-  for (size_t kind = 0; kind < vitals.jobs_started.size(); ++kind) {
-    counter("kiln_jobs_started_total", "Tries handed to workers.", vitals.jobs_started[kind])
-        .label = {{"kind", NameOf(static_cast<schema::JobKind>(kind))}};
+void AddDashboard(httplib::Server& server, const Server& coordinator, bool check_tokens) {
+  server.set_default_headers({{"Content-Security-Policy",
+                               "default-src 'none'; script-src 'self'; style-src 'self'; "
+                               "connect-src 'self'; img-src data:; "
+                               "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+                               "require-trusted-types-for 'script'"},
+                              {"X-Content-Type-Options", "nosniff"},
+                              {"Cache-Control", "no-store"}});
+  const std::map<std::string, std::string> types = {
+      {".html", "text/html"}, {".css", "text/css"}, {".js", "text/javascript"}};
+  for (const Asset& asset : PageAssets()) {
+    const std::string type =
+        types.at(std::filesystem::path(asset.name).extension()) + "; charset=utf-8";
+    server.Get(asset.name == "index.html" ? "/" : Cat("/", asset.name),
+               [asset, type](const httplib::Request&, httplib::Response& response) {
+                 response.set_content(std::string(asset.text), type);
+               });
   }
-  counter("kiln_tries_failed_total", "Tries that crashed, hung or were lost.", vitals.tries_failed);
-  counter("kiln_requests_refused_total", "Messages answered with an error.",
-          vitals.requests_refused);
-  counter("kiln_received_bytes_total", "The size of all messages received.", vitals.bytes_received);
-  families.Add(MetricType::Counter, "process_cpu_seconds_total",
-               "CPU time of all the coordinator's threads.",
-               static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
-  return families.Text();
+  for (const char* route : {"/api/v1/overview", "/api/v1/builds/:id"})
+    server.Get(route, std::bind_front(ServeApi, std::cref(coordinator), check_tokens));
 }
 
 }  // namespace
@@ -70,22 +109,23 @@ struct Monitoring::State {
   std::jthread thread;
 };
 
-Monitoring::Monitoring(const Address& address, std::function<Vitals()> vitals)
+Monitoring::Monitoring(const Address& address, const Server& coordinator, bool check_tokens)
     : state_(std::make_unique<State>()) {
   httplib::Server& server = state_->server;
   server.new_task_queue = [] { return new httplib::ThreadPool(kThreads); };
   server.set_payload_max_length(0);
+  server.set_keep_alive_timeout(kKeepAliveSeconds);
   // The library's default, SO_REUSEPORT, would let two coordinators share a port unnoticed.
   server.set_socket_options([](int socket) {
     const int yes = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
   });
-  server.Get("/metrics", [vitals](const httplib::Request&, httplib::Response& response) {
-    response.set_content(MetricsOf(vitals()), "text/plain; version=0.0.4");
+  AddDashboard(server, coordinator, check_tokens);
+  server.Get("/metrics", [&coordinator](const httplib::Request&, httplib::Response& response) {
+    response.set_content(MetricsOf(coordinator.vitals()), "text/plain; version=0.0.4");
   });
-  server.Get("/health", [vitals = std::move(vitals)](const httplib::Request&,
-                                                     httplib::Response& response) {
-    const std::string trouble = vitals().trouble;
+  server.Get("/health", [&coordinator](const httplib::Request&, httplib::Response& response) {
+    const std::string trouble = coordinator.vitals().trouble;
     response.status = trouble.empty() ? httplib::OK_200 : httplib::ServiceUnavailable_503;
     response.set_content((trouble.empty() ? "ok" : trouble) + "\n", "text/plain");
   });

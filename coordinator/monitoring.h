@@ -1,18 +1,18 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 
-#include "coordinator/vitals.h"
+#include "coordinator/server.h"
 #include "protocol/address.h"
 
 namespace kiln {
 
-// Serves /metrics and /health over HTTP, on threads of its own, for as long as this object lives.
+// Serves the dashboard, its API, /metrics and /health over HTTP, on threads of its own, for as long
+// as this object lives.
 class Monitoring {
  public:
-  // Throws a transient error if the address is taken.
-  Monitoring(const Address& address, std::function<Vitals()> vitals);
+  // Throws a transient error if the address is taken. The server must outlive this.
+  Monitoring(const Address& address, const Server& coordinator, bool check_tokens);
   ~Monitoring();
 
   int port() const;

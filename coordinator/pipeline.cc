@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "artifacts/collect.h"
 #include "artifacts/keys.h"
 #include "protocol/jobs.capnp.h"
 #include "protocol/steps.h"
@@ -35,7 +36,8 @@ void Pipeline::Start(const ModelId& id, Order&& new_order) try {
   const Order& order = task.order;
   if (const std::optional<Entry> manifest =
           order.afresh ? std::nullopt : store_.Find(ManifestKeyOf(order))) {
-    for (const Digest& key : manifest->provenance.references) task.ending.kernels[key] = false;
+    for (const Digest& key : manifest->provenance.references) task.ending.kernels[key] = {};
+    task.ending.saved = manifest->provenance.cost;
     return End(id, std::nullopt, ManifestKeyOf(order));
   }
   Await(id,
@@ -59,22 +61,58 @@ void Pipeline::Stop(const ModelId& id) {
 }
 
 void Pipeline::End(const ModelId& id, std::optional<Error> error, std::optional<Digest> artifact) {
+  if (!error) Publish(tasks_.at(id));
   Ending& ending = endings_.emplace_back(id, std::move(tasks_.at(id).ending)).second;
   ending.error = std::move(error);
   ending.artifact = artifact;
+  for (const auto& [key, use] : ending.kernels) {
+    if (!use.compiled && use.audit == KernelUse::Verdict::NONE) ending.saved += use.cost;
+  }
   Stop(id);
 }
 
-void Pipeline::Await(const ModelId& id, const Job& job, const std::function<std::string()>& input) {
+// All its kernels are offered, so that a store that is warm fills a remote cache too.
+void Pipeline::Publish(const Task& task) {
+  for (const auto& [key, use] : task.ending.kernels) {
+    if (!task.order.remote) return;
+    const bool mended = use.audit == KernelUse::Verdict::DIFFERENT;
+    if (mended) task.order.remote->Distrust(key);
+    if (!task.order.remote->Wants(key)) continue;
+    const std::optional<Entry> entry = store_.Find(key);
+    if (std::optional<std::string> bytes = store_.Get(key); entry && bytes)
+      task.order.remote->Offer(
+          {key, std::move(*bytes), schema::Sharing::CODE, entry->provenance.cost});
+  }
+}
+
+void Pipeline::Await(const ModelId& id, const Job& job, const std::function<std::string()>& input,
+                     bool audit) {
   Task& task = tasks_.at(id);
   if (task.awaited.contains(job.key)) return;
-  auto wanted = wanted_.find(job.key);
-  if (wanted == wanted_.end())
-    wanted =
-        wanted_.try_emplace(job.key, job.kind, input(), std::vector<ModelId>(), clock_()).first;
-  wanted->second.models.push_back(id);
+  auto found = wanted_.find(job.key);
+  if (found == wanted_.end()) {
+    const bool ask = job.kind == Kind::COMPILE && !audit && task.order.remote;
+    found =
+        wanted_
+            .emplace(job.key,
+                     Wanted{job, input(), {}, clock_(), ask ? task.order.remote : nullptr, audit})
+            .first;
+    if (ask)
+      task.order.remote->LookUp(
+          job.key, [this, key = job.key](const auto& entry) { EndLookUp(key, entry); });
+  }
+  found->second.models.push_back(id);
   task.awaited.insert(job.key);
-  scheduler_.Want(job, task.order.share);
+  if (!found->second.asking) scheduler_.Want(job, task.order.share);
+}
+
+void Pipeline::EndLookUp(const Digest& key, const std::optional<SharedEntry>& entry) {
+  const auto found = wanted_.find(key);
+  if (found == wanted_.end() || !found->second.asking) return;
+  if (entry) return Conclude(key, {entry->bytes, kRemoteSupplier, entry->cost});
+  found->second.asking = nullptr;
+  for (const ModelId& id : found->second.models)
+    scheduler_.Want(found->second.job, tasks_.at(id).order.share);
 }
 
 // Asks for the kernels of the plan that the store lacks.
@@ -91,8 +129,9 @@ void Pipeline::Gather(const ModelId& id) {
         task.kernel_keys.size() < costs.size() ? costs[task.kernel_keys.size()] : 0;
     const Digest& key =
         task.kernel_keys.emplace_back(KernelKey(task.order.needs.compiler, AsView(job)));
-    if (!wanted_.contains(key) && store_.Find(key)) {
-      task.ending.kernels.try_emplace(key, false);
+    if (const std::optional<Entry> entry =
+            wanted_.contains(key) ? std::nullopt : store_.Find(key)) {
+      task.ending.kernels.try_emplace(key, false, entry->provenance.cost);
     } else {
       Await(id, {key, Kind::COMPILE, task.order.needs, cost},
             [&] { return std::string(AsView(job)); });
@@ -101,8 +140,25 @@ void Pipeline::Gather(const ModelId& id) {
   if (task.awaited.empty()) Link(id);
 }
 
+// It also waits for the audits that other models have started, so as to link what those leave.
+void Pipeline::StartAudit(const ModelId& id) {
+  Task& task = tasks_.at(id);
+  const std::set<Digest> chosen = task.order.audit->Choose(task.kernel_keys);
+  const Parsed<schema::Plan> plan(*task.plan);
+  task.arrived.clear();
+  for (uint32_t i = 0; i < task.kernel_keys.size(); ++i) {
+    const Digest& key = task.kernel_keys[i];
+    if (!chosen.contains(key) && !wanted_.contains(key)) continue;
+    Await(
+        id, {key, Kind::COMPILE, task.order.needs},
+        [&] { return std::string(AsView(plan->getKernels()[i])); }, true);
+  }
+}
+
 void Pipeline::Link(const ModelId& id) {
   Task& task = tasks_.at(id);
+  if (task.order.audit && !std::exchange(task.audited, true)) StartAudit(id);
+  if (!task.awaited.empty()) return;
   const auto arrived = std::exchange(task.arrived, {});
   const Job job{ManifestKeyOf(task.order), Kind::LINK, task.order.needs, task.kernel_keys.size()};
   Draft<schema::LinkJob> input;
@@ -125,62 +181,92 @@ void Pipeline::Link(const ModelId& id) {
 Pipeline::Input Pipeline::BeginTry(const Digest& key) {
   Wanted& wanted = wanted_.at(key);
   wanted.started = clock_();
-  Input input{wanted.kind, wanted.kind == Kind::PLAN ? tasks_.at(wanted.models[0]).order.read_job()
-                                                     : wanted.input};
+  Input input{wanted.job.kind, wanted.job.kind == Kind::PLAN
+                                   ? tasks_.at(wanted.models[0]).order.read_job()
+                                   : wanted.input};
   if (input.bytes.size() > kMaxPayloadBytes)
     throw Unsupported("a job is past the limit of ", kMaxPayloadBytes >> 20, " MiB");
   return input;
 }
 
-void Pipeline::Keep(const Task& task, Kind kind, const Scheduler::Tried& tried) {
-  Provenance provenance{task.order.share.team, {}, {tried.supplier}};
-  if (kind == Kind::LINK) {
-    provenance.references = task.kernel_keys;
-    provenance.suppliers.push_back(task.planner);
+KernelUse Pipeline::KeepKernel(const Task& task, const Wanted& wanted, const Made& made) {
+  const auto& bytes = std::get<std::string>(made.outcome);
+  KernelUse use{!wanted.asking, made.cost};
+  if (const std::optional<Entry> old = wanted.audit ? store_.Find(wanted.job.key) : std::nullopt) {
+    use.compiled = false;
+    if (old->digest == DigestOf(bytes)) {
+      use.audit = KernelUse::Verdict::SAME;
+      return use;
+    }
+    use.audit = KernelUse::Verdict::DIFFERENT;
+    use.supplier = Join(old->provenance.suppliers);
+    Purge(store_, wanted.job.key);
   }
-  store_.Put(tried.key, std::get<std::string>(tried.outcome), provenance);
+  store_.Put(wanted.job.key, bytes,
+             {task.order.share.team, {}, {made.supplier}, schema::Sharing::CODE, made.cost});
+  return use;
+}
+
+void Pipeline::KeepManifest(const Task& task, const Made& made) {
+  Provenance provenance{task.order.share.team, task.kernel_keys, {made.supplier, task.planner}};
+  for (const auto& [key, use] : task.ending.kernels) provenance.cost += use.cost;
+  for (const Span& span : task.ending.spans) {
+    if (span.kind != Kind::COMPILE && span.failure.empty()) provenance.cost += span.duration;
+  }
+  store_.Put(ManifestKeyOf(task.order), std::get<std::string>(made.outcome), provenance);
 }
 
 void Pipeline::EndTry(const Scheduler::Tried& tried) {
   const auto found = wanted_.find(tried.key);
-  if (found == wanted_.end()) return;
+  if (found == wanted_.end() || found->second.asking) return;
   const auto* error = std::get_if<Error>(&tried.outcome);
   const WallTime started = found->second.started;
-  const Span span{found->second.kind, tried.key,
-                  tried.label,        started,
-                  clock_() - started, error != nullptr ? error->what() : ""};
+  const Span span{found->second.job.kind,
+                  tried.key,
+                  tried.label,
+                  started,
+                  clock_() - started,
+                  error != nullptr ? error->what() : ""};
   for (const ModelId& id : found->second.models) tasks_.at(id).ending.spans.push_back(span);
-  if (!tried.last) return;
+  if (tried.last) Conclude(tried.key, {tried.outcome, tried.supplier, span.duration});
+}
 
-  const Wanted wanted = std::move(wanted_.extract(found).mapped());
+void Pipeline::Conclude(const Digest& key, const Made& made) {
+  const Wanted wanted = std::move(wanted_.extract(key).mapped());
+  const Kind kind = wanted.job.kind;
+  const auto* error = std::get_if<Error>(&made.outcome);
   for (const ModelId& id : wanted.models) {
-    tasks_.at(id).awaited.erase(tried.key);
+    Task& task = tasks_.at(id);
+    task.awaited.erase(key);
     // It may have asked between the job's end and now, which would start the job again.
-    scheduler_.Withdraw(tried.key, tasks_.at(id).order.share);
+    scheduler_.Withdraw(key, task.order.share);
+    if (task.order.audit && !wanted.asking) task.order.audit->Exempt(key);
   }
-  const auto result =
-      wanted.kind != Kind::LINK && error == nullptr
-          ? std::make_shared<const std::string>(std::get<std::string>(tried.outcome))
-          : nullptr;
-  for (bool kept = false; const ModelId& id : wanted.models) {
+  const auto result = kind != Kind::LINK && error == nullptr
+                          ? std::make_shared<const std::string>(std::get<std::string>(made.outcome))
+                          : nullptr;
+  std::optional<KernelUse> kept;
+  for (const ModelId& id : wanted.models) {
     Task& task = tasks_.at(id);
     try {
       if (error != nullptr) {
-        Fail(id, wanted, tried.key, *error);
-      } else if (wanted.kind == Kind::PLAN) {
+        Fail(id, wanted, key, *error);
+      } else if (kind == Kind::PLAN) {
         task.plan = result;
-        task.planner = tried.supplier;
+        task.planner = made.supplier;
         planned_.insert(id);
         Gather(id);
+      } else if (kind == Kind::LINK) {
+        if (!kept) KeepManifest(task, made);
+        kept.emplace();
+        End(id, std::nullopt, key);
       } else {
-        if (!kept) Keep(task, wanted.kind, tried);
-        const bool first = !std::exchange(kept, true);
-        if (wanted.kind == Kind::LINK) {
-          End(id, std::nullopt, tried.key);
-          continue;
-        }
-        task.ending.kernels[tried.key] |= first;
-        task.arrived[tried.key] = result;
+        if (!kept) kept = KeepKernel(task, wanted, made);
+        KernelUse& use = task.ending.kernels[key];
+        kept->compiled |= use.compiled;
+        use = *kept;
+        kept->compiled = false;
+        task.arrived[key] = result;
         if (task.awaited.empty()) Link(id);
       }
     } catch (...) {
@@ -198,16 +284,17 @@ void Pipeline::Fail(const ModelId& id, const Wanted& wanted, const Digest& key,
     Draft<schema::Reproducer> reproducer;
     reproducer->setVersion(schema::Reproducer::FORMAT_VERSION);
     reproducer->setCompiler(task.order.needs.compiler);
-    reproducer->setKind(wanted.kind);
-    reproducer->setInput(AsData(wanted.kind == Kind::PLAN ? task.order.read_job() : wanted.input));
+    reproducer->setKind(wanted.job.kind);
+    reproducer->setInput(
+        AsData(wanted.job.kind == Kind::PLAN ? task.order.read_job() : wanted.input));
     reproducer->setFailure(error.what());
     artifact = ReproducerKey(task.order.share.team, key);
     store_.Put(*artifact, reproducer.Bytes(), {task.order.share.team});
   }
   const size_t kernel = std::ranges::find(task.kernel_keys, key) - task.kernel_keys.begin();
   End(id,
-      wanted.kind == Kind::COMPILE ? error.In("the kernel for " + OriginOf(*task.plan, kernel))
-                                   : error,
+      wanted.job.kind == Kind::COMPILE ? error.In("the kernel for " + OriginOf(*task.plan, kernel))
+                                       : error,
       artifact);
 }
 

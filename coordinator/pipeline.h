@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "artifacts/store.h"
+#include "coordinator/audit.h"
+#include "coordinator/remote_tier.h"
 #include "coordinator/scheduler.h"
 
 namespace kiln {
@@ -29,6 +31,8 @@ struct Order {
   bool afresh = false;  // Plan it even if the store has its manifest.
   // The PlanJob is read only when a worker is ready for it, so a waiting model takes little memory.
   std::function<std::string()> read_job;
+  std::shared_ptr<RemoteTier> remote;  // Either may be null.
+  std::shared_ptr<Audit> audit;
 };
 
 struct Span {
@@ -40,16 +44,25 @@ struct Span {
   std::string failure;
 };
 
+struct KernelUse {
+  using Verdict = schema::ModelResult::Kernel::Audit;
+  bool compiled = false;  // For this model.
+  WallTime cost{};
+  Verdict audit = Verdict::NONE;
+  std::string supplier;  // Of an entry that was different.
+};
+
 struct Ending {
   std::optional<Error> error;      // A transient one is the store's.
   std::optional<Digest> artifact;  // The key of the manifest, or of a reproducer of the error.
-  std::map<Digest, bool> kernels;  // Whether each was compiled for this model.
+  std::map<Digest, KernelUse> kernels;
   std::vector<Span> spans;
   std::string log;
+  WallTime saved{};  // What workers took to make all that it found in a cache.
 };
 
-// Takes each model from its plan, through its kernels, to its manifest. It asks the store first and
-// the scheduler second, and models that need the same job share it.
+// Takes each model from its plan, through its kernels, to its manifest. It asks the store first,
+// the remote cache second and the scheduler last, and models that need the same job share it.
 class Pipeline {
  public:
   struct Input {
@@ -89,19 +102,34 @@ class Pipeline {
     // The kernels that it waited for, which need not be read back from the store.
     std::map<Digest, std::shared_ptr<const std::string>> arrived;
     int rounds = 0;  // Of looking for its kernels.
+    bool audited = false;
     Ending ending;
   };
   struct Wanted {
-    schema::JobKind kind;
+    Job job;
     std::string input;            // Empty for a plan.
     std::vector<ModelId> models;  // The first is the one that the job counts for.
     WallTime started{};
+    std::shared_ptr<RemoteTier> asking;  // Until that answers, the scheduler knows nothing of it.
+    bool audit = false;
+  };
+  // The result of a job, wherever it came from.
+  struct Made {
+    const Outcome& outcome;
+    std::string supplier;
+    WallTime cost;
   };
 
-  void Await(const ModelId& id, const Job& job, const std::function<std::string()>& input);
+  void Await(const ModelId& id, const Job& job, const std::function<std::string()>& input,
+             bool audit = false);
+  void EndLookUp(const Digest& key, const std::optional<SharedEntry>& entry);
+  void Conclude(const Digest& key, const Made& made);
   void Gather(const ModelId& id);
+  void StartAudit(const ModelId& id);
   void Link(const ModelId& id);
-  void Keep(const Task& task, schema::JobKind kind, const Scheduler::Tried& tried);
+  KernelUse KeepKernel(const Task& task, const Wanted& wanted, const Made& made);
+  void KeepManifest(const Task& task, const Made& made);
+  void Publish(const Task& task);
   void Fail(const ModelId& id, const Wanted& wanted, const Digest& key, const Error& error);
   void End(const ModelId& id, std::optional<Error> error,
            std::optional<Digest> artifact = std::nullopt);

@@ -18,10 +18,12 @@ constexpr std::chrono::seconds kLongestPause(30);
 class Server::Loop {
  public:
   Loop(const StoreLock& lock, const ServerSettings& settings)
-      : coordinator_(lock.folder(), settings.coordinator,
-                     [this](const std::string& peer, std::string message) {
-                       return listener_.Send(peer, std::move(message));
-                     }) {
+      : coordinator_(
+            lock.folder(), settings.coordinator,
+            [this](const std::string& peer, std::string message) {
+              return listener_.Send(peer, std::move(message));
+            },
+            [this] { listener_.Wake(); }) {
     listener_.ListenInFolder(lock.endpoint());
     if (settings.listen) endpoint_ = Listen(settings.listen->Endpoint(), settings.check_keys);
     thread_ = std::async(std::launch::async, [this] { Run(); });
@@ -44,6 +46,16 @@ class Server::Loop {
     Vitals vitals = vitals_;
     if (Clock::now() - ticked_ > kLongestPause) vitals.trouble = "the coordinator is not answering";
     return vitals;
+  }
+
+  std::string Show(const Glance& glance) {
+    const auto task = std::make_shared<std::packaged_task<std::string()>>(
+        [this, glance] { return coordinator_.Show(glance); });
+    std::future<std::string> answer = task->get_future();
+    coordinator_.mailbox().Post([task] { (*task)(); });
+    if (answer.wait_for(kLongestPause) != std::future_status::ready)
+      throw Transient("the coordinator is not answering");
+    return answer.get();
   }
 
  private:
@@ -70,6 +82,7 @@ class Server::Loop {
       if (const std::optional<Received> received = listener_.Receive(
               std::chrono::ceil<std::chrono::milliseconds>(next_tick - Clock::now())))
         coordinator_.Receive(*received);
+      coordinator_.OpenMail();
     }
   }
 
@@ -90,5 +103,6 @@ Server::~Server() = default;
 const std::string& Server::endpoint() const { return loop_->endpoint(); }
 void Server::CheckHealth() const { loop_->CheckHealth(); }
 Vitals Server::vitals() const { return loop_->vitals(); }
+std::string Server::Show(const Glance& glance) const { return loop_->Show(glance); }
 
 }  // namespace kiln

@@ -29,6 +29,8 @@ class Server {
   void CheckHealth() const;
   // As of the last tick. Any thread may call it.
   Vitals vitals() const;
+  // Coordinator::Show, from any thread. Throws a transient error if the coordinator is too busy.
+  std::string Show(const Glance& glance) const;
 
  private:
   class Loop;

@@ -54,10 +54,11 @@ void Space::MakeRoom(const std::string& team, uint64_t bytes) {
   if (!CollectFor(team, bytes)) return;
   for (const std::string& name : {team, std::string()}) {
     if (!limits_.contains(name) || BytesOf(name) + bytes <= limits_.at(name)) continue;
-    throw Transient(name.empty() ? "the store's size limit" : "the quota of team " + name, ", ",
-                    limits_.at(name),
-                    " bytes, is taken up by kept builds; drop some with kiln cancel --forget, or "
-                    "raise it with kiln store limit");
+    throw Transient(
+        name.empty() ? "the store's size limit" : "the quota of team " + name, ", ",
+        limits_.at(name),
+        " bytes, is taken up by kept builds and tags; drop some with kiln cancel --forget or "
+        "kiln tag remove, or raise it with kiln store limit");
   }
 }
 

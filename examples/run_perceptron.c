@@ -1,4 +1,5 @@
 // Usage: run_perceptron bundles/perceptron.kiln
+//    or: tools/bazel run //examples:run_perceptron
 
 #include <stdio.h>
 

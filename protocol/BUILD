@@ -50,6 +50,24 @@ cc_library(
 )
 
 cc_library(
+    name = "signing",
+    srcs = ["signing.cc"],
+    hdrs = ["signing.h"],
+    linkopts = ["-ldl"],
+    deps = [":mapped_file"],
+)
+
+cc_library(
+    name = "bundle_layout",
+    srcs = ["bundle_layout.cc"],
+    hdrs = ["bundle_layout.h"],
+    deps = [
+        ":checksum",
+        ":signing",
+    ],
+)
+
+cc_library(
     name = "cpu_features",
     srcs = ["cpu_features.cc"],
     hdrs = ["cpu_features.h"],
@@ -151,5 +169,8 @@ filegroup(
 
 kiln_test(
     name = "protocol_test",
-    deps = [":transport"],
+    deps = [
+        ":signing",
+        ":transport",
+    ],
 )

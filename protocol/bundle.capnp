@@ -130,6 +130,7 @@ struct Kernel {
   needs @3 :KernelNeeds;
   work @4 :KernelWork;
   gpu @5 :GpuKernel;
+  schedule @6 :Text;  # Where it came from: "rules" or "none".
 }
 
 struct Target {
@@ -146,4 +147,6 @@ struct Bundle {
   program @2 :Program;
   kernels @3 :List(Kernel);
   weightOffsets @4 :List(UInt64);  # Into the weight section.
+  options @5 :Text;                # As flags of `kiln compile`.
+  assembly @6 :Data;               # With the source's digest, this one decides the weight section.
 }

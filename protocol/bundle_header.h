@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace kiln {
 
@@ -28,10 +29,13 @@ struct BundleHeader {
 };
 static_assert(sizeof(BundleHeader) == kAlignment);
 
-// XXH3 checksums. They come last so that a bundle is written and hashed in one pass.
+// It comes last so that a bundle is written and hashed in one pass. A seal may follow it.
 struct BundleTrailer {
-  uint64_t program_checksum = 0;  // Of everything before the weights.
+  std::array<char, 32> source_digest = {};
+  uint64_t program_checksum = 0;  // XXH3 of everything before the weights, and the source digest.
   uint64_t weight_checksum = 0;
+
+  std::string_view source() const { return {source_digest.data(), source_digest.size()}; }
 };
 
 }  // namespace kiln

@@ -117,6 +117,15 @@ schema::Expression::Reader ExpressionAt(schema::Program::Reader program, uint32_
   return At(program.getExpressions(), line, "expression");
 }
 
+void RequireBytesOfShape(ElementType type, const std::vector<int64_t>& shape, uint64_t bytes) {
+  uint64_t product = BytesOf(type);
+  bool valid = true;
+  for (const int64_t extent : shape)
+    valid = valid && extent >= 0 && !__builtin_mul_overflow(product, extent, &product);
+  Require(valid && product == bytes, "a ", type, " tensor of shape [", Join(shape),
+          "] cannot have ", bytes, " bytes");
+}
+
 ElementType TypeOf(schema::Port::Reader port) {
   if (const std::optional<ElementType> type = ElementTypeNumbered(port.getElementType()))
     return *type;

@@ -3,6 +3,7 @@
 // Bundles and launch plans as text.
 
 #include <string>
+#include <vector>
 
 #include "protocol/bundle.capnp.h"
 #include "protocol/element_type.h"
@@ -13,6 +14,9 @@ namespace kiln {
 schema::Expression::Reader ExpressionAt(schema::Program::Reader program, uint32_t line);
 
 ElementType TypeOf(schema::Port::Reader port);
+
+// Throws an invalid-input error unless a dense tensor of this type and shape has that many bytes.
+void RequireBytesOfShape(ElementType type, const std::vector<int64_t>& shape, uint64_t bytes);
 
 // With the names that the model gave its open dimensions.
 std::string DescribeExpression(schema::Program::Reader program, uint32_t line);

@@ -6,9 +6,12 @@ $Cxx.namespace("kiln::schema");
 
 const protocolVersion :UInt16 = 1;
 
-enum JobKind { plan @0; compile @1; link @2; }
+enum JobKind { plan @0; compile @1; link @2; trial @3; }
 enum Priority { low @0; normal @1; high @2; }
 enum Role { reader @0; submitter @1; worker @2; admin @3; }
+
+# What may leave a store: code goes to remote caches and exports, and references if asked for.
+enum Sharing { none @0; code @1; reference @2; }
 
 struct Failure {
   kind @0 :UInt8;  # An ErrorKind.
@@ -22,11 +25,35 @@ struct Outcome {
   }
 }
 
+struct RemoteCache {
+  # With its secrets, so it travels only over the socket in a store's folder.
+  url @0 :Text;
+  trusted @1 :List(Data);  # Public keys.
+  signingKey @2 :Data;     # Empty if it is only read.
+  user @3 :Text;           # NAME:PASSWORD, or an access key and its secret.
+  region @4 :Text;         # Of S3. Empty for a Bazel cache.
+  headers @5 :List(Text);
+  certificates @6 :Text;   # The path of a CA bundle, or empty.
+  name @7 :Text;           # For messages.
+}
+
+struct SharedEntry {
+  # An entry on its way between stores.
+  const formatVersion :UInt16 = 1;
+  version @0 :UInt16;
+  key @1 :Data;
+  bytes @2 :Data;
+  sharing @3 :Sharing;
+  cost @4 :Int64;  # Microseconds.
+}
+
 struct BuildSettings {
   compiler @0 :Text;  # Only workers with this identity may take its jobs.
   priority @1 :Priority;
   size @2 :UInt32;    # Its models are numbered from 0 to this.
   kept @3 :Bool;      # It outlives its client, so its models bring their weights.
+  audit @4 :Float64;  # The share of the cache hits to compile again.
+  remote @5 :RemoteCache;  # In place of the coordinator's. Never in an answer or on disk.
 }
 
 struct ModelLabel {
@@ -35,6 +62,7 @@ struct ModelLabel {
   source @2 :Text;  # The file, as the submitter named it.
   bundle @3 :Text;  # Where its bundle goes, under the folder that is given to `kiln wait`.
   unsupportedOps @4 :List(Text);
+  sourceDigest @5 :Data;  # Only in a kept build.
 }
 
 struct WeightList {
@@ -58,8 +86,11 @@ struct Span {
 
 struct ModelResult {
   struct Kernel {
+    enum Audit { none @0; same @1; different @2; }
     key @0 :Data;
     compiled @1 :Bool;  # Built for this model, rather than found or shared.
+    audit @2 :Audit;
+    supplier @3 :Text;  # Of the entry that an audit found different.
   }
   index @0 :UInt32;
   label @1 :ModelLabel;
@@ -94,6 +125,8 @@ struct BuildStatus {
   kernelsDone @9 :UInt64;  # Of the models that are under way.
   kernelsLeft @10 :UInt64;
   obstacle @11 :Text;      # Why it cannot go on, or empty.
+  warning @12 :Text;       # What went wrong with the remote cache, or empty.
+  remoteWrites @13 :UInt64;  # That the build's own remote cache is still to get.
 }
 
 struct Abilities {
@@ -101,6 +134,7 @@ struct Abilities {
   targets @1 :List(Text);
   hardware @2 :Text;
   host @3 :Text;
+  runs @4 :List(Text);  # The targets whose bundles it runs.
 }
 
 struct Key {
@@ -109,6 +143,8 @@ struct Key {
   team @2 :Text;
   publicKey @3 :Text;  # In Z85.
   revoked @4 :Bool;
+  trustedBy @5 :List(Text);  # The teams whose weights its workers may see.
+  tokenDigest @6 :Data;      # Of its token for the dashboard.
 }
 
 struct BuildRequest {
@@ -146,6 +182,91 @@ struct BuildRequest {
   }
 }
 
+struct Published {
+  # A bundle, as chunks.
+  struct Chunk { digest @0 :Data; size @1 :UInt32; }
+  digest @0 :Data;
+  target @1 :Text;
+  sourceDigest @2 :Data;
+  size @3 :UInt64;
+  chunks @4 :List(Chunk);  # Absent in a Tag.
+}
+
+struct Tag {
+  struct Version {
+    bundles @0 :List(Published);  # One for each target.
+    time @1 :Int64;               # Microseconds since 1970.
+    by @2 :Text;                  # The name of an access key.
+    change @3 :UInt64;            # Of the request that made it.
+  }
+  name @0 :Text;
+  versions @1 :List(Version);  # The latest first.
+  rolledBack @2 :UInt64;       # The change of the last request that did so.
+}
+
+struct RegistryRequest {
+  # About what a team has outside builds. Chunks that no tag holds stay for an hour.
+  tag @0 :Text;
+  change @1 :UInt64;  # Random, so that a request that is repeated is carried out once.
+  union {
+    missing @2 :List(Data);
+    upload @3 :Data;
+    download @4 :Data;
+    add @5 :Published;
+    point @6 :List(Data);  # The tag gets these bundles, and keeps its others of the same source.
+    copy @7 :Text;         # The tag gets just the bundles of this one.
+    rollBack @8 :Void;
+    remove @9 :Void;
+    list @10 :Text;        # Some tags that start with `tag`, after this one.
+    describe @11 :Data;    # The bundle with this digest.
+    recall @12 :Data;      # The reference outputs with this key, as a chunk. Empty if there are none.
+    remember :group {
+      key @13 :Data;
+      outputs @14 :Data;
+    }
+  }
+}
+
+struct TensorSet {
+  struct Tensor {
+    name @0 :Text;
+    elementType @1 :UInt8;
+    shape @2 :List(Int64);
+    bytes @3 :Data;
+  }
+  tensors @0 :List(Tensor);
+}
+
+struct Trial {
+  # What to do with some bundles.
+  inputs @0 :List(TensorSet);
+  threads @1 :UInt32;
+  outputs @2 :Bool;  # Return those of the first bundle, for each set.
+  times @3 :Bool;    # Time the bundles in turn, on the first set.
+}
+
+struct TrialResult {
+  outputs @0 :List(TensorSet);
+  times @1 :List(List(Float64));  # For each bundle, the milliseconds of a run in each round.
+  threads @2 :UInt32;
+  host @3 :Text;
+}
+
+struct TrialJob {
+  # A worker makes the bundle of a manifest from the store, so it runs no code of a client's.
+  manifest @0 :Data;  # In a request, the digest of its PlanJob.
+  weights @1 :WeightList;
+  trial @2 :List(Data);  # The digests of the chunks of a Trial.
+}
+
+struct TrialRequest {
+  # Repeated until it is answered with a chunk: the TrialResult.
+  id @0 :UInt64;
+  compiler @1 :Text;
+  target @2 :Text;
+  job @3 :TrialJob;  # Absent to ask only whether a worker could take it.
+}
+
 struct AdminRequest {
   union {
     stats @0 :Void;
@@ -162,6 +283,11 @@ struct AdminRequest {
     addKey @7 :Key;
     listKeys @8 :Void;
     revokeKey @9 :Text;
+    export :group {
+      from @10 :Data;  # One slice, from the last one's `next`.
+      references @11 :Bool;
+    }
+    import @12 :List(SharedEntry);
   }
 }
 
@@ -187,6 +313,13 @@ struct ToCoordinator {
       worker @11 :Text;
       cause @12 :Text;  # Empty if it left on purpose, which is not held against its job.
     }
+    registry @13 :RegistryRequest;
+    trial @14 :TrialRequest;
+    borrow :group {
+      # A worker asks for a chunk of the trial that it holds.
+      lease @15 :UInt64;
+      chunk @16 :Data;
+    }
   }
 }
 
@@ -206,6 +339,7 @@ struct Overview {
   }
   builds @0 :List(BuildStatus);
   workers @1 :List(Workers);
+  store @2 :StoreStats;  # Only for the dashboard.
 }
 
 struct StoreStats {
@@ -214,6 +348,9 @@ struct StoreStats {
     entries @1 :UInt64;
     bytes @2 :UInt64;
     limit @3 :UInt64;
+    kernels @4 :UInt64;  # That its models have needed, once for each model.
+    compiled @5 :UInt64;
+    saved @6 :Int64;     # The microseconds of workers' time that the cache has saved it.
   }
   total @0 :Usage;
   teams @1 :List(Usage);
@@ -259,5 +396,12 @@ struct FromCoordinator {
       farm @22 :Text;  # The coordinator's public key.
       all @23 :List(Key);
     }
+    tags @26 :List(Tag);
+    published @27 :Published;
+    exported :group {
+      entries @28 :List(SharedEntry);
+      next @29 :Data;  # Empty at the end.
+    }
+    imported @30 :UInt64;  # How many were new.
   }
 }

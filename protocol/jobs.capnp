@@ -75,6 +75,8 @@ struct Plan {
   listings @5 :List(Listing);
   log @6 :Text;                  # What the diagnostics printed.
   costs @7 :List(UInt32);        # Of compiling each kernel, roughly and in no unit.
+  options @8 :Text;              # For the bundle.
+  model @9 :Data;                # The digest of PlanJob.model.
 }
 
 struct Packing {
@@ -109,4 +111,5 @@ struct Manifest {
   precomputation @3 :Text;
   listings @4 :List(Listing);
   weightBytes @5 :UInt64;
+  kernelKeys @6 :List(Data);  # In the order of the bundle's kernels.
 }

@@ -13,6 +13,8 @@ struct StoreEntry {
   suppliers @3 :List(Text);   # The access keys of the workers that made it.
   size @4 :UInt64;
   used @5 :Int64;             # Seconds since 1970.
+  sharing @6 :F.Sharing;
+  cost @7 :Int64;             # The microseconds that workers took to make it.
 }
 
 struct StoreUsage {
@@ -33,4 +35,11 @@ struct BuildRecord {
   ended @3 :Int64;
   cancelled @4 :Bool;
   models @5 :List(Model);
+}
+
+struct Tally {
+  # Of one team, over all its models so far.
+  kernels @0 :UInt64;
+  compiled @1 :UInt64;
+  saved @2 :Int64;  # Microseconds.
 }

@@ -1,5 +1,7 @@
 #include "protocol/wire.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -28,6 +30,19 @@ std::string PlainName(std::string_view name, std::string_view what) {
   return std::string(name);
 }
 
+std::string TagName(std::string_view name) {
+  const size_t colon = name.rfind(':');
+  const auto is_control = [](unsigned char c) { return std::iscntrl(c) != 0; };
+  Require(colon != std::string_view::npos && colon > 0 && name.find(':') == colon &&
+              name.size() <= kMaxTagBytes && std::ranges::none_of(name, is_control),
+          "'", name.substr(0, kMaxTagBytes), "' is not of the form NAME:TAG, in at most ",
+          kMaxTagBytes, " bytes");
+  Require(name.substr(0, colon) != "sha256",
+          "'sha256' cannot be a name, because it starts digests");
+  PlainName(name.substr(colon + 1), "a tag");
+  return std::string(name);
+}
+
 bool IsPlainRelativePath(std::string_view path) {
   const std::filesystem::path parts(path);
   return parts.is_relative() && parts.has_filename() && path.find('\0') == std::string_view::npos &&
@@ -35,7 +50,7 @@ bool IsPlainRelativePath(std::string_view path) {
 }
 
 std::string NameOf(schema::JobKind kind) {
-  return Named(kind, std::array{"plan", "compile", "link"});
+  return Named(kind, std::array{"plan", "compile", "link", "trial"});
 }
 
 std::string NameOf(schema::Priority priority) {
@@ -50,12 +65,25 @@ std::string NameOf(schema::BuildStatus::State state) {
   return Named(state, std::array{"uploading", "running", "finished", "cancelled"});
 }
 
+double ProgressOf(schema::BuildStatus::Reader status, size_t finished) {
+  // The kernels are those of the models under way, which count as one model between them.
+  const auto done = static_cast<double>(status.getKernelsDone());
+  const double part = done / (done + static_cast<double>(status.getKernelsLeft()) + 1);
+  return std::min(1.0, (static_cast<double>(finished) + part) / status.getSettings().getSize());
+}
+
 uint64_t RandomId() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>(1)(device);
 }
 
 std::string RandomName() { return std::format("{:016x}", RandomId()); }
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 WallTime WallClock() {
   return std::chrono::duration_cast<WallTime>(std::chrono::system_clock::now().time_since_epoch());

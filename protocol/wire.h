@@ -23,6 +23,8 @@ inline constexpr size_t kMaxChunksPerModel = size_t{1} << 20;
 inline constexpr uint32_t kMaxModelsPerBuild = 100'000;
 inline constexpr size_t kMaxLabelBytes = size_t{16} << 10;
 inline constexpr size_t kMaxNameBytes = 64;
+inline constexpr size_t kMaxTagBytes = 320;
+inline constexpr size_t kMaxBundlesPerTag = 64;
 
 // Of whoever reaches a store through its folder, or a farm that checks no keys.
 inline constexpr const char* kDefaultTeam = "default";
@@ -44,6 +46,9 @@ class UnknownBuild : public Error {
 // dots, dashes and underscores. `what` is as in "a team".
 std::string PlainName(std::string_view name, std::string_view what);
 
+// The same for NAME:TAG. The name may be any text without a colon or a control character.
+std::string TagName(std::string_view name);
+
 // Whether a path stays under the folder that it is joined to.
 bool IsPlainRelativePath(std::string_view path);
 
@@ -52,10 +57,15 @@ std::string NameOf(schema::Priority priority);
 std::string NameOf(schema::Role role);
 std::string NameOf(schema::BuildStatus::State state);
 
+// From 0 to 1, for a build of which this many models are finished.
+double ProgressOf(schema::BuildStatus::Reader status, size_t finished);
+
 // A random, non-zero number, for names that must differ between processes.
 uint64_t RandomId();
 // One as 16 hexadecimal digits.
 std::string RandomName();
+
+std::string HostName();
 
 // Since 1970.
 using WallTime = std::chrono::microseconds;

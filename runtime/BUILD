@@ -15,7 +15,7 @@ cc_library(
         "//worker:__pkg__",
     ],
     deps = [
-        "//protocol:checksum",
+        "//protocol:bundle_layout",
         "//protocol:cpu_features",
         "//protocol:describe",
         "//protocol:mapped_file",

@@ -9,14 +9,14 @@ endif
 CXXFLAGS ?= -O2
 override CXXFLAGS += -std=c++20 -fPIC -pthread -DKILN_WITHOUT_CUDA -I. -I$(OUT)
 
-SOURCES := $(wildcard runtime/*.cc) $(patsubst %,protocol/%.cc,checksum cpu_features describe mapped_file message)
+SOURCES := $(wildcard runtime/*.cc) $(patsubst %,protocol/%.cc,bundle_layout checksum cpu_features describe mapped_file message signing)
 SCHEMA := $(OUT)/protocol/bundle.capnp
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(SCHEMA).o
 
 all: $(OUT)/libkiln_runtime.so $(OUT)/libkiln_runtime.a
 
 $(OUT)/libkiln_runtime.so: $(OBJECTS)
-	$(CXX) $(CXXFLAGS) -shared -Wl,--version-script=runtime/exports.map -o $@ $^ -lcapnp -lkj
+	$(CXX) $(CXXFLAGS) -shared -Wl,--version-script=runtime/exports.map -o $@ $^ -lcapnp -lkj -ldl
 
 $(OUT)/libkiln_runtime.a: $(OBJECTS)
 	$(AR) rcs $@ $^

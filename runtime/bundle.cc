@@ -3,9 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "protocol/checksum.h"
 #include "protocol/error.h"
 #include "protocol/message.h"
 
@@ -27,12 +25,18 @@ void RequireModest(kj::ArrayPtr<const capnp::word> words) {
 
 void Bundle::Unmap::operator()(char* start) const { munmap(start, bytes); }
 
-Bundle::Bundle(const std::filesystem::path& path, bool check_weights) try
-    : file_(path), code_(nullptr, {0}) {
-  CheckFile(check_weights);
-  const char* start = file_.bytes().data() + sizeof(header_);
+Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
+               const TrustedKeys& trusted) try
+    : file_(path), layout_(file_.bytes()), code_(nullptr, {0}) {
+  if (!trusted.keys.empty()) {
+    trusted.Verify(kBundlePurpose, layout_.content, layout_.seal);
+  } else if (check_weights) {
+    Require(layout_.WeightsAreIntact(),
+            "the bundle is damaged: its weights do not match their checksum");
+  }
+  const char* start = file_.bytes().data() + sizeof(BundleHeader);
   const auto words = kj::arrayPtr(reinterpret_cast<const capnp::word*>(start),
-                                  header_.description_bytes / sizeof(capnp::word));
+                                  header().description_bytes / sizeof(capnp::word));
   RequireModest(words);
   // Every run reads the description again, so its reads cannot be limited.
   message_ = std::make_unique<capnp::FlatArrayMessageReader>(
@@ -50,35 +54,11 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights) try
          Expressions(needs.getExpressions()), needs.getTasks(), needs.getScratchBytes()});
   }
   for (const uint64_t offset : description_.getWeightOffsets()) {
-    Require(offset <= header_.weight_bytes, "a weight is outside the bundle");
+    Require(offset <= header().weight_bytes, "a weight is outside the bundle");
     weights_.push_back(weights().data() + offset);
   }
 } catch (...) {
   throw CurrentError().In(path.string());
-}
-
-void Bundle::CheckFile(bool check_weights) {
-  const std::string_view bytes = file_.bytes();
-  Require(bytes.starts_with({kBundleMagic.data(), kBundleMagic.size()}),
-          "not a Kiln bundle; make one with kiln compile");
-  Require(bytes.size() >= sizeof(BundleHeader) + sizeof(BundleTrailer), "the bundle is truncated");
-  std::memcpy(&header_, bytes.data(), sizeof(header_));
-  if (header_.version != kBundleVersion) {
-    throw Unsupported("the bundle has format version ", header_.version,
-                      ", and this runtime reads version ", kBundleVersion);
-  }
-  const uint64_t program_bytes = sizeof(header_) + header_.description_bytes + header_.code_bytes;
-  Require(std::max({header_.description_bytes, header_.code_bytes, header_.weight_bytes}) <
-                  bytes.size() &&
-              program_bytes + header_.weight_bytes + sizeof(BundleTrailer) == bytes.size(),
-          "the bundle is truncated or damaged: its size is not the one that its header gives");
-  BundleTrailer trailer;
-  std::memcpy(&trailer, bytes.data() + bytes.size() - sizeof(trailer), sizeof(trailer));
-  Require(ChecksumOf(bytes.substr(0, program_bytes)) == trailer.program_checksum,
-          "the bundle is damaged: its code does not match its checksum");
-  Require(!check_weights || ChecksumOf(bytes.substr(program_bytes, header_.weight_bytes)) ==
-                                trailer.weight_checksum,
-          "the bundle is damaged: its weights do not match their checksum");
 }
 
 // A copy, so that bundles run from file systems that are mounted noexec too.

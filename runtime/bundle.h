@@ -11,15 +11,16 @@
 #include <vector>
 
 #include "protocol/bundle.capnp.h"
-#include "protocol/bundle_header.h"
+#include "protocol/bundle_layout.h"
 #include "protocol/kernel_abi.h"
 #include "protocol/mapped_file.h"
+#include "protocol/signing.h"
 #include "runtime/expressions.h"
 
 namespace kiln {
 
 // An open bundle file. It never changes, so any number of threads may share it. A bundle holds
-// machine code: the checks here tell damage, not malice.
+// machine code: its checksums tell damage, and only a signature tells malice.
 class Bundle {
  public:
   struct Kernel {
@@ -29,18 +30,21 @@ class Bundle {
     uint32_t scratch_bytes;
   };
 
-  // Throws an error that names the file.
-  explicit Bundle(const std::filesystem::path& path, bool check_weights = true);
+  // Throws an error that names the file. With any trusted keys, one of them must have signed it.
+  explicit Bundle(const std::filesystem::path& path, bool check_weights = true,
+                  const TrustedKeys& trusted = {});
 
-  const BundleHeader& header() const { return header_; }
+  std::string_view file() const { return file_.bytes(); }
+  const BundleLayout& layout() const { return layout_; }
+  const BundleHeader& header() const { return layout_.header; }
   schema::Bundle::Reader description() const { return description_; }
   const Expressions& expressions() const { return expressions_; }
   const Kernel& kernel(uint32_t index) const { return kernels_.at(index); }
   const void* weight(uint32_t index) const { return weights_.at(index); }
   std::string_view code() const {
-    return file_.bytes().substr(sizeof(header_) + header_.description_bytes, header_.code_bytes);
+    return layout_.program.substr(sizeof(BundleHeader) + header().description_bytes);
   }
-  std::string_view weights() const { return {code().end(), header_.weight_bytes}; }
+  std::string_view weights() const { return layout_.weights; }
 
   // What `load` gave the first time that it succeeded for this GPU. It lasts as long as the bundle.
   const void* OnDevice(int gpu, const std::function<std::shared_ptr<const void>()>& load) const;
@@ -51,11 +55,10 @@ class Bundle {
     void operator()(char* start) const;
   };
 
-  void CheckFile(bool check_weights);
   void MakeExecutable(std::string_view code);
 
   MappedFile file_;
-  BundleHeader header_;
+  BundleLayout layout_;
   std::unique_ptr<capnp::FlatArrayMessageReader> message_;
   schema::Bundle::Reader description_;
   Expressions expressions_;

@@ -84,6 +84,20 @@ struct KilnSession {
 
 namespace {
 
+void Open(const char* path, bool check_weights, const char* trusted_keys, KilnBundle** bundle) {
+  kiln::Require(path != nullptr && bundle != nullptr, "an argument is null");
+  *bundle = nullptr;
+  kiln::TrustedKeys trusted;
+  try {
+    if (trusted_keys != nullptr) trusted.AddPem(trusted_keys);
+  } catch (const kiln::Error& error) {
+    throw error.In("trusted_keys");
+  }
+  const auto file = std::make_shared<const kiln::Bundle>(path, check_weights, trusted);
+  const auto program = file->description().getProgram();
+  *bundle = new KilnBundle{file, {program, program.getInputs()}, {program, program.getOutputs()}};
+}
+
 KilnStatus CreateSession(const KilnBundle* bundle, const kiln::Session::Options& options,
                          KilnSession** session) {
   return Guarded([&] {
@@ -111,14 +125,12 @@ KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
 const char* kiln_last_error() { return LastError().c_str(); }
 
 KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle) {
-  return Guarded([&] {
-    kiln::Require(path != nullptr && bundle != nullptr, "an argument is null");
-    *bundle = nullptr;
-    const auto file =
-        std::make_shared<const kiln::Bundle>(path, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0);
-    const auto program = file->description().getProgram();
-    *bundle = new KilnBundle{file, {program, program.getInputs()}, {program, program.getOutputs()}};
-  });
+  return Guarded([&] { Open(path, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0, nullptr, bundle); });
+}
+
+KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys,
+                                   KilnBundle** bundle) {
+  return Guarded([&] { Open(path, true, trusted_keys == nullptr ? "" : trusted_keys, bundle); });
 }
 
 void kiln_bundle_close(KilnBundle* bundle) { delete bundle; }

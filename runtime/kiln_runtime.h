@@ -58,6 +58,9 @@ const char* kiln_last_error(void);
 
 // Maps the file, which must not be changed in place while it is open.
 KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle);
+// The same, if it is signed by one of `trusted_keys`: Ed25519 public keys in PEM, one after the
+// other. It reads the whole file before it uses any of the code, and needs libcrypto.so.3.
+KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys, KilnBundle** bundle);
 // Sessions keep what they need of it. Takes null too.
 void kiln_bundle_close(KilnBundle* bundle);
 

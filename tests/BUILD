@@ -19,8 +19,14 @@ cc_library(
 cc_library(
     name = "command",
     testonly = True,
-    srcs = ["command.cc"],
-    hdrs = ["command.h"],
+    srcs = [
+        "command.cc",
+        "farm_of_processes.cc",
+    ],
+    hdrs = [
+        "command.h",
+        "farm_of_processes.h",
+    ],
     data = ["//tools:kiln"],
     deps = [":harness"],
 )
@@ -71,6 +77,7 @@ cc_test(
     data = [
         "//docs:operators.md",
         "//examples",
+        "//examples:perceptron",
         "//examples:run_perceptron",
     ],
     deps = [":command"],
@@ -81,6 +88,37 @@ cc_test(
     size = "large",
     srcs = ["farm_test.cc"],
     deps = [":command"],
+)
+
+cc_test(
+    name = "sharing_test",
+    size = "large",
+    srcs = [
+        "cache_test.cc",
+        "registry_test.cc",
+        "regression_test.cc",
+    ],
+    deps = [
+        ":command",
+        "//artifacts:store",
+        "//runtime",
+        "//third_party:pugixml",
+    ],
+)
+
+python_test(
+    name = "dashboard_test",
+    environment = "services",
+)
+
+python_test(
+    name = "remote_cache_test",
+    environment = "services",
+)
+
+python_test(
+    name = "given_data_test",
+    environment = "conformance",
 )
 
 python_test(

@@ -71,6 +71,14 @@ void Command::SlowModel(const std::string& name, int first_width) {
              folder_ / (name + ".onnxtxt"));
 }
 
+void Command::LargeModel(const std::string& name, int bias) {
+  std::string weights = "1";
+  for (int i = 1; i < 600'000; ++i) weights += Cat(",", i % 97);
+  WriteModel(Cat("g (float[2,600] x) => (float[2,1000] y) <float[1000,600] w = {", weights,
+                 "}, float[1] b = {", bias, "}> { y = Gemm<transB=1>(x, w, b) }"),
+             folder_ / (name + ".onnxtxt"));
+}
+
 pid_t Command::BusyWorkerOf(pid_t command) {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
     if (Contents(Cat("/proc/", command, "/status")).find("State:\tZ") != std::string::npos)

@@ -41,6 +41,8 @@ class Command : public testing::Test {
              const std::string& last = "Relu");
   // Each layer has a width, and so a kernel, of its own.
   void SlowModel(const std::string& name, int first_width);
+  // Its weights are several chunks, and packing them takes a transpose.
+  void LargeModel(const std::string& name, int bias);
 
   // Waits until a worker of the command has started on a job, which takes a thread of its own.
   static pid_t BusyWorkerOf(pid_t command);

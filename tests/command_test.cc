@@ -9,6 +9,7 @@
 #include <set>
 
 #include "artifacts/atomic_file.h"
+#include "runtime/session.h"
 #include "tools/client/check.h"
 
 namespace kiln {
@@ -25,8 +26,12 @@ TEST_F(Command, CompilesAndChecksTheExamples) {
   EXPECT_TRUE(fs::exists(folder_ / "bundles/edges.x86-64-v2.kiln"));
   EXPECT_THAT(Expect(0, "check --target host " + fleet),
               AllOf(HasSubstr("ok   attention"), Not(HasSubstr("FAIL"))));
-  EXPECT_EQ(Wait(Start("bundles/perceptron.kiln", "examples/run_perceptron")).output,
-            "0 xor 0 = 0\n0 xor 1 = 1\n1 xor 0 = 1\n1 xor 1 = 0\n");
+  // The second is from the Bazel rule.
+  for (const fs::path& bundle :
+       {folder_ / "bundles/perceptron.kiln", fs::absolute("examples/perceptron.kiln")}) {
+    EXPECT_EQ(Wait(Start(bundle, "examples/run_perceptron")).output,
+              "0 xor 0 = 0\n0 xor 1 = 1\n1 xor 0 = 1\n1 xor 1 = 0\n");
+  }
 }
 
 TEST_F(Command, CrossCompilesABundleThatThisCpuRefuses) {
@@ -205,7 +210,10 @@ TEST(Check, NamesTheFirstGroupThatDiffers) {
   const ModelFile model(WriteModel(text));
   Arrays inputs;
   FillInputs(bundle.description().getProgram(), {}, 1, 0, inputs);
-  EXPECT_FALSE(CheckOutputs(bundle, model, {}, inputs, 1)[0].passed());
+  Session session(bundle, {});
+  EXPECT_FALSE(
+      CheckOutputs({}, ReferenceOutputs({}, model, inputs), session.Run(ViewsOf(inputs)))[0]
+          .passed());
   EXPECT_THAT(FirstDifferingGroup(bundle, model, broken.grouped(), inputs),
               AllOf(testing::StartsWith("group 1 "), HasSubstr("Softmax \"b\"")));
 }

@@ -1,5 +1,3 @@
-// A coordinator, workers and clients as separate processes, on loopback and with keys.
-
 #include <gmock/gmock.h>
 
 #include <csignal>
@@ -7,7 +5,7 @@
 #include <thread>
 
 #include "artifacts/atomic_file.h"
-#include "tests/command.h"
+#include "tests/farm_of_processes.h"
 #include "tools/client/key_file.h"
 
 namespace kiln {
@@ -18,74 +16,6 @@ using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
-
-class FarmOfProcesses : public Command {
- protected:
-  void SetUp() override {
-    Expect(0, "keys create ci --role submitter --team vision --store store");
-    Expect(0, "keys create host --role worker --store store");
-  }
-
-  void Await(pid_t pid, const std::string& text) {
-    for (int tries = 0; OutputOf(pid).find(text) == std::string::npos;
-         std::this_thread::sleep_for(10ms))
-      if (++tries > 6000) throw std::runtime_error("no '" + text + "' in: " + OutputOf(pid));
-  }
-
-  // After the first, on the same port.
-  pid_t StartCoordinator(const std::string& flags = "--store store") {
-    const pid_t pid = Start(Cat("coordinator --listen ", endpoint_, " ", flags));
-    Await(pid, "\"listening\"");
-    const std::string log = OutputOf(pid);
-    const size_t start = log.find("tcp://");
-    endpoint_ = log.substr(start, log.find('"', start) - start);
-    return pid;
-  }
-
-  std::string As(const std::string& key) const {
-    return Cat(" --farm ", endpoint_, " --key ", key, ".key ");
-  }
-  pid_t StartWorker(const std::string& flags = "-j 1") {
-    return Start("worker" + As("host") + flags);
-  }
-  std::string Submit(const std::string& arguments) {
-    return Expect(0, "submit -q" + As("ci") + arguments).substr(0, 16);
-  }
-  Json Status(const std::string& id = "") {
-    return Json::parse(Expect(0, "status --json" + As("ci") + id));
-  }
-
-  Json WaitFor(const std::string& id, int status = 0) {
-    Expect(status, "wait -o out --report report.json --timeout 5m" + As("ci") + id);
-    return Json::parse(Contents(folder_ / "report.json"));
-  }
-
-  void ExpectAsLocal(const std::string& name) {
-    Compile(name + ".onnxtxt -o local.kiln");
-    EXPECT_TRUE(Contents(folder_ / "local.kiln") ==
-                Contents(folder_ / "out" / fs::path(name + ".kiln").filename()))
-        << name;
-  }
-
-  // Its weights are several chunks, and packing them takes a transpose.
-  void LargeModel(const std::string& name, int bias) {
-    std::string weights = "1";
-    for (int i = 1; i < 600'000; ++i) weights += Cat(",", i % 97);
-    WriteModel(Cat("g (float[2,600] x) => (float[2,1000] y) <float[1000,600] w = {", weights,
-                   "}, float[1] b = {", bias, "}> { y = Gemm<transB=1>(x, w, b) }"),
-               folder_ / (name + ".onnxtxt"));
-  }
-
-  // Planning it takes many seconds, and hundreds of megabytes.
-  void HugeGraph(const std::string& name) {
-    std::string nodes;
-    for (int i = 0; i < 60'000; ++i) nodes += Cat(" v", i + 1, " = Softmax(v", i, ")");
-    WriteModel("g (float[2,2] v0) => (float[2,2] v60000) {" + nodes + "}",
-               folder_ / (name + ".onnxtxt"));
-  }
-
-  std::string endpoint_ = "tcp://127.0.0.1:0";
-};
 
 TEST_F(FarmOfProcesses, DeliversABuildWhoseClientAndFilesAreGone) {
   LargeModel("fleet/large", 1);

@@ -50,19 +50,59 @@ cc_library(
 )
 
 cc_library(
-    name = "process",
-    srcs = ["worker_process.cc"],
-    hdrs = ["worker_process.h"],
+    name = "assemble",
+    srcs = [
+        "assemble.cc",
+        "weight_file.cc",
+    ],
+    hdrs = [
+        "assemble.h",
+        "weight_file.h",
+    ],
     deps = [
+        "//artifacts:bundle_writer",
+        "//compiler/onnx",
+        "//compiler/passes",
+        "//protocol:wire",
+    ],
+)
+
+cc_library(
+    name = "trial",
+    srcs = ["trial.cc"],
+    hdrs = ["trial.h"],
+    deps = [
+        "//protocol:wire",
+        "//runtime:session",
+    ],
+)
+
+cc_library(
+    name = "process",
+    srcs = [
+        "trial_job.cc",
+        "worker_process.cc",
+    ],
+    hdrs = [
+        "trial_job.h",
+        "worker_process.h",
+    ],
+    deps = [
+        ":assemble",
         ":jobs",
         ":pool",
+        ":trial",
     ],
 )
 
 cc_library(
     name = "pool",
-    srcs = ["worker_pool.cc"],
+    srcs = [
+        "spawn.cc",
+        "worker_pool.cc",
+    ],
     hdrs = [
+        "spawn.h",
         "worker_pool.h",
         "worker_settings.h",
     ],

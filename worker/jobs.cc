@@ -64,6 +64,8 @@ std::string PlanModel(schema::PlanJob::Reader job) {
   Draft<schema::Plan> plan;
   plan->setLog(Optimize(model.graph, job));
   WritePlan(model, job.getKernelOptions(), *plan);
+  plan->setOptions(OptionsText(job));
+  plan->setModel(AsData(DigestOf(AsView(job.getModel())).view()));
   return plan.Bytes();
 }
 
@@ -118,6 +120,19 @@ std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
   return passes;
 }
 
+std::string OptionsText(schema::PlanJob::Reader job) {
+  const schema::KernelOptions::Reader kernel = job.getKernelOptions();
+  std::string text = Cat("-O", int{job.getLevel()}, job.getFuse() ? "" : " --no-fuse");
+  if (kernel.getSchedule() == schema::KernelOptions::Schedule::NONE) text += " --schedule none";
+  if (job.getBfloat16()) text += " --precision bf16";
+  if (kernel.getTf32()) text += " --precision tf32";
+  const InputShapes fixed = ShapesOf(job);
+  for (const auto& [name, shape] : fixed.shapes)
+    text += Cat(" --shape ", name, "=", Join(shape, "x"));
+  for (const auto& [name, size] : fixed.dimensions) text += Cat(" --dim ", name, "=", size);
+  return text;
+}
+
 Outcome RunJob(schema::JobKind kind, std::string_view input) try {
   switch (kind) {
     case schema::JobKind::PLAN:
@@ -126,6 +141,8 @@ Outcome RunJob(schema::JobKind kind, std::string_view input) try {
       return CompileGroup(*Parsed<schema::CompileJob>(input), KernelName(input));
     case schema::JobKind::LINK:
       return LinkModel(*Parsed<schema::LinkJob>(input));
+    case schema::JobKind::TRIAL:
+      return Unsupported("a trial runs only on a farm, which has its weights");
   }
   return Unsupported("this worker does not know that kind of job");
 } catch (...) {

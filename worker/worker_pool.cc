@@ -1,6 +1,5 @@
 #include "worker/worker_pool.h"
 
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -8,18 +7,9 @@
 
 #include "protocol/message.h"
 #include "protocol/wire.h"
+#include "worker/spawn.h"
 
 namespace kiln {
-namespace {
-
-std::vector<char*> PointersTo(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-}  // namespace
 
 WorkerPool::WorkerPool(WorkerSettings settings, int size, Connection& connection)
     : settings_(std::move(settings)), size_(size), connection_(connection) {}
@@ -35,23 +25,12 @@ WorkerPool::~WorkerPool() {
 void WorkerPool::Start() {
   const Route& route = settings_.route;
   const std::string name = PeerName("worker");
-  std::vector<std::string> words = {"kiln",        kWorkerSubcommand, name,
-                                    Cat(getpid()), route.endpoint,    Cat(settings_.job_memory)};
+  std::vector<std::string> words = {
+      kWorkerSubcommand,        name, Cat(getpid()), route.endpoint, Cat(settings_.job_memory),
+      Join(settings_.runs, ",")};
   words.insert(words.end(), settings_.targets.begin(), settings_.targets.end());
-  std::vector<std::string> variables = {
-      Cat(kWorkerKeysVariable, "=", route.farm_key, route.own.public_key, route.own.secret_key)};
-  for (char** variable = environ; *variable != nullptr; ++variable)
-    variables.emplace_back(*variable);
-  // In a group of its own, so that Ctrl-C reaches only the command, which then ends its workers.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  pid_t pid = 0;
-  errno = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes, PointersTo(words).data(),
-                      PointersTo(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  if (errno != 0) throw Transient("cannot start a worker: ", ErrnoText());
-  workers_[pid] = name;
+  workers_[SpawnSelf(words, {Cat(kWorkerKeysVariable, "=", route.farm_key, route.own.public_key,
+                                 route.own.secret_key)})] = name;
 }
 
 std::string WorkerPool::CauseOf(int status) const {

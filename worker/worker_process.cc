@@ -1,9 +1,7 @@
 #include "worker/worker_process.h"
 
-#include <sys/prctl.h>
 #include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
@@ -11,11 +9,14 @@
 #include <fstream>
 #include <future>
 #include <optional>
+#include <ranges>
 
 #include "compiler/loop/target.h"
 #include "protocol/wire.h"
 #include "worker/identity.h"
 #include "worker/jobs.h"
+#include "worker/spawn.h"
+#include "worker/trial_job.h"
 #include "worker/worker_settings.h"
 
 namespace kiln {
@@ -45,17 +46,12 @@ uint64_t PrivateBytes() {
   return (resident - shared) * getpagesize();
 }
 
-std::string HostName() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 // Jobs run on a thread of their own, so that heartbeats go on however long one takes.
 class Worker {
  public:
   Worker(const WorkerSettings& settings, std::string name)
       : name_(std::move(name)),
+        route_(settings.route),
         job_memory_(settings.job_memory),
         connection_(std::in_place, settings.route, name_) {
     std::vector<std::string> targets = settings.targets;
@@ -64,6 +60,7 @@ class Worker {
     }
     abilities_->setCompiler(CompilerIdentity());
     Fill(abilities_->initTargets(targets.size()), targets);
+    Fill(abilities_->initRuns(settings.runs.size()), settings.runs);
     abilities_->setHardware(std::string(TargetNamed("host").name));
     abilities_->setHost(HostName());
   }
@@ -98,7 +95,9 @@ class Worker {
   void Start(const Job& job) {
     started_ = Clock::now();
     running_ = std::async(std::launch::async, [this, &job] {
-      Outcome outcome = RunJob(job.kind, job.input);
+      Outcome outcome = job.kind == schema::JobKind::TRIAL && abilities_->getRuns().size() > 0
+                            ? RunTrialJob(route_, job.lease, job.input)
+                            : RunJob(job.kind, job.input);
       if (const auto* bytes = std::get_if<std::string>(&outcome);
           bytes != nullptr && bytes->size() > kMaxPayloadBytes) {
         outcome = Unsupported("the result is past the limit of ", kMaxPayloadBytes >> 20, " MiB");
@@ -144,6 +143,7 @@ class Worker {
   }
 
   std::string name_;
+  Route route_;
   uint64_t job_memory_;
   std::optional<Connection> connection_;
   Draft<schema::Abilities> abilities_;
@@ -156,12 +156,13 @@ class Worker {
 }  // namespace
 
 void RunWorkerProcess(std::span<char*> arguments) {
-  Require(arguments.size() >= 4, "kiln ", kWorkerSubcommand, " is for Kiln's own use");
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != std::stoi(arguments[1])) _exit(EXIT_FAILURE);
+  Require(arguments.size() >= 5, "kiln ", kWorkerSubcommand, " is for Kiln's own use");
+  DieWithParent(std::stoi(arguments[1]));
   (void)std::signal(SIGTERM, [](int) { draining = true; });
   WorkerSettings settings{
-      {arguments[2]}, {arguments.begin() + 4, arguments.end()}, std::stoull(arguments[3])};
+      {arguments[2]}, {arguments.begin() + 5, arguments.end()}, std::stoull(arguments[3])};
+  for (const auto target : std::views::split(std::string_view(arguments[4]), ','))
+    settings.runs.emplace_back(target.begin(), target.end());
   const char* joined =
       std::getenv(kWorkerKeysVariable);  // NOLINT(concurrency-mt-unsafe): no thread has started.
   const std::string keys = joined == nullptr ? "" : joined;

@@ -5,6 +5,7 @@ kiln_library(
     visibility = ["//compiler:users"],
     deps = [
         "//compiler/reference",
+        "//protocol:describe",
         "//protocol:mapped_file",
         "//third_party:onnx",
     ],

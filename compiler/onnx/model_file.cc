@@ -34,9 +34,14 @@ void CheckNesting(std::string_view text) {
   }
 }
 
-onnx::ModelProto ParseText(std::string_view bytes) {
+std::string PlainText(std::string_view bytes) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
+  std::string text(bytes.substr(bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  std::erase(text, '\r');
+  return text;
+}
+
+onnx::ModelProto ParseText(std::string_view bytes) {
   Require(bytes.find('\0') == std::string_view::npos, "the file is not UTF-8 text");
   CheckNesting(bytes);
   const std::string text(bytes);
@@ -126,8 +131,10 @@ class Stripper {
     Require(!own_bytes_.empty(), "the file is empty");
     Require(!own_bytes_.starts_with("version https://git-lfs"),
             "the file is a Git LFS pointer; run git lfs pull");
-    onnx::ModelProto source =
-        ExtensionOf(path_) == ".onnxtxt" ? ParseText(own_bytes_) : ParseBinary(own_bytes_);
+    const bool is_text = ExtensionOf(path_) == ".onnxtxt";
+    const std::string_view plain = file_.sources_[""] =
+        is_text ? file_.decoded_.emplace_back(PlainText(own_bytes_)) : own_bytes_;
+    onnx::ModelProto source = is_text ? ParseText(plain) : ParseBinary(plain);
     Require(source.has_graph(),
             "the file is truncated, or is not an ONNX model: it holds no graph");
     Require(source.opset_import_size() > 0, "the file is truncated, or names no opset");
@@ -173,7 +180,7 @@ class Stripper {
     Require(IsInside(target, fs::canonical(folder)) ||
                 target.parent_path() == fs::canonical(path_).parent_path(),
             "it is outside the model's folder");
-    return Map(target);
+    return file_.sources_[location] = Map(target);
   } catch (const std::runtime_error& error) {
     throw InvalidInput("external data ", Quote(location), ": ", error.what());
   }
@@ -242,6 +249,12 @@ std::string ExtensionOf(const fs::path& path) {
 
 ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outputs) {
   stripped_ = Stripper(*this, path).Strip(outputs);
+}
+
+std::vector<std::string_view> ModelFile::Sources() const {
+  std::vector<std::string_view> sources;
+  for (const auto& [name, bytes] : sources_) sources.push_back(bytes);
+  return sources;
 }
 
 }  // namespace kiln

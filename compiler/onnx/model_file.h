@@ -48,10 +48,15 @@ class ModelFile {
   const std::vector<WeightView>& weights() const { return weights_; }
   Tensor WeightTensor(int64_t index) const { return weights_.at(index).ToTensor(); }
 
+  // The bytes of its file, and then of the external data files that it uses, by their names. Text
+  // comes without a byte order mark or carriage returns.
+  std::vector<std::string_view> Sources() const;
+
  private:
   friend class Stripper;
 
   std::map<std::filesystem::path, MappedFile> files_;
+  std::map<std::string, std::string_view> sources_;  // The model's own has no name.
   std::deque<std::string> decoded_;  // Tensors that the file does not hold as plain bytes.
   std::vector<WeightView> weights_;
   std::string stripped_;

@@ -254,4 +254,6 @@ std::unique_ptr<Device> MakeCudaDevice(const Bundle& bundle, int ordinal, bool g
   return std::make_unique<CudaDevice>(bundle, ordinal, guarded);
 }
 
+int CapabilityOfGpu(int ordinal) { return Gpu(ordinal).capability(); }
+
 }  // namespace kiln

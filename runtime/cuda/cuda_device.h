@@ -11,4 +11,7 @@ namespace kiln {
 // value gets an allocation of just its size, so that tools that check bounds see where it ends.
 std::unique_ptr<Device> MakeCudaDevice(const Bundle& bundle, int ordinal, bool guarded);
 
+// Ten times the major number, plus the minor. Refuses a machine that lacks the driver or that GPU.
+int CapabilityOfGpu(int ordinal);
+
 }  // namespace kiln

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "artifacts/temporary_folder.h"
 #include "compiler/ir/graph_text.h"
 #include "compiler/loop/kernel_text.h"
 #include "compiler/schedule/schedule.h"
@@ -16,7 +17,6 @@
 #include "protocol/pieces.h"
 #include "runtime/bundle.h"
 #include "tools/client/request.h"
-#include "tools/client/temporary_folder.h"
 #include "worker/jobs.h"
 
 namespace kiln {
@@ -53,8 +53,10 @@ void ReadBundle(std::string_view given) {
   BundleHeader header;
   if (bytes.size() >= sizeof(header) + sizeof(BundleTrailer)) {
     std::memcpy(&header, bytes.data(), sizeof(header));
-    const BundleTrailer trailer{
-        ChecksumOf(given.substr(0, sizeof(header) + header.description_bytes + header.code_bytes))};
+    BundleTrailer trailer;
+    trailer.program_checksum = ChecksumOf(
+        Cat(given.substr(0, sizeof(header) + header.description_bytes + header.code_bytes),
+            trailer.source()));
     std::memcpy(&bytes[bytes.size() - sizeof(trailer)], &trailer, sizeof(trailer));
   }
   DescribeLaunchPlan(Bundle(Saved(bytes, "bundle.kiln"), false).description());

@@ -4,6 +4,7 @@ kiln_library(
     name = "cli",
     visibility = ["//tools:__pkg__"],
     deps = [
+        "//third_party:pugixml",
         "//tools/client",
         "//worker:process",
     ],

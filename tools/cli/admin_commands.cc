@@ -3,11 +3,14 @@
 #include <iostream>
 #include <thread>
 
+#include "artifacts/atomic_file.h"
+#include "coordinator/access.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/records.h"
 #include "tools/cli/terminal.h"
 #include "tools/client/backup.h"
 #include "tools/client/key_file.h"
+#include "tools/client/store_file.h"
 
 namespace kiln {
 namespace {
@@ -17,14 +20,6 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::chrono::milliseconds kReclaimPoll(100);
 
-// A mistyped folder must not pass for an empty store in good order.
-FarmSettings OfExistingStore(const FarmArguments& arguments) {
-  FarmSettings settings = SettingsOf(arguments);
-  if (!arguments.store.empty() && !fs::exists(arguments.store / "db"))
-    throw Transient("there is no store in ", arguments.store.string());
-  return settings;
-}
-
 Farm::Answer Stats(Farm& farm) {
   return farm.Ask(AsAdmin([](auto request) { request.setStats(); }));
 }
@@ -33,9 +28,10 @@ Farm::Answer Keys(Farm& farm) {
   return farm.Ask(AsAdmin([](auto request) { request.setListKeys(); }));
 }
 
+std::string Entries(uint64_t count) { return Cat(count, count == 1 ? " entry" : " entries"); }
+
 int PrintRemoved(const Farm::Answer& answer) {
-  const uint64_t entries = answer->getRemoved().getEntries();
-  std::cout << "removed " << entries << (entries == 1 ? " entry, " : " entries, ")
+  std::cout << "removed " << Entries(answer->getRemoved().getEntries()) << ", "
             << SizeText(answer->getRemoved().getBytes()) << "\n";
   return kSuccess;
 }
@@ -44,7 +40,9 @@ int PrintRemoved(const Farm::Answer& answer) {
 
 // The file comes first, so that the farm never trusts a key that nobody has.
 int CreateKeyCommand(const FarmArguments& arguments, const std::string& name, schema::Role role,
-                     fs::path file) {
+                     const std::vector<std::string>& trusted_by, fs::path file) {
+  if (!trusted_by.empty() && role != schema::Role::WORKER)
+    throw UsageError("--trusted-by is for the keys of workers");
   if (file.empty()) file = name + ".key";
   const std::string team = arguments.team.empty() ? kDefaultTeam : arguments.team;
   Farm farm(SettingsOf(arguments));
@@ -59,6 +57,8 @@ int CreateKeyCommand(const FarmArguments& arguments, const std::string& name, sc
       added.setRole(role);
       added.setTeam(team);
       added.setPublicKey(key.own.public_key);
+      added.setTokenDigest(AsData(DigestOf(TokenOf(key.own)).view()));
+      Fill(added.initTrustedBy(trusted_by.size()), trusted_by);
     }));
   } catch (const Error&) {
     fs::remove(file);
@@ -68,19 +68,37 @@ int CreateKeyCommand(const FarmArguments& arguments, const std::string& name, sc
   return kSuccess;
 }
 
+int SigningKeyCommand(const std::string& stem) {
+  const SigningKey key = SigningKey::Generate();
+  Require(!fs::exists(stem + ".pub"), stem, ".pub exists already");
+  WriteSecret(stem + ".pem", key.Pem());
+  WriteFile(stem + ".pub", key.PublicPem());
+  std::cout << Printable(Cat(stem, ".pem\n", stem, ".pub\n"));
+  return kSuccess;
+}
+
+int TokenCommand(const fs::path& key) {
+  std::cout << TokenOf(AsUsage([&] { return ReadKeyFile(key); }).own) << "\n";
+  return kSuccess;
+}
+
 int ListKeysCommand(const FarmArguments& arguments, bool json) {
   Farm farm(OfExistingStore(arguments));
   const Farm::Answer answer = Keys(farm);
   Json keys = Json::array();
   for (const auto key : answer->getKeys().getAll()) {
+    std::vector<std::string> trusted_by;
+    for (const auto team : key.getTrustedBy()) trusted_by.push_back(AsString(team));
     keys.push_back({{"name", AsString(key.getName())},
                     {"role", NameOf(key.getRole())},
                     {"team", AsString(key.getTeam())},
                     {"revoked", key.getRevoked()},
+                    {"trusted_by", trusted_by},
                     {"public_key", AsString(key.getPublicKey())}});
   }
   json ? PrintJson({{"keys", keys}})
-       : PrintRecords(keys, {"name", "role", "team", "revoked", "public_key"}, "no keys");
+       : PrintRecords(keys, {"name", "role", "team", "revoked", "trusted_by", "public_key"},
+                      "no keys");
   return kSuccess;
 }
 
@@ -127,7 +145,7 @@ int VerifyCommand(const FarmArguments& arguments) {
       std::cout << Printable(AsString(fault)) << "\n";
     next = AsView(answer->getVerified().getNext());
   } while (!next.empty());
-  std::cout << entries << (entries == 1 ? " entry" : " entries") << " checked; "
+  std::cout << Entries(entries) << " checked; "
             << (faults == 0 ? "no faults" : Counted(faults, "fault") + " mended") << "\n";
   return faults == 0 ? kSuccess : kModelFailed;
 }
@@ -151,6 +169,29 @@ int LimitCommand(const FarmArguments& arguments, uint64_t bytes) {
 int PurgeCommand(const FarmArguments& arguments, const std::string& key) {
   return PrintRemoved(
       Farm(OfExistingStore(arguments)).Ask(AsAdmin([&](auto request) { request.setPurge(key); })));
+}
+
+int ExportCommand(const FarmArguments& arguments, const fs::path& file, const fs::path& signing_key,
+                  bool references) {
+  const std::optional<SigningKey> signer = SigningKeyOf(signing_key);
+  const DeferredInterrupts deferred;
+  Farm farm(OfExistingStore(arguments));
+  const uint64_t count = ExportStore(farm, file, signer, references);
+  std::cerr << Entries(count) << " exported, " << (signer ? "signed" : "unsigned") << "\n";
+  return kSuccess;
+}
+
+int ImportCommand(const FarmArguments& arguments, const fs::path& file,
+                  const std::vector<fs::path>& trusted, bool unsigned_too) {
+  if (trusted.empty() && !unsigned_too)
+    throw UsageError(
+        "entries are machine code: give --trust with the signer's public key, or --unsigned if "
+        "only you can have written the file");
+  const TrustedKeys keys = TrustedKeysOf(trusted);
+  Farm farm(SettingsOf(arguments));
+  const Imported imported = ImportStore(farm, file, keys);
+  std::cerr << Entries(imported.entries) << " imported, " << imported.added << " new\n";
+  return kSuccess;
 }
 
 int BackupCommand(const FarmArguments& arguments, const fs::path& backups) {

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "artifacts/atomic_file.h"
+#include "coordinator/status_json.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/records.h"
 #include "tools/cli/terminal.h"
@@ -18,52 +19,6 @@ namespace kiln {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// In UTC. Null for a time that has not come.
-Json TimeJson(int64_t microseconds) {
-  if (microseconds == 0) return nullptr;
-  return std::format(
-      "{:%FT%TZ}",
-      std::chrono::sys_seconds(std::chrono::floor<std::chrono::seconds>(WallTime(microseconds))));
-}
-
-Json BuildJson(schema::BuildStatus::Reader status) {
-  const auto settings = status.getSettings();
-  return {{"id", AsString(status.getId())},
-          {"team", AsString(status.getTeam())},
-          {"state", NameOf(status.getState())},
-          {"priority", NameOf(settings.getPriority())},
-          {"compiler", AsString(settings.getCompiler())},
-          {"models", settings.getSize()},
-          {"succeeded", status.getSucceeded()},
-          {"failed", status.getFailed()},
-          {"created", TimeJson(status.getCreated())},
-          {"ended", TimeJson(status.getEnded())},
-          {"kept_until", TimeJson(status.getExpires())},
-          {"obstacle", AsString(status.getObstacle())}};
-}
-
-Json WorkersJson(schema::Overview::Workers::Reader workers) {
-  const auto abilities = workers.getAbilities();
-  std::vector<std::string> targets;
-  for (const auto target : abilities.getTargets()) targets.push_back(AsString(target));
-  return {{"host", AsString(abilities.getHost())},
-          {"workers", workers.getCount()},
-          {"busy", workers.getBusy()},
-          {"hardware", AsString(abilities.getHardware())},
-          {"compiler", AsString(abilities.getCompiler())},
-          {"targets", Join(targets, " ")}};
-}
-
-Json OverviewJson(Farm& farm) {
-  const Farm::Answer answer = farm.Ask([](auto call) { call.setOverview(); });
-  Json all = {{"builds", Json::array()}, {"workers", Json::array()}};
-  for (const auto build : answer->getOverview().getBuilds())
-    all["builds"].push_back(BuildJson(build));
-  for (const auto workers : answer->getOverview().getWorkers())
-    all["workers"].push_back(WorkersJson(workers));
-  return all;
-}
 
 Json BuildWithFailuresJson(Farm& farm, const std::string& id) {
   std::map<uint32_t, Json> failures;
@@ -136,7 +91,9 @@ int SubmitCommand(const CompileArguments& arguments, const std::string& only_fai
 
 int StatusCommand(const FarmArguments& arguments, const std::string& id, bool json) {
   Farm farm(SettingsOf(arguments));
-  const Json status = id.empty() ? OverviewJson(farm) : BuildWithFailuresJson(farm, id);
+  const Json status =
+      id.empty() ? OverviewJson(farm.Ask([](auto call) { call.setOverview(); })->getOverview())
+                 : BuildWithFailuresJson(farm, id);
   if (json) {
     PrintJson(status);
     return kSuccess;
@@ -144,7 +101,8 @@ int StatusCommand(const FarmArguments& arguments, const std::string& id, bool js
   PrintBuilds(id.empty() ? status["builds"] : Json::array({status}));
   std::cout << "\n";
   if (id.empty()) {
-    PrintRecords(status["workers"], {"host", "workers", "busy", "hardware", "compiler", "targets"},
+    PrintRecords(status["workers"],
+                 {"host", "workers", "busy", "hardware", "compiler", "runs", "targets"},
                  "no workers");
   } else {
     PrintRecords(status["failures"], {"name", "target", "error"}, "no failures");

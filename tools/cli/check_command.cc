@@ -2,18 +2,14 @@
 #include <format>
 #include <iostream>
 
+#include "artifacts/temporary_folder.h"
 #include "compiler/ir/graph_text.h"
-#include "compiler/loop/target.h"
 #include "protocol/mapped_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/temporary_folder.h"
 
 namespace kiln {
 namespace {
-
-// Odd and above 1, so that it is mistaken for nothing else.
-constexpr int64_t kOpenDimension = 3;
 
 // A bundle that is open, and whose file is gone already, so that Ctrl-C leaves nothing.
 struct Compiled {
@@ -34,24 +30,17 @@ Compiled CompileOne(Request request, const CompileArguments& arguments, bool lis
   return compiled;
 }
 
-// The type that has as many bits as the operands of products keep.
-ElementType RoundedTo(const Request& request) {
-  if (request.options.precision == Precision::kBf16) return ElementType::kBFloat16;
-  return request.options.precision == Precision::kTf32 && TargetNamed(request.target).is_gpu()
-             ? ElementType::kFloat16
-             : ElementType::kFloat32;
-}
-
 int CheckOne(const Request& request, const CompileArguments& arguments, const RunArguments& run) {
   Arrays inputs = ReadInputs(run);
   const Compiled compiled = CompileOne(request, arguments, false);
   if (compiled.status != kSuccess) return compiled.status;
   const ModelFile model(request.source, request.options.outputs);
-  FillInputs(compiled.bundle->description().getProgram(), {}, kOpenDimension, run.seed, inputs);
-  std::vector<OutputCheck> checks =
-      CheckOutputs(*compiled.bundle, model, ShapesFor(request, model), inputs, run.threads);
-  for (OutputCheck& check : checks) {
-    check.tolerance = std::max(check.tolerance, ToleranceFor(RoundedTo(request)));
+  FillInputs(compiled.bundle->description().getProgram(), request.test, run.seed, inputs);
+  Session session(*compiled.bundle, {.threads = run.threads, .guarded = true});
+  const std::vector<TensorView>& actual = session.Run(ViewsOf(inputs));
+  const std::vector<OutputCheck> checks =
+      CheckOutputs(request, ReferenceOutputs(request, model, inputs), actual);
+  for (const OutputCheck& check : checks) {
     std::cout << Printable(std::format(
         "{} {} for {}: output '{}' is off by {:.2g} of its largest value; the limit is {:g}\n",
         check.passed() ? "ok  " : "FAIL", request.name, request.target, check.name, check.error,

@@ -8,7 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "tools/cli/remote_settings.h"
+#include "tools/client/assess.h"
 #include "tools/client/check.h"
+#include "tools/client/compare.h"
 #include "tools/client/farm.h"
 #include "tools/client/inputs.h"
 #include "tools/client/report.h"
@@ -46,6 +49,24 @@ struct CompileArguments {
   FarmArguments farm;
   BuildOptions build;
   Reporting reporting;
+  RemoteArguments remote;
+  AssessOptions assess;
+};
+
+struct DiffArguments {
+  std::filesystem::path old;
+  std::filesystem::path fresh;
+  CompareOptions options;
+  std::filesystem::path junit;
+  std::filesystem::path markdown;
+};
+
+struct FetchArguments {
+  std::string name;
+  std::string target;
+  std::filesystem::path output;
+  std::vector<std::filesystem::path> reuse;
+  std::vector<std::filesystem::path> trusted;
 };
 
 struct RunArguments {
@@ -54,6 +75,7 @@ struct RunArguments {
   int threads = 0;
   uint64_t seed = 0;
   std::filesystem::path output_folder;
+  std::vector<std::filesystem::path> trusted;
   // For `bench`.
   InputShapes sizes;
   int runs = 0;  // 0 means as many as fit in about a second.
@@ -71,11 +93,13 @@ struct CoordinatorArguments {
   std::optional<Seconds> job_timeout;
   std::optional<Seconds> lease;
   std::optional<int> tries;
+  RemoteArguments remote;
 };
 
 struct WorkerArguments {
   FarmArguments farm;
   std::vector<std::string> targets;
+  std::vector<std::string> runs;
   uint64_t job_memory = uint64_t{4} << 30;
 };
 
@@ -84,11 +108,27 @@ int RunCommandLine(int argc, char** argv);
 int CompileCommand(const CompileArguments& arguments);
 int CheckCommand(CompileArguments compile, const RunArguments& run);
 // Prints the groups, or draws them if `picture` is not empty.
-int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture);
+int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture,
+                   const std::filesystem::path& against);
+int DiffCommand(const DiffArguments& arguments);
 int OpsCommand(bool markdown);
 int RunCommand(const RunArguments& arguments);
 int BenchCommand(const RunArguments& arguments);
-int InspectCommand(const std::filesystem::path& path);
+int InspectCommand(const RunArguments& arguments);
+
+int PublishCommand(const FarmArguments& farm, const RemoteArguments& remote,
+                   const std::vector<std::filesystem::path>& bundles, const std::string& tag);
+int FetchCommand(const FarmArguments& farm, const RemoteArguments& remote,
+                 const FetchArguments& arguments);
+int ListTagsCommand(const FarmArguments& farm, const std::string& prefix, bool history, bool json);
+// `to` is one tag, or the digests of some bundles.
+int MoveTagCommand(const FarmArguments& farm, const std::string& tag,
+                   const std::vector<std::string>& to);
+int RollBackTagCommand(const FarmArguments& farm, const std::string& tag);
+int RemoveTagCommand(const FarmArguments& farm, const std::string& tag);
+// With no output, in place.
+int SignCommand(const std::filesystem::path& bundle, const std::filesystem::path& key,
+                const std::filesystem::path& output);
 
 int SubmitCommand(const CompileArguments& arguments, const std::string& only_failed);
 int WaitCommand(const CompileArguments& arguments, const std::string& id);
@@ -102,7 +142,9 @@ int CoordinatorCommand(const CoordinatorArguments& arguments);
 int WorkerCommand(const WorkerArguments& arguments);
 
 int CreateKeyCommand(const FarmArguments& farm, const std::string& name, schema::Role role,
-                     std::filesystem::path file);
+                     const std::vector<std::string>& trusted_by, std::filesystem::path file);
+int SigningKeyCommand(const std::string& stem);
+int TokenCommand(const std::filesystem::path& key);
 int ListKeysCommand(const FarmArguments& farm, bool json);
 int RevokeKeyCommand(const FarmArguments& farm, const std::string& name);
 
@@ -113,6 +155,10 @@ int LimitCommand(const FarmArguments& farm, uint64_t bytes);
 int PurgeCommand(const FarmArguments& farm, const std::string& key);
 int BackupCommand(const FarmArguments& farm, const std::filesystem::path& backups);
 int RestoreCommand(const FarmArguments& farm, const std::filesystem::path& backups);
+int ExportCommand(const FarmArguments& farm, const std::filesystem::path& file,
+                  const std::filesystem::path& signing_key, bool references);
+int ImportCommand(const FarmArguments& farm, const std::filesystem::path& file,
+                  const std::vector<std::filesystem::path>& trusted, bool unsigned_too);
 
 // What several share. Failed models are reported on standard error.
 std::vector<Request> RequestsOf(const CompileArguments& arguments);
@@ -124,6 +170,16 @@ int StatusOf(const Report& report);
 std::filesystem::path StoreOrDefault(const std::filesystem::path& store);
 // Throws a UsageError, or one for the key file.
 FarmSettings SettingsOf(const FarmArguments& arguments);
+// The same, but a mistyped folder does not pass for an empty store in good order.
+FarmSettings OfExistingStore(const FarmArguments& arguments);
+
+// Runs `read`, for which any error is one of usage.
+template <typename Read>
+auto AsUsage(const Read& read) try {
+  return read();
+} catch (...) {
+  throw UsageError(CurrentError().what());
+}
 
 Arrays ReadInputs(const RunArguments& arguments);
 

@@ -7,9 +7,11 @@
 #include <set>
 
 #include "artifacts/atomic_file.h"
+#include "tools/cli/assessing.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 #include "tools/client/compile.h"
+#include "tools/client/report_file.h"
 #include "tools/client/wait.h"
 
 namespace kiln {
@@ -24,6 +26,8 @@ class TerminalObserver : public BuildObserver {
   }
 
   void Obstructed(const std::string& cause) override { Print("kiln: waiting: " + cause + "\n"); }
+
+  void Warned(const std::string& warning) override { Print("kiln: warning: " + warning + "\n"); }
 
   void Logged(const ModelResult& model, const std::string& diagnostics) override {
     Print(Cat("// ", model.name, " for ", model.target, "\n", diagnostics));
@@ -62,6 +66,11 @@ Report Observed(bool quiet, const std::function<Report(BuildObserver&)>& build) 
       std::cerr << "  kiln replay runs that job again from " << Printable(model.reproducer.string())
                 << "\n";
   }
+  for (const DifferingKernel& kernel : report.differing_kernels) {
+    std::cerr << Printable(Cat("kiln: audit: the kernel ", kernel.key, " of ", kernel.model,
+                               ", as '", kernel.supplier,
+                               "' supplied it, is not what compiling it again gives\n"));
+  }
   WarnOfUnusedNames(report.unused_names);
   return report;
 }
@@ -80,35 +89,39 @@ void PrintSummary(const Report& report, bool downloaded) {
             << (counts[kModelFailed] > 0 ? Cat(", ", counts[kModelFailed], " failed") : "")
             << (counts[kFarmFailed] > 0 ? Cat(", ", counts[kFarmFailed], " unfinished") : "")
             << "; " << Counted(report.distinct_kernels, "kernel") << ": " << report.compiled_kernels
-            << " compiled, " << report.distinct_kernels - report.compiled_kernels << " cached; "
-            << std::format("{:.2f}", report.seconds) << " s\n";
+            << " compiled, " << report.distinct_kernels - report.compiled_kernels << " cached"
+            << (report.audited_kernels > 0 ? Cat(", ", report.audited_kernels, " audited") : "")
+            << "; " << std::format("{:.2f}", report.seconds) << " s\n"
+            << AssessmentSummary(report);
 }
 
 int Conclude(const Report& report, const CompileArguments& arguments) {
   const Reporting& reporting = arguments.reporting;
   if (!reporting.quiet) PrintSummary(report, !arguments.overrides.output.empty());
-  if (!reporting.report.empty()) WriteFile(reporting.report, ReportJson(report));
+  if (!reporting.report.empty()) WriteReport(reporting.report, report);
   if (!reporting.trace.empty()) WriteFile(reporting.trace, report.trace.Json());
   return StatusOf(report);
 }
 
 }  // namespace
 
-std::vector<Request> RequestsOf(const CompileArguments& arguments) try {
-  return ExpandInputs(arguments.inputs, arguments.overrides);
-} catch (...) {
-  throw UsageError(CurrentError().what());
+std::vector<Request> RequestsOf(const CompileArguments& arguments) {
+  return AsUsage([&] { return ExpandInputs(arguments.inputs, arguments.overrides); });
 }
 
 Report CompileRequests(const std::vector<Request>& requests, const CompileArguments& arguments) {
+  BuildOptions build = arguments.build;
+  build.remote = RemoteSettingsOf(arguments.remote);
+  if (!build.remote.empty() && !arguments.farm.endpoint.empty())
+    throw UsageError("a farm's remote cache is chosen with kiln coordinator --remote-cache");
   return Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
     try {
       Farm farm(SettingsOf(arguments.farm));
-      return CompileAll(requests, arguments.build, farm, observer);
+      return CompileAll(requests, build, farm, observer);
     } catch (const Error& error) {
       Report report;
       for (const Request& request : requests)
-        report.models.push_back({request.name, request.target, request.source, error});
+        report.models.emplace_back(ResultFor(request)).error = error;
       return report;
     }
   });
@@ -125,15 +138,21 @@ int StatusOf(const Error& error) {
 }
 
 int StatusOf(const Report& report) {
-  int status = kSuccess;
+  int status = report.differing_kernels.empty() ? kSuccess : kModelFailed;
   for (const ModelResult& model : report.models) {
     if (model.error) status = std::max(status, StatusOf(*model.error));
+    if (model.check.status == RunResult::Status::kFailed ||
+        model.bench.status == RunResult::Status::kFailed)
+      status = std::max<int>(status, kModelFailed);
   }
   return status;
 }
 
 int CompileCommand(const CompileArguments& arguments) {
-  return Conclude(CompileRequests(RequestsOf(arguments), arguments), arguments);
+  const std::vector<Request> requests = RequestsOf(arguments);
+  Report report = CompileRequests(requests, arguments);
+  if (arguments.assess.check || arguments.assess.bench) AssessAll(requests, arguments, report);
+  return Conclude(report, arguments);
 }
 
 int WaitCommand(const CompileArguments& arguments, const std::string& id) {

@@ -4,17 +4,22 @@
 #include "compiler/onnx/op_table.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/explain.h"
+#include "tools/client/misses.h"
+#include "tools/client/report_file.h"
 
 namespace kiln {
 
-int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture) {
+int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture,
+                   const std::filesystem::path& against) {
   const std::vector<Request> requests = RequestsOf(arguments);
   if (requests.size() != 1) throw UsageError("explain takes one model and one target");
+  const Report old = against.empty() ? Report() : AsUsage([&] { return ReadReport(against); });
   try {
-    const std::vector<ExplainedGroup> groups = Explain(requests[0]);
+    std::vector<ExplainedGroup> groups = Explain(requests[0]);
+    const int64_t misses = against.empty() ? 0 : ExplainMisses(requests[0], old, groups);
     if (!picture.empty()) WriteFile(picture, ExplanationSvg(groups));
     if (picture.empty()) std::cout << Printable(ExplanationText(groups));
+    if (!against.empty()) std::cout << Counted(misses, "kernel") << " missed\n";
   } catch (const Error& error) {
     throw error.In(requests[0].source.string());
   }

@@ -33,19 +33,6 @@ CLI::Option* AddChoice(CLI::App& command, const std::string& flag, Enum& value, 
       ->check(CLI::IsMember(names));
 }
 
-// Kiln's own check of a value, as CLI11 wants it.
-CLI::Validator Checked(const std::function<void(const std::string&)>& check) {
-  return {[check](const std::string& text) -> std::string {
-            try {
-              check(text);
-              return "";
-            } catch (const Error& error) {
-              return error.what();
-            }
-          },
-          ""};
-}
-
 CLI::Validator IsName(const std::string& what) {
   return Checked([what](const std::string& text) { PlainName(text, what); });
 }
@@ -104,13 +91,6 @@ void AddJobsFlag(CLI::App& command, int& workers, const std::string& help) {
       ->check(CLI::Range(1, kMaxWorkers));
 }
 
-CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action,
-                         CLI::App* parent = nullptr) {
-  CLI::App& command = menu.Add(entrance, std::move(action), parent);
-  AddFarmFlags(command, menu.compiling.farm);
-  return command;
-}
-
 CLI::Option* AddId(CLI::App& command, std::string& id) {
   return command.add_option("ID", id, "As kiln submit printed it")
       ->type_name("")
@@ -129,7 +109,7 @@ void AddServices(Menu& menu) {
       ->required()
       ->type_name("tcp://HOST:PORT")
       ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
-  coordinator.add_option("--http", serving.http, "Serve /metrics and /health")
+  coordinator.add_option("--http", serving.http, "Serve the dashboard, /metrics and /health")
       ->type_name("HOST:PORT")
       ->check(Checked([](const std::string& text) { Address::FromHostAndPort(text); }));
   coordinator.add_flag("--no-auth", serving.no_auth, "Check no keys; only on a loopback address");
@@ -143,6 +123,8 @@ void AddServices(Menu& menu) {
       .add_option("--tries", serving.tries, "Of a job whose workers die or hang (default: 3)")
       ->check(CLI::Range(1, 100));
 
+  AddRemoteFlags(coordinator, serving.remote);
+
   auto& working = menu.Value<WorkerArguments>({.farm = {.workers = UsableCpus()}});
   CLI::App& worker = menu.Add({"worker",
                                "Take jobs from a coordinator, until SIGTERM",
@@ -151,6 +133,12 @@ void AddServices(Menu& menu) {
   AddRouteFlags(worker, working.farm)->required();
   AddJobsFlag(worker, working.farm.workers, "Worker processes");
   worker.add_option("--target", working.targets, "Take only jobs for this target; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("TARGET");
+  worker
+      .add_option("--run", working.runs,
+                  "Check and time bundles for this target, for the teams that trust the key; may "
+                  "be repeated")
       ->allow_extra_args(false)
       ->type_name("TARGET");
   AddSize(worker, "--job-memory", working.job_memory,
@@ -222,7 +210,7 @@ void AddBuildCommands(Menu& menu) {
       ->type_name("");
 }
 
-void AddKeyCommands(Menu& menu) {
+CLI::App& AddKeyCommands(Menu& menu) {
   const FarmArguments& farm = menu.compiling.farm;
   CLI::App& keys =
       menu.Add({"keys",
@@ -232,13 +220,20 @@ void AddKeyCommands(Menu& menu) {
   auto& name = menu.Value<std::string>();
   auto& role = menu.Value<schema::Role>();
   auto& file = menu.Value<fs::path>();
+  auto& trusting = menu.Value<std::vector<std::string>>();
   CLI::App& create = AddFarmCommand(
       menu,
       {"create",
        "Make a key, and write its file",
        {"keys create host1 --role worker -o host1.key"}},
-      [&] { return CreateKeyCommand(farm, name, role, file); }, &keys);
+      [&] { return CreateKeyCommand(farm, name, role, trusting, file); }, &keys);
   AddChoice(create, "--role", role, schema::Role::ADMIN, "What it may do")->required();
+  create
+      .add_option("--trusted-by", trusting,
+                  "Its workers may see this team's weights, to run its checks; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("TEAM")
+      ->check(IsName("a team"));
   create.add_option("-o", file, "The key file (default: NAME.key)")->type_name("FILE");
   auto& json = menu.Value<bool>();
   AddFarmCommand(
@@ -253,9 +248,10 @@ void AddKeyCommands(Menu& menu) {
         ->required()
         ->type_name("")
         ->check(IsName("a key"));
+  return keys;
 }
 
-void AddStoreCommands(Menu& menu) {
+CLI::App& AddStoreCommands(Menu& menu) {
   FarmArguments& farm = menu.compiling.farm;
   CLI::App& store = menu.Add({"store",
                               "Look after a store, also while a coordinator has it",
@@ -313,9 +309,28 @@ void AddStoreCommands(Menu& menu) {
     command->add_option("BACKUPS", backups, "The folder of backups")->required()->type_name("");
     AddStoreFlag(*command, farm.store);
   }
+  return store;
 }
 
 }  // namespace
+
+CLI::Validator Checked(const std::function<void(const std::string&)>& check) {
+  return {[check](const std::string& text) -> std::string {
+            try {
+              check(text);
+              return "";
+            } catch (const Error& error) {
+              return error.what();
+            }
+          },
+          ""};
+}
+
+CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action, CLI::App* parent) {
+  CLI::App& command = menu.Add(entrance, std::move(action), parent);
+  AddFarmFlags(command, menu.compiling.farm);
+  return command;
+}
 
 void AddFarmFlags(CLI::App& command, FarmArguments& arguments, bool brings_workers) {
   CLI::Option* store = AddStoreFlag(command, arguments.store);
@@ -327,6 +342,14 @@ void AddFarmFlags(CLI::App& command, FarmArguments& arguments, bool brings_worke
   if (!brings_workers) return;
   AddJobsFlag(command, arguments.workers, "Worker processes, when there is no --farm");
   command.preparse_callback([&arguments](size_t) { arguments.workers = UsableCpus(); });
+}
+
+double ShareOf(const std::string& text) {
+  double percent = -1;
+  const bool read =
+      text.ends_with('%') && CLI::detail::lexical_cast(text.substr(0, text.size() - 1), percent);
+  Require(read && percent >= 0, "'", text, "' is not a percentage such as 5%");
+  return percent / 100;
 }
 
 void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& default_priority) {
@@ -341,6 +364,13 @@ void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& 
                   "Use the workers with this identity (default: that of kiln --version)")
       ->type_name("ID")
       ->check(IsName("a compiler"));
+  command
+      .add_option_function<std::string>(
+          "--audit", [&options](const std::string& text) { options.audit = ShareOf(text); },
+          "Compile this share of the cache hits again, and fail if any differs")
+      ->type_name("5%")
+      ->check(Checked(
+          [](const std::string& text) { Require(ShareOf(text) <= 1, "it is at most 100%"); }));
 }
 
 void AddWaitingFlags(CLI::App& command, CompileArguments& arguments) {
@@ -387,8 +417,8 @@ int RunCommandLine(int argc, char** argv) {
   AddModelCommands(menu);
   AddBuildCommands(menu);
   AddServices(menu);
-  AddKeyCommands(menu);
-  AddStoreCommands(menu);
+  CLI::App& keys = AddKeyCommands(menu);
+  AddSharingCommands(menu, keys, AddStoreCommands(menu));
   return menu.Run(argc, argv);
 }
 

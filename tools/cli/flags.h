@@ -1,6 +1,6 @@
 #pragma once
 
-// The flags of the `kiln` command. CLI11 is slow to compile, so only two files include this.
+// The flags of the `kiln` command. CLI11 is slow to compile, so few files include this.
 
 #include <CLI/CLI.hpp>
 #include <any>
@@ -42,12 +42,32 @@ class Menu {
   std::deque<std::any> values_;
 };
 
+// Kiln's own check of a value, as CLI11 wants it.
+CLI::Validator Checked(const std::function<void(const std::string&)>& check);
+// 0.05 for "5%". Throws an invalid-input error.
+double ShareOf(const std::string& text);
+// A subcommand with the flags that reach a farm.
+CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action,
+                         CLI::App* parent = nullptr);
+// A repeatable flag that takes NAME=VALUE. `add` returns whether the name is new.
+void AddPairs(CLI::App& command, const std::string& flag, const std::string& form,
+              const std::string& help,
+              const std::function<bool(const std::string&, const std::string&)>& add);
+
 // Returns the INPUT option.
 CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments);
 void AddFarmFlags(CLI::App& command, FarmArguments& arguments, bool brings_workers = false);
 void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& default_priority);
 void AddWaitingFlags(CLI::App& command, CompileArguments& arguments);
 
+// What a command may write to a remote cache, if a flag says so.
+enum class RemoteWrites : uint8_t { kNothing, kKernels, kBundles };
+void AddRemoteFlags(CLI::App& command, RemoteArguments& arguments,
+                    RemoteWrites writes = RemoteWrites::kKernels);
+CLI::Option* AddTrustFlag(CLI::App& command, std::vector<std::filesystem::path>& keys,
+                          const std::string& help);
+
 void AddModelCommands(Menu& menu);
+void AddSharingCommands(Menu& menu, CLI::App& keys, CLI::App& store);
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 #include "protocol/message.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
+#include "tools/client/trials.h"
 #include "worker/worker_process.h"
 #include "worker/worker_settings.h"
 
@@ -21,6 +22,8 @@ int main(int argc, char** argv) try {
   (void)std::signal(SIGXFSZ, SIG_IGN);
   if (argc > 1 && std::string_view(argv[1]) == kiln::kWorkerSubcommand)
     kiln::RunWorkerProcess({argv + 2, argv + argc});
+  if (argc > 1 && std::string_view(argv[1]) == kiln::kTrialSubcommand)
+    return kiln::RunTrialProcess({argv + 2, argv + argc});
   return kiln::RunCommandLine(argc, argv);
 } catch (const kiln::Interrupted& interrupted) {
   // Dying of the signal tells a shell to stop its script too.

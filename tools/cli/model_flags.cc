@@ -1,35 +1,14 @@
 // The flags of the commands that compile and run models.
 
 #include <algorithm>
+#include <limits>
+#include <ranges>
 
 #include "runtime/cpu.h"
 #include "tools/cli/flags.h"
 
 namespace kiln {
 namespace {
-
-// A repeatable flag that takes NAME=VALUE.
-void AddPairs(CLI::App& command, const std::string& flag, const std::string& form,
-              const std::string& help,
-              const std::function<bool(const std::string&, const std::string&)>& add) {
-  const auto read = [=](const std::vector<std::string>& pairs) {
-    for (const std::string& pair : pairs) {
-      // Paths hold an equals sign more often than names do, and shapes never do.
-      const size_t equals = flag == "--input" ? pair.find('=') : pair.rfind('=');
-      if (equals == 0 || equals == std::string::npos)
-        throw CLI::ValidationError(flag, "'" + pair + "' is not of the form " + form);
-      try {
-        Require(add(pair.substr(0, equals), pair.substr(equals + 1)), "'", pair.substr(0, equals),
-                "' is given twice");
-      } catch (const Error& error) {
-        throw CLI::ValidationError(flag, error.what());
-      }
-    }
-  };
-  command.add_option_function<std::vector<std::string>>(flag, read, help)
-      ->type_name(form)
-      ->allow_extra_args(false);
-}
 
 void AddShapeFlags(CLI::App& command, InputShapes& shapes) {
   AddPairs(command, "--shape", "NAME=1x3x224x224", "Fix the shape of an input",
@@ -83,11 +62,59 @@ void AddRunFlags(CLI::App& command, RunArguments& arguments) {
 CLI::App& AddBundleCommand(Menu& menu, const Entrance& entrance, Action action) {
   CLI::App& command = menu.Add(entrance, std::move(action));
   command.add_option("BUNDLE", menu.running.bundle, "A .kiln file")->required()->type_name("");
+  AddTrustFlag(command, menu.running.trusted, "Open it only if this public key signed it");
   return command;
 }
 
 void AddSeedFlag(CLI::App& command, RunArguments& arguments) {
   command.add_option("--seed", arguments.seed, "For the random data of inputs that are not given");
+}
+
+void AddAssessFlags(CLI::App& command, AssessOptions& options) {
+  CLI::App& group = *command.add_option_group("Checking and timing");
+  group.add_flag("--check", options.check,
+                 "Run each bundle, and compare with its test data or the reference evaluator");
+  group.add_flag("--bench", options.bench, "Time each bundle");
+  const std::map<std::string, RunOn> places = {
+      {"auto", RunOn::kAuto}, {"client", RunOn::kClient}, {"worker", RunOn::kWorker}};
+  group
+      .add_option_function<std::string>(
+          "--run-on",
+          [&options, places](const std::string& name) { options.run_on = places.at(name); },
+          "With auto, the default, on a trusted worker only if this machine cannot")
+      ->check(CLI::IsMember(places));
+  group.add_option("--threads", options.threads, "Default: 1")->check(CLI::Range(1, kMaxThreads));
+  group.add_option("--seed", options.seed, "For the inputs of models without test data");
+}
+
+void AddDiff(Menu& menu) {
+  auto& arguments = menu.Value<DiffArguments>();
+  CLI::App& diff = menu.Add({"diff",
+                             "Compare two reports of kiln compile, and fail on a regression",
+                             {"diff old.json new.json --junit junit.xml --markdown summary.md",
+                              "diff old.json new.json --threshold time=5% --expect retired"}},
+                            [&] { return DiffCommand(arguments); });
+  diff.add_option("OLD", arguments.old, "The report to compare with")->required()->type_name("");
+  diff.add_option("NEW", arguments.fresh, "The report to judge")->required()->type_name("");
+  auto& thresholds = arguments.options.thresholds;
+  AddPairs(
+      diff, "--threshold", "NAME=N%|off",
+      "The growth that fails (default: time=10%, launches=10%, code=25%, memory=10%, error=900%)",
+      [&thresholds](const std::string& name, const std::string& text) {
+        Require(thresholds.contains(name), "'", name, "' is none of ",
+                Join(std::views::keys(thresholds)));
+        thresholds[name] = text == "off" ? std::numeric_limits<double>::infinity() : ShareOf(text);
+        return true;
+      });
+  diff.add_option("--expect", arguments.options.expected,
+                  "This model may fail or vanish; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
+  diff.add_option("--threads", arguments.options.threads,
+                  "For timing (default: as NEW was timed, or 1)")
+      ->check(CLI::Range(1, kMaxThreads));
+  diff.add_option("--junit", arguments.junit, "Write JUnit XML too")->type_name("FILE.xml");
+  diff.add_option("--markdown", arguments.markdown, "Write Markdown too")->type_name("FILE.md");
 }
 
 void AddCompile(Menu& menu) {
@@ -97,7 +124,7 @@ void AddCompile(Menu& menu) {
        "Compile models into bundles",
        {"compile model.onnx -o model.kiln", "compile bert.onnx --dim batch=1 --dim sequence=128",
         "compile models/ --target x86-64-v3 --target x86-64-v4 -o bundles",
-        "compile fleet.toml -j 16 --report report.json",
+        "compile fleet.toml -j 16 --check --bench --report report.json",
         "compile fleet.toml --farm tcp://farm:7070 --key ci.key"}},
       [&] {
         arguments.overrides.options.listings = !arguments.overrides.dump.empty();
@@ -112,6 +139,8 @@ void AddCompile(Menu& menu) {
   AddFarmFlags(compile, arguments.farm, true);
   AddBuildFlags(compile, arguments.build, "high");
   AddWaitingFlags(compile, arguments);
+  AddAssessFlags(compile, arguments.assess);
+  AddRemoteFlags(compile, arguments.remote);
   AddDiagnosticFlags(compile, arguments.overrides);
 }
 
@@ -143,6 +172,28 @@ void AddRunAndBench(Menu& menu) {
 }
 
 }  // namespace
+
+void AddPairs(CLI::App& command, const std::string& flag, const std::string& form,
+              const std::string& help,
+              const std::function<bool(const std::string&, const std::string&)>& add) {
+  const auto read = [=](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      // Paths hold an equals sign more often than names do, and shapes never do.
+      const size_t equals = flag == "--input" ? pair.find('=') : pair.rfind('=');
+      if (equals == 0 || equals == std::string::npos)
+        throw CLI::ValidationError(flag, "'" + pair + "' is not of the form " + form);
+      try {
+        Require(add(pair.substr(0, equals), pair.substr(equals + 1)), "'", pair.substr(0, equals),
+                "' is given twice");
+      } catch (const Error& error) {
+        throw CLI::ValidationError(flag, error.what());
+      }
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(flag, read, help)
+      ->type_name(form)
+      ->allow_extra_args(false);
+}
 
 CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
   Choices& options = arguments.overrides.choices;
@@ -197,23 +248,30 @@ void AddModelCommands(Menu& menu) {
   AddCompilerFlags(check, menu.compiling);
   AddFarmFlags(check, menu.compiling.farm, true);
   AddBuildFlags(check, menu.compiling.build, "high");
+  AddRemoteFlags(check, menu.compiling.remote);
   AddRunFlags(check, menu.running);
   AddSeedFlag(check, menu.running);
+  AddDiff(menu);
 
   AddBundleCommand(menu,
                    {"inspect",
                     "Show a bundle's target, inputs, outputs, kernels and launch plan",
                     {"inspect model.kiln"}},
-                   [&] { return InspectCommand(menu.running.bundle); });
+                   [&] { return InspectCommand(menu.running); });
 
   auto& picture = menu.Value<std::filesystem::path>();
+  auto& against = menu.Value<std::filesystem::path>();
   CLI::App& explain =
       menu.Add({"explain",
                 "List a model's fusion groups, why each ends where it does, and their keys",
                 {"explain model.onnx", "explain model.onnx --svg groups.svg"}},
-               [&] { return ExplainCommand(menu.compiling, picture); });
+               [&] { return ExplainCommand(menu.compiling, picture, against); });
   AddCompilerFlags(explain, menu.compiling);
-  explain.add_option("--svg", picture, "Draw them instead")->type_name("FILE.svg");
+  CLI::Option* svg =
+      explain.add_option("--svg", picture, "Draw them instead")->type_name("FILE.svg");
+  explain.add_option("--against", against, "Say why each kernel is not one of this report's")
+      ->type_name("OLD.json")
+      ->excludes(svg);
   // Scripts give every command the same flags.
   explain.add_option("--store", menu.compiling.farm.store)->group("");
 

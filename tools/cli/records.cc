@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "protocol/text.h"
 #include "tools/cli/terminal.h"
 
 namespace kiln {
@@ -17,8 +18,9 @@ void PrintRecords(const nlohmann::ordered_json& records, const std::vector<std::
     std::vector<std::string>& row = rows.emplace_back();
     for (const std::string& field : fields) {
       const auto& value = record.at(field);
-      const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-      row.push_back(value.is_null() ? "-" : Printable(text));
+      std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+      if (value.is_array()) text = Join(value.get<std::vector<std::string>>(), ",");
+      row.push_back(value.empty() ? "-" : Printable(text));
     }
   }
   std::vector<size_t> widths(fields.size());

@@ -4,12 +4,14 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "artifacts/digest.h"
 #include "protocol/describe.h"
 #include "protocol/message.h"
 #include "runtime/cpu.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 #include "tools/client/profile.h"
+#include "tools/client/trials.h"
 
 namespace kiln {
 namespace {
@@ -61,7 +63,7 @@ Arrays ReadInputs(const RunArguments& arguments) {
 }
 
 int RunCommand(const RunArguments& arguments) {
-  const Bundle bundle(arguments.bundle);
+  const Bundle bundle(arguments.bundle, true, TrustedKeysOf(arguments.trusted));
   Session session(bundle, {.threads = arguments.threads});
   const Arrays inputs = ReadInputs(arguments);
   for (int i = 0; const TensorView& output : session.Run(ViewsOf(inputs))) {
@@ -74,7 +76,7 @@ int RunCommand(const RunArguments& arguments) {
 }
 
 int BenchCommand(const RunArguments& arguments) {
-  const Bundle bundle(arguments.bundle);
+  const Bundle bundle(arguments.bundle, true, TrustedKeysOf(arguments.trusted));
   const int threads = arguments.threads > 0 ? arguments.threads : UsableCpus();
   Arrays arrays = ReadInputs(arguments);
   FillInputs(bundle.description().getProgram(), arguments.sizes, 1, arguments.seed, arrays);
@@ -83,7 +85,7 @@ int BenchCommand(const RunArguments& arguments) {
     Session session(bundle, {.threads = threads});
     return TimeRuns(session, inputs, arguments.runs);
   }();
-  const double median = (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+  const double median = MedianOf(times);
   const std::vector<KernelProfile> profile =
       arguments.profile ? Profile(bundle, inputs, threads) : std::vector<KernelProfile>();
   if (arguments.json) {
@@ -113,14 +115,21 @@ int BenchCommand(const RunArguments& arguments) {
   return kSuccess;
 }
 
-int InspectCommand(const std::filesystem::path& path) {
-  const Bundle bundle(path);
+int InspectCommand(const RunArguments& arguments) {
+  const Bundle bundle(arguments.bundle, true, TrustedKeysOf(arguments.trusted));
+  const std::string_view seal = bundle.layout().seal;
   const schema::Bundle::Reader description = bundle.description();
   const schema::Program::Reader program = description.getProgram();
   std::ostringstream out;
   out << "format    " << bundle.header().version << "\ntarget    "
       << AsString(description.getTarget().getName()) << "\ncompiler  "
-      << AsString(description.getCompiler()) << "\n";
+      << AsString(description.getCompiler()) << "\noptions   " << AsString(description.getOptions())
+      << "\nsource    " << Digest::FromBytes(bundle.layout().trailer.source()).Hex()
+      << "\nsigner    "
+      << (seal.empty()
+              ? "none"
+              : SignerOf(seal) + (arguments.trusted.empty() ? ", not verified" : ", verified"))
+      << "\n";
   for (const auto port : program.getInputs())
     out << "input     " << DescribePort(program, port) << "\n";
   for (const auto port : program.getOutputs())
@@ -130,7 +139,8 @@ int InspectCommand(const std::filesystem::path& path) {
       << bundle.header().weight_bytes << " bytes\nmemory    " << Counted(program.getSlots(), "slot")
       << "\n\nkernels\n";
   for (const auto kernel : description.getKernels()) {
-    out << AsString(kernel.getName()) << "  " << kernel.getCodeBytes() << " bytes";
+    out << AsString(kernel.getName()) << "  " << kernel.getCodeBytes() << " bytes, schedule "
+        << AsString(kernel.getSchedule());
     if (const auto gpu = kernel.getGpu(); kernel.hasGpu()) {
       out << ", " << Counted(gpu.getThreads(), "thread") << ", " << gpu.getRegisters()
           << " registers, " << gpu.getSpillBytes() << " bytes spilled, " << gpu.getSharedBytes()

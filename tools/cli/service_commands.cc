@@ -6,6 +6,7 @@
 #include "coordinator/monitoring.h"
 #include "coordinator/server.h"
 #include "protocol/log.h"
+#include "runtime/cuda/cuda_device.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 #include "tools/client/key_file.h"
@@ -23,15 +24,15 @@ constexpr std::chrono::milliseconds kStep(50);
 constexpr std::chrono::seconds kLockPatience(10);
 constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
 
-void RequireLoopback(const std::string& endpoint) {
-  if (!Address::FromEndpoint(endpoint).IsLoopback())
+void RequireLoopback(const Address& address) {
+  if (!address.IsLoopback())
     throw UsageError("--no-auth is only for loopback addresses, such as 127.0.0.1, and " +
-                     endpoint + " is not one");
+                     address.host + " is not one");
 }
 
 Route RouteOf(const FarmArguments& arguments) try {
   if (arguments.no_auth) {
-    RequireLoopback(arguments.endpoint);
+    RequireLoopback(Address::FromEndpoint(arguments.endpoint));
     return {arguments.endpoint};
   }
   Require(
@@ -44,11 +45,14 @@ Route RouteOf(const FarmArguments& arguments) try {
 }
 
 ServerSettings SettingsOf(const CoordinatorArguments& arguments) {
-  if (arguments.no_auth) RequireLoopback(arguments.listen);
+  if (arguments.no_auth) RequireLoopback(Address::FromEndpoint(arguments.listen));
+  if (arguments.no_auth && !arguments.http.empty())
+    RequireLoopback(Address::FromHostAndPort(arguments.http));
   ServerSettings settings{.listen = Address::FromEndpoint(arguments.listen),
                           .check_keys = !arguments.no_auth};
   CoordinatorSettings& inner = settings.coordinator;
   inner.database.write_buffer_bytes = kServiceWriteBufferBytes;
+  inner.remote = RemoteSettingsOf(arguments.remote);
   if (arguments.keep) inner.keep = duration_cast<WallTime>(*arguments.keep);
   if (arguments.job_timeout)
     inner.limits.job = duration_cast<Scheduler::Time>(*arguments.job_timeout);
@@ -57,10 +61,20 @@ ServerSettings SettingsOf(const CoordinatorArguments& arguments) {
   return settings;
 }
 
+bool RunsHere(const Target& target) {
+  // The host is an x86-64, and those targets come first, in order.
+  return target.is_gpu() ? CapabilityOfGpu(0) >= target.capability
+                         : &target <= &TargetNamed("host");
+}
+
 WorkerSettings SettingsOf(const WorkerArguments& arguments) try {
   WorkerSettings settings{RouteOf(arguments.farm), {}, arguments.job_memory};
   for (const std::string& target : arguments.targets)
     settings.targets.emplace_back(TargetNamed(target).name);
+  for (const std::string& target : arguments.runs) {
+    Require(RunsHere(TargetNamed(target)), "--run: this machine cannot run ", target);
+    settings.runs.emplace_back(TargetNamed(target).name);
+  }
   return settings;
 } catch (const Error& error) {
   throw UsageError(error.what());
@@ -85,6 +99,13 @@ FarmSettings SettingsOf(const FarmArguments& arguments) {
   return settings;
 }
 
+FarmSettings OfExistingStore(const FarmArguments& arguments) {
+  FarmSettings settings = SettingsOf(arguments);
+  if (!arguments.store.empty() && !std::filesystem::exists(arguments.store / "db"))
+    throw Transient("there is no store in ", arguments.store.string());
+  return settings;
+}
+
 int CoordinatorCommand(const CoordinatorArguments& arguments) {
   const ServerSettings settings = SettingsOf(arguments);
   StoreLock lock(StoreOrDefault(arguments.store));
@@ -98,7 +119,7 @@ int CoordinatorCommand(const CoordinatorArguments& arguments) {
   const Server server(lock, settings);
   std::optional<Monitoring> monitoring;
   if (!arguments.http.empty())
-    monitoring.emplace(Address::FromHostAndPort(arguments.http), [&] { return server.vitals(); });
+    monitoring.emplace(Address::FromHostAndPort(arguments.http), server, !arguments.no_auth);
   LogInfo("listening", {{"endpoint", server.endpoint()},
                         {"http_port", int64_t{monitoring ? monitoring->port() : 0}},
                         {"store", lock.folder().string()}});

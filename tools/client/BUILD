@@ -8,13 +8,16 @@ kiln_library(
     ],
     deps = [
         "//artifacts:bundle_writer",
+        "//artifacts:remote_cache",
         "//artifacts:store",
         "//compiler/loop",
         "//compiler/onnx",
         "//compiler/passes",
         "//coordinator",
         "//runtime:session",
+        "//worker:assemble",
         "//worker:jobs",
         "//worker:pool",
+        "//worker:trial",
     ],
 )

@@ -1,8 +1,8 @@
 #include "tools/client/backup.h"
 
 #include "artifacts/database.h"
+#include "artifacts/temporary_folder.h"
 #include "coordinator/store_lock.h"
-#include "tools/client/temporary_folder.h"
 
 namespace kiln {
 namespace {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <random>
 
+#include "compiler/loop/target.h"
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/indexing.h"
 #include "protocol/describe.h"
@@ -14,6 +15,40 @@ namespace kiln {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Odd and above 1, so that it is mistaken for nothing else.
+constexpr int64_t kOpenDimension = 3;
+
+// The type that has as many bits as the operands of products keep.
+ElementType RoundedTo(const Request& request) {
+  if (request.options.precision == Precision::kBf16) return ElementType::kBFloat16;
+  return request.options.precision == Precision::kTf32 && TargetNamed(request.target).is_gpu()
+             ? ElementType::kFloat16
+             : ElementType::kFloat32;
+}
+
+void FillAtRandom(Tensor& tensor, const std::string& name, const TestSettings::Ranges& ranges,
+                  std::mt19937_64& random) {
+  const ElementType type = tensor.type;
+  std::normal_distribution<double> normal;
+  std::function<double()> draw = [&] {
+    return IsFloat(type) ? normal(random) : static_cast<double>(random() % 2);
+  };
+  if (const auto range = ranges.find(name); range != ranges.end()) {
+    const auto [lowest, highest] = range->second;
+    for (const double end : {lowest, highest}) {
+      const double held = ToReal(type, FromReal(type, end));
+      Require(IsFloat(type) ? std::isfinite(held) : held == end, "the range of '", name,
+              "' has the end ", end, ", which is no ", type);
+    }
+    draw = [&, uniform = std::uniform_real_distribution(
+                   lowest, highest + (IsFloat(type) ? 0 : 1))]() mutable {
+      return IsFloat(type) ? uniform(random) : std::floor(uniform(random));
+    };
+  }
+  tensor.data.resize(CountElements(tensor.shape));
+  for (Element& element : tensor.data) element = FromReal(type, draw());
+}
 
 Tensor TensorOf(const TensorView& view) {
   return Tensor::FromBytes(view.type, view.shape, BytesOf(view));
@@ -80,7 +115,7 @@ class GroupJudge {
 }  // namespace
 
 void FillInputs(schema::Program::Reader program, const InputShapes& sizes, int64_t otherwise,
-                uint64_t seed, Arrays& inputs) {
+                uint64_t seed, Arrays& inputs, const TestSettings::Ranges& ranges) {
   std::map<std::string, int64_t> open = sizes.dimensions;
   const auto shape_of = [&](schema::Port::Reader port) {
     const std::string name = AsString(port.getName());
@@ -94,7 +129,6 @@ void FillInputs(schema::Program::Reader program, const InputShapes& sizes, int64
       open.emplace(DescribeExpression(program, port.getShape()[d]), given[d]);
   }
   std::mt19937_64 random(seed);
-  std::normal_distribution<double> normal;
   for (const auto port : program.getInputs()) {
     if (inputs.contains(AsString(port.getName()))) continue;
     Tensor tensor{TypeOf(port), shape_of(port), {}};
@@ -106,12 +140,19 @@ void FillInputs(schema::Program::Reader program, const InputShapes& sizes, int64
                 : open.try_emplace(DescribeExpression(program, port.getShape()[d]), otherwise)
                       .first->second);
     }
-    tensor.data.resize(CountElements(tensor.shape));
-    for (Element& element : tensor.data)
-      element = FromReal(tensor.type,
-                         IsFloat(tensor.type) ? normal(random) : static_cast<double>(random() % 2));
+    FillAtRandom(tensor, AsString(port.getName()), ranges, random);
     inputs[AsString(port.getName())] = {tensor.type, tensor.shape, tensor.Bytes()};
   }
+}
+
+void FillInputs(schema::Program::Reader program, const TestSettings& test, uint64_t seed,
+                Arrays& inputs) {
+  std::set<std::string> unknown = test.own_names;
+  for (const auto port : program.getInputs()) unknown.erase(AsString(port.getName()));
+  for (const auto symbol : program.getSymbols()) unknown.erase(AsString(symbol));
+  Require(unknown.empty(), "'ranges' or 'test_dims' has '", Join(unknown, "', '"),
+          "', which is no input or open dimension of the model");
+  FillInputs(program, {.dimensions = test.dimensions}, kOpenDimension, seed, inputs, test.ranges);
 }
 
 std::vector<TensorView> ViewsOf(const Arrays& arrays) {
@@ -146,21 +187,30 @@ double ToleranceFor(ElementType type) {
   return type == ElementType::kFloat16 ? 1e-2 : 1e-4;
 }
 
-std::vector<OutputCheck> CheckOutputs(const Bundle& bundle, const ModelFile& model,
-                                      const InputShapes& shapes, const Arrays& inputs,
-                                      int threads) {
-  Session session(bundle, {.threads = threads, .guarded = true});
-  const std::vector<TensorView>& actual = session.Run(ViewsOf(inputs));
-  const Model imported = Import(model.stripped(), shapes);
+double ToleranceFor(ElementType type, const Request& request) {
+  return request.test.tolerance.value_or(
+      std::max(ToleranceFor(type), ToleranceFor(RoundedTo(request))));
+}
+
+Arrays ReferenceOutputs(const Request& request, const ModelFile& model, const Arrays& inputs) {
+  const Model imported = Import(model.stripped(), ShapesFor(request, model));
   std::vector<Tensor> tensors;
   for (const std::string& name : imported.input_names)
     tensors.push_back(TensorOf(inputs.at(name).View(name)));
-  const std::vector<Tensor> expected =
-      Evaluate(imported.graph, std::move(tensors), WeightsOf(model));
+  Arrays outputs;
+  for (size_t i = 0;
+       const Tensor& tensor : Evaluate(imported.graph, std::move(tensors), WeightsOf(model)))
+    outputs[imported.output_names.at(i++)] = {tensor.type, tensor.shape, tensor.Bytes()};
+  return outputs;
+}
+
+std::vector<OutputCheck> CheckOutputs(const Request& request, const Arrays& expected,
+                                      const std::vector<TensorView>& actual) {
   std::vector<OutputCheck> checks;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    checks.push_back({actual[i].name, RelativeError(expected[i], TensorOf(actual[i])),
-                      ToleranceFor(expected[i].type)});
+  for (const TensorView& output : actual) {
+    const Tensor wanted = TensorOf(expected.at(output.name).View(output.name));
+    checks.push_back(
+        {output.name, RelativeError(wanted, TensorOf(output)), ToleranceFor(wanted.type, request)});
   }
   return checks;
 }

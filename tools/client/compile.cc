@@ -3,8 +3,9 @@
 #include <map>
 
 #include "artifacts/atomic_file.h"
-#include "tools/client/assemble.h"
+#include "tools/client/source_digest.h"
 #include "tools/client/watch.h"
+#include "worker/assemble.h"
 
 namespace kiln {
 namespace {
@@ -14,14 +15,15 @@ using Clock = std::chrono::steady_clock;
 // Each model in flight has its files mapped, and its graph in the coordinator's memory.
 constexpr size_t kMostInFlight = 256;
 constexpr size_t kMostBytesInFlight = size_t{64} << 20;
+// A source's digest is taken while it compiles, on a thread that only a few models get.
+constexpr size_t kMostDigestsAhead = 2;
 // Reading models takes turns with writing bundles.
 constexpr std::chrono::milliseconds kReadingTurn(100);
 
 std::vector<ModelResult> ResultsFor(const std::vector<Request>& requests) {
   std::vector<ModelResult> results;
   results.reserve(requests.size());
-  for (const Request& request : requests)
-    results.push_back({request.name, request.target, request.source});
+  for (const Request& request : requests) results.push_back(ResultFor(request));
   return results;
 }
 
@@ -49,11 +51,12 @@ class Compilation {
  private:
   struct Flight {
     explicit Flight(const Request& request)
-        : model(request.source, request.options.outputs),
-          job(PlanJobFor(model.stripped(), ShapesFor(request, model), request.target,
-                         request.options)) {}
+        : model(request.source, request.options.outputs), job(PlanJobFor(request, model)) {}
+    const SourceDigest& StartDigest() { return digest ? *digest : digest.emplace(model); }
+
     ModelFile model;
     std::string job;
+    std::optional<SourceDigest> digest;
   };
 
   // Until all is delivered, or the coordinator is replaced by one that knows nothing of it.
@@ -64,7 +67,8 @@ class Compilation {
     }));
     std::map<uint32_t, uint64_t> calls;
     for (const auto& [index, flight] : flights_) calls[index] = Add(index);
-    for (Watch watch(farm_, id_); !delivery_.complete(); calls.clear()) {
+    Watch watch(farm_, id_);
+    for (bool writing = false; !delivery_.complete() || writing; calls.clear()) {
       for (const Clock::time_point end = Clock::now() + kReadingTurn;
            HasRoom() && Clock::now() < end; ++next_) {
         if (Try(next_, [&] { Read(next_); })) Try(next_, [&] { calls[next_] = Add(next_); });
@@ -73,7 +77,8 @@ class Compilation {
       const Farm::Answer last =
           watch.CatchUp([&](schema::ModelResult::Reader result) { Land(result); });
       delivery_.NoteStatus(last->getProgress().getStatus());
-      if (!HasRoom() && !delivery_.complete()) farm_.AwaitNews();
+      writing = last->getProgress().getStatus().getRemoteWrites() > 0;
+      if (!HasRoom() && (!delivery_.complete() || writing)) farm_.AwaitNews();
     }
   } catch (const UnknownBuild&) {
     farm_.Abandon();
@@ -94,7 +99,8 @@ class Compilation {
 
   void Read(uint32_t index) {
     farm_.CheckIn();
-    const Flight& flight = flights_.try_emplace(index, requests_[index]).first->second;
+    Flight& flight = flights_.try_emplace(index, requests_[index]).first->second;
+    if (flights_.size() <= kMostDigestsAhead) flight.StartDigest();
     bytes_in_flight_ += flight.job.size();
     shared_names_.Note(requests_[index], flight.model);
   }
@@ -124,7 +130,11 @@ class Compilation {
           WriteFile(request.dump / std::filesystem::path(AsString(listing.getName())).filename(),
                     AsString(listing.getText()));
       }
-      return Assemble(manifest, model.weights(), request.bundle, [&] { farm_.CheckIn(); });
+      const SourceDigest& digest = flights_.at(index).StartDigest();
+      const auto check_in = [&] { farm_.CheckIn(); };
+      const auto source = [&] { return digest.Get(check_in); };
+      const Digest bundle = Assemble(manifest, model.weights(), source, request.bundle, check_in);
+      return Delivery::Written{bundle, source()};
     };
     if (delivery_.Take(id_, result, request.bundle, write)) Drop(index);
   }

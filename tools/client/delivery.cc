@@ -4,7 +4,7 @@
 
 #include "artifacts/atomic_file.h"
 #include "protocol/outcome.h"
-#include "protocol/steps.h"
+#include "tools/client/manifest_facts.h"
 
 namespace kiln {
 namespace {
@@ -15,6 +15,13 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kObstacleGrace(3);
 
 }  // namespace
+
+ModelResult ResultFor(const Request& request) {
+  return {.name = request.name,
+          .target = request.target,
+          .source = request.source,
+          .test = request.test};
+}
 
 std::optional<Error> ModelErrorOf(const std::function<void()>& work) try {
   work();
@@ -57,13 +64,17 @@ bool Delivery::Take(const std::string& build, schema::ModelResult::Reader result
     rebuilt = artifact.empty();
     if (rebuilt) return;
     const Parsed<schema::Manifest> manifest(artifact);
-    if (!bundle.empty()) taken.bundle_digest = write(*manifest, fetched.getWeights()).Hex();
+    if (!bundle.empty()) {
+      const Written written = write(*manifest, fetched.getWeights());
+      taken.bundle_digest = written.bundle.Hex();
+      taken.source_digest = written.source.Hex();
+    }
     taken.bundle = bundle;
-    ForEachLaunch(manifest->getBundle().getProgram().getSteps(),
-                  [&](schema::Launch::Reader) { ++taken.groups; });
+    NoteManifest(*manifest, taken);
   });
-  for (const auto kernel : result.getKernels())
-    kernels_[Digest::FromBytes(AsView(kernel.getKey()))] |= kernel.getCompiled();
+  NoteKernels(result);
+  for (const auto span : result.getSpans())
+    taken.compile_seconds += std::chrono::duration<double>(WallTime(span.getDuration())).count();
   report_.trace.Add(result);
   if (rebuilt) return false;
   if (result.getLog().size() > 0) observer_.Logged(taken, AsString(result.getLog()));
@@ -71,6 +82,19 @@ bool Delivery::Take(const std::string& build, schema::ModelResult::Reader result
   if (error) taken.error = error->In(taken.source);
   Finish(index);
   return true;
+}
+
+void Delivery::NoteKernels(schema::ModelResult::Reader result) {
+  using Audit = schema::ModelResult::Kernel::Audit;
+  for (const auto kernel : result.getKernels()) {
+    const Digest key = Digest::FromBytes(AsView(kernel.getKey()));
+    kernels_[key] |= kernel.getCompiled();
+    if (kernel.getAudit() == Audit::NONE || !audited_.insert(key).second) continue;
+    ++report_.audited_kernels;
+    if (kernel.getAudit() == Audit::DIFFERENT)
+      report_.differing_kernels.push_back(
+          {key.Hex(), model(result.getIndex()).name, AsString(kernel.getSupplier())});
+  }
 }
 
 void Delivery::Fail(uint32_t index, const Error& error) {
@@ -93,13 +117,11 @@ void Delivery::Finish(uint32_t index) {
 }
 
 void Delivery::NoteStatus(schema::BuildStatus::Reader status) {
-  // The kernels are those of the models under way, which count as one model between them.
-  const auto done = static_cast<double>(status.getKernelsDone());
-  const double part = done / (done + static_cast<double>(status.getKernelsLeft()) + 1);
-  fraction_ = std::max(fraction_, std::min(1.0, (static_cast<double>(count_) + part) /
-                                                    static_cast<double>(delivered_.size())));
+  fraction_ = std::max(fraction_, ProgressOf(status, count_));
   observer_.Progressed(fraction_, count_, delivered_.size());
 
+  if (report_.warning.empty() && status.getWarning().size() > 0)
+    observer_.Warned(report_.warning = AsString(status.getWarning()));
   if (const std::string obstacle = AsString(status.getObstacle()); obstacle != obstacle_) {
     obstacle_ = obstacle;
     obstacle_due_ = Clock::now() + kObstacleGrace;

@@ -4,12 +4,14 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 #include "artifacts/digest.h"
 #include "protocol/jobs.capnp.h"
 #include "tools/client/farm.h"
 #include "tools/client/report.h"
+#include "tools/client/request.h"
 
 namespace kiln {
 
@@ -21,6 +23,8 @@ class BuildObserver {
   virtual void Progressed(double /*fraction*/, size_t /*finished*/, size_t /*models*/) {}
   // The build has been unable to go on for a while. It does when the cause is gone.
   virtual void Obstructed(const std::string& /*cause*/) {}
+  // The remote cache is in trouble, and the build goes on without it. It comes once at most.
+  virtual void Warned(const std::string& /*warning*/) {}
   virtual void Logged(const ModelResult& /*model*/, const std::string& /*diagnostics*/) {}
   virtual void Finished(const ModelResult& /*result*/) {}
 };
@@ -28,8 +32,12 @@ class BuildObserver {
 // Turns the results of a build into files and a report.
 class Delivery {
  public:
-  // Writes a bundle, and returns its digest.
-  using Writer = std::function<Digest(schema::Manifest::Reader, schema::WeightList::Reader)>;
+  struct Written {
+    Digest bundle;
+    Digest source;
+  };
+  // Writes a bundle.
+  using Writer = std::function<Written(schema::Manifest::Reader, schema::WeightList::Reader)>;
 
   Delivery(Farm& farm, BuildObserver& observer, std::vector<ModelResult> models);
 
@@ -48,6 +56,7 @@ class Delivery {
   Report TakeReport();
 
  private:
+  void NoteKernels(schema::ModelResult::Reader result);
   void Finish(uint32_t index);
 
   Farm& farm_;
@@ -57,9 +66,13 @@ class Delivery {
   size_t count_ = 0;
   double fraction_ = 0;
   std::map<Digest, bool> kernels_;  // Whether each was compiled for this build.
+  std::set<Digest> audited_;
   std::string obstacle_;
   std::optional<std::chrono::steady_clock::time_point> obstacle_due_;
 };
+
+// A result with only what the request says.
+ModelResult ResultFor(const Request& request);
 
 // Runs `work` for one model, and returns its error, unless that is the farm's.
 std::optional<Error> ModelErrorOf(const std::function<void()>& work);

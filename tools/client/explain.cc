@@ -71,6 +71,7 @@ std::vector<ExplainedGroup> Explain(const Request& request) {
     ExplainedGroup& group =
         groups.emplace_back(KernelKey(CompilerIdentity(), job).Hex(), KernelName(job), node.origin,
                             OperationsOf(node.regions[0]), Join(types), node.text("boundary"));
+    group.job = job;
     for (const Value operand : node.operands) {
       if (numbers.contains(operand.node)) group.producers.push_back(numbers[operand.node]);
     }
@@ -87,7 +88,7 @@ std::string ExplanationText(const std::vector<ExplainedGroup>& groups) {
             group.producers.empty() ? ""
                                     : "  reads   group " + Join(group.producers, ", group ") + "\n",
             "  ends    because ", group.boundary, "\n  kernel  ", group.kernel, ", key ", group.key,
-            "\n");
+            "\n", group.since.empty() ? "" : "  cache   " + group.since + "\n");
   }
   return text;
 }

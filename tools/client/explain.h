@@ -15,6 +15,8 @@ struct ExplainedGroup {
   std::string results;
   std::string boundary;
   std::vector<size_t> producers;  // The groups whose results it reads.
+  std::string job;                // A canonical CompileJob.
+  std::string since;              // How its kernel stands to an earlier build's, or empty.
 };
 
 // Plans the model, compiling nothing. The groups are in the order of the launch plan.

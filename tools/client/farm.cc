@@ -136,6 +136,11 @@ Farm::Fill About(const std::string& id, std::function<void(schema::BuildRequest:
   };
 }
 
+Farm::Fill ToRegistry(std::function<void(schema::RegistryRequest::Builder)> fill) {
+  return
+      [fill = std::move(fill)](schema::ToCoordinator::Builder call) { fill(call.initRegistry()); };
+}
+
 Farm::Fill AsAdmin(std::function<void(schema::AdminRequest::Builder)> fill) {
   return [fill = std::move(fill)](schema::ToCoordinator::Builder call) { fill(call.initAdmin()); };
 }

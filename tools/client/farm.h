@@ -78,6 +78,7 @@ class Farm {
 
 // A call about one build.
 Farm::Fill About(const std::string& id, std::function<void(schema::BuildRequest::Builder)> fill);
+Farm::Fill ToRegistry(std::function<void(schema::RegistryRequest::Builder)> fill);
 Farm::Fill AsAdmin(std::function<void(schema::AdminRequest::Builder)> fill);
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -137,16 +138,53 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
   return choices;
 }
 
+TestSettings::Range RangeOf(const toml::node& node, std::string_view key) {
+  const toml::array* ends = node.as_array();
+  const auto end = [&](size_t i) {
+    return ends != nullptr && ends->size() == 2 ? (*ends)[i].value_or<double>(NAN) : NAN;
+  };
+  if (!(end(0) <= end(1) && std::isfinite(end(1) - end(0))))
+    throw At(node, Cat("the range of '", key,
+                       "' must be [lowest, highest]; put a name with dots in quotes"));
+  return {end(0), end(1)};
+}
+
+TestSettings TestOf(const toml::table& table, TestSettings test) {
+  test.own_names.clear();
+  if (const toml::node* ranges = table.get("ranges")) {
+    for (const auto& [key, value] : TableOf(*ranges, "ranges"))
+      test.ranges[*test.own_names.emplace(key.str()).first] = RangeOf(value, key.str());
+  }
+  if (const toml::node* dims = table.get("test_dims")) {
+    for (const auto& [key, value] : TableOf(*dims, "test_dims"))
+      test.dimensions[*test.own_names.emplace(key.str()).first] = SizeOf(value, key.str());
+  }
+  if (const toml::node* tolerance = table.get("tolerance")) {
+    const auto share = tolerance->value_or<double>(NAN);
+    if (!std::isfinite(share) || share < 0)
+      throw At(*tolerance, "'tolerance' must be a number such as 1e-3, without quotes");
+    test.tolerance = share;
+  }
+  if (const toml::node* expected = table.get("expect_failure")) {
+    if (!expected->is_boolean())
+      throw At(*expected, "'expect_failure' must be true or false, without quotes");
+    test.expect_failure = expected->value_or(false);
+  }
+  return test;
+}
+
 // The settings that `[defaults]` and `[[model]]` both take.
 ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> other_keys,
                        const ListedModel& defaults) {
-  other_keys.insert(other_keys.end(), {"targets", "shapes", "dims", "level", "fuse", "schedule",
-                                       "precision", "outputs"});
+  other_keys.insert(other_keys.end(),
+                    {"targets", "shapes", "dims", "level", "fuse", "schedule", "precision",
+                     "outputs", "ranges", "test_dims", "tolerance", "expect_failure"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),
           .shared_shapes = defaults.shapes,
-          .choices = ChoicesOf(table, defaults.choices)};
+          .choices = ChoicesOf(table, defaults.choices),
+          .test = TestOf(table, defaults.test)};
 }
 
 class Fleet {
@@ -173,7 +211,7 @@ class Fleet {
   static fs::path Normal(const fs::path& path) { return fs::absolute(path).lexically_normal(); }
 
   void Add(const toml::table& entry) {
-    ListedModel model = SettingsOf(entry, {"path", "name"}, defaults_);
+    ListedModel model = SettingsOf(entry, {"path", "name", "test_data"}, defaults_);
     if (!entry.contains("path")) throw At(entry, "the model has no 'path'");
     const std::string path = TextOf(*entry.get("path"), "path");
     model.path = folder_ / path;
@@ -189,6 +227,8 @@ class Fleet {
           model.name.ends_with('/'))
         throw At(*given, "a name must be a plain relative path, without . or ..");
     }
+    if (const toml::node* data = entry.get("test_data"))
+      model.test.data = folder_ / TextOf(*data, "test_data");
     named_.insert(Normal(model.path));
     entries_.emplace_back(std::move(model), false);
   }
@@ -198,6 +238,10 @@ class Fleet {
     if (entry.contains("name"))
       throw At(*entry.get("name"),
                "a folder or a pattern takes no 'name'; its models are named by their paths");
+    if (entry.contains("test_data"))
+      throw At(
+          *entry.get("test_data"),
+          "a folder or a pattern takes no 'test_data'; put each model in a folder with its own");
     const toml::node& given = *entry.get("path");
     const std::vector<fs::path> paths =
         OnLineOf(given, [&] { return ModelsMatching(folder, pattern); });
@@ -206,13 +250,16 @@ class Fleet {
     if (entries_.size() + paths.size() > kMaxModelsPerBuild)
       throw At(given, Cat("the fleet is past the limit of ", kMaxModelsPerBuild, " models"));
     for (const fs::path& path : paths) {
-      entries_.emplace_back(ListedModel{ModelName(path, folder_),
-                                        path,
-                                        settings.targets,
-                                        {},
-                                        Overlay(settings.shapes, settings.shared_shapes),
-                                        settings.choices},
-                            true);
+      entries_
+          .emplace_back(ListedModel{ModelName(path, folder_),
+                                    path,
+                                    settings.targets,
+                                    {},
+                                    Overlay(settings.shapes, settings.shared_shapes),
+                                    settings.choices,
+                                    settings.test},
+                        true)
+          .first.test.own_names.clear();
     }
   }
 

@@ -18,6 +18,7 @@ struct ListedModel {
   InputShapes shapes;
   InputShapes shared_shapes;
   Choices choices;
+  TestSettings test;
 };
 
 // docs/command-line.md has the format. Throws an invalid-input error that gives the file and line.

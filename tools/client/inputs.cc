@@ -77,10 +77,11 @@ std::vector<Request> ExpandInputs(const std::vector<fs::path>& inputs, const Ove
       const auto [other, is_new] = taken.try_emplace(stem, model.path);
       Require(is_new, other->second.string(), " and ", model.path.string(), " would both be named ",
               stem, "; give their common folder, or name them in a fleet file");
-      Request& request = requests.emplace_back(
-          model.name, model.path, target, model.shapes, model.shared_shapes,
-          overrides.choices.Over(model.choices.Over(overrides.options)),
-          overrides.output / (stem + ".kiln"), overrides.dump.empty() ? "" : overrides.dump / stem);
+      Request& request =
+          requests.emplace_back(model.name, model.path, target, model.shapes, model.shared_shapes,
+                                overrides.choices.Over(model.choices.Over(overrides.options)),
+                                overrides.output / (stem + ".kiln"),
+                                overrides.dump.empty() ? "" : overrides.dump / stem, model.test);
       InputShapes& shapes = models.size() == 1 ? request.shapes : request.shared_shapes;
       shapes = Overlay(overrides.shapes, shapes);
       if (models.size() == 1) continue;

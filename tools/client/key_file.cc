@@ -43,7 +43,10 @@ void WriteKeyFile(const std::filesystem::path& path, const KeyFile& key,
                           {"farm_key", key.farm_key},
                           {"public_key", key.own.public_key},
                           {"secret_key", key.own.secret_key}};
-  const std::string text = Cat("# ", remark, "\n", table, "\n");
+  WriteSecret(path, Cat("# ", remark, "\n", table, "\n"));
+}
+
+void WriteSecret(const std::filesystem::path& path, const std::string& text) {
   const kj::AutoCloseFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (file.get() < 0 || write(file.get(), text.data(), text.size()) != std::ssize(text) ||
       fsync(file.get()) != 0) {

@@ -15,7 +15,10 @@ struct KeyFile {
 
 // Both throw an invalid-input error that names the file.
 KeyFile ReadKeyFile(const std::filesystem::path& path);
-// Only its owner may read it, and it never replaces a file. `remark` must be one plain line.
+// `remark` must be one plain line.
 void WriteKeyFile(const std::filesystem::path& path, const KeyFile& key, const std::string& remark);
+
+// Only its owner may read it, and it never replaces a file.
+void WriteSecret(const std::filesystem::path& path, const std::string& text);
 
 }  // namespace kiln

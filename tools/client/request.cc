@@ -47,9 +47,15 @@ std::vector<std::string> UnsupportedOperatorsOf(const ModelFile& model) {
   return ops;
 }
 
+std::string BuildOptions::CompilerOrOwn() const {
+  return compiler.empty() ? CompilerIdentity() : compiler;
+}
+
 void WriteSettings(const BuildOptions& options, size_t size, bool kept,
                    schema::BuildSettings::Builder out) {
-  out.setCompiler(options.compiler.empty() ? CompilerIdentity() : options.compiler);
+  out.setCompiler(options.CompilerOrOwn());
+  out.setAudit(options.audit);
+  if (!options.remote.empty()) out.setRemote(*Parsed<schema::RemoteCache>(options.remote));
   out.setPriority(options.priority);
   out.setSize(size);
   out.setKept(kept);
@@ -95,6 +101,10 @@ std::vector<int64_t> ParseShape(const std::string& text) {
             "' is not a shape such as 1x3x224x224");
   }
   return shape;
+}
+
+std::string PlanJobFor(const Request& request, const ModelFile& model) {
+  return PlanJobFor(model.stripped(), ShapesFor(request, model), request.target, request.options);
 }
 
 std::string PlanJobFor(const std::string& stripped, const InputShapes& shapes,

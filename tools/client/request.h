@@ -10,6 +10,7 @@
 #include "compiler/onnx/model_file.h"
 #include "compiler/passes/pass_manager.h"
 #include "protocol/farm.capnp.h"
+#include "tools/client/test_settings.h"
 
 namespace kiln {
 
@@ -55,6 +56,10 @@ struct Choices {
 struct BuildOptions {
   std::string compiler;  // The identity that its workers must have. Empty means this Kiln's.
   schema::Priority priority = schema::Priority::NORMAL;
+  double audit = 0;    // The share of the cache hits to compile again.
+  std::string remote;  // A schema::RemoteCache, or empty.
+
+  std::string CompilerOrOwn() const;
 };
 
 // One bundle to make.
@@ -68,6 +73,7 @@ struct Request {
   CompileOptions options;
   std::filesystem::path bundle;
   std::filesystem::path dump;  // A folder for the listings, or empty.
+  TestSettings test;
 };
 
 // The shapes of `over`, and those of `under` that it does not name.
@@ -97,6 +103,7 @@ void WriteLabel(const Request& request, const std::vector<std::string>& unsuppor
 std::vector<int64_t> ParseShape(const std::string& text);
 
 // A canonical PlanJob.
+std::string PlanJobFor(const Request& request, const ModelFile& model);
 std::string PlanJobFor(const std::string& stripped, const InputShapes& shapes,
                        const std::string& target, const CompileOptions& options);
 

@@ -5,8 +5,9 @@
 
 #include "protocol/outcome.h"
 #include "tools/client/delivery.h"
+#include "tools/client/shelf.h"
+#include "tools/client/source_digest.h"
 #include "tools/client/watch.h"
-#include "tools/client/weight_transfer.h"
 
 namespace kiln {
 namespace {
@@ -47,14 +48,15 @@ void AddModel(const Request& request, uint32_t index, Farm& farm, Submitted& sub
   const std::optional<Error> error = ModelErrorOf([&] {
     const ModelFile model(request.source, request.options.outputs);
     shared_names.Note(request, model);
-    const std::string job =
-        PlanJobFor(model.stripped(), ShapesFor(request, model), request.target, request.options);
-    const Uploaded uploaded = UploadWeights(farm, submitted.id, model.weights());
+    const std::string job = PlanJobFor(request, model);
+    const SourceDigest digest(model);
+    const Shelf::Uploaded uploaded = Shelf(farm, submitted.id).UploadWeights(model.weights());
     submitted.weight_bytes += uploaded.bytes;
     submitted.bytes_sent += uploaded.sent;
     add(UnsupportedOperatorsOf(model), [&](auto out) {
       out.setWeights(*Parsed<schema::WeightList>(uploaded.list));
       out.setJob(AsData(job));
+      out.getLabel().setSourceDigest(AsData(digest.Get([&] { farm.CheckIn(); }).view()));
     });
   });
   if (!error) return;

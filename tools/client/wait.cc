@@ -1,8 +1,8 @@
 #include "tools/client/wait.h"
 
-#include "tools/client/assemble.h"
+#include "tools/client/shelf.h"
 #include "tools/client/watch.h"
-#include "tools/client/weight_transfer.h"
+#include "worker/assemble.h"
 
 namespace kiln {
 namespace {
@@ -40,8 +40,11 @@ void Land(const std::string& id, schema::ModelResult::Reader result, const fs::p
   const fs::path bundle = output.empty() || output.extension() == ".kiln" ? output : output / name;
   delivery.Take(
       id, result, bundle, [&](schema::Manifest::Reader manifest, schema::WeightList::Reader list) {
-        const DownloadedWeights downloaded(farm, id, list, fs::absolute(bundle).parent_path());
-        return Assemble(manifest, downloaded.weights(), bundle, [&] { farm.CheckIn(); });
+        const WeightFile file(list, std::bind_front(&Shelf::Download, Shelf(farm, id)),
+                              fs::absolute(bundle).parent_path());
+        const auto source = [&] { return Digest::FromBytes(AsView(label.getSourceDigest())); };
+        return Delivery::Written{
+            Assemble(manifest, file.weights(), source, bundle, [&] { farm.CheckIn(); }), source()};
       });
 }
 
@@ -62,8 +65,8 @@ Report WaitFor(const std::string& id, const fs::path& output, Farm& farm, BuildO
       const auto status = last->getProgress().getStatus();
       if (status.getState() == schema::BuildStatus::State::CANCELLED && status.getEnded() == 0)
         delivery.FailTheRest(InvalidInput("the build was cancelled"));
-      if (delivery.complete()) break;
       delivery.NoteStatus(status);
+      if (delivery.complete()) break;
     }
   } catch (const Error& error) {
     delivery.FailTheRest(error);

@@ -75,7 +75,7 @@ def time_case(name: str, device: str) -> Times:
     module = case.module().to(device)
     # A graph's copies of its inputs would count against a kernel that only moves memory.
     mode = "reduce-overhead" if len(list(module.parameters())) > 2 else "default"
-    actions = {
+    actions: dict[str, Callable[[], object]] = {
         "Kiln": TorchSession(HERE / f"{name}.kiln").runner(inputs, OUTPUTS_ON_GPU),
         "eager": partial(module, *inputs),
         "torch.compile": partial(torch.compile(module, mode=mode), *inputs),

@@ -1,4 +1,4 @@
-#include "tools/client/assemble.h"
+#include "worker/assemble.h"
 
 #include "artifacts/bundle_writer.h"
 #include "compiler/ir/graph_text.h"
@@ -8,7 +8,8 @@
 namespace kiln {
 
 Digest Assemble(schema::Manifest::Reader manifest, const std::vector<WeightView>& weights,
-                const std::filesystem::path& path, const std::function<void()>& check_in) {
+                const std::function<Digest()>& source_digest, const std::filesystem::path& path,
+                const std::function<void()>& check_in) {
   const auto bytes_of = [&](int64_t index) { return weights.at(index).bytes; };
   const std::string text = AsString(manifest.getPrecomputation());
   Precomputation precomputation(text.empty() ? Graph() : ParseGraph(text), bytes_of, check_in);
@@ -16,7 +17,7 @@ Digest Assemble(schema::Manifest::Reader manifest, const std::vector<WeightView>
     return source.isModel() ? bytes_of(source.getModel())
                             : precomputation.Result(source.getPrecomputed());
   };
-  return WriteBundle(manifest, {weight, check_in}, path);
+  return WriteBundle(manifest, {weight, check_in, source_digest}, path);
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-#include "tools/client/temporary_folder.h"
+#include "artifacts/temporary_folder.h"
 
 #include <cstdlib>
 

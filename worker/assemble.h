@@ -11,8 +11,9 @@
 namespace kiln {
 
 // Writes the bundle of a manifest, with a model's weights. Returns the digest of the file.
-// `check_in` is called often, and may throw.
+// `source_digest` and `check_in` are those of BundleInputs.
 Digest Assemble(schema::Manifest::Reader manifest, const std::vector<WeightView>& weights,
-                const std::filesystem::path& path, const std::function<void()>& check_in);
+                const std::function<Digest()>& source_digest, const std::filesystem::path& path,
+                const std::function<void()>& check_in);
 
 }  // namespace kiln

@@ -1,0 +1,31 @@
+#include "compiler/onnx/tensor_file.h"
+
+#include <onnx/onnx_pb.h>
+
+#include <climits>
+
+#include "compiler/onnx/tensor_proto.h"
+#include "protocol/describe.h"
+#include "protocol/error.h"
+#include "protocol/mapped_file.h"
+
+namespace kiln {
+
+TensorFile ReadTensorFile(const std::filesystem::path& path) try {
+  const MappedFile file(path);
+  onnx::TensorProto proto;
+  Require(file.bytes().size() <= INT_MAX && proto.ParseFromString(file.bytes()) &&
+              proto.has_data_type(),
+          "it is no ONNX tensor");
+  Require(proto.data_location() != onnx::TensorProto::EXTERNAL, "its data must be in the file");
+  TensorFile tensor{proto.name(),
+                    ElementTypeOf(proto.data_type()),
+                    {proto.dims().begin(), proto.dims().end()},
+                    InlineBytes(proto)};
+  RequireBytesOfShape(tensor.type, tensor.shape, tensor.bytes.size());
+  return tensor;
+} catch (const Error& error) {
+  throw InvalidInput(path.string(), ": ", error.what());
+}
+
+}  // namespace kiln

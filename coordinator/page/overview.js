@@ -1,0 +1,56 @@
+// The view of the whole farm.
+
+import { Table, byId, count, duration, element, showFigures, size } from "./elements.js";
+
+const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
+const ofLimit = (usage) => size(usage.bytes) + (usage.limit ? ` of ${size(usage.limit)}` : "");
+
+const builds = new Table(byId("builds"), [
+  ["Build", (build) => element("a", { href: `#${encodeURIComponent(build.id)}` }, build.id)],
+  ["Team", (build) => build.team],
+  ["State", (build) => element("span", { title: build.obstacle }, build.obstacle ? "waiting" : build.state)],
+  ["Progress", (build) => element("span", {}, element("progress", { value: build.progress }),
+    `${count(build.succeeded + build.failed)} of ${count(build.models)}`)],
+  ["Failed", (build) => element("span", { className: build.failed ? "bad" : "" }, count(build.failed)), "number"],
+  ["Time", (build) => duration(build.seconds), "number"],
+  ["Time left", (build) => duration(build.seconds_left), "number"],
+  ["Started", (build) => new Date(build.created).toLocaleString()],
+], "No builds yet.");
+
+const teams = new Table(byId("teams"), [
+  ["Team", (team) => team.team],
+  ["Kernels needed", (team) => count(team.kernels), "number"],
+  ["Compiled", (team) => count(team.compiled), "number"],
+  ["Hit rate", (team) => (team.hit_rate === null ? "–" : `${(100 * team.hit_rate).toFixed(1)}%`), "number"],
+  ["Time saved", (team) => duration(team.seconds_saved), "number"],
+  ["In the store", ofLimit, "number"],
+], "No team has used the store yet.");
+
+const workers = new Table(byId("workers"), [
+  ["Host", (host) => host.host],
+  ["Busy", (host) => `${host.busy} of ${host.workers}`, "number"],
+  ["Hardware", (host) => host.hardware],
+  ["Compiler", (host) => element("span", { title: host.compiler }, host.compiler.slice(0, 12))],
+  ["Runs checks for", (host) => host.runs || "–"],
+  ["Compiles for", (host) => host.targets, "long"],
+], "No workers are connected.");
+
+export class Overview {
+  section = "overview";
+
+  // Returns whether there is more to get at once.
+  async refresh(get) {
+    const farm = await get("overview");
+    showFigures(byId("totals"), {
+      "Builds running": count(farm.builds.filter((build) => build.state === "running").length),
+      "Workers busy": `${sum(farm.workers, "busy")} of ${sum(farm.workers, "workers")}`,
+      "Store": ofLimit(farm.store),
+      "On disk": size(farm.store.disk_bytes),
+      "Entries": count(farm.store.entries),
+    });
+    builds.show(farm.builds.reverse());
+    teams.show(farm.teams);
+    workers.show(farm.workers);
+    return false;
+  }
+}

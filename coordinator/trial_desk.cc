@@ -1,0 +1,123 @@
+#include "coordinator/trial_desk.h"
+
+#include <algorithm>
+
+#include "artifacts/keys.h"
+
+namespace kiln {
+namespace {
+
+constexpr std::chrono::seconds kClientPatience(30);
+constexpr int64_t kMostTrialsPerTeam = 256;
+
+}  // namespace
+
+TrialDesk::Trial TrialDesk::TrialFor(const std::string& team,
+                                     schema::TrialRequest::Reader request) {
+  if (std::ranges::count(trials_, team, [](const auto& entry) {
+        return entry.second.share.team;
+      }) >= kMostTrialsPerTeam)
+    throw Transient("the team is at the limit of ", kMostTrialsPerTeam, " checks at once");
+  const schema::TrialJob::Reader job = request.getJob();
+  Trial trial{{team, schema::Priority::HIGH},
+              ManifestKey(team, AsString(request.getCompiler()),
+                          Digest::FromBytes(AsView(job.getManifest())))};
+  size_t count = 0;
+  const auto add = [&](capnp::List<capnp::Data>::Reader digests) {
+    Require((count += digests.size() + 1) <= 2 * kMaxChunksPerModel,
+            "a model is past the limit of ", kMaxChunksPerModel, " chunks");
+    for (const auto digest : digests)
+      trial.chunks.insert(Uploads{store_, space_, team}.KeyOfChunk(digest));
+  };
+  add(job.getTrial());
+  for (const auto weight : job.getWeights().getWeights()) add(weight.getChunks());
+  Require(job.totalSize().wordCount * sizeof(capnp::word) <= kMaxPayloadBytes / 2,
+          "the list of its weights is too long");
+  trial.job = CanonicalBytes(job);
+  for (const Digest& chunk : trial.chunks) registry_.Release(chunk);
+  return trial;
+}
+
+void TrialDesk::Handle(const Caller& caller, const std::string& peer,
+                       schema::TrialRequest::Reader request,
+                       schema::FromCoordinator::Builder answer) {
+  const Needs needs{PlainName(AsString(request.getCompiler()), "a compiler"),
+                    PlainName(AsString(request.getTarget()), "a target"), caller.team};
+  const Digest key = DigestOf(Cat("trial ", caller.team, " ", request.getId()));
+  if (const auto found = trials_.find(key); found != trials_.end() && found->second.outcome) {
+    const Outcome outcome = std::move(*found->second.outcome);
+    trials_.erase(found);
+    if (const auto* error = std::get_if<Error>(&outcome))
+      return WriteFailure(*error, answer.initFailure());
+    return answer.setChunk(AsData(std::get<std::string>(outcome)));
+  }
+  // Without its worker for a while, a trial is dropped, and then refused.
+  const bool possible = std::ranges::any_of(scheduler_.workers(), [&](const auto& worker) {
+    return worker.second.info.abilities.Meet(needs);
+  });
+  if (!possible && !Has(key)) {
+    return WriteFailure(Unsupported("no worker that the team ", caller.team, " trusts runs ",
+                                    needs.target, " with this compiler"),
+                        answer.initFailure());
+  }
+  if (!possible || !request.hasJob()) return;
+  if (!Has(key)) {
+    const Trial& trial = trials_.emplace(key, TrialFor(caller.team, request)).first->second;
+    scheduler_.Want({key, schema::JobKind::TRIAL, needs}, trial.share);
+  }
+  trials_.at(key).peer = peer;
+  trials_.at(key).asked = scheduler_.now();
+}
+
+std::string TrialDesk::InputOf(const Digest& key) {
+  const Trial& trial = trials_.at(key);
+  const std::optional<std::string> manifest = store_.Get(trial.manifest);
+  if (!manifest) throw Unsupported("the store no longer has the model");
+  const Parsed<schema::TrialJob> asked(trial.job);
+  Draft<schema::TrialJob> job;
+  job->setManifest(AsData(*manifest));
+  job->setWeights(asked->getWeights());
+  job->setTrial(asked->getTrial());
+  std::string bytes = job.Bytes();
+  if (bytes.size() > kMaxPayloadBytes)
+    throw Unsupported("a job is past the limit of ", kMaxPayloadBytes >> 20, " MiB");
+  return bytes;
+}
+
+std::string TrialDesk::Lend(const Caller& caller, schema::ToCoordinator::Borrow::Reader request) {
+  for (const auto& [name, worker] : scheduler_.workers()) {
+    if (!worker.lease || worker.lease->number != request.getLease() ||
+        worker.info.supplier != caller.name || !Has(worker.lease->key))
+      continue;
+    const Trial& trial = trials_.at(worker.lease->key);
+    const Uploads uploads{store_, space_, trial.share.team};
+    if (const Digest key = uploads.KeyOf(request.getChunk()); trial.chunks.contains(key))
+      return uploads.Get(key);
+  }
+  throw Transient("that worker holds no trial with that chunk");
+}
+
+void TrialDesk::EndTry(const Scheduler::Tried& tried) {
+  if (!tried.last) return;
+  Trial& trial = trials_.at(tried.key);
+  trial.outcome = tried.outcome;
+  send_(trial.peer, News());
+}
+
+void TrialDesk::Tick() {
+  std::erase_if(trials_, [&](const auto& entry) {
+    const auto& [key, trial] = entry;
+    if (scheduler_.now() - trial.asked <= kClientPatience) return false;
+    scheduler_.Withdraw(key, trial.share);
+    return true;
+  });
+}
+
+void TrialDesk::AddRoots(std::vector<Digest>& roots) const {
+  for (const auto& [key, trial] : trials_) {
+    roots.push_back(trial.manifest);
+    roots.insert(roots.end(), trial.chunks.begin(), trial.chunks.end());
+  }
+}
+
+}  // namespace kiln

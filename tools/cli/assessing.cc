@@ -1,0 +1,61 @@
+#include "tools/cli/assessing.h"
+
+#include <format>
+#include <iostream>
+
+#include "tools/cli/terminal.h"
+
+namespace kiln {
+namespace {
+
+using Status = RunResult::Status;
+
+std::unique_ptr<Farm> FarmAfter(const Report& report, FarmArguments arguments) try {
+  arguments.workers = 0;
+  if (arguments.timeout) *arguments.timeout -= Seconds(report.seconds);
+  return StatusOf(report) == kFarmFailed ? nullptr : std::make_unique<Farm>(SettingsOf(arguments));
+} catch (const Error&) {
+  return nullptr;
+}
+
+// Nothing for a model whose error has been printed.
+std::string LineFor(const ModelResult& model, bool quiet) {
+  const std::string subject = Cat(model.name, " for ", model.target, ": ");
+  const bool checked = model.check.status != Status::kNotAsked;
+  const RunResult& run = checked ? static_cast<const RunResult&>(model.check) : model.bench;
+  if (model.error) return "";
+  if (run.status == Status::kFailed) return Cat("kiln: ", subject, run.message, "\n");
+  if (run.status == Status::kNotRun)
+    return Cat("kiln: warning: ", subject, checked ? "not checked: " : "not timed: ", run.message,
+               "\n");
+  std::vector<std::string> parts;
+  if (checked)
+    parts.push_back(std::format("passed, off the {} by {:.2g}", model.check.against,
+                                model.check.error.value_or(0)));
+  if (model.bench.status == Status::kPassed)
+    parts.push_back(std::format("{:.3f} ms on {}", model.bench.milliseconds,
+                                Counted(model.bench.threads, "thread")));
+  return quiet ? "" : Cat(subject, Join(parts, "; "), "\n");
+}
+
+}  // namespace
+
+void AssessAll(const std::vector<Request>& requests, const CompileArguments& arguments,
+               Report& report) {
+  const std::unique_ptr<Farm> farm = FarmAfter(report, arguments.farm);
+  report.seed = arguments.assess.seed;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    Assess(requests[i], arguments.assess, farm.get(), report.models[i]);
+    std::cerr << Printable(LineFor(report.models[i], arguments.reporting.quiet));
+  }
+}
+
+std::string AssessmentSummary(const Report& report) {
+  std::map<Status, int64_t> counts;
+  for (const ModelResult& model : report.models) ++counts[model.check.status];
+  if (counts[Status::kNotAsked] == std::ssize(report.models)) return "";
+  return Cat("checks: ", counts[Status::kPassed], " passed, ", counts[Status::kFailed], " failed, ",
+             counts[Status::kNotRun], " not checked\n");
+}
+
+}  // namespace kiln

@@ -1,0 +1,57 @@
+#include "tools/client/manifest_facts.h"
+
+#include <numeric>
+
+#include "artifacts/digest.h"
+#include "protocol/message.h"
+#include "protocol/steps.h"
+#include "runtime/expressions.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kCodeDigits = 16;
+
+// Each slot is as large as the largest value that it holds, when every symbol is 1.
+int64_t PlannedBytes(schema::Program::Reader program) try {
+  std::vector<int64_t> values;
+  Expressions(program.getExpressions())
+      .Evaluate(std::vector<int64_t>(program.getSymbols().size(), 1), values);
+  std::vector<int64_t> slots(program.getSlots());
+  ForEachLaunch(program.getSteps(), [&](schema::Launch::Reader launch) {
+    for (const auto result : launch.getResults()) {
+      int64_t& slot = slots.at(result.getSlot());
+      slot = std::max(slot, values.at(result.getBytes()));
+    }
+  });
+  return static_cast<int64_t>(std::reduce(slots.begin(), slots.end(), uint64_t{0}));
+} catch (const Error&) {
+  return 0;  // The model has no meaning at those sizes.
+}
+
+}  // namespace
+
+void NoteManifest(schema::Manifest::Reader manifest, ModelResult& model) {
+  const schema::Bundle::Reader bundle = manifest.getBundle();
+  const std::string_view code = AsView(manifest.getCode());
+  model.compiler = AsString(bundle.getCompiler());
+  model.options = AsString(bundle.getOptions());
+  model.code_bytes = std::ssize(code);
+  model.weight_bytes = static_cast<int64_t>(manifest.getWeightBytes());
+  model.planned_memory_bytes = PlannedBytes(bundle.getProgram());
+  const std::vector<capnp::Data::Reader> keys = ToVector(manifest.getKernelKeys());
+  for (const auto kernel : bundle.getKernels()) {
+    const Digest digest = DigestOf(code.substr(kernel.getEntry(), kernel.getCodeBytes()));
+    model.kernels.push_back({.name = AsString(kernel.getName()),
+                             .key = Digest::FromBytes(AsView(keys.at(model.kernels.size()))).Hex(),
+                             .schedule = AsString(kernel.getSchedule()),
+                             .code = digest.Hex().substr(0, kCodeDigits)});
+  }
+  ForEachLaunch(bundle.getProgram().getSteps(), [&](schema::Launch::Reader launch) {
+    KernelFacts& kernel = model.kernels.at(launch.getKernel());
+    if (kernel.launches++ == 0) kernel.origin = AsString(launch.getOrigin());
+    ++model.groups;
+  });
+}
+
+}  // namespace kiln

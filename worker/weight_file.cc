@@ -1,0 +1,40 @@
+#include "worker/weight_file.h"
+
+#include "artifacts/atomic_file.h"
+#include "artifacts/temporary_folder.h"
+#include "protocol/message.h"
+
+namespace kiln {
+
+std::string_view Intact(std::string_view chunk, const Digest& digest) {
+  Require(DigestOf(chunk) == digest, "a chunk came damaged");
+  return chunk;
+}
+
+WeightFile::WeightFile(schema::WeightList::Reader list, const ChunkSource& source,
+                       const std::filesystem::path& folder) {
+  std::vector<Digest> digests;
+  for (const auto weight : list.getWeights()) {
+    for (const auto digest : weight.getChunks())
+      digests.push_back(Digest::FromBytes(AsView(digest)));
+  }
+  const TemporaryFolder temporary(folder);
+  AtomicFile file(temporary.path() / "weights");
+  std::vector<size_t> offsets = {0};
+  source(digests, [&](std::string_view chunk) {
+    file.Append(chunk);
+    offsets.push_back(offsets.back() + chunk.size());
+  });
+  file.Commit();
+  const std::string_view bytes = file_.emplace(temporary.path() / "weights").bytes();
+  for (size_t chunk = 0; const auto weight : list.getWeights()) {
+    const std::optional<ElementType> type = ElementTypeNumbered(weight.getElementType());
+    if (!type) throw InvalidInput("a weight has no known element type");
+    const size_t start = offsets.at(chunk);
+    chunk += weight.getChunks().size();
+    weights_.push_back(
+        {*type, ToVector(weight.getShape()), bytes.substr(start, offsets.at(chunk) - start)});
+  }
+}
+
+}  // namespace kiln
