@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <array>
+#include <thread>
 
 #include "protocol/message.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 constexpr int64_t kNotFound = 404;
 constexpr int64_t kForbidden = 403;
+constexpr std::array kPausesBeforeRetries = {
+    std::chrono::milliseconds(20), std::chrono::milliseconds(100), std::chrono::milliseconds(300)};
 
 struct Body {
   size_t limit = 0;
@@ -37,8 +40,18 @@ struct ObjectClient::State {
       throw Transient("libcurl refused a setting: ", curl_easy_strerror(code));
   }
 
-  // Returns the status.
+  // Returns the status. A healthy S3 server answers 500 or 503 now and then, and expects another
+  // try.
   int64_t Perform(const std::string& path, Body& body) {
+    for (const std::chrono::milliseconds pause : kPausesBeforeRetries) {
+      if (const int64_t status = PerformOnce(path, body); status / 100 != 5) return status;
+      body.bytes.clear();
+      std::this_thread::sleep_for(pause);
+    }
+    return PerformOnce(path, body);
+  }
+
+  int64_t PerformOnce(const std::string& path, Body& body) {
     Set(CURLOPT_URL, Cat(url, "/", path).c_str());
     Set(CURLOPT_WRITEDATA, &body);
     error[0] = '\0';

@@ -176,8 +176,8 @@ void Compiled::Build(const Settings& settings) {
 }
 
 void Compiled::OfferListings() const {
-  setenv("KILN_EMULATOR_LISTINGS", path_.parent_path().c_str(),
-         1);  // NOLINT(concurrency-mt-unsafe)
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+  setenv("KILN_EMULATOR_LISTINGS", path_.parent_path().c_str(), 1);
 }
 
 std::vector<Tensor> Compiled::Run(const std::vector<Tensor>& inputs, int threads) const {

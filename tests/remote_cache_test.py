@@ -215,8 +215,8 @@ def test_a_farm_has_a_remote_tier(web, tmp_path):
         with Farm(tmp_path, store=name) as farm:
             farm.start_coordinator("--remote-cache", web.url, *flags)
             farm.start_worker()
-            farm.kiln("compile", "fleet", *farm.flags())
-            compiled = farm.metrics()['kiln_jobs_started_total{kind="compile"}']
+            farm.kiln("compile", "fleet", "--report", "report.json", *farm.flags())
+            compiled = json.loads((tmp_path / "report.json").read_text())["kernels"]["compiled"]
             until(lambda: len(list(web.files.glob("ac/*"))) == len(keys), 30)
         assert compiled == (len(keys) if name == "first" else 0)
         for key in tmp_path.glob("*.key"):

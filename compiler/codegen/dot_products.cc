@@ -12,7 +12,8 @@ using llvm::Value;
 // The width of a vector that fills one of x86's registers, or else 0.
 int64_t RegisterBits(Value* value, const Target& target) {
   const int64_t bits = static_cast<int64_t>(value->getType()->getPrimitiveSizeInBits());
-  return target.architecture == Target::Architecture::kX86 && bits <= 8 * target.vector_bytes &&
+  return target.architecture == Target::Architecture::kX86 &&
+                 bits <= int64_t{8} * target.vector_bytes &&
                  (bits == 128 || bits == 256 || bits == 512)
              ? bits
              : 0;

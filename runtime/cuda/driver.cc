@@ -39,7 +39,7 @@ ErrorKind KindOf(CUresult result) {
 void* DriverSymbol(const char* name) {
   static void* const library = dlopen(kLibrary, RTLD_NOW);
   if (library == nullptr)
-    throw Unsupported("the bundle is for a GPU, and NVIDIA's driver (", kLibrary, ") is missing");
+    throw Unsupported("a GPU is needed, and NVIDIA's driver (", kLibrary, ") is missing");
   void* symbol = dlsym(library, name);
   if (symbol == nullptr) throw Unsupported("NVIDIA's driver is too old: it lacks ", name);
   return symbol;
@@ -51,9 +51,10 @@ void CheckDriver(CUresult result, const char* function) {
 }
 
 // The driver may have shut down before the last destructors of a process run.
-void WarnOfDriver(CUresult result, const char* function) noexcept {
+bool WarnOfDriver(CUresult result, const char* function) noexcept {
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
     std::fprintf(stderr, "kiln: NVIDIA's driver failed in %s (%d)\n", function, result);
+  return result == CUDA_SUCCESS;
 }
 
 Gpu::Gpu(int ordinal) {

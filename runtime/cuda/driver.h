@@ -14,8 +14,16 @@ namespace kiln {
 void* DriverSymbol(const char* name);
 // Throws an error of the kind that the result stands for.
 void CheckDriver(CUresult result, const char* function);
-// For where nothing can be thrown: tells of a failure on standard error.
-void WarnOfDriver(CUresult result, const char* function) noexcept;
+// For where nothing can be thrown: tells of a failure on standard error, and returns false.
+bool WarnOfDriver(CUresult result, const char* function) noexcept;
+
+// The same for a call, which throws if the driver lacks the function.
+template <typename Call>
+bool CallOrWarn(const Call& call, const char* function) noexcept try {
+  return WarnOfDriver(call(), function);
+} catch (...) {
+  return WarnOfDriver(CUDA_ERROR_NOT_FOUND, function);
+}
 
 // cuda.h turns some names into those of their current versions.
 #define KILN_QUOTED(name) #name
@@ -27,7 +35,7 @@ void WarnOfDriver(CUresult result, const char* function) noexcept;
   }()
 #define KILN_CUDA(function, ...) ::kiln::CheckDriver(KILN_DRIVER(function)(__VA_ARGS__), #function)
 #define KILN_CUDA_OR_WARN(function, ...) \
-  ::kiln::WarnOfDriver(KILN_DRIVER(function)(__VA_ARGS__), #function)
+  ::kiln::CallOrWarn([&] { return KILN_DRIVER(function)(__VA_ARGS__); }, #function)
 
 // A GPU's primary context, which is the one that the CUDA runtime and PyTorch use too.
 class Gpu {
@@ -54,9 +62,7 @@ class Gpu {
   // Runs a destructor's work with the context current.
   template <typename Work>
   void Release(const Work& work) const noexcept {
-    const CUresult pushed = KILN_DRIVER(cuCtxPushCurrent)(context_);
-    WarnOfDriver(pushed, "cuCtxPushCurrent");
-    if (pushed != CUDA_SUCCESS) return;
+    if (!KILN_CUDA_OR_WARN(cuCtxPushCurrent, context_)) return;
     work();
     KILN_CUDA_OR_WARN(cuCtxPopCurrent, nullptr);
   }

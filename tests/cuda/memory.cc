@@ -29,7 +29,9 @@ bool GlobalMemory::Free(uint64_t address) {
 
 bool GlobalMemory::Holds(uint64_t address) const {
   auto after = allocations_.upper_bound(address);
-  return after-- != allocations_.begin() && address - after->first < after->second.size();
+  if (after == allocations_.begin()) return false;
+  const auto& [start, allocation] = *std::prev(after);
+  return address - start < allocation.size();
 }
 
 char* GlobalMemory::At(uint64_t address, size_t bytes) {

@@ -44,7 +44,7 @@ class GpuRuntime : public testing::Test {
     });
   }
 
-  static inline const Settings kUnfused = {"cuda-sm_90", {.fuse = false}};
+  const Settings kUnfused = {"cuda-sm_90", {.fuse = false}};
   Compiled model_{kModel, kUnfused};
 };
 

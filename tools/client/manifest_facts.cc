@@ -17,11 +17,11 @@ int64_t PlannedBytes(schema::Program::Reader program) try {
   std::vector<int64_t> values;
   Expressions(program.getExpressions())
       .Evaluate(std::vector<int64_t>(program.getSymbols().size(), 1), values);
-  std::vector<int64_t> slots(program.getSlots());
+  std::vector<uint64_t> slots(program.getSlots());
   ForEachLaunch(program.getSteps(), [&](schema::Launch::Reader launch) {
     for (const auto result : launch.getResults()) {
-      int64_t& slot = slots.at(result.getSlot());
-      slot = std::max(slot, values.at(result.getBytes()));
+      uint64_t& slot = slots.at(result.getSlot());
+      slot = std::max<uint64_t>(slot, std::max<int64_t>(values.at(result.getBytes()), 0));
     }
   });
   return static_cast<int64_t>(std::reduce(slots.begin(), slots.end(), uint64_t{0}));
