@@ -5,6 +5,7 @@ import getpass
 import json
 import socket
 import subprocess
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from farm_processes import DIRECT, Words, until
 
 ACCESS_KEY, SECRET_KEY = "kiln", "not/a+secret"
 NGINX = "/usr/sbin/nginx"  # Debian's, because conda-forge's has no WebDAV.
+# Until then a first write succeeds and later ones fail: github.com/seaweedfs/seaweedfs/pull/9092
+SEAWEED_WARM_UP_SECONDS = 16
 
 
 @functools.cache
@@ -133,5 +136,6 @@ def seaweed(folder: Path) -> Iterator[Seaweed]:
     ]
     with serving(folder, command, ports["s3.port"]):
         server = Seaweed(ports["s3.port"], ports["filer.port"])
+        time.sleep(SEAWEED_WARM_UP_SECONDS)
         until(server.is_ready, 60)
         yield server
