@@ -19,11 +19,18 @@ cc_library(
 
 cc_library(
     name = "keys",
-    srcs = ["keys.cc"],
-    hdrs = ["keys.h"],
+    srcs = [
+        "keys.cc",
+        "tuning_set.cc",
+    ],
+    hdrs = [
+        "keys.h",
+        "tuning_set.h",
+    ],
     deps = [
         ":digest",
         "//protocol:jobs_schema",
+        "//protocol:tuning_schema",
     ],
 )
 

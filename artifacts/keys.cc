@@ -49,8 +49,36 @@ Digest ReferenceKey(const std::string& team, const Digest& run) {
   return KeyOf({"reference", team, run.view()});
 }
 
-std::string ScheduleSourceOf(schema::KernelOptions::Reader options) {
-  return options.getSchedule() == schema::KernelOptions::Schedule::NONE ? "none" : "rules";
+Digest TunedKernelOf(schema::CompileJob::Reader job) {
+  return KeyOf({"tuned", AsString(job.getGroup()), AsString(job.getOptions().getTarget()),
+                job.getOptions().getTf32() ? "tf32" : ""});
+}
+
+std::string WithSchedule(schema::CompileJob::Reader job, const std::string& schedule) {
+  capnp::MallocMessageBuilder message;
+  message.setRoot(job);
+  schema::CompileJob::Builder tuned = message.getRoot<schema::CompileJob>();
+  tuned.setTuned(schedule);
+  return CanonicalBytes(tuned.asReader());
+}
+
+Digest TunedJob(const Digest& job, const Digest& set) {
+  return KeyOf({"tuned job", job.view(), set.view()});
+}
+
+Digest TuningSetKey(const Digest& set) { return KeyOf({"tuning set", set.view()}); }
+
+Digest AllTuningKey() { return KeyOf({"all tuning"}); }
+
+Digest TuningHistoryKey(const std::string& team, const std::string& compiler,
+                        std::string_view workload) {
+  return KeyOf({"tuning history", team, compiler, workload});
+}
+
+std::string ScheduleSourceOf(schema::CompileJob::Reader job) {
+  if (job.hasTuned())
+    return "tuned " + DigestOf(AsString(job.getTuned())).Hex().substr(0, kNameDigits);
+  return job.getOptions().getSchedule() == schema::KernelOptions::Schedule::NONE ? "none" : "rules";
 }
 
 std::string KernelName(std::string_view compile_job) {

@@ -37,7 +37,7 @@ void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
     }
     entries[i].setName(KernelName(AsView(plan.getKernels()[i])));
     const Parsed<schema::CompileJob> job(AsView(plan.getKernels()[i]));
-    entries[i].setSchedule(ScheduleSourceOf(job->getOptions()));
+    entries[i].setSchedule(kernels[i]->getOutdated() ? "rules" : ScheduleSourceOf(*job));
     entries[i].setEntry(placed.entry);
     entries[i].setCodeBytes(placed.bytes);
     entries[i].setNeeds(kernels[i]->getNeeds());
@@ -115,6 +115,7 @@ void Link(schema::LinkJob::Reader job, const std::string& compiler,
   bundle.setCompiler(compiler);
   bundle.setProgram(plan->getProgram());
   bundle.setOptions(plan->getOptions());
+  if (plan->hasTuning()) bundle.setTuning(plan->getTuning());
   auto keys = manifest.initKernelKeys(kernels.size());
   for (uint32_t i = 0; i < keys.size(); ++i)
     keys.set(i, AsData(KernelKey(compiler, AsView(plan->getKernels()[i])).view()));

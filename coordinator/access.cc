@@ -26,6 +26,7 @@ Role RoleNeededFor(Request::Reader message) {
   if (message.isHeartbeat() || message.isFinished() || message.isWorkerLost() || message.isBorrow())
     return Role::WORKER;
   if (message.isTrial()) return Role::SUBMITTER;
+  if (message.isTuning()) return message.getTuning().isGet() ? Role::READER : Role::SUBMITTER;
   if (message.isRegistry()) {
     const schema::RegistryRequest::Reader request = message.getRegistry();
     return request.isDownload() || request.isList() || request.isDescribe() ? Role::READER
@@ -34,7 +35,7 @@ Role RoleNeededFor(Request::Reader message) {
   if (message.isOverview()) return Role::READER;
   if (!message.isBuild()) return Role::ADMIN;
   const schema::BuildRequest::Reader request = message.getBuild();
-  return request.isWatch() || request.isFetch() || request.isDownload() || request.isLabels()
+  return request.isWatch() || request.isFetch() || request.isDownload() || request.isLabels() || request.isTuning()
              ? Role::READER
              : Role::SUBMITTER;
 }

@@ -1,5 +1,6 @@
 #include "coordinator/admin_desk.h"
 
+#include "artifacts/keys.h"
 #include "protocol/log.h"
 
 namespace kiln {
@@ -11,7 +12,7 @@ using Answer = schema::FromCoordinator;
 constexpr size_t kSliceBytes = size_t{8} << 20;
 constexpr size_t kSliceEntries = size_t{64} << 10;
 
-void Export(Store& store, Request::Export::Reader request, Answer::Exported::Builder out) {
+void Export(Store& store, TuningRecords& records, Request::Export::Reader request, Answer::Exported::Builder out) {
   std::vector<SharedEntry> slice;
   size_t seen = 0;
   size_t bytes = 0;
@@ -32,16 +33,22 @@ void Export(Store& store, Request::Export::Reader request, Answer::Exported::Bui
       take);
   for (SharedEntry& entry : slice) entry.bytes = store.Get(entry.key).value_or("");
   std::erase_if(slice, [](const SharedEntry& entry) { return entry.bytes.empty(); });
+  if (request.getFrom().size() == 0 && !records.all().empty())
+    slice.push_back({AllTuningKey(), records.Export(), schema::Sharing::TUNING});
   auto entries = out.initEntries(slice.size());
   for (uint32_t i = 0; i < entries.size(); ++i) slice[i].Write(entries[i]);
 }
 
 // What the store has already stays as it is. Returns how many were new.
-uint64_t Import(Store& store, const std::string& team,
+uint64_t Import(Store& store, TuningRecords& records, const std::string& team,
                 capnp::List<schema::SharedEntry>::Reader entries) {
   uint64_t added = 0;
   for (const auto each : entries) {
     const SharedEntry entry = SharedEntry::From(each);
+    if (entry.sharing == schema::Sharing::TUNING) {
+      added += records.Merge(entry.bytes, kImportSupplier).taken > 0 ? 1 : 0;
+      continue;
+    }
     if (store.Get(entry.key)) continue;
     store.Put(entry.key, entry.bytes, {team, {}, {kImportSupplier}, entry.sharing, entry.cost});
     ++added;
@@ -111,6 +118,7 @@ void AdminDesk::Handle(const Caller& caller, const Peer& peer, Request::Reader r
     case Request::PURGE:
       access.RequireKnown(AsString(request.getPurge()));
       WriteRemoved(Purge(store, AsString(request.getPurge())), answer.initRemoved());
+      records.Purge(AsString(request.getPurge()));
       LogInfo("purged", {{"key", AsString(request.getPurge())}});
       return builds.Mend(true);
     case Request::SNAPSHOT: {
@@ -124,9 +132,9 @@ void AdminDesk::Handle(const Caller& caller, const Peer& peer, Request::Reader r
       access.Add(request.getAddKey());
       return access.List(answer.initKeys());
     case Request::EXPORT:
-      return Export(store, request.getExport(), answer.initExported());
+      return Export(store, records, request.getExport(), answer.initExported());
     case Request::IMPORT:
-      return answer.setImported(Import(store, caller.team, request.getImport()));
+      return answer.setImported(Import(store, records, caller.team, request.getImport()));
     case Request::LIST_KEYS:
       return access.List(answer.initKeys());
     case Request::REVOKE_KEY:

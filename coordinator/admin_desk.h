@@ -16,6 +16,7 @@ struct AdminDesk {
   void WriteStats(const Caller& caller, schema::StoreStats::Builder out);
 
   Store& store;
+  TuningRecords& records;
   Space& space;
   Builds& builds;
   Access& access;

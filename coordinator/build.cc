@@ -162,6 +162,7 @@ void WriteSettings(const Build& build, schema::BuildSettings::Builder out) {
   out.setPriority(build.share.priority);
   out.setSize(build.size);
   out.setKept(build.kept);
+  out.setTuning(build.tuning.setting);
   if (build.audit) out.setAudit(build.audit->share());
 }
 
@@ -173,6 +174,10 @@ void ReadSettings(schema::BuildSettings::Reader in, Build& build) {
   build.share.priority = in.getPriority();
   build.size = in.getSize();
   build.kept = in.getKept();
+  build.tuning.setting = AsString(in.getTuning());
+  Require(in.getTuning().size() == 0 || build.tuning.setting == kNoTuning ||
+              Digest::FromText(build.tuning.setting),
+          "a set of tuning records is named by its digest");
   Require(in.getAudit() >= 0 && in.getAudit() <= 1, "an audit's share is from 0 to 1");
   if (in.getAudit() > 0) build.audit = std::make_shared<Audit>(in.getAudit());
 }

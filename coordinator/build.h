@@ -31,6 +31,12 @@ struct BuildModel {
 // A kept build is on disk from the moment that it is sealed. Until then, like any other, it lives
 // in memory for as long as its client is there.
 struct Build {
+  struct Tuning {
+    std::string setting;  // As in BuildSettings. Once it is settled, never empty.
+    bool settled = false;
+    std::shared_ptr<const NamedSet> set;
+    std::optional<Error> error;
+  };
   std::string id;
   Share share;
   std::string compiler;
@@ -38,6 +44,7 @@ struct Build {
   bool kept = false;
   std::shared_ptr<Audit> audit;
   std::shared_ptr<RemoteTier> own_remote;
+  Tuning tuning;
   WallTime created{};
   WallTime ended{};  // Zero until then.
   bool sealed = false;

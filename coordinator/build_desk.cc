@@ -94,6 +94,8 @@ void BuildDesk::Handle(const Caller& caller, const Peer& peer, Request::Reader r
       return Fetch(build, request.getFetch(), answer.initFetched());
     case Request::LABELS:
       return WriteLabels(build, request.getLabels(), answer);
+    case Request::TUNING:
+      return answer.setChunk(AsData(builds_.NameTuning(build).view()));
     case Request::DOWNLOAD:
       return answer.setChunk(
           AsData(UploadsOf(build).Get(UploadsOf(build).KeyOf(request.getDownload()))));
@@ -306,6 +308,7 @@ void BuildDesk::WriteOverview(const Caller& caller, bool for_dashboard,
     stated.setCompiler(abilities.compiler);
     Fill(stated.initTargets(abilities.targets.size()), abilities.targets);
     Fill(stated.initRuns(abilities.runs.size()), abilities.runs);
+    Fill(stated.initMeasures(abilities.measures.size()), abilities.measures);
   }
 }
 

@@ -24,9 +24,10 @@ std::string News() {
   return message.Bytes();
 }
 
-Builds::Builds(Store& store, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
+Builds::Builds(Store& store, TuningRecords& records, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
                WallTime keep, std::shared_ptr<RemoteTier> remote)
     : store_(store),
+      tuning_{store, records},
       pipeline_(pipeline),
       send_(std::move(send)),
       clock_(std::move(clock)),
@@ -37,9 +38,7 @@ Builds::Builds(Store& store, Pipeline& pipeline, Sender send, std::function<Wall
   for (auto& [id, build] : builds_) {
     if (build.ended == WallTime())
       LogInfo("build resumed", {{"build", id}, {"team", build.share.team}});
-    for (const auto& [index, model] : build.models) {
-      if (model.state == State::kRunning) Start(build, index);
-    }
+    build.tuning.setting.empty() ? ChooseTuning(build) : StartWithTuning(build);
     NoteIfEnded(build);
   }
   TakeEndings();
@@ -57,7 +56,30 @@ Build& Builds::Open(Build build) {
                            {"models", int64_t{build.size}},
                            {"priority", NameOf(build.share.priority)}});
   const std::string id = build.id;
-  return builds_.emplace(id, std::move(build)).first->second;
+  Build& opened = builds_.emplace(id, std::move(build)).first->second;
+  ChooseTuning(opened);
+  return opened;
+}
+
+// Its models wait until the remote cache has said what it has.
+void Builds::ChooseTuning(Build& build) {
+  const std::optional<Digest> key = tuning_.RemoteKeyFor(build);
+  if (!key || !RemoteOf(build)) return StartWithTuning(build);
+  RemoteOf(build)->LookUp(*key, [this, id = build.id, key = *key](const auto& found) {
+    Build* waiting = Find(id);
+    if (waiting == nullptr || waiting->tuning.settled) return;
+    tuning_.Exchange(*waiting, key, found, *RemoteOf(*waiting));
+    StartWithTuning(*waiting);
+  });
+}
+
+void Builds::StartWithTuning(Build& build) {
+  const std::string before = build.tuning.setting;
+  tuning_.Settle(build);
+  build.record_unsaved |= build.sealed && build.tuning.setting != before;
+  for (const auto& [index, model] : build.models) {
+    if (model.state == State::kRunning) Start(build, index);
+  }
 }
 
 std::string Builds::ReadJob(const ModelId& id) {
@@ -77,6 +99,9 @@ void Builds::Start(Build& build, uint32_t index) {
   if (!model.job)
     return End(build, index, {InvalidInput("it could not be read when it was submitted")});
   build.ended = {};
+  if (!build.tuning.settled) return;
+  if (build.tuning.error) tuning_.Settle(build);
+  if (build.tuning.error) return EndOrStall(build, index, {build.tuning.error});
   const ModelId id{build.id, index};
   pipeline_.Start(id, {build.share,
                        {build.compiler, model.target},
@@ -85,7 +110,7 @@ void Builds::Start(Build& build, uint32_t index) {
                        model.afresh || build.audit,
                        [this, id] { return ReadJob(id); },
                        RemoteOf(build),
-                       build.audit});
+                       build.audit, build.tuning.set});
 }
 
 void Builds::End(Build& build, uint32_t index, const Ending& ending) {
@@ -105,19 +130,19 @@ void Builds::End(Build& build, uint32_t index, const Ending& ending) {
   for (const std::string& watcher : std::exchange(build.watchers, {})) send_(watcher, News());
 }
 
+// Nobody is there to try a kept build again, so it waits for the store to recover.
+void Builds::EndOrStall(Build& build, uint32_t index, const Ending& ending) {
+  if (!build.kept || !ending.error || ending.error->kind() != ErrorKind::kTransient)
+    return End(build, index, ending);
+  if (build.stalled.empty())
+    LogWarning("build stalled", {{"build", build.id}, {"error", ending.error->what()}});
+  build.stalled.insert(index);
+  build.store_failure = ending.error->what();
+}
+
 void Builds::TakeEndings() {
-  for (const auto& [id, ending] : pipeline_.TakeEndings()) {
-    Build& build = builds_.at(id.build);
-    // Nobody is there to try a kept build again, so it waits for the store to recover.
-    if (build.kept && ending.error && ending.error->kind() == ErrorKind::kTransient) {
-      if (build.stalled.empty())
-        LogWarning("build stalled", {{"build", build.id}, {"error", ending.error->what()}});
-      build.stalled.insert(id.index);
-      build.store_failure = ending.error->what();
-    } else {
-      End(build, id.index, ending);
-    }
-  }
+  for (const auto& [id, ending] : pipeline_.TakeEndings())
+    EndOrStall(builds_.at(id.build), id.index, ending);
 }
 
 void Builds::NoteIfEnded(Build& build) {
@@ -179,6 +204,7 @@ void Builds::Retire(Build build) {
   build.client.clear();
   build.own_remote = nullptr;
   build.audit = nullptr;
+  build.tuning.set = nullptr;
   build.running_by_target.clear();
   for (auto& [index, model] : build.models) std::string().swap(model.job_bytes);
   past_.push_back(std::move(build));
@@ -230,6 +256,7 @@ std::vector<Digest> Builds::Roots() const {
   pipeline_.AddRoots(roots);
   for (const auto& [id, build] : builds_) {
     roots.insert(roots.end(), build.uploads.begin(), build.uploads.end());
+    if (build.tuning.set) roots.push_back(TuningSetKey(build.tuning.set->digest));
     for (const auto& [index, model] : build.models) {
       if (model.artifact) roots.push_back(*model.artifact);
       if (model.weights)

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/build.h"
+#include "coordinator/build_tuning.h"
 #include "coordinator/tallies.h"
 
 namespace kiln {
@@ -23,7 +23,7 @@ class Builds {
  public:
   // Resumes the builds in the store. Those that have ended are kept for `keep`. `remote` may
   // be null.
-  Builds(Store& store, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
+  Builds(Store& store, TuningRecords& records, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
          WallTime keep, std::shared_ptr<RemoteTier> remote);
 
   const std::map<std::string, Build>& all() const { return builds_; }
@@ -35,6 +35,8 @@ class Builds {
   }
   Build* Find(const std::string& id);
   Build& Open(Build build);
+  // The digest of the set of the tuning records that its models have used.
+  Digest NameTuning(const Build& build) { return tuning_.KeepUsed(build, RemoteOf(build).get()); }
 
   // Starts a model, or starts it over.
   void Start(Build& build, uint32_t index);
@@ -58,6 +60,9 @@ class Builds {
   }
 
  private:
+  void ChooseTuning(Build& build);
+  void StartWithTuning(Build& build);
+  void EndOrStall(Build& build, uint32_t index, const Ending& ending);
   void NoteIfEnded(Build& build);
   void TrySave(Build& build);
   void Retire(Build build);
@@ -65,6 +70,7 @@ class Builds {
   std::string ReadJob(const ModelId& id);
 
   Store& store_;
+  BuildTuning tuning_;
   Pipeline& pipeline_;
   Sender send_;
   std::function<WallTime()> clock_;

@@ -20,12 +20,14 @@ WorkerInfo InfoOf(schema::Abilities::Reader stated, const Caller& caller) {
                   brief(stated.getHardware()),
                   brief(stated.getHost()),
                   caller.name};
-  Require(std::max(stated.getTargets().size(), stated.getRuns().size()) <= kMostTargets,
+  Require(std::max({stated.getTargets().size(), stated.getRuns().size(), stated.getMeasures().size()}) <= kMostTargets,
           "a worker has at most ", kMostTargets, " targets");
   for (const auto target : stated.getTargets())
     info.abilities.targets.insert(PlainName(AsString(target), "a target"));
   for (const auto target : stated.getRuns())
     info.abilities.runs.insert(PlainName(AsString(target), "a target"));
+  for (const auto target : stated.getMeasures())
+    info.abilities.measures.insert(PlainName(AsString(target), "a target"));
   info.abilities.trusted_by = caller.trusted_by;
   // An admin can read every team's weights anyway.
   info.abilities.trusted_by_all = caller.role == schema::Role::ADMIN;
@@ -46,15 +48,17 @@ Coordinator::Coordinator(const std::filesystem::path& folder, const CoordinatorS
       mailbox_(std::move(wake)),
       store_(folder / "db", settings.database, settings.clock),
       access_(store_),
+      records_(store_),
       scheduler_(settings.limits, RandomId() / 2 + 1),
-      pipeline_(store_, scheduler_, settings.clock),
-      builds_(store_, pipeline_, send_, settings.clock, settings.keep,
+      pipeline_(store_, records_, scheduler_, settings.clock),
+      builds_(store_, records_, pipeline_, send_, settings.clock, settings.keep,
               TierFor(settings.remote, mailbox_)),
       space_(store_, [this] { return Roots(); }),
       build_desk_(store_, space_, builds_, pipeline_, scheduler_, mailbox_),
-      admin_desk_{store_, space_, builds_, access_, folder},
+      admin_desk_{store_, records_, space_, builds_, access_, folder},
       registry_desk_(store_, space_, settings.clock),
-      trial_desk_(store_, space_, registry_desk_, scheduler_, send_) {}
+      trial_desk_(store_, space_, registry_desk_, scheduler_, send_),
+      tuning_desk_(store_, records_, scheduler_, send_, settings.clock) {}
 
 std::vector<Digest> Coordinator::Roots() {
   std::vector<Digest> roots = builds_.Roots();
@@ -81,6 +85,7 @@ std::string Coordinator::Show(const Glance& glance) {
   } else if (glance.build.empty()) {
     build_desk_.WriteOverview(*caller, true, reply->initOverview());
     admin_desk_.WriteStats(*caller, reply->getOverview().initStore());
+    tuning_desk_.WriteRuns(*caller, reply->getOverview());
   } else {
     Draft<schema::BuildRequest> request;
     request->initWatch().setEpoch(glance.epoch);
@@ -127,6 +132,7 @@ void Coordinator::Handle(const Peer& peer, schema::ToCoordinator::Reader message
   if (message.isAdmin()) return admin_desk_.Handle(caller, peer, message.getAdmin(), answer);
   if (message.isRegistry()) return registry_desk_.Handle(caller, message.getRegistry(), answer);
   if (message.isTrial()) return trial_desk_.Handle(caller, peer.name, message.getTrial(), answer);
+  if (message.isTuning()) return tuning_desk_.Handle(caller, peer.name, message.getTuning(), answer);
   if (message.isBorrow())
     return answer.setChunk(AsData(trial_desk_.Lend(caller, message.getBorrow())));
   HandleWorker(caller, peer, message);
@@ -171,6 +177,7 @@ void Coordinator::Tick() {
   for (const std::string& name : gone) scheduler_.WorkerLost(name, "its connection closed");
   CarryCommands();
   trial_desk_.Tick();
+  tuning_desk_.Tick();
   std::string trouble;
   try {
     space_.Tick(scheduler_.now());
@@ -197,7 +204,7 @@ void Coordinator::Carry(const Scheduler::Assign& assign) try {
   const Pipeline::Input input =
       trial_desk_.Has(assign.key)
           ? Pipeline::Input{schema::JobKind::TRIAL, trial_desk_.InputOf(assign.key)}
-          : pipeline_.BeginTry(assign.key);
+          : tuning_desk_.Has(assign.key) ? tuning_desk_.InputOf(assign.key) : pipeline_.BeginTry(assign.key);
   ++vitals_.jobs_started.at(static_cast<size_t>(input.kind));
   Reply reply;
   auto job = reply->initJob();
@@ -217,7 +224,8 @@ void Coordinator::Carry(const Scheduler::Tried& tried) {
     LogWarning("try failed",
                {{"job", tried.key.Hex()}, {"worker", tried.label}, {"error", error->what()}});
   }
-  trial_desk_.Has(tried.key) ? trial_desk_.EndTry(tried) : pipeline_.EndTry(tried);
+  if (trial_desk_.Has(tried.key)) return trial_desk_.EndTry(tried);
+  tuning_desk_.Has(tried.key) ? tuning_desk_.EndTry(tried) : pipeline_.EndTry(tried);
 }
 
 Vitals Coordinator::vitals() {

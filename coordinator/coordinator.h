@@ -6,6 +6,7 @@
 #include "coordinator/admin_desk.h"
 #include "coordinator/build_desk.h"
 #include "coordinator/trial_desk.h"
+#include "coordinator/tuning_desk.h"
 #include "coordinator/vitals.h"
 
 namespace kiln {
@@ -68,6 +69,7 @@ class Coordinator {
   Mailbox mailbox_;
   Store store_;
   Access access_;
+  TuningRecords records_;
   Scheduler scheduler_;
   Pipeline pipeline_;
   Builds builds_;
@@ -76,6 +78,7 @@ class Coordinator {
   AdminDesk admin_desk_;
   RegistryDesk registry_desk_;
   TrialDesk trial_desk_;
+  TuningDesk tuning_desk_;
   Vitals vitals_;
 };
 

@@ -20,6 +20,7 @@ struct Needs {
   std::string compiler;
   std::string target;
   std::string team;  // For a trial: the worker must run the target, and have this team's trust.
+  bool measures = false;  // The target must be the worker's hardware.
   friend auto operator<=>(const Needs&, const Needs&) = default;
 };
 
@@ -27,11 +28,13 @@ struct Abilities {
   std::string compiler;
   std::set<std::string> targets;
   std::set<std::string> runs;
+  std::set<std::string> measures;
   std::set<std::string> trusted_by;
   bool trusted_by_all = false;
 
   bool Meet(const Needs& needs) const {
     if (compiler != needs.compiler) return false;
+    if (needs.measures) return measures.contains(needs.target);
     if (needs.team.empty()) return targets.contains(needs.target);
     return runs.contains(needs.target) && (trusted_by_all || trusted_by.contains(needs.team));
   }

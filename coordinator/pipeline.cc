@@ -25,7 +25,8 @@ std::string OriginOf(const std::string& plan_bytes, size_t kernel) {
 }
 
 Digest ManifestKeyOf(const Order& order) {
-  return ManifestKey(order.share.team, order.needs.compiler, order.job);
+  return ManifestKey(order.share.team, order.needs.compiler,
+                     order.tuning ? TunedJob(order.job, order.tuning->digest) : order.job);
 }
 
 }  // namespace
@@ -37,6 +38,8 @@ void Pipeline::Start(const ModelId& id, Order&& new_order) try {
   if (const std::optional<Entry> manifest =
           order.afresh ? std::nullopt : store_.Find(ManifestKeyOf(order))) {
     for (const Digest& key : manifest->provenance.references) task.ending.kernels[key] = {};
+    if (order.tuning && !task.ending.kernels.empty())
+      task.ending.kernels.erase(task.tuning_key.emplace(manifest->provenance.references.back()));
     task.ending.saved = manifest->provenance.cost;
     return End(id, std::nullopt, ManifestKeyOf(order));
   }
@@ -73,16 +76,19 @@ void Pipeline::End(const ModelId& id, std::optional<Error> error, std::optional<
 
 // All its kernels are offered, so that a store that is warm fills a remote cache too.
 void Pipeline::Publish(const Task& task) {
-  for (const auto& [key, use] : task.ending.kernels) {
-    if (!task.order.remote) return;
-    const bool mended = use.audit == KernelUse::Verdict::DIFFERENT;
-    if (mended) task.order.remote->Distrust(key);
-    if (!task.order.remote->Wants(key)) continue;
+  if (!task.order.remote) return;
+  const auto offer = [&](const Digest& key) {
+    if (!task.order.remote->Wants(key)) return;
     const std::optional<Entry> entry = store_.Find(key);
     if (std::optional<std::string> bytes = store_.Get(key); entry && bytes)
       task.order.remote->Offer(
           {key, std::move(*bytes), schema::Sharing::CODE, entry->provenance.cost});
+  };
+  for (const auto& [key, use] : task.ending.kernels) {
+    if (use.audit == KernelUse::Verdict::DIFFERENT) task.order.remote->Distrust(key);
+    offer(key);
   }
+  if (task.tuning_key) offer(*task.tuning_key);
 }
 
 void Pipeline::Await(const ModelId& id, const Job& job, const std::function<std::string()>& input,
@@ -113,6 +119,18 @@ void Pipeline::EndLookUp(const Digest& key, const std::optional<SharedEntry>& en
   found->second.asking = nullptr;
   for (const ModelId& id : found->second.models)
     scheduler_.Want(found->second.job, tasks_.at(id).order.share);
+}
+
+void Pipeline::TakePlan(const ModelId& id, std::shared_ptr<const std::string> plan) {
+  Task& task = tasks_.at(id);
+  task.plan = std::move(plan);
+  if (task.order.tuning) {
+    TuningSet used;
+    task.plan = std::make_shared<std::string>(task.order.tuning->set.ApplyTo(*task.plan, used));
+    task.tuning_key = TuningSetKey(records_.Keep(used, task.order.share.team));
+  }
+  planned_.insert(id);
+  Gather(id);
 }
 
 // Asks for the kernels of the plan that the store lacks.
@@ -209,6 +227,7 @@ KernelUse Pipeline::KeepKernel(const Task& task, const Wanted& wanted, const Mad
 
 void Pipeline::KeepManifest(const Task& task, const Made& made) {
   Provenance provenance{task.order.share.team, task.kernel_keys, {made.supplier, task.planner}};
+  if (task.tuning_key) provenance.references.push_back(*task.tuning_key);
   for (const auto& [key, use] : task.ending.kernels) provenance.cost += use.cost;
   for (const Span& span : task.ending.spans) {
     if (span.kind != Kind::COMPILE && span.failure.empty()) provenance.cost += span.duration;
@@ -252,10 +271,8 @@ void Pipeline::Conclude(const Digest& key, const Made& made) {
       if (error != nullptr) {
         Fail(id, wanted, key, *error);
       } else if (kind == Kind::PLAN) {
-        task.plan = result;
         task.planner = made.supplier;
-        planned_.insert(id);
-        Gather(id);
+        TakePlan(id, result);
       } else if (kind == Kind::LINK) {
         if (!kept) KeepManifest(task, made);
         kept.emplace();
@@ -310,8 +327,11 @@ Pipeline::KernelCounts Pipeline::KernelsOf(const std::string& build) const {
 }
 
 void Pipeline::AddRoots(std::vector<Digest>& roots) const {
-  for (const ModelId& id : planned_)
-    std::ranges::copy(tasks_.at(id).kernel_keys, std::back_inserter(roots));
+  for (const ModelId& id : planned_) {
+    const Task& task = tasks_.at(id);
+    std::ranges::copy(task.kernel_keys, std::back_inserter(roots));
+    if (task.tuning_key) roots.push_back(*task.tuning_key);
+  }
 }
 
 }  // namespace kiln

@@ -13,6 +13,7 @@
 #include "coordinator/audit.h"
 #include "coordinator/remote_tier.h"
 #include "coordinator/scheduler.h"
+#include "coordinator/tuning_records.h"
 
 namespace kiln {
 
@@ -31,8 +32,10 @@ struct Order {
   bool afresh = false;  // Plan it even if the store has its manifest.
   // The PlanJob is read only when a worker is ready for it, so a waiting model takes little memory.
   std::function<std::string()> read_job;
-  std::shared_ptr<RemoteTier> remote;  // Either may be null.
+  std::shared_ptr<RemoteTier> remote;  // These three may be null.
   std::shared_ptr<Audit> audit;
+  // With this, the last reference of its manifest is to the set of the records that it used.
+  std::shared_ptr<const NamedSet> tuning;
 };
 
 struct Span {
@@ -74,8 +77,8 @@ class Pipeline {
     uint64_t left = 0;
   };
 
-  Pipeline(Store& store, Scheduler& scheduler, std::function<WallTime()> clock)
-      : store_(store), scheduler_(scheduler), clock_(std::move(clock)) {}
+  Pipeline(Store& store, TuningRecords& records, Scheduler& scheduler, std::function<WallTime()> clock)
+      : store_(store), records_(records), scheduler_(scheduler), clock_(std::move(clock)) {}
 
   // If the model is under way, it starts over.
   void Start(const ModelId& id, Order&& order);
@@ -98,6 +101,7 @@ class Pipeline {
     std::shared_ptr<const std::string> plan;
     std::string planner;  // The access key of the worker that made the plan.
     std::vector<Digest> kernel_keys;
+    std::optional<Digest> tuning_key;
     std::set<Digest> awaited;
     // The kernels that it waited for, which need not be read back from the store.
     std::map<Digest, std::shared_ptr<const std::string>> arrived;
@@ -124,6 +128,7 @@ class Pipeline {
              bool audit = false);
   void EndLookUp(const Digest& key, const std::optional<SharedEntry>& entry);
   void Conclude(const Digest& key, const Made& made);
+  void TakePlan(const ModelId& id, std::shared_ptr<const std::string> plan);
   void Gather(const ModelId& id);
   void StartAudit(const ModelId& id);
   void Link(const ModelId& id);
@@ -135,6 +140,7 @@ class Pipeline {
            std::optional<Digest> artifact = std::nullopt);
 
   Store& store_;
+  TuningRecords& records_;
   Scheduler& scheduler_;
   std::function<WallTime()> clock_;
   std::map<ModelId, Task> tasks_;

@@ -32,6 +32,9 @@ class RemoteTier {
   // The latest thing that went wrong, if that was after `time`.
   std::string TroubleSince(WallTime time) const;
 
+ // `trouble` follows the cache's name in a warning.
+  void Complain(const std::string& trouble) { Complain(trouble, nullptr); }
+
  private:
   using Clock = std::chrono::steady_clock;
   using Task = std::function<void(RemoteCache&)>;
@@ -43,7 +46,7 @@ class RemoteTier {
   void Serve(RemoteCache& cache, const std::stop_token& stop);
   std::optional<SharedEntry> Read(RemoteCache& cache, const Digest& key);
   bool Write(RemoteCache& cache, const SharedEntry& entry, bool missed);
-  void Complain(const std::string& trouble, Clock::time_point* pause = nullptr);
+  void Complain(const std::string& trouble, Clock::time_point* pause);
   bool IsPaused(const Clock::time_point& until) const;
 
   const std::string settings_;  // A schema::RemoteCache.

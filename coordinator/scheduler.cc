@@ -23,6 +23,13 @@ void Scheduler::Withdraw(const Digest& key, const Share& share) {
 }
 
 void Scheduler::SetIdle(const std::string& name, const Worker& worker, bool idle) {
+  if (const auto host = reserved_.find(worker.info.host); host != reserved_.end()) {
+    if (std::exchange(idle, false)) {
+      host->second.parked.insert(name);
+    } else {
+      host->second.parked.erase(name);
+    }
+  }
   const auto group = idle_.try_emplace(worker.info.abilities).first;
   if (idle) {
     group->second.insert(name);
@@ -86,6 +93,8 @@ void Scheduler::Tick(Time now) {
     } else if (!worker.lease) {
       // When a host dies, a job must not spend its other tries on that host's idle workers.
       if (now - worker.heard > limits_.silence / 2) SetIdle(name, worker, false);
+    } else if (worker.lease->held_back) {
+      worker.lease->started = worker.lease->renewed = now;
     } else if (now - worker.lease->started > limits_.job + limits_.silence) {
       EndLease(worker, Transient("it ran for more than ", limits_.job.count() / 1000, " s"));
     } else if (now - worker.lease->renewed > limits_.silence) {
@@ -95,11 +104,24 @@ void Scheduler::Tick(Time now) {
   for (const std::string& name : silent) WorkerLost(name, "it fell silent");
 }
 
+void Scheduler::Vacate(const Worker& worker, schema::JobKind kind) {
+  const auto host = reserved_.find(worker.info.host);
+  if (host == reserved_.end()) return;
+  if (kind != schema::JobKind::MEASURE) {
+    --host->second.others_busy;
+    return;
+  }
+  const auto ended = reserved_.extract(host);
+  for (const std::string& name : ended.mapped().parked) SetIdle(name, workers_.at(name), true);
+}
+
 void Scheduler::EndLease(Worker& worker, Outcome outcome, bool counts) {
   const Lease lease = *std::exchange(worker.lease, std::nullopt);
   queue_.NoteEnded(lease.share);
   const auto found = jobs_.find(lease.key);
   Entry& entry = found->second;
+  Vacate(worker, entry.job.kind);
+  counts &= !lease.held_back;
   const auto* error = std::get_if<Error>(&outcome);
   bool last = error == nullptr || error->kind() != ErrorKind::kTransient;
   if (!last && counts && ++entry.failures >= limits_.tries) {
@@ -117,24 +139,45 @@ void Scheduler::EndLease(Worker& worker, Outcome outcome, bool counts) {
   for (const auto& [share, count] : entry.wants) queue_.Add(entry.job, entry.serial, share);
 }
 
+// Nothing if it is held back.
+std::optional<Scheduler::Assign> Scheduler::Give(const std::string& name,
+                                                 const JobQueue::Choice& choice) {
+  Entry& entry = jobs_.at(choice.key);
+  entry.running = true;
+  queue_.NoteStarted(choice.share);
+  for (const auto& [share, count] : entry.wants) queue_.Remove(entry.job, entry.serial, share);
+  Worker& worker = workers_.at(name);
+  worker.lease = {next_lease_++, choice.key, choice.share, now_, now_};
+  SetIdle(name, worker, false);
+  if (entry.job.kind != schema::JobKind::MEASURE)
+    return Assign{name, worker.lease->number, choice.key};
+  worker.lease->held_back = true;
+  Reservation& host = reserved_[worker.info.host] = {name};
+  for (const auto& [other_name, other] : workers_) {
+    if (&other == &worker || other.info.host != worker.info.host) continue;
+    host.others_busy += other.lease ? 1 : 0;
+    const auto group = idle_.find(other.info.abilities);
+    if (group != idle_.end() && group->second.contains(other_name)) SetIdle(other_name, other, true);
+  }
+  return std::nullopt;
+}
+
 std::optional<Scheduler::Command> Scheduler::NextCommand() {
   if (!tried_.empty()) {
     Tried tried = std::move(tried_.front());
     tried_.pop_front();
     return tried;
   }
+  for (const auto& [name, host] : reserved_) {
+    Lease& lease = *workers_.at(host.worker).lease;
+    if (host.others_busy == 0 && std::exchange(lease.held_back, false))
+      return Assign{host.worker, lease.number, lease.key};
+  }
   for (const auto& [abilities, names] : idle_) {
     const std::optional<JobQueue::Choice> choice = queue_.Next(abilities);
     if (!choice) continue;
-    Entry& entry = jobs_.at(choice->key);
-    entry.running = true;
-    queue_.NoteStarted(choice->share);
-    for (const auto& [share, count] : entry.wants) queue_.Remove(entry.job, entry.serial, share);
-    Assign assign{*names.begin(), next_lease_++, choice->key};
-    Worker& worker = workers_.at(assign.worker);
-    worker.lease = {assign.lease, assign.key, choice->share, now_, now_};
-    SetIdle(assign.worker, worker, false);
-    return assign;
+    const std::optional<Assign> assign = Give(std::string(*names.begin()), *choice);
+    return assign ? *assign : NextCommand();
   }
   return std::nullopt;
 }
@@ -149,6 +192,10 @@ std::string Scheduler::BrokenInvariant() const {
     if (!worker.info.abilities.Meet(job->second.job.needs))
       return name + " holds a job that it cannot do";
     if (!leased.insert(job->first).second) return "a job has two leases";
+    if (const auto host = reserved_.find(worker.info.host);
+        host != reserved_.end() && host->second.worker != name &&
+        !workers_.at(host->second.worker).lease->held_back)
+      return name + " works beside a measurement";
   }
   size_t queued = 0;
   for (const auto& [key, entry] : jobs_) {

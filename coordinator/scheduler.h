@@ -24,6 +24,9 @@ struct WorkerInfo {
 
 // Decides which worker does which job. It does no I/O and reads no clock: events go in, and
 // commands come out. The messages behind the events may be lost, late or repeated.
+//
+// A measurement has its host to itself. From when a worker gets the lease, the others there get no
+// more jobs, and it is assigned when theirs have ended.
 class Scheduler {
  public:
   using Time = std::chrono::milliseconds;
@@ -55,6 +58,7 @@ class Scheduler {
     Share share;
     Time started;
     Time renewed;
+    bool held_back = false;  // Until its host is quiet.
   };
   struct Worker {
     WorkerInfo info;
@@ -102,6 +106,15 @@ class Scheduler {
     bool running = false;
   };
 
+  // A host on which a worker has the lease of a measurement.
+  struct Reservation {
+    std::string worker;
+    size_t others_busy = 0;
+    std::set<std::string> parked;  // They would be idle.
+  };
+
+  std::optional<Assign> Give(const std::string& name, const JobQueue::Choice& choice);
+  void Vacate(const Worker& worker, schema::JobKind kind);
   void SetIdle(const std::string& name, const Worker& worker, bool idle);
   void EndLease(Worker& worker, Outcome outcome, bool counts = true);
 
@@ -115,6 +128,7 @@ class Scheduler {
   std::map<std::string, Worker> workers_;
   std::map<Abilities, std::set<std::string>> idle_;
   std::map<std::string, Time> dead_;  // A late heartbeat must not bring these back.
+  std::map<std::string, Reservation> reserved_;  // By host.
   std::deque<Tried> tried_;
 };
 

@@ -53,6 +53,39 @@ class Scheduling : public testing::Test {
   std::vector<std::string> outcomes_;
 };
 
+TEST_F(Scheduling, GivesAMeasurementItsHostAlone) {
+  const auto beat = [&](const std::string& worker) {
+    const std::string host = worker.substr(0, 1);
+    const Abilities abilities{.compiler = "c", .targets = {"t"}, .measures = {host}};
+    const auto& workers = scheduler_.workers();
+    const bool works = workers.contains(worker) && leases_.contains(worker);
+    scheduler_.Heartbeat(worker, {abilities, "", host}, works ? leases_[worker] : 0);
+  };
+  const auto finish = [&](const std::string& worker) {
+    scheduler_.Finished(worker, leases_.extract(worker).mapped(), "done");
+  };
+  beat("a1");
+  Want("long");
+  EXPECT_THAT(Started(), ElementsAre("long"));
+  for (const char* worker : {"a2", "a3"}) beat(worker);
+  names_[DigestOf("measure")] = "measure";
+  scheduler_.Want({DigestOf("measure"), schema::JobKind::MEASURE, {"c", "a", "", true}}, {"team"});
+  Want("next");
+  for (auto now = 4s; now < 50s; now += 4s) {
+    EXPECT_THAT(Started(), IsEmpty());
+    scheduler_.Tick(now);
+    for (const char* worker : {"a1", "a2", "a3"}) beat(worker);
+  }
+  finish("a1");
+  EXPECT_THAT(Started(), ElementsAre("measure"));
+  beat("b1");
+  Want("last");
+  EXPECT_THAT(Started(), ElementsAre("next"));
+  finish("a2");
+  EXPECT_THAT(Started(), ElementsAre("last"));
+  EXPECT_EQ(scheduler_.BrokenInvariant(), "");
+}
+
 TEST_F(Scheduling, GivesAJobOnceAndOnlyToAMatchingWorker) {
   Join("other compiler", {"d", {"t"}});
   Join("other target", {"c", {"u"}});

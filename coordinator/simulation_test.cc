@@ -173,7 +173,7 @@ class Simulation {
   void Want(size_t client, size_t job) {
     if (results_[job]) return Tell(client, job, true);
     if (wanted_.try_emplace(job, now_).first->second.clients.insert(client).second)
-      scheduler_->Want({KeyOf(job), static_cast<schema::JobKind>(job % 3), NeedsOf(job), job % 7},
+      scheduler_->Want({KeyOf(job), job % 29 == 1 ? schema::JobKind::MEASURE : static_cast<schema::JobKind>(job % 3), NeedsOf(job), job % 7},
                        clients_[client].share);
   }
 
@@ -203,7 +203,7 @@ class Simulation {
     const Abilities abilities{
         slot % 4 == 0 ? "new" : "old",
         slot % 4 == 3 ? std::set<std::string>{"cpu"} : std::set<std::string>{"cpu", "gpu"}};
-    workers_[slot] = {Cat(slot, "-", ++names_), {abilities}};
+    workers_[slot] = {Cat(slot, "-", ++names_), {.abilities = abilities, .host = Cat(slot / 3)}};
     Heartbeat(slot, workers_[slot].name);
   }
 

@@ -30,7 +30,29 @@ Json WorkersJson(schema::Overview::Workers::Reader workers) {
           {"hardware", AsString(abilities.getHardware())},
           {"compiler", AsString(abilities.getCompiler())},
           {"targets", Words(abilities.getTargets())},
-          {"runs", Words(abilities.getRuns())}};
+          {"runs", Words(abilities.getRuns())},
+          {"measures", Words(abilities.getMeasures())}};
+}
+
+Json TuningJson(schema::TuningRun::Reader run) {
+  // Its client is not heard from while a round waits, which is seldom for this long.
+  constexpr std::chrono::minutes kSilence(2);
+  Json points = Json::array();
+  Json last = {{"seconds", 0}, {"speedup", 1}};
+  for (const auto point : run.getPoints())
+    points.push_back(last = {{"seconds", point.getSeconds()}, {"speedup", point.getSpeedup()}});
+  const bool silent = WallClock() - WallTime(run.getUpdated()) > kSilence;
+  return {{"id", AsString(run.getId())},
+          {"team", AsString(run.getTeam())},
+          {"state", run.getFinished() ? "finished" : (silent ? "stopped" : "running")},
+          {"updated", TimeJson(run.getUpdated())},
+          {"budget", run.getBudget()},
+          {"seconds", last["seconds"]},
+          {"speedup", last["speedup"]},
+          {"models", run.getModels()},
+          {"kernels", run.getKernels()},
+          {"candidates", run.getCandidates()},
+          {"points", points}};
 }
 
 Json UsageJson(schema::StoreStats::Usage::Reader usage) {
@@ -103,6 +125,8 @@ Json OverviewJson(schema::Overview::Reader overview) {
   for (const auto build : overview.getBuilds()) all["builds"].push_back(BuildJson(build));
   for (const auto workers : overview.getWorkers()) all["workers"].push_back(WorkersJson(workers));
   if (!overview.hasStore()) return all;
+  all["tunings"] = Json::array();
+  for (const auto run : overview.getTunings()) all["tunings"].push_back(TuningJson(run));
   all["teams"] = Json::array();
   for (const auto team : overview.getStore().getTeams()) all["teams"].push_back(TeamJson(team));
   all["store"] = UsageJson(overview.getStore().getTotal());

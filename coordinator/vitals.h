@@ -9,7 +9,7 @@ namespace kiln {
 // What monitoring shows. Anyone may read it, so it names no team and no model.
 struct Vitals {
   // Since the coordinator started. By JobKind:
-  std::array<uint64_t, 4> jobs_started{};
+  std::array<uint64_t, 6> jobs_started{};
   uint64_t tries_failed = 0;
   uint64_t requests_refused = 0;
   uint64_t bytes_received = 0;

@@ -95,16 +95,26 @@ capnp_library(
 )
 
 capnp_library(
+    name = "tuning_schema",
+    src = "tuning.capnp",
+    deps = [":message"],
+)
+
+capnp_library(
     name = "farm_schema",
     src = "farm.capnp",
+    imports = ["tuning.capnp"],
     visibility = FARM,
-    deps = [":message"],
+    deps = [":tuning_schema"],
 )
 
 capnp_library(
     name = "store_schema",
     src = "store.capnp",
-    imports = ["farm.capnp"],
+    imports = [
+        "farm.capnp",
+        "tuning.capnp",
+    ],
     visibility = FARM,
     deps = [":farm_schema"],
 )

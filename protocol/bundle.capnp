@@ -130,7 +130,7 @@ struct Kernel {
   needs @3 :KernelNeeds;
   work @4 :KernelWork;
   gpu @5 :GpuKernel;
-  schedule @6 :Text;  # Where it came from: "rules" or "none".
+  schedule @6 :Text;  # Where it came from: "rules", "none", or "tuned" and part of a digest.
 }
 
 struct Target {
@@ -149,4 +149,5 @@ struct Bundle {
   weightOffsets @4 :List(UInt64);  # Into the weight section.
   options @5 :Text;                # As flags of `kiln compile`.
   assembly @6 :Data;               # With the source's digest, this one decides the weight section.
+  tuning @7 :Data;                 # The digest of the set of tuning records that it used, if any.
 }

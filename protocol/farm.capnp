@@ -4,14 +4,17 @@
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("kiln::schema");
 
+using T = import "tuning.capnp";
+
 const protocolVersion :UInt16 = 1;
 
-enum JobKind { plan @0; compile @1; link @2; trial @3; }
+enum JobKind { plan @0; compile @1; link @2; trial @3; candidate @4; measure @5; }
 enum Priority { low @0; normal @1; high @2; }
 enum Role { reader @0; submitter @1; worker @2; admin @3; }
 
 # What may leave a store: code goes to remote caches and exports, and references if asked for.
-enum Sharing { none @0; code @1; reference @2; }
+# Tuning is the set of all of a store's records, which is merged into that of another.
+enum Sharing { none @0; code @1; reference @2; tuning @3; }
 
 struct Failure {
   kind @0 :UInt8;  # An ErrorKind.
@@ -54,6 +57,7 @@ struct BuildSettings {
   kept @3 :Bool;      # It outlives its client, so its models bring their weights.
   audit @4 :Float64;  # The share of the cache hits to compile again.
   remote @5 :RemoteCache;  # In place of the coordinator's. Never in an answer or on disk.
+  tuning @6 :Text;         # The digest of a set of records, "none", or empty for the latest.
 }
 
 struct ModelLabel {
@@ -135,6 +139,7 @@ struct Abilities {
   hardware @2 :Text;
   host @3 :Text;
   runs @4 :List(Text);  # The targets whose bundles it runs.
+  measures @5 :List(Text);  # The targets that its hardware is, for tuning.
 }
 
 struct Key {
@@ -179,6 +184,7 @@ struct BuildRequest {
     fetch @17 :UInt32;  # The artifact of this model.
     download @18 :Data;
     labels @19 :UInt32;  # Of some models, from this one on.
+    tuning @20 :Void;    # Stores the set of the records that its models used, and gives its digest.
   }
 }
 
@@ -254,7 +260,7 @@ struct TrialResult {
 
 struct TrialJob {
   # A worker makes the bundle of a manifest from the store, so it runs no code of a client's.
-  manifest @0 :Data;  # In a request, the digest of its PlanJob.
+  manifest @0 :Data;  # In a request, the digest of its PlanJob, as TunedJob makes it.
   weights @1 :WeightList;
   trial @2 :List(Data);  # The digests of the chunks of a Trial.
 }
@@ -320,6 +326,7 @@ struct ToCoordinator {
       lease @15 :UInt64;
       chunk @16 :Data;
     }
+    tuning @17 :T.TuningRequest;
   }
 }
 
@@ -339,7 +346,8 @@ struct Overview {
   }
   builds @0 :List(BuildStatus);
   workers @1 :List(Workers);
-  store @2 :StoreStats;  # Only for the dashboard.
+  store @2 :StoreStats;  # These two are only for the dashboard.
+  tunings @3 :List(T.TuningRun);
 }
 
 struct StoreStats {

@@ -40,6 +40,7 @@ struct PlanJob {
 struct CompileJob {
   group @0 :Text;  # Graph IR in canonical form.
   options @1 :KernelOptions;
+  tuned @2 :Text;  # The schedule of a tuning record. If it does not replay, the rules apply.
 }
 
 struct LinkJob {
@@ -77,6 +78,7 @@ struct Plan {
   costs @7 :List(UInt32);        # Of compiling each kernel, roughly and in no unit.
   options @8 :Text;              # For the bundle.
   model @9 :Data;                # The digest of PlanJob.model.
+  tuning @10 :Data;              # The digest of the set of records that its kernels have, if any.
 }
 
 struct Packing {
@@ -96,6 +98,7 @@ struct CompiledKernel {
   work @4 :B.KernelWork;
   gpu @5 :B.GpuKernel;
   ptx @6 :Text;
+  outdated @7 :Bool;  # The job's tuned schedule did not replay.
 }
 
 struct Manifest {

@@ -50,7 +50,7 @@ bool IsPlainRelativePath(std::string_view path) {
 }
 
 std::string NameOf(schema::JobKind kind) {
-  return Named(kind, std::array{"plan", "compile", "link", "trial"});
+  return Named(kind, std::array{"plan", "compile", "link", "trial", "candidate", "measure"});
 }
 
 std::string NameOf(schema::Priority priority) {

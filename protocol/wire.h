@@ -29,6 +29,9 @@ inline constexpr size_t kMaxBundlesPerTag = 64;
 // Of whoever reaches a store through its folder, or a farm that checks no keys.
 inline constexpr const char* kDefaultTeam = "default";
 
+// In place of the digest of a set of tuning records.
+inline constexpr const char* kNoTuning = "none";
+
 // The farm has no such build, or has it for another team.
 class UnknownBuild : public Error {
  public:

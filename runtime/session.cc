@@ -19,6 +19,8 @@ namespace {
 
 constexpr int64_t kLargestRead = int64_t{1} << 40;
 
+}  // namespace
+
 std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& options) {
   Require(options.threads >= 0 && options.threads <= kMaxThreads,
           "the number of threads must be from 0 to ", kMaxThreads);
@@ -33,8 +35,6 @@ std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& 
   throw Unsupported("the bundle is for ", AsString(target.getName()),
                     ", which this runtime cannot run");
 }
-
-}  // namespace
 
 Session::Session(const Bundle& bundle, Options options)
     : bundle_(bundle),

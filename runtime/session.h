@@ -61,4 +61,7 @@ class Session {
   std::vector<int64_t> needs_;
 };
 
+// For running a bundle's kernels apart from its launch plan.
+std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& options);
+
 }  // namespace kiln

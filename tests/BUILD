@@ -106,6 +106,23 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "tuning_test",
+    size = "large",
+    srcs = ["tuning_test.cc"],
+    deps = [":command"],
+)
+
+cc_test(
+    name = "measure_test",
+    srcs = ["measure_test.cc"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":harness",
+        "//worker:measure",
+    ],
+)
+
 python_test(
     name = "dashboard_test",
     environment = "services",

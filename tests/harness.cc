@@ -17,6 +17,7 @@
 #include "compiler/loop/lower.h"
 #include "compiler/passes/precomputation.h"
 #include "compiler/reference/evaluate.h"
+#include "compiler/schedule/rules.h"
 #include "protocol/message.h"
 #include "runtime/slot.h"
 #include "tests/aarch64/tensor_stream.h"
@@ -80,6 +81,27 @@ std::span<const Target> TargetsHere() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   if (const char* name = std::getenv("KILN_TEST_TARGET")) return {&TargetNamed(name), 1};
   return {AllTargets().data(), &TargetNamed("host") + 1};
+}
+
+Schedule ScheduleAtRandom(Kernel& kernel, const Target& target, std::mt19937_64& random) {
+  const Kernel lowered = kernel;
+  Departures departures;
+  Decisions decisions;
+  Schedule schedule = ScheduleByRules(kernel, target, false, &decisions);
+  for (int changes = 0; changes < 8 && !decisions.made().empty(); ++changes) {
+    const auto& [name, decision] =
+        *std::next(decisions.made().begin(), static_cast<int>(random() % decisions.made().size()));
+    Departures wanted = departures;
+    wanted[name] = decision.options[random() % decision.options.size()];
+    Kernel changed = lowered;
+    Decisions made(wanted);
+    if (ErrorOf([&] { schedule = ScheduleByRules(changed, target, false, &made); }) != "no error")
+      continue;
+    kernel = changed;
+    departures = wanted;
+    decisions = made;
+  }
+  return schedule;
 }
 
 std::filesystem::path FreshFolder() {

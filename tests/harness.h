@@ -6,12 +6,14 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <random>
 #include <string>
 #include <vector>
 
 #include "compiler/ir/model.h"
 #include "compiler/loop/kernel.h"
 #include "compiler/loop/target.h"
+#include "compiler/schedule/schedule.h"
 #include "runtime/session.h"
 #include "tools/client/request.h"
 
@@ -35,6 +37,9 @@ std::string ErrorOf(const std::function<void()>& action);
 // The targets that run here, least capable first. If KILN_AARCH64_RUNNER is a command that runs
 // aarch64/run_bundle.cc, that is aarch64 alone. KILN_TEST_TARGET may name another, such as a GPU.
 std::span<const Target> TargetsHere();
+
+// Schedules a kernel as one of the candidates of tuning, several decisions away from the rules.
+Schedule ScheduleAtRandom(Kernel& kernel, const Target& target, std::mt19937_64& random);
 
 struct Settings {
   std::string target{TargetsHere().back().name};

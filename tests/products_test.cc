@@ -20,8 +20,9 @@ using testing::Not;
 
 class Products : public SmallIntegers {
  protected:
-  // Compares with the reference on every target, and returns the schedules for the last.
-  static std::string Check(const std::string& text, const std::vector<std::vector<Tensor>>& runs,
+  // Compares with the reference on every target, with the rules and with candidates of tuning.
+  // Returns the rules' schedules for the last.
+  std::string Check(const std::string& text, const std::vector<std::vector<Tensor>>& runs,
                            bool bfloat16 = false) {
     const ModelFile file(WriteModel(text), {});
     const Model model = Import(file.stripped(), {});
@@ -31,10 +32,11 @@ class Products : public SmallIntegers {
       expected.push_back(Evaluate(model.graph, inputs, {weight})[0].Bytes());
     }
     std::string schedules;
-    for (const Target& target : TargetsHere()) {
+    const auto check = [&](const Target& target, bool by_rules) {
       schedules.clear();
       const auto schedule = [&](Kernel& kernel) {
-        schedules += PrintSchedule(ScheduleByRules(kernel, target));
+        schedules += PrintSchedule(by_rules ? ScheduleByRules(kernel, target)
+                                            : ScheduleAtRandom(kernel, target, choices_));
         kernel = ParseKernel(PrintKernel(kernel));
       };
       const Compiled compiled(text, {std::string(target.name),
@@ -45,6 +47,10 @@ class Products : public SmallIntegers {
             << target.name << ", run " << i << " of " << text.substr(0, 100) << "\n"
             << schedules;
       }
+    };
+    for (const Target& target : TargetsHere()) {
+      for (int i = 0; i < candidates_; ++i) check(target, false);
+      check(target, true);
     }
     return schedules;
   }
@@ -62,6 +68,9 @@ class Products : public SmallIntegers {
   }
 
   static std::string Blocks() { return TargetsHere().back().is_gpu() ? "pipeline(" : "trim("; }
+
+  int candidates_ = 1;
+  std::mt19937_64 choices_{static_cast<uint64_t>(GTEST_FLAG_GET(random_seed))};
 };
 
 TEST_F(Products, DeepOnesAreSummedInBlocks) {
@@ -82,6 +91,22 @@ TEST_F(Products, OfAnOpenNumberOfRowsTakeThemInChunks) {
                                Weight(kFloat32, {2112, 17}, "w"), "> { y = MatMul(x, w) }");
   EXPECT_THAT(Check(text, runs), HasSubstr(Blocks()));
   EXPECT_THAT(Check(text, runs, true), HasSubstr(Instruction()));
+}
+
+TEST_F(Products, TakeEveryTileAndOrderThatTuningTries) {
+  candidates_ = TargetsHere().back().is_gpu() ? 3 : 12;
+  CheckMatMul(53, 96, 190, false);
+  Check(Cat("g (float[1,32,7,9] x) => (float[?,?,?,?] y) <", Weight(kFloat32, {96, 32, 3, 2}, "w"),
+            "> { c = Conv<pads=[1,0,1,1], strides=[1,2]>(x, w)  y = Relu(c) }"),
+        {{Random(kFloat32, {1, 32, 7, 9})}});
+  Check(Cat("g (float[1,8,9,11] x) => (float[?,?,?,?] y) <", Weight(kFloat32, {44, 8, 1, 1}, "v"),
+            ",", Weight(kFloat32, {44, 1, 5, 3}, "w"),
+            "> { c = Conv(x, v)  y = Conv<pads=[2,1,2,1], group=44>(c, w) }"),
+        {{Random(kFloat32, {1, 8, 9, 11})}});
+  Check(R"(g (float[3,n,24] q, float[3,70,24] k) => (float[?,?,?] y) {
+             t = Transpose<perm=[0,2,1]>(k)  y = MatMul(q, t) })",
+        {{Random(kFloat32, {3, 41, 24}), Random(kFloat32, {3, 70, 24})},
+         {Random(kFloat32, {3, 1, 24}), Random(kFloat32, {3, 70, 24})}});
 }
 
 TEST_F(Products, HeadsMayShareTheirValues) {

@@ -101,6 +101,19 @@ TEST(RandomGraphs, SchedulesReplayFromTheirText) {
   });
 }
 
+TEST(RandomGraphs, TheCandidatesOfTuningKeepTheResult) {
+  ForEachSeed(150, [](uint64_t seed) {
+    std::mt19937_64 random(seed);
+    const std::string target = TargetFor(seed / 2);
+    Check(seed, {target, {}, [&](Kernel& kernel) {
+                   Kernel chosen = kernel;
+                   const Schedule schedule = ScheduleAtRandom(chosen, TargetNamed(target), random);
+                   Apply(ParseSchedule(PrintSchedule(schedule)), kernel);
+                   EXPECT_EQ(PrintKernel(kernel), PrintKernel(chosen));
+                 }});
+  });
+}
+
 Step RandomStep(const Kernel& kernel, std::mt19937_64& random, int number) {
   const auto any = [&](const auto& list) { return list[random() % list.size()]; };
   const auto loop_of = [&](const Stage& stage) {

@@ -8,6 +8,7 @@ package(default_visibility = [
 genrule(
     name = "identity_source",
     srcs = [
+        "compile_jobs.cc",
         "jobs.cc",
         "//artifacts:identity_sources",
         "//compiler/codegen:identity_sources",
@@ -35,8 +36,14 @@ cc_library(
 
 cc_library(
     name = "jobs",
-    srcs = ["jobs.cc"],
-    hdrs = ["jobs.h"],
+    srcs = [
+        "compile_jobs.cc",
+        "jobs.cc",
+    ],
+    hdrs = [
+        "compile_jobs.h",
+        "jobs.h",
+    ],
     deps = [
         ":identity",
         "//artifacts:linker",
@@ -44,6 +51,7 @@ cc_library(
         "//compiler/onnx",
         "//compiler/passes",
         "//compiler/schedule",
+        "//compiler/tuning",
         "//fusion",
         "//protocol:wire",
     ],
@@ -78,6 +86,37 @@ cc_library(
 )
 
 cc_library(
+    name = "child_job",
+    srcs = ["child_job.cc"],
+    hdrs = ["child_job.h"],
+    deps = [
+        ":pool",
+        "//protocol:mapped_file",
+    ],
+)
+
+cc_library(
+    name = "measure",
+    srcs = [
+        "measure_job.cc",
+        "test_stand.cc",
+    ],
+    hdrs = [
+        "measure_job.h",
+        "test_stand.h",
+    ],
+    deps = [
+        ":child_job",
+        "//artifacts:bundle_writer",
+        "//artifacts:linker",
+        "//compiler/launch",
+        "//compiler/reference",
+        "//compiler/tuning",
+        "//runtime:session",
+    ],
+)
+
+cc_library(
     name = "process",
     srcs = [
         "trial_job.cc",
@@ -90,6 +129,7 @@ cc_library(
     deps = [
         ":assemble",
         ":jobs",
+        ":measure",
         ":pool",
         ":trial",
     ],

@@ -1,25 +1,19 @@
 #include "worker/jobs.h"
 
 #include <algorithm>
-#include <map>
 #include <sstream>
 
 #include "artifacts/keys.h"
 #include "artifacts/link.h"
-#include "compiler/codegen/generate.h"
-#include "compiler/ir/graph_text.h"
-#include "compiler/launch/compiled_kernel.h"
-#include "compiler/launch/kernel_work.h"
 #include "compiler/launch/launch_plan.h"
-#include "compiler/loop/kernel_text.h"
 #include "compiler/loop/lower.h"
 #include "compiler/onnx/import.h"
 #include "compiler/passes/instruments.h"
 #include "compiler/passes/pipeline.h"
 #include "compiler/schedule/gpu_rules.h"
-#include "compiler/schedule/rules.h"
 #include "fusion/form_groups.h"
 #include "protocol/message.h"
+#include "worker/compile_jobs.h"
 #include "worker/identity.h"
 
 namespace kiln {
@@ -69,35 +63,6 @@ std::string PlanModel(schema::PlanJob::Reader job) {
   return plan.Bytes();
 }
 
-std::string CompileGroup(schema::CompileJob::Reader job, const std::string& name) {
-  const schema::KernelOptions::Reader options = job.getOptions();
-  const Target& target = TargetNamed(AsString(options.getTarget()));
-  const Kernel lowered = Lower(ParseGraph(AsString(job.getGroup())));
-  Kernel kernel = lowered;
-  const Schedule schedule = options.getSchedule() == schema::KernelOptions::Schedule::RULES
-                                ? ScheduleByRules(kernel, target, options.getTf32())
-                                : Schedule();
-  const MachineCode code = GenerateCode(kernel, target, options.getListings(), name);
-
-  Draft<schema::CompiledKernel> compiled;
-  WriteKernel(kernel, code, *compiled);
-  WriteWork(lowered, compiled->initWork());
-  if (options.getListings()) {
-    const std::map<std::string, std::string> texts = {{".graph", AsString(job.getGroup())},
-                                                      {".lowered.loop", PrintKernel(lowered)},
-                                                      {".schedule", PrintSchedule(schedule)},
-                                                      {".scheduled.loop", PrintKernel(kernel)},
-                                                      {".ll", code.llvm_ir},
-                                                      {code.gpu ? ".ptx" : ".s", code.assembly}};
-    auto listings = compiled->initListings(texts.size());
-    for (uint32_t i = 0; const auto& [suffix, text] : texts) {
-      listings[i].setName(suffix);
-      listings[i++].setText(text);
-    }
-  }
-  return compiled.Bytes();
-}
-
 std::string LinkModel(schema::LinkJob::Reader job) {
   Draft<schema::Manifest> manifest;
   Link(job, CompilerIdentity(), *manifest);
@@ -138,7 +103,11 @@ Outcome RunJob(schema::JobKind kind, std::string_view input) try {
     case schema::JobKind::PLAN:
       return PlanModel(*Parsed<schema::PlanJob>(input));
     case schema::JobKind::COMPILE:
-      return CompileGroup(*Parsed<schema::CompileJob>(input), KernelName(input));
+      return CompileGroup(input);
+    case schema::JobKind::CANDIDATE:
+      return BuildCandidate(*Parsed<schema::CandidateJob>(input));
+    case schema::JobKind::MEASURE:
+      return Unsupported("this worker measures nothing");
     case schema::JobKind::LINK:
       return LinkModel(*Parsed<schema::LinkJob>(input));
     case schema::JobKind::TRIAL:

@@ -15,6 +15,7 @@
 #include "protocol/wire.h"
 #include "worker/identity.h"
 #include "worker/jobs.h"
+#include "worker/measure_job.h"
 #include "worker/spawn.h"
 #include "worker/trial_job.h"
 #include "worker/worker_settings.h"
@@ -61,6 +62,7 @@ class Worker {
     abilities_->setCompiler(CompilerIdentity());
     Fill(abilities_->initTargets(targets.size()), targets);
     Fill(abilities_->initRuns(settings.runs.size()), settings.runs);
+    Fill(abilities_->initMeasures(settings.measures.size()), settings.measures);
     abilities_->setHardware(std::string(TargetNamed("host").name));
     abilities_->setHost(HostName());
   }
@@ -92,12 +94,18 @@ class Worker {
                      std::chrono::milliseconds(job.getMilliseconds())});
   }
 
+  Outcome Do(const Job& job) {
+    if (job.kind == schema::JobKind::TRIAL && abilities_->getRuns().size() > 0)
+      return RunTrialJob(route_, job.lease, job.input);
+    if (job.kind == schema::JobKind::MEASURE && abilities_->getMeasures().size() > 0)
+      return RunMeasureJob(job.input);
+    return RunJob(job.kind, job.input);
+  }
+
   void Start(const Job& job) {
     started_ = Clock::now();
     running_ = std::async(std::launch::async, [this, &job] {
-      Outcome outcome = job.kind == schema::JobKind::TRIAL && abilities_->getRuns().size() > 0
-                            ? RunTrialJob(route_, job.lease, job.input)
-                            : RunJob(job.kind, job.input);
+      Outcome outcome = Do(job);
       if (const auto* bytes = std::get_if<std::string>(&outcome);
           bytes != nullptr && bytes->size() > kMaxPayloadBytes) {
         outcome = Unsupported("the result is past the limit of ", kMaxPayloadBytes >> 20, " MiB");
@@ -156,13 +164,15 @@ class Worker {
 }  // namespace
 
 void RunWorkerProcess(std::span<char*> arguments) {
-  Require(arguments.size() >= 5, "kiln ", kWorkerSubcommand, " is for Kiln's own use");
+  Require(arguments.size() >= 6, "kiln ", kWorkerSubcommand, " is for Kiln's own use");
   DieWithParent(std::stoi(arguments[1]));
   (void)std::signal(SIGTERM, [](int) { draining = true; });
   WorkerSettings settings{
-      {arguments[2]}, {arguments.begin() + 5, arguments.end()}, std::stoull(arguments[3])};
+      {arguments[2]}, {arguments.begin() + 6, arguments.end()}, std::stoull(arguments[3])};
   for (const auto target : std::views::split(std::string_view(arguments[4]), ','))
     settings.runs.emplace_back(target.begin(), target.end());
+  for (const auto target : std::views::split(std::string_view(arguments[5]), ','))
+    settings.measures.emplace_back(target.begin(), target.end());
   const char* joined =
       std::getenv(kWorkerKeysVariable);  // NOLINT(concurrency-mt-unsafe): no thread has started.
   const std::string keys = joined == nullptr ? "" : joined;

@@ -13,11 +13,12 @@ struct WorkerSettings {
   std::vector<std::string> targets;  // Empty means all that this Kiln has.
   uint64_t job_memory = 0;           // Resident bytes. 0 means no limit.
   std::vector<std::string> runs;     // The targets whose bundles it checks and times.
+  std::vector<std::string> measures;  // Those whose candidates it measures for tuning.
 };
 
 // The subcommand of `kiln` that a pool starts. Its arguments are the worker's name, the pool's
-// process id, the endpoint, the memory limit, the targets that it runs with commas between, and
-// those that it compiles for.
+// process id, the endpoint, the memory limit, the targets that it runs and those that it measures,
+// each with commas between, and those that it compiles for.
 inline constexpr const char* kWorkerSubcommand = "worker-process";
 // The three keys of the route, joined. Unlike arguments, other users cannot read it.
 inline constexpr const char* kWorkerKeysVariable = "KILN_WORKER_KEYS";

@@ -14,6 +14,7 @@
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
 #include <llvm/Transforms/Scalar.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
@@ -186,6 +187,8 @@ std::string EmitFile(const Kernel& kernel, llvm::Module& module, llvm::TargetMac
 }
 
 }  // namespace
+
+std::string NameOfHostCpu() { return llvm::sys::getHostCPUName().str(); }
 
 MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings,
                          const std::string& name) {

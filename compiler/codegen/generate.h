@@ -30,4 +30,7 @@ struct MachineCode {
 MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings = false,
                          const std::string& name = "");
 
+// Its microarchitecture, as in "znver4".
+std::string NameOfHostCpu();
+
 }  // namespace kiln

@@ -24,20 +24,6 @@ uint32_t CompileCostOf(const Graph& group) {
   return group.nodes.size() * (tiled ? kUnrolling : 1);
 }
 
-// A level has the features of all those below it.
-void WriteTarget(const Target& target, schema::Target::Builder out) {
-  std::vector<std::string> features;
-  for (const Target& level : AllTargets().first(&target - AllTargets().data() + 1)) {
-    if (level.architecture != target.architecture) continue;
-    for (const auto word : std::views::split(level.features, ' '))
-      features.emplace_back(word.begin(), word.end());
-  }
-  out.setName(std::string(target.name));
-  out.setDevice(target.is_gpu() ? schema::Target::Device::CUDA : schema::Target::Device::CPU);
-  out.setCapability(target.capability);
-  Fill(out.initFeatures(features.size()), features);
-}
-
 // A list whose length is not known until it is written.
 class StepList {
  public:
@@ -283,6 +269,20 @@ std::string CompileJobFor(const std::string& group, schema::KernelOptions::Reade
   job->setGroup(group);
   job->setOptions(options);
   return job.Bytes();
+}
+
+// A level has the features of all those below it.
+void WriteTarget(const Target& target, schema::Target::Builder out) {
+  std::vector<std::string> features;
+  for (const Target& level : AllTargets().first(&target - AllTargets().data() + 1)) {
+    if (level.architecture != target.architecture) continue;
+    for (const auto word : std::views::split(level.features, ' '))
+      features.emplace_back(word.begin(), word.end());
+  }
+  out.setName(std::string(target.name));
+  out.setDevice(target.is_gpu() ? schema::Target::Device::CUDA : schema::Target::Device::CPU);
+  out.setCapability(target.capability);
+  Fill(out.initFeatures(features.size()), features);
 }
 
 void WritePlan(const Model& model, schema::KernelOptions::Reader options,

@@ -34,15 +34,22 @@ bool FillsTheGpu(const Planner& p, int64_t threads) {
   return threads >= p.target().multiprocessors * kBusyThreads;
 }
 
+int64_t ThreadsOfBlock(const Planner& p) {
+  return p.Decide("threads", kThreads, PowersOfTwo(kWarp, kLargestTeam));
+}
+
 void ScheduleMap(Planner& p, const std::string& out) {
   p.SplitAtDivisions(out, [&] { return p.AddressesOf(out); });
   const Names loops = VectorizeChunks(p, out, p.Collapse(out, p.LoopsOf(out)));
-  p.Do(Primitive::kThreads, out, {}, kThreads);
+  const int64_t threads = ThreadsOfBlock(p);
+  p.Do(Primitive::kThreads, out, {}, threads);
   if (loops.empty()) return;
-  const int64_t turns = FillsTheGpu(p, p.Estimate(out, loops) / 8) ? kChunksPerThread : 1;
-  const auto [blocks, within] = p.Split(out, p.Fuse(out, loops), turns * kThreads);
+  const int64_t turns =
+      p.Decide("turns", FillsTheGpu(p, p.Estimate(out, loops) / 8) ? kChunksPerThread : 1,
+               PowersOfTwo(1, 2 * kChunksPerThread));
+  const auto [blocks, within] = p.Split(out, p.Fuse(out, loops), turns * threads);
   p.Do(Primitive::kParallel, out, {blocks});
-  SpreadOverTeam(p, out, {within}, kThreads);
+  SpreadOverTeam(p, out, {within}, threads);
 }
 
 // Reductions and windows: each row goes to a team, which may be one thread or a whole block.
@@ -60,7 +67,8 @@ class RowScheduler {
       length_ = std::max(length_, p_.Estimate(stage, p_.LoopsOf(stage, true)));
       combines_ &= IsCombiner(p_.kernel().stage(stage).assignments[0].combiner);
     }
-    const bool across = !rows_.empty() && rows_.back() == p_.LoopsOf(out_).back() && !ReadsAlong();
+    const bool across = !rows_.empty() && rows_.back() == p_.LoopsOf(out_).back() &&
+                        p_.Whether("rows_as_lanes", !ReadsAlong());
     if (is_anchor) PackWeights(across);
     across ? ScheduleAcross() : ScheduleAlong();
   }
@@ -98,7 +106,7 @@ class RowScheduler {
 
   // Gives the rows to blocks and teams, and moves the reductions in there.
   void GiveRowsTo(int64_t team) {
-    const int64_t threads = team > kWarp || rows_.empty() ? team : kThreads;
+    const int64_t threads = team > kWarp || rows_.empty() ? team : ThreadsOfBlock(p_);
     p_.Do(Primitive::kThreads, out_, {}, threads);
     if (rows_.empty()) return;
     std::string blocks = p_.Fuse(out_, rows_);
@@ -110,6 +118,11 @@ class RowScheduler {
     p_.Do(Primitive::kParallel, out_, {blocks});
     for (const std::string& stage : stages_ | std::views::reverse)
       p_.Do(Primitive::kComputeAt, stage, {out_, host});
+  }
+
+  int64_t DecideTeam(int64_t by_rule) const {
+    return p_.Decide("team", by_rule,
+                     PowersOfTwo(1, combines_ ? std::min(length_, kLargestTeam) : 1));
   }
 
   int64_t TeamAlong() const {
@@ -131,7 +144,7 @@ class RowScheduler {
 
   // Neighbouring threads read neighbouring chunks of one row.
   void ScheduleAlong() {
-    const int64_t team = TeamAlong();
+    const int64_t team = DecideTeam(TeamAlong());
     p_.Reorder(out_, Concatenated({rows_, within_}));
     GiveRowsTo(team);
     for (const std::string& stage : stages_) ReduceOverTeam(p_, stage, team);
@@ -154,11 +167,12 @@ class RowScheduler {
     if (const int64_t lanes = ChunkOf(p_, out_, rows_.back()); lanes > 1)
       std::tie(rows_.back(), inside.emplace_back()) = p_.Split(out_, rows_.back(), lanes);
     const Names lanes = inside;
-    const int64_t team = TeamAcross();
-    if (team == 1 && within_.empty() && rows_.size() > 1 && length_ <= kMostUnrolledTaps &&
-        FillsTheGpu(p_, p_.Estimate(out_, rows_))) {
+    const int64_t team = DecideTeam(TeamAcross());
+    if (team == 1 && within_.empty() && rows_.size() > 1) {
+      const bool pays = length_ <= kMostUnrolledTaps && FillsTheGpu(p_, p_.Estimate(out_, rows_));
       std::string& neighbours = rows_[rows_.size() - 2];
-      std::tie(neighbours, *inside.emplace(inside.begin())) = p_.Split(out_, neighbours, 2);
+      if (const int64_t count = p_.Decide("windows", pays ? 2 : 1, {1, 2, 4}); count > 1)
+        std::tie(neighbours, *inside.emplace(inside.begin())) = p_.Split(out_, neighbours, count);
     }
     p_.Reorder(out_, Concatenated({rows_, within_, inside}));
     GiveRowsTo(team);
@@ -213,10 +227,10 @@ bool ScheduleInOneBlock(Planner& p) {
 }
 
 // Changes the kernel only if the rule applies and a GPU can follow it.
-std::optional<Schedule> Attempt(Kernel& kernel, const Target& target,
+std::optional<Schedule> Attempt(Kernel& kernel, const Target& target, Decisions* decisions,
                                 const std::function<bool(Planner&)>& rule) try {
   Kernel trial = kernel;
-  Planner p(trial, target);
+  Planner p(trial, target, decisions);
   if (!rule(p)) return std::nullopt;
   for (const Stage& stage : std::vector(trial.stages)) {
     if (trial.BufferOf(stage).role == Buffer::Role::kStatus && !stage.loops.empty())
@@ -238,23 +252,24 @@ bool IsRegular(const Kernel& kernel) {
   });
 }
 
-std::optional<Schedule> AttemptProducts(Kernel& kernel, const Target& target, bool tf32) {
-  return Attempt(kernel, target,
+std::optional<Schedule> AttemptProducts(Kernel& kernel, const Target& target, bool tf32, Decisions* decisions) {
+  return Attempt(kernel, target, decisions,
                  [&](Planner& p) { return IsRegular(kernel) && TileProducts(p, tf32); });
 }
 
 }  // namespace
 
-Schedule ScheduleForGpu(Kernel& kernel, const Target& target, bool tf32) {
-  std::optional<Schedule> schedule = AttemptProducts(kernel, target, tf32);
-  if (!schedule && IsRegular(kernel)) schedule = Attempt(kernel, target, ScheduleOverGrid);
-  if (!schedule) schedule = Attempt(kernel, target, ScheduleInOneBlock);
+Schedule ScheduleForGpu(Kernel& kernel, const Target& target, bool tf32, Decisions* decisions) {
+  std::optional<Schedule> schedule = AttemptProducts(kernel, target, tf32, decisions);
+  if (!schedule && IsRegular(kernel))
+    schedule = Attempt(kernel, target, decisions, ScheduleOverGrid);
+  if (!schedule) schedule = Attempt(kernel, target, decisions, ScheduleInOneBlock);
   return schedule.value_or(Schedule());
 }
 
 bool CanTileOnGpu(const Kernel& kernel, const Target& target, bool tf32) {
   Kernel trial = kernel;
-  return AttemptProducts(trial, target, tf32).has_value();
+  return AttemptProducts(trial, target, tf32, nullptr).has_value();
 }
 
 }  // namespace kiln

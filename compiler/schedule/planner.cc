@@ -7,6 +7,7 @@ namespace kiln {
 namespace {
 
 constexpr int64_t kGuessedExtent = 128;
+constexpr int64_t kFewestLanes = 4;
 // Below about this many vector instructions, waking another thread costs more than it saves.
 constexpr int64_t kLeastParallelWork = 20'000;
 
@@ -132,8 +133,9 @@ int64_t Planner::LanesFor(const std::string& stage, int64_t extent) const {
   kernel_.stage(stage).Visit([&](const Scalar& scalar) {
     if (IsFloat(scalar->type)) widen(scalar);
   });
-  return std::min<int64_t>(target_.vector_bytes / widest,
-                           static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)));
+  const int64_t lanes = std::min<int64_t>(target_.vector_bytes / widest,
+                                          static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)));
+  return lanes > kFewestLanes && Whether("half_vectors", false) ? lanes / 2 : lanes;
 }
 
 Exprs Planner::AddressesOf(const std::string& stage) const {
@@ -213,8 +215,11 @@ void Planner::Parallelize(const std::string& stage, const Names& loops) {
     }
     work += instructions;
   }
-  if (!loops.empty() && (work >= kLeastParallelWork || !kernel_.symbols.empty()))
-    Do(Primitive::kParallel, stage, {Fuse(stage, loops)});
+  const bool shares = work >= kLeastParallelWork || !kernel_.symbols.empty();
+  const int64_t count =
+      Decide("parallel_loops", shares ? std::ssize(loops) : 0, Between(0, std::ssize(loops)));
+  if (count > 0)
+    Do(Primitive::kParallel, stage, {Fuse(stage, {loops.begin(), loops.begin() + count})});
 }
 
 }  // namespace kiln

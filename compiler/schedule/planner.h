@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/loop/target.h"
+#include "compiler/schedule/decisions.h"
 #include "compiler/schedule/schedule.h"
 
 namespace kiln {
@@ -16,11 +17,20 @@ using Names = std::vector<std::string>;
 // stages that take them over, so a loop that a stage does not have is passed over.
 class Planner {
  public:
-  Planner(Kernel& kernel, const Target& target) : kernel_(kernel), target_(target) {}
+  Planner(Kernel& kernel, const Target& target, Decisions* decisions = nullptr)
+      : kernel_(kernel), target_(target), decisions_(decisions) {}
 
   const Kernel& kernel() const { return kernel_; }
   const Target& target() const { return target_; }
   const Schedule& schedule() const { return schedule_; }
+
+  // `by_rule`, unless tuning tries another of the options. None of them may change the result.
+  int64_t Decide(const std::string& name, int64_t by_rule, std::vector<int64_t> options) const {
+    return decisions_ == nullptr ? by_rule : decisions_->Make(name, by_rule, std::move(options));
+  }
+  bool Whether(const std::string& name, bool by_rule) const {
+    return Decide(name, by_rule ? 1 : 0, {0, 1}) == 1;
+  }
 
   void Do(Primitive primitive, const std::string& stage, Names names = {}, int64_t amount = 0);
   // Returns the outer and the inner loop.
@@ -57,6 +67,7 @@ class Planner {
 
   Kernel& kernel_;
   const Target& target_;
+  Decisions* decisions_;
   Schedule schedule_;
   int fresh_ = 0;
 };

@@ -13,9 +13,11 @@ namespace {
 
 constexpr int64_t kLeastCostToKeep = 5;
 constexpr int64_t kShortestVector = 4;
+constexpr int64_t kMostUnrolledVectors = 8;
 
 // A dear value that several passes over a row read, such as softmax's exponential, is kept.
-bool WorthKeeping(const Kernel& kernel, const Stage& stage) {
+bool WorthKeeping(const Planner& p, const Stage& stage) {
+  const Kernel& kernel = p.kernel();
   int readers = 0;
   bool reduced = false;
   for (const Stage& reader : kernel.stages) {
@@ -33,7 +35,8 @@ bool WorthKeeping(const Kernel& kernel, const Stage& stage) {
     }
     readers += reads ? 1 : 0;
   }
-  return readers > 1 && reduced && CostOf(stage) >= kLeastCostToKeep;
+  return readers > 1 && reduced &&
+         p.Whether("keep." + stage.name(), CostOf(stage) >= kLeastCostToKeep);
 }
 
 // Readers first, so that a value used twice is copied into them once.
@@ -41,7 +44,7 @@ void InlineMaps(Planner& p) {
   for (const Names names = LocalStages(p.kernel());
        const std::string& name : names | std::views::reverse) {
     const Stage& stage = p.kernel().stage(name);
-    if (!stage.reduces() && !WorthKeeping(p.kernel(), stage)) p.Do(Primitive::kInline, name);
+    if (!stage.reduces() && !WorthKeeping(p, stage)) p.Do(Primitive::kInline, name);
   }
 }
 
@@ -55,7 +58,15 @@ Names VectorizeInnermost(Planner& p, const std::string& stage, Names loops) {
     loops.pop_back();
     return loops;
   }
-  const auto [outer, lanes] = p.Split(stage, loops.back(), p.LanesFor(stage, extent));
+  const int64_t width = p.LanesFor(stage, extent);
+  const int64_t vectors =
+      p.Decide("vectors." + stage, 1, Between(1, std::min(kMostUnrolledVectors, extent / width)));
+  auto [outer, lanes] = p.Split(stage, loops.back(), vectors * width);
+  if (vectors > 1) {
+    const auto [vector, within] = p.Split(stage, lanes, width);
+    p.Mark(Primitive::kUnroll, stage, {vector});
+    lanes = within;
+  }
   p.Mark(Primitive::kVectorize, stage, {lanes});
   loops.back() = outer;
   return loops;
@@ -75,7 +86,9 @@ void ReduceAlongLanes(Planner& p, const std::string& stage) {
   const int64_t extent = loops.empty() ? 0 : p.Estimate(stage, {loops.back()});
   if (extent < kShortestVector) return;
   const int64_t width = p.LanesFor(stage, extent);
-  const int64_t vectors = extent >= 16 * width ? 4 : (extent >= 4 * width ? 2 : 1);
+  const int64_t vectors =
+      p.Decide("vectors." + stage, extent >= 16 * width ? 4 : (extent >= 4 * width ? 2 : 1),
+               Between(1, std::min(kMostUnrolledVectors, extent / width)));
   const std::string partials = p.Split(stage, loops.back(), vectors * width).second;
   const std::string wide = p.AddStage(Primitive::kFactor, stage, {partials});
   const auto [wide_vector, wide_lanes] = p.Split(wide, partials, width);
@@ -93,16 +106,15 @@ bool RowsAreLanes(const Planner& p, const std::string& out, const Names& rows) {
   if (rows.empty() || rows.back() != p.LoopsOf(out).back() ||
       p.Estimate(out, {rows.back()}) < kShortestVector)
     return false;
+  bool across = true;
   for (const Stage& stage : p.kernel().stages) {
     for (const Scalar& load : stage.Loads()) {
       if (!stage.reduces() || p.kernel().buffer(load->name).role != Buffer::Role::kInput) continue;
-      for (const Loop& loop : stage.loops) {
-        if (loop.reduces && HasUnitStride(p.kernel().OffsetOf(stage, *load), loop.name))
-          return false;
-      }
+      for (const Loop& loop : stage.loops)
+        across &= !loop.reduces || !HasUnitStride(p.kernel().OffsetOf(stage, *load), loop.name);
     }
   }
-  return true;
+  return p.Whether("rows_as_lanes", across);
 }
 
 void ComputeAllAt(Planner& p, const Names& stages, const std::string& out,
@@ -143,10 +155,10 @@ void ScheduleRows(Planner& p, const std::string& out) {
 
 }  // namespace
 
-Schedule ScheduleByRules(Kernel& kernel, const Target& target, bool tf32) {
-  if (target.is_gpu()) return ScheduleForGpu(kernel, target, tf32);
+Schedule ScheduleByRules(Kernel& kernel, const Target& target, bool tf32, Decisions* decisions) {
+  if (target.is_gpu()) return ScheduleForGpu(kernel, target, tf32, decisions);
   if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name)) return {};
-  Planner p(kernel, target);
+  Planner p(kernel, target, decisions);
   InlineMaps(p);
   const auto is_empty = [](const Stage& stage) {
     return std::ranges::count(stage.loops, Expr(0), &Loop::extent) > 0;

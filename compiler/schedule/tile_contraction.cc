@@ -24,6 +24,18 @@ constexpr int64_t kMostRowsInChunk = 256;
 constexpr int64_t kLargestTileToUnroll = 12;
 constexpr int64_t kUnrolledSteps = 4;
 
+// How far tuning may go.
+constexpr int64_t kMostVectors = 8;
+constexpr int64_t kMostUnrolledProducts = 400;
+constexpr int64_t kLeastBlock = 16;
+constexpr int64_t kMostBlock = 2048;
+constexpr int64_t kMostTilesTogether = 128;
+
+// Which loops of a tile are unrolled in its epilogue.
+constexpr int64_t kNothing = 0;
+constexpr int64_t kVectors = 1;
+constexpr int64_t kAll = 2;
+
 class ContractionTiler {
  public:
   ContractionTiler(Planner& p, const std::string& anchor, const std::string& out)
@@ -42,7 +54,10 @@ class ContractionTiler {
     if (!shared && panel_.is_weight) SplitOffDot();
     depth_ = p_.Estimate(anchor_, Reducing());
     if (!dot_.empty()) SplitOffWords();
-    tile_ = shared ? SlidingTile(height_) : BlockAndChooseTile();
+    tile_ = shared ? DecideTile([&](int64_t vectors) {
+      return Tile{SlidingTile(height_).rows, std::max<int64_t>(vectors, 1)};
+    })
+                   : BlockAndChooseTile();
 
     p_.Reorder(out_, Concatenated({batch, rows, {columns_}}));
     Names row_tiles;
@@ -57,7 +72,7 @@ class ContractionTiler {
     const auto [column_tiles, within] = p_.Split(out_, columns_, tile_.vectors * lanes_);
     const auto [vectors, lanes] = p_.Split(out_, within, lanes_);
     inside.insert(inside.end(), {vectors, lanes});
-    column_tiles_ = column_tiles;
+    column_tiles_ = panels_ = column_tiles;
     Names outside = OrderTiles(batch, row_tiles, shared);
     p_.Reorder(out_, Concatenated({outside, inside}));
     if (blocked()) {
@@ -67,7 +82,15 @@ class ContractionTiler {
     }
     if (!shared && !rows.empty() && words_.empty()) AddTails(blocked() ? anchor_ : out_, inside[0]);
     ScheduleTile(inside, shared);
-    if (!SupplyPanel(outside, row_tiles) || blocked()) outside.pop_back();
+    // A task is no smaller than what shares a copy, or the sums of blocks.
+    const auto end_at = [&](const std::string& loop) {
+      const auto last = std::ranges::find(outside, loop);
+      if (last != outside.end()) outside.erase(last + 1, outside.end());
+    };
+    const bool copies_rows = !shared && !rows.empty() && CopyRows(row_tiles[0]);
+    if (!SupplyPanel(row_tiles) || blocked()) end_at(panels_);
+    if (copies_rows) end_at(row_tiles[0]);
+    if (!shared) TuneSteps(row_tiles, copies_rows);
     p_.Parallelize(out_, outside);
     return true;
   }
@@ -139,30 +162,50 @@ class ContractionTiler {
   }
 
   bool blocked() const { return !blocks_.empty(); }
+  // Whether a tile of rows meets several tiles of columns before the next one has its turn.
+  bool spans_tiles() const { return panels_ != column_tiles_; }
+
+  // `best` gives the rule's tile with so many vectors, or for 0 with any number.
+  Tile DecideTile(const std::function<Tile(int64_t)>& best) const {
+    const int64_t vectors =
+        p_.Decide("vectors", best(0).vectors, Between(1, std::min(Width(), kMostVectors)));
+    const int64_t most_rows = std::min(height_, (p_.target().vector_registers - 1) / vectors);
+    return {p_.Decide("rows", best(vectors).rows, Between(1, most_rows)), vectors};
+  }
 
   // A deep panel of weights that several tiles read is summed a block at a time.
   Tile BlockAndChooseTile() {
     if (!words_.empty()) return {height_ > kTileSide ? 2 * kTileSide : kTileSide, 2};
-    const auto tile_for = [&](int64_t steps) {
-      return BestTile(p_.target(), height_, Width(), steps, dot_width_);
+    const auto best_for = [&](int64_t steps) {
+      return [=, this](int64_t vectors) {
+        return BestTile(p_.target(), height_, Width(), steps, dot_width_, vectors);
+      };
     };
     const Names loops = Reducing();
-    const Expr run = loops.empty() ? 0 : p_.ExtentOf(anchor_, loops.back());
-    if (!panel_.is_weight || !run.is_constant() || run == 0) return tile_for(depth_);
-    const int64_t block = DepthBlock(p_.target(), depth_, run.value());
-    const Tile tile = tile_for(depth_ / run.value() * block);
-    if (block == run || height_ <= tile.rows) return tile_for(depth_);
+    const Expr extent = loops.empty() ? 0 : p_.ExtentOf(anchor_, loops.back());
+    if (!panel_.is_weight || !extent.is_constant() || extent == 0)
+      return DecideTile(best_for(depth_));
+    const int64_t run = extent.value();
+    const int64_t taps = depth_ / run;
+    int64_t block = DepthBlock(p_.target(), depth_, run);
+    if (height_ <= best_for(taps * block)(0).rows) block = run;
+    std::vector<int64_t> blocks = DivisorsOf(run, kLeastBlock, kMostBlock);
+    blocks.push_back(run);
+    block = p_.Decide("depth_block", block, blocks);
+    const Tile tile = DecideTile(best_for(taps * block));
+    if (block == run || height_ <= tile.rows) return tile;
     blocks_ = p_.Split(anchor_, loops.back(), block).first;
     products_ = p_.AddStage(Primitive::kFactor, anchor_, {blocks_});
     return tile;
   }
 
-  // The anchor holds the sums of a column of tiles, and adds each block's products to them.
+  // The anchor holds the sums of the tiles of one panel, and adds each block's products to them.
   void NestBlocks(const std::string& row_tiles, const Names& inside) {
-    p_.Do(Primitive::kComputeAt, anchor_, {out_, column_tiles_});
+    const Names tiles = spans_tiles() ? Names{row_tiles, column_tiles_} : Names{row_tiles};
+    p_.Do(Primitive::kComputeAt, anchor_, {out_, panels_});
     p_.Do(Primitive::kTrim, anchor_, {row_tiles});
-    p_.Reorder(anchor_, Concatenated({{blocks_, row_tiles}, inside}));
-    p_.Do(Primitive::kComputeAt, products_, {anchor_, row_tiles});
+    p_.Reorder(anchor_, Concatenated({{blocks_}, tiles, inside}));
+    p_.Do(Primitive::kComputeAt, products_, {anchor_, tiles.back()});
     p_.Mark(Primitive::kUnroll, anchor_, {inside.begin(), inside.end() - 1});
     p_.Mark(Primitive::kVectorize, anchor_, {inside.back()});
   }
@@ -174,24 +217,40 @@ class ContractionTiler {
     for (int64_t count = 1; count < rows; ++count) {
       const bool wanted = height.is_constant()
                               ? height.value() % rows == count &&
-                                    (rows - count) * kLeastWasteForTail > height.value()
+                                    p_.Whether("tail", (rows - count) * kLeastWasteForTail > height.value())
                               : count <= 2 || (count == 4 && rows > 5);
       if (wanted) p_.Do(Primitive::kTail, stage, {loop}, count);
     }
   }
 
-  // Small weights stay in the cache while the rows stream past once. Otherwise one panel does.
+  // Small weights stay in the cache while the rows stream past once. Otherwise one panel does,
+  // which is one or more tiles wide.
   Names OrderTiles(const Names& batch, Names& row_tiles, bool shared) {
-    const int64_t panel_bytes =
-        depth_ * p_.Estimate(out_, {column_tiles_}) * kMostTileVectors * p_.target().vector_bytes;
-    if (shared || (panel_.is_weight && !blocked() && panel_bytes <= p_.target().l2_bytes / 4))
+    const int64_t tiles = p_.Estimate(out_, {column_tiles_});
+    const int64_t bytes = depth_ * tiles * kMostTileVectors * p_.target().vector_bytes;
+    const bool small = shared || (panel_.is_weight && bytes <= p_.target().l2_bytes / 4);
+    if (!blocked() && (row_tiles.empty() ? small : p_.Whether("rows_outside", small))) {
+      panels_.clear();
       return Concatenated({batch, row_tiles, {column_tiles_}});
-    const std::optional<int64_t> chunk =
-        row_tiles.empty() ? std::nullopt : TilesInChunk(batch, p_.Estimate(out_, row_tiles));
-    if (!chunk) return Concatenated({batch, {column_tiles_}, row_tiles});
-    const auto [chunks, within] = p_.Split(out_, row_tiles[0], *chunk);
-    row_tiles = {within};
-    return Concatenated({batch, {chunks, column_tiles_, within}});
+    }
+    if (row_tiles.empty()) return Concatenated({batch, {panels_}});
+    const int64_t chunk = DecideChunk(batch, p_.Estimate(out_, row_tiles));
+    Names chunks;
+    if (chunk > 0) std::tie(chunks.emplace_back(), row_tiles[0]) = p_.Split(out_, row_tiles[0], chunk);
+    const bool divides = p_.ExtentOf(out_, column_tiles_).is_constant();
+    const int64_t width =
+        p_.Decide("panel_tiles", 1, DivisorsOf(divides ? tiles : 1, 1, kMostTilesTogether));
+    if (width == 1) return Concatenated({batch, chunks, {panels_}, row_tiles});
+    std::tie(panels_, column_tiles_) = p_.Split(out_, column_tiles_, width);
+    return Concatenated({batch, chunks, {panels_}, row_tiles, {column_tiles_}});
+  }
+
+  // 0 stands for all the tiles.
+  int64_t DecideChunk(const Names& batch, int64_t tiles) const {
+    std::vector<int64_t> even = {0};
+    for (const int64_t most : PowersOfTwo(4, std::min(tiles - 1, kMostTilesTogether)))
+      even.push_back(DivideUp(tiles, DivideUp(tiles, most)));
+    return p_.Decide("row_tiles", TilesInChunk(batch, tiles).value_or(0), even);
   }
 
   // How many tiles of rows to take at a time, if not all.
@@ -223,59 +282,105 @@ class ContractionTiler {
     p_.Mark(Primitive::kUnroll, products_, Concatenated({registers, {dot_}}));
     p_.Mark(Primitive::kVectorize, products_, {inside.back()});
     inside_ = inside;
-    for (Names taps = reducing; shared && !taps.empty(); taps.erase(taps.begin())) {
-      if (p_.Estimate(anchor_, taps) > kMostUnrolledTaps) continue;
-      p_.Mark(Primitive::kUnroll, anchor_, taps);
-      break;
-    }
+    if (shared) UnrollTaps(reducing);
     p_.Mark(Primitive::kVectorize, out_, {inside.back()});
-    if (blocked()) return;
-    if (words_.empty() && CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue) {
-      products_ = p_.AddStage(Primitive::kCacheWrite, anchor_);
-    } else {
-      p_.Mark(Primitive::kUnroll, out_, registers);
+    const bool dear = CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue;
+    const int64_t unrolled =
+        words_.empty()
+            ? p_.Decide("epilogue", blocked() || dear ? kNothing : kAll, {kNothing, kVectors, kAll})
+            : kAll;
+    if (unrolled != kAll && !blocked()) products_ = p_.AddStage(Primitive::kCacheWrite, anchor_);
+    if (unrolled != kNothing)
+      p_.Mark(Primitive::kUnroll, out_, unrolled == kAll ? registers : Names{registers.back()});
+  }
+
+  void UnrollTaps(const Names& taps) {
+    const auto innermost_within = [&](int64_t most) {
+      auto first = taps.begin();
+      while (first != taps.end() && p_.Estimate(anchor_, {first, taps.end()}) > most) ++first;
+      return taps.end() - first;
+    };
+    const int64_t count =
+        p_.Decide("unrolled_taps", innermost_within(kMostUnrolledTaps),
+                  Between(0, innermost_within(kMostUnrolledProducts / tile_.rows / tile_.vectors)));
+    p_.Mark(Primitive::kUnroll, anchor_, {taps.end() - count, taps.end()});
+  }
+
+  // Gathers what a tile reads of its rows, for all the tiles of columns that follow.
+  bool CopyRows(const std::string& row_tiles) {
+    const Names reducing = Reducing();
+    if (!spans_tiles() || !dot_.empty() || reducing.empty() ||
+        panel_.buffer == broadcast_.buffer ||
+        !p_.kernel().buffer(broadcast_.buffer).is_read_only() || !p_.Whether("copy_rows", false))
+      return false;
+    // The copy is laid out in the order of its reader's loops.
+    p_.Reorder(products_, Concatenated({{inside_[0]}, reducing}));
+    const std::string copy = p_.AddStage(Primitive::kCacheRead, products_, {broadcast_.buffer});
+    p_.Do(Primitive::kComputeAt, copy, {blocked() ? anchor_ : out_, row_tiles});
+    p_.Reorder(products_, Concatenated({reducing, {inside_[0]}}));
+    if (const Names loops = p_.LoopsOf(copy); !loops.empty()) {
+      const int64_t lanes = p_.LanesFor(copy, p_.Estimate(copy, {loops.back()}));
+      p_.Mark(Primitive::kVectorize, copy, {p_.Split(copy, loops.back(), lanes).second});
     }
+    return true;
   }
 
   // Packs the panel if it is a weight, or else copies it where that pays. Returns whether the
-  // innermost of the loops outside a tile can still be parallel.
-  bool SupplyPanel(const Names& outside, const Names& row_tiles) {
+  // loops inside that of the panels can still be parallel.
+  bool SupplyPanel(const Names& row_tiles) {
     const Stage& stage = p_.kernel().stage(products_);
     const std::vector<Scalar> loads = stage.Loads();
     const Scalar load = *std::ranges::find(loads, panel_.buffer, &ScalarNode::name);
-    const bool panel_is_outer = outside.back() != column_tiles_;
+    panel_is_outer_ = !panels_.empty() && !row_tiles.empty();
     const bool is_own = has_two_ && panel_.buffer != broadcast_.buffer;
-    const bool packs = is_own && CanPack(p_.kernel(), stage, *load);
+    packs_ = is_own && CanPack(p_.kernel(), stage, *load);
     const bool along_lanes = HasUnitStride(p_.kernel().OffsetOf(stage, *load), inside_.back());
-    const bool copies = is_own && !packs && panel_is_outer &&
-                        p_.Estimate(out_, row_tiles) >= (along_lanes ? kLeastTilesToCopy : 2);
+    const bool copies =
+        is_own && !packs_ && panel_is_outer_ &&
+        p_.Whether("copy_panel",
+                   p_.Estimate(out_, row_tiles) >= (along_lanes ? kLeastTilesToCopy : 2));
     const std::string copy =
-        packs || copies ? p_.AddStage(Primitive::kCacheRead, products_, {panel_.buffer}) : "";
-    if (packs) p_.Do(Primitive::kPack, copy);
+        packs_ || copies ? p_.AddStage(Primitive::kCacheRead, products_, {panel_.buffer}) : "";
+    if (packs_) p_.Do(Primitive::kPack, copy);
     if (copies) {
-      p_.Do(Primitive::kComputeAt, copy, {out_, column_tiles_});
+      p_.Do(Primitive::kComputeAt, copy, {out_, panels_});
       p_.Reorder(copy,
                  Concatenated({Without(p_.LoopsOf(copy), {inside_.back()}), {inside_.back()}}));
       p_.Mark(Primitive::kVectorize, copy, {inside_.back()});
     }
     p_.Reorder(products_, Concatenated({{dot_}, inside_}));
-    if (!broadcast_.DependsOn(columns_)) TuneSteps(packs && panel_is_outer);
     return !copies;
   }
 
-  void TuneSteps(bool prefetches) {
+  int64_t DecideUnrolledSteps(const std::string& loop) const {
+    const Expr steps = p_.ExtentOf(products_, loop);
+    const int64_t products = tile_.rows * tile_.vectors;
+    const bool pays = height_ > tile_.rows && products <= kLargestTileToUnroll &&
+                      Mod(steps, kUnrolledSteps) == 0;
+    return p_.Decide("unrolled_steps", pays ? kUnrolledSteps : 1,
+                     DivisorsOf(steps.is_constant() ? steps.value() : 1, 1,
+                                kMostUnrolledProducts / products));
+  }
+
+  void PrefetchOperands(const Names& row_tiles, bool copies_rows, const std::string& step) {
+    const std::string& next = blocked() ? blocks_ : panel_is_outer_ ? panels_ : column_tiles_;
+    if (packs_ && (blocked() || p_.Estimate(out_, {next}) > 1) &&
+        p_.Whether("prefetch_panel", panel_is_outer_))
+      p_.Do(Primitive::kPrefetch, products_, {panel_.buffer, next, step});
+    if (!blocked() && !copies_rows && !row_tiles.empty() && p_.Estimate(out_, row_tiles) > 1 &&
+        p_.Whether("prefetch_rows", false))
+      p_.Do(Primitive::kPrefetch, products_, {broadcast_.buffer, row_tiles[0], step});
+  }
+
+  void TuneSteps(const Names& row_tiles, bool copies_rows) {
     Names steps = p_.Collapse(products_, Reducing());
     if (steps.empty()) return;
-    if (dot_.empty() && height_ > tile_.rows &&
-        tile_.rows * tile_.vectors <= kLargestTileToUnroll &&
-        Mod(p_.ExtentOf(products_, steps.back()), kUnrolledSteps) == 0) {
-      const auto [outer, inner] = p_.Split(products_, steps.back(), kUnrolledSteps);
+    if (const int64_t count = dot_.empty() ? DecideUnrolledSteps(steps.back()) : 1; count > 1) {
+      const auto [outer, inner] = p_.Split(products_, steps.back(), count);
       p_.Mark(Primitive::kUnroll, products_, {inner});
       steps.back() = outer;
     }
-    const std::string& next = blocked() ? blocks_ : column_tiles_;
-    if (prefetches && (blocked() || p_.Estimate(out_, {column_tiles_}) > 1))
-      p_.Do(Primitive::kPrefetch, products_, {panel_.buffer, next, steps.back()});
+    PrefetchOperands(row_tiles, copies_rows, steps.back());
     const std::string instruction(words_.empty() ? kDotInstruction : kTileInstruction);
     if (CanUse(instruction, p_.kernel(), p_.kernel().stage(products_)))
       p_.Do(Primitive::kTensorize, products_, {instruction});
@@ -290,6 +395,9 @@ class ContractionTiler {
   bool has_two_ = false;
   std::string columns_;
   std::string column_tiles_;
+  std::string panels_;  // Steps from one panel to the next. Empty where the rows are outside.
+  bool panel_is_outer_ = false;
+  bool packs_ = false;
   std::string blocks_;  // These three are reducing loops, or empty.
   std::string words_;
   std::string dot_;

@@ -1,6 +1,7 @@
 // The view of the whole farm.
 
 import { Table, byId, count, duration, element, showFigures, size } from "./elements.js";
+import { gain, plot } from "./tuning.js";
 
 const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
 const ofLimit = (usage) => size(usage.bytes) + (usage.limit ? ` of ${size(usage.limit)}` : "");
@@ -17,6 +18,17 @@ const builds = new Table(byId("builds"), [
   ["Started", (build) => new Date(build.created).toLocaleString()],
 ], "No builds yet.");
 
+const tunings = new Table(byId("tunings"), [
+  ["Team", (run) => run.team],
+  ["State", (run) => run.state],
+  ["Models", (run) => count(run.models), "number"],
+  ["Kernels", (run) => count(run.kernels), "number"],
+  ["Candidates", (run) => count(run.candidates), "number"],
+  ["Speed", (run) => gain(run.speedup), "number"],
+  ["Over time", plot],
+  ["Last heard", (run) => new Date(run.updated).toLocaleString()],
+], "Nothing has been tuned yet.");
+
 const teams = new Table(byId("teams"), [
   ["Team", (team) => team.team],
   ["Kernels needed", (team) => count(team.kernels), "number"],
@@ -32,6 +44,7 @@ const workers = new Table(byId("workers"), [
   ["Hardware", (host) => host.hardware],
   ["Compiler", (host) => element("span", { title: host.compiler }, host.compiler.slice(0, 12))],
   ["Runs checks for", (host) => host.runs || "–"],
+  ["Measures", (host) => host.measures || "–"],
   ["Compiles for", (host) => host.targets, "long"],
 ], "No workers are connected.");
 
@@ -49,6 +62,7 @@ export class Overview {
       "Entries": count(farm.store.entries),
     });
     builds.show(farm.builds.reverse());
+    tunings.show(farm.tunings);
     teams.show(farm.teams);
     workers.show(farm.workers);
     return false;

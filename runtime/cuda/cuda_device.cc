@@ -256,4 +256,6 @@ std::unique_ptr<Device> MakeCudaDevice(const Bundle& bundle, int ordinal, bool g
 
 int CapabilityOfGpu(int ordinal) { return Gpu(ordinal).capability(); }
 
+std::string NameOfGpu(int ordinal) { return Gpu(ordinal).name(); }
+
 }  // namespace kiln

@@ -13,5 +13,6 @@ std::unique_ptr<Device> MakeCudaDevice(const Bundle& bundle, int ordinal, bool g
 
 // Ten times the major number, plus the minor. Refuses a machine that lacks the driver or that GPU.
 int CapabilityOfGpu(int ordinal);
+std::string NameOfGpu(int ordinal);
 
 }  // namespace kiln

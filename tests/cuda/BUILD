@@ -51,6 +51,16 @@ sh_test(
 )
 
 sh_test(
+    name = "measure_test",
+    srcs = ["emulated_test.sh"],
+    args = ["$(rootpath //tests:measure_test)"],
+    data = [
+        ":libcuda.so.1",
+        "//tests:measure_test",
+    ],
+)
+
+sh_test(
     name = "random_graph_test",
     size = "large",
     srcs = ["emulated_test.sh"],

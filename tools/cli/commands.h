@@ -15,6 +15,7 @@
 #include "tools/client/farm.h"
 #include "tools/client/inputs.h"
 #include "tools/client/report.h"
+#include "tools/client/tune.h"
 
 namespace kiln {
 
@@ -51,6 +52,11 @@ struct CompileArguments {
   Reporting reporting;
   RemoteArguments remote;
   AssessOptions assess;
+};
+
+struct TuneArguments {
+  TuneOptions options;
+  std::map<std::string, int64_t> sizes;  // Of open dimensions.
 };
 
 struct DiffArguments {
@@ -100,12 +106,14 @@ struct WorkerArguments {
   FarmArguments farm;
   std::vector<std::string> targets;
   std::vector<std::string> runs;
+  bool no_measure = false;
   uint64_t job_memory = uint64_t{4} << 30;
 };
 
 int RunCommandLine(int argc, char** argv);
 
 int CompileCommand(const CompileArguments& arguments);
+int TuneCommand(const TuneArguments& arguments, const CompileArguments& compile);
 int CheckCommand(CompileArguments compile, const RunArguments& run);
 // Prints the groups, or draws them if `picture` is not empty.
 int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture,
@@ -162,12 +170,15 @@ int ImportCommand(const FarmArguments& farm, const std::filesystem::path& file,
 
 // What several share. Failed models are reported on standard error.
 std::vector<Request> RequestsOf(const CompileArguments& arguments);
+BuildOptions BuildOptionsOf(const CompileArguments& arguments);
 Report CompileRequests(const std::vector<Request>& requests, const CompileArguments& arguments);
 void WarnOfUnusedNames(const std::vector<std::string>& names);
 int StatusOf(const Error& error);
 int StatusOf(const Report& report);
 
 std::filesystem::path StoreOrDefault(const std::filesystem::path& store);
+// Those of the targets that this machine's CPU or GPU is, and does not merely run.
+std::vector<std::string> MeasuredHere(std::vector<std::string> targets);
 // Throws a UsageError, or one for the key file.
 FarmSettings SettingsOf(const FarmArguments& arguments);
 // The same, but a mistyped folder does not pass for an empty store in good order.

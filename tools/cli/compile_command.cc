@@ -92,6 +92,7 @@ void PrintSummary(const Report& report, bool downloaded) {
             << " compiled, " << report.distinct_kernels - report.compiled_kernels << " cached"
             << (report.audited_kernels > 0 ? Cat(", ", report.audited_kernels, " audited") : "")
             << "; " << std::format("{:.2f}", report.seconds) << " s\n"
+            << (report.tuning == kNoTuning ? "" : Cat("tuning ", report.tuning, "\n"))
             << AssessmentSummary(report);
 }
 
@@ -109,11 +110,16 @@ std::vector<Request> RequestsOf(const CompileArguments& arguments) {
   return AsUsage([&] { return ExpandInputs(arguments.inputs, arguments.overrides); });
 }
 
-Report CompileRequests(const std::vector<Request>& requests, const CompileArguments& arguments) {
+BuildOptions BuildOptionsOf(const CompileArguments& arguments) {
   BuildOptions build = arguments.build;
   build.remote = RemoteSettingsOf(arguments.remote);
   if (!build.remote.empty() && !arguments.farm.endpoint.empty())
     throw UsageError("a farm's remote cache is chosen with kiln coordinator --remote-cache");
+  return build;
+}
+
+Report CompileRequests(const std::vector<Request>& requests, const CompileArguments& arguments) {
+  const BuildOptions build = BuildOptionsOf(arguments);
   return Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
     try {
       Farm farm(SettingsOf(arguments.farm));

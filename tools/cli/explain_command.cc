@@ -9,13 +9,28 @@
 
 namespace kiln {
 
+namespace {
+
+// A store that is not there has no records, and is not made for this.
+TuningSet RecordsFor(const CompileArguments& arguments) {
+  const std::string& setting = arguments.build.tuning;
+  const FarmSettings farm = SettingsOf(arguments.farm);
+  if (setting == kNoTuning ||
+      (setting.empty() && !farm.store.empty() && !std::filesystem::exists(farm.store / "db")))
+    return {};
+  return TuningSet::From(
+      AsView(Farm(farm).Ask(ToTuning([&](auto request) { request.setGet(setting); }))->getChunk()));
+}
+
+}  // namespace
+
 int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture,
                    const std::filesystem::path& against) {
   const std::vector<Request> requests = RequestsOf(arguments);
   if (requests.size() != 1) throw UsageError("explain takes one model and one target");
   const Report old = against.empty() ? Report() : AsUsage([&] { return ReadReport(against); });
   try {
-    std::vector<ExplainedGroup> groups = Explain(requests[0]);
+    std::vector<ExplainedGroup> groups = Explain(requests[0], RecordsFor(arguments));
     const int64_t misses = against.empty() ? 0 : ExplainMisses(requests[0], old, groups);
     if (!picture.empty()) WriteFile(picture, ExplanationSvg(groups));
     if (picture.empty()) std::cout << Printable(ExplanationText(groups));

@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "artifacts/digest.h"
 #include "runtime/cpu.h"
 #include "worker/identity.h"
 
@@ -141,6 +142,8 @@ void AddServices(Menu& menu) {
                   "be repeated")
       ->allow_extra_args(false)
       ->type_name("TARGET");
+  worker.add_flag("--no-measure", working.no_measure,
+                  "Time no candidates for kiln tune, as on a host that others use too");
   AddSize(worker, "--job-memory", working.job_memory,
           "The most that a job may take, or 0 for no limit (default: 4GiB)");
 }
@@ -352,13 +355,33 @@ double ShareOf(const std::string& text) {
   return percent / 100;
 }
 
-void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& default_priority) {
+void AddPriorityFlag(CLI::App& command, BuildOptions& options, const std::string& by_default) {
   AddChoice(command, "--priority", options.priority, schema::Priority::HIGH,
-            "Each gets 16 times the workers of the one below (default: " + default_priority + ")");
-  command.parse_complete_callback([&command, &options, default_priority] {
+            "Each gets 16 times the workers of the one below (default: " + by_default + ")");
+  command.parse_complete_callback([&command, &options, by_default] {
     if (command.count("--priority") == 0)
-      options.priority = Names(schema::Priority::HIGH).at(default_priority);
+      options.priority = Names(schema::Priority::HIGH).at(by_default);
   });
+}
+
+void AddTuningFlag(CLI::App& command, BuildOptions& options) {
+  command
+      .add_option("--tuning", options.tuning,
+                  "Use just this set of tuning records, or none (default: the latest)")
+      ->type_name("DIGEST|none")
+      ->check(Checked([](const std::string& text) {
+        Require(text == kNoTuning || Digest::FromText(text), "'", text,
+                "' is neither none nor the 64 digits of a report's \"tuning\"");
+      }));
+}
+
+void AddBudgetFlag(CLI::App& command, Seconds& budget) {
+  AddDuration(command, "--budget", budget, 1, "How long to search (default: 10m)");
+}
+
+void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& default_priority) {
+  AddPriorityFlag(command, options, default_priority);
+  AddTuningFlag(command, options);
   command
       .add_option("--compiler", options.compiler,
                   "Use the workers with this identity (default: that of kiln --version)")

@@ -58,6 +58,9 @@ void AddPairs(CLI::App& command, const std::string& flag, const std::string& for
 CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments);
 void AddFarmFlags(CLI::App& command, FarmArguments& arguments, bool brings_workers = false);
 void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& default_priority);
+void AddPriorityFlag(CLI::App& command, BuildOptions& options, const std::string& by_default);
+void AddTuningFlag(CLI::App& command, BuildOptions& options);
+void AddBudgetFlag(CLI::App& command, Seconds& budget);
 void AddWaitingFlags(CLI::App& command, CompileArguments& arguments);
 
 // What a command may write to a remote cache, if a flag says so.

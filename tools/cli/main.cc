@@ -5,6 +5,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 #include "tools/client/trials.h"
+#include "worker/measure_job.h"
 #include "worker/worker_process.h"
 #include "worker/worker_settings.h"
 
@@ -24,6 +25,8 @@ int main(int argc, char** argv) try {
     kiln::RunWorkerProcess({argv + 2, argv + argc});
   if (argc > 1 && std::string_view(argv[1]) == kiln::kTrialSubcommand)
     return kiln::RunTrialProcess({argv + 2, argv + argc});
+  if (argc > 1 && std::string_view(argv[1]) == kiln::kMeasureSubcommand)
+    return kiln::RunMeasureProcess({argv + 2, argv + argc});
   return kiln::RunCommandLine(argc, argv);
 } catch (const kiln::Interrupted& interrupted) {
   // Dying of the signal tells a shell to stop its script too.

@@ -10,17 +10,22 @@
 namespace kiln {
 namespace {
 
+void AddSizesFlag(CLI::App& command, const std::string& flag, const std::string& help,
+                  std::map<std::string, int64_t>& sizes) {
+  AddPairs(command, flag, "NAME=N", help,
+           [&sizes](const std::string& name, const std::string& text) {
+             Require(!text.empty() && text.find_first_not_of("0123456789") == std::string::npos,
+                     "'", text, "' is not a size");
+             return sizes.emplace(name, ParseShape(text)[0]).second;
+           });
+}
+
 void AddShapeFlags(CLI::App& command, InputShapes& shapes) {
   AddPairs(command, "--shape", "NAME=1x3x224x224", "Fix the shape of an input",
            [&shapes](const std::string& name, const std::string& text) {
              return shapes.shapes.emplace(name, ParseShape(text)).second;
            });
-  AddPairs(command, "--dim", "NAME=N", "Fix a named dimension",
-           [&shapes](const std::string& name, const std::string& text) {
-             Require(!text.empty() && text.find_first_not_of("0123456789") == std::string::npos,
-                     "'", text, "' is not a size");
-             return shapes.dimensions.emplace(name, ParseShape(text)[0]).second;
-           });
+  AddSizesFlag(command, "--dim", "Fix a named dimension", shapes.dimensions);
 }
 
 void AddDiagnosticFlags(CLI::App& command, Overrides& overrides) {
@@ -144,6 +149,30 @@ void AddCompile(Menu& menu) {
   AddDiagnosticFlags(compile, arguments.overrides);
 }
 
+void AddTune(Menu& menu) {
+  CompileArguments& compiling = menu.compiling;
+  auto& arguments = menu.Value<TuneArguments>();
+  CLI::App& tune = menu.Add(
+      {"tune",
+       "Search for faster schedules, which kiln compile then uses",
+       {"tune model.onnx --budget 10m", "tune bert.onnx --at batch=1 --at sequence=128",
+        "tune fleet.toml --budget 8h --farm tcp://farm:7070 --key nightly.key"}},
+      [&] { return TuneCommand(arguments, compiling); });
+  AddBudgetFlag(tune, arguments.options.budget);
+  AddCompilerFlags(tune, compiling);
+  tune.remove_option(tune.get_option("--schedule"));
+  AddSizesFlag(tune, "--at", "The size to tune for, of a dimension that stays open", arguments.sizes);
+  tune.add_option("--threads", arguments.options.threads, "Time candidates on so many (default: 1)")
+      ->check(CLI::Range(1, kMaxThreads));
+  tune.add_option("--seed", arguments.options.seed, "For the search");
+  AddFarmFlags(tune, compiling.farm, true);
+  AddPriorityFlag(tune, compiling.build, "low");
+  AddRemoteFlags(tune, compiling.remote);
+  tune.add_option("--report", compiling.reporting.report, "Write the result as JSON")
+      ->type_name("FILE.json");
+  tune.add_flag("-q,--quiet", compiling.reporting.quiet, "Print only errors and warnings");
+}
+
 void AddRunAndBench(Menu& menu) {
   RunArguments& running = menu.running;
   CLI::App& run = AddBundleCommand(menu,
@@ -238,6 +267,7 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
 
 void AddModelCommands(Menu& menu) {
   AddCompile(menu);
+  AddTune(menu);
   AddRunAndBench(menu);
 
   CLI::App& check =
@@ -272,8 +302,8 @@ void AddModelCommands(Menu& menu) {
   explain.add_option("--against", against, "Say why each kernel is not one of this report's")
       ->type_name("OLD.json")
       ->excludes(svg);
-  // Scripts give every command the same flags.
-  explain.add_option("--store", menu.compiling.farm.store)->group("");
+  AddFarmFlags(explain, menu.compiling.farm);
+  AddTuningFlag(explain, menu.compiling.build);
 
   auto& markdown = menu.Value<bool>();
   menu.Add({"ops", "List the supported ONNX operators", {"ops"}},

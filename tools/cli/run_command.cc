@@ -124,6 +124,9 @@ int InspectCommand(const RunArguments& arguments) {
   out << "format    " << bundle.header().version << "\ntarget    "
       << AsString(description.getTarget().getName()) << "\ncompiler  "
       << AsString(description.getCompiler()) << "\noptions   " << AsString(description.getOptions())
+      << "\ntuning    "
+      << (description.hasTuning() ? Digest::FromBytes(AsView(description.getTuning())).Hex()
+                                  : kNoTuning)
       << "\nsource    " << Digest::FromBytes(bundle.layout().trailer.source()).Hex()
       << "\nsigner    "
       << (seal.empty()

@@ -67,6 +67,11 @@ bool RunsHere(const Target& target) {
                          : &target <= &TargetNamed("host");
 }
 
+// 0 if there is none.
+int CapabilityHere() try { return CapabilityOfGpu(0); } catch (const Error&) {
+  return 0;
+}
+
 WorkerSettings SettingsOf(const WorkerArguments& arguments) try {
   WorkerSettings settings{RouteOf(arguments.farm), {}, arguments.job_memory};
   for (const std::string& target : arguments.targets)
@@ -75,12 +80,27 @@ WorkerSettings SettingsOf(const WorkerArguments& arguments) try {
     Require(RunsHere(TargetNamed(target)), "--run: this machine cannot run ", target);
     settings.runs.emplace_back(TargetNamed(target).name);
   }
+  if (arguments.no_measure) return settings;
+  for (const Target& target : AllTargets()) settings.measures.emplace_back(target.name);
+  settings.measures = MeasuredHere(settings.targets.empty() ? settings.measures : settings.targets);
   return settings;
 } catch (const Error& error) {
   throw UsageError(error.what());
 }
 
 }  // namespace
+
+std::vector<std::string> MeasuredHere(std::vector<std::string> targets) {
+  std::optional<int> capability;
+  std::erase_if(targets, [&](const std::string& name) {
+    const Target& target = TargetNamed(name);
+    if (!target.is_gpu())
+      return !RunsHere(target) || target.vector_bytes != TargetNamed("host").vector_bytes;
+    if (!capability) capability = CapabilityHere();
+    return target.capability != capability;
+  });
+  return targets;
+}
 
 std::filesystem::path StoreOrDefault(const std::filesystem::path& store) {
   return store.empty() ? DefaultStore() : store;

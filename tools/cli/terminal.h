@@ -22,6 +22,7 @@ class ProgressLine {
   ProgressLine();
   ~ProgressLine();
 
+  bool visible() const { return state_ != nullptr; }
   void Show(double fraction, const std::string& text);
   // Call this before printing anything else.
   void Clear();

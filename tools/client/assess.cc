@@ -82,7 +82,7 @@ class Assessment {
     }
     try {
       if (farm_ == nullptr) throw Transient("the farm does not answer");
-      return RunTrialOnFarm(request_, model(), result_.compiler, trial, *farm_);
+      return RunTrialOnFarm(request_, model(), result_, trial, *farm_);
     } catch (const Error& error) {
       throw Error(error.kind(),
                   (error.kind() == ErrorKind::kUnsupported ? here : "") + error.what());

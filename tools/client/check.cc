@@ -1,7 +1,7 @@
 #include "tools/client/check.h"
 
 #include <cmath>
-#include <limits>
+
 #include <random>
 
 #include "compiler/loop/target.h"
@@ -14,7 +14,7 @@
 namespace kiln {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 
 // Odd and above 1, so that it is mistaken for nothing else.
 constexpr int64_t kOpenDimension = 3;
@@ -159,32 +159,6 @@ std::vector<TensorView> ViewsOf(const Arrays& arrays) {
   std::vector<TensorView> views;
   for (const auto& [name, array] : arrays) views.push_back(array.View(name));
   return views;
-}
-
-double RelativeError(const Tensor& expected, const Tensor& actual) {
-  if (expected.type != actual.type || expected.shape != actual.shape) return kInfinity;
-  double largest = 0;
-  double difference = 0;
-  for (size_t i = 0; i < expected.data.size(); ++i) {
-    if (!IsFloat(expected.type)) {
-      if (expected.data[i].integer != actual.data[i].integer) return kInfinity;
-      continue;
-    }
-    const double want = expected.data[i].real;
-    const double got = actual.data[i].real;
-    if (std::isfinite(want) && std::isfinite(got)) {
-      largest = std::max(largest, std::abs(want));
-      difference = std::max(difference, std::abs(want - got));
-    } else if (want != got && !(std::isnan(want) && std::isnan(got))) {
-      return kInfinity;
-    }
-  }
-  return difference == 0 ? 0 : difference / largest;
-}
-
-double ToleranceFor(ElementType type) {
-  if (type == ElementType::kBFloat16) return 5e-2;
-  return type == ElementType::kFloat16 ? 1e-2 : 1e-4;
 }
 
 double ToleranceFor(ElementType type, const Request& request) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/onnx/model_file.h"
+#include "compiler/reference/tolerance.h"
 #include "tools/client/npy.h"
 #include "tools/client/request.h"
 
@@ -24,14 +25,7 @@ void FillInputs(schema::Program::Reader program, const TestSettings& test, uint6
 
 std::vector<TensorView> ViewsOf(const Arrays& arrays);
 
-// The largest difference as a share of the largest expected magnitude. Infinite if the shapes, any
-// integers, or the places of NaNs and infinities differ.
-double RelativeError(const Tensor& expected, const Tensor& actual);
-
-// What rounding may explain in a tensor of this type.
-double ToleranceFor(ElementType type);
-
-// The same for an output of this request, unless its fleet file says otherwise.
+// What rounding may explain in an output of this request, unless its fleet file says otherwise.
 double ToleranceFor(ElementType type, const Request& request);
 
 struct OutputCheck {

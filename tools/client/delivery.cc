@@ -120,6 +120,7 @@ void Delivery::NoteStatus(schema::BuildStatus::Reader status) {
   fraction_ = std::max(fraction_, ProgressOf(status, count_));
   observer_.Progressed(fraction_, count_, delivered_.size());
 
+  tuning_available_ = AsString(status.getSettings().getTuning());
   if (report_.warning.empty() && status.getWarning().size() > 0)
     observer_.Warned(report_.warning = AsString(status.getWarning()));
   if (const std::string obstacle = AsString(status.getObstacle()); obstacle != obstacle_) {
@@ -131,7 +132,17 @@ void Delivery::NoteStatus(schema::BuildStatus::Reader status) {
   }
 }
 
+bool Delivery::NameTuning(const std::string& build) {
+  const auto is_tuned = [](const ModelResult& model) { return model.tuning != kNoTuning; };
+  if (!complete() || report_.tuning != kNoTuning || std::ranges::none_of(report_.models, is_tuned))
+    return false;
+  const Farm::Answer answer = farm_.Ask(About(build, [](auto request) { request.setTuning(); }));
+  report_.tuning = Digest::FromBytes(AsView(answer->getChunk())).Hex();
+  return true;
+}
+
 Report Delivery::TakeReport() {
+  for (ModelResult& model : report_.models) model.tuning_available = tuning_available_;
   report_.distinct_kernels = std::ssize(kernels_);
   for (const auto& [key, compiled] : kernels_) report_.compiled_kernels += compiled ? 1 : 0;
   return std::move(report_);

@@ -52,6 +52,9 @@ class Delivery {
   void Fail(uint32_t index, const Error& error);
   void FailTheRest(const Error& error);
   void NoteStatus(schema::BuildStatus::Reader status);
+  // Once all is delivered, has the farm name the tuning records that were used. Returns whether it
+  // did so now, which may have given the remote cache something to write.
+  bool NameTuning(const std::string& build);
 
   Report TakeReport();
 
@@ -67,6 +70,7 @@ class Delivery {
   double fraction_ = 0;
   std::map<Digest, bool> kernels_;  // Whether each was compiled for this build.
   std::set<Digest> audited_;
+  std::string tuning_available_;
   std::string obstacle_;
   std::optional<std::chrono::steady_clock::time_point> obstacle_due_;
 };

@@ -47,11 +47,13 @@ std::string XmlText(std::string text) {
 
 }  // namespace
 
-std::vector<ExplainedGroup> Explain(const Request& request) {
+std::vector<ExplainedGroup> Explain(const Request& request, const TuningSet& tuning) {
   const ModelFile model(request.source, request.options.outputs);
   const InputShapes shapes = ShapesFor(request, model);
   // Listings change the keys, so those come from a plan without them.
-  const Parsed<schema::Plan> plan(PlanOf(model.stripped(), shapes, request, false));
+  TuningSet used;
+  const Parsed<schema::Plan> plan(
+      tuning.ApplyTo(PlanOf(model.stripped(), shapes, request, false), used));
   const Graph graph =
       ParseGraph(AsString(Parsed<schema::Plan>(PlanOf(model.stripped(), shapes, request, true))
                               ->getListings()[0]

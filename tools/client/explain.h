@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "artifacts/tuning_set.h"
 #include "tools/client/request.h"
 
 namespace kiln {
@@ -20,7 +21,7 @@ struct ExplainedGroup {
 };
 
 // Plans the model, compiling nothing. The groups are in the order of the launch plan.
-std::vector<ExplainedGroup> Explain(const Request& request);
+std::vector<ExplainedGroup> Explain(const Request& request, const TuningSet& tuning = {});
 
 std::string ExplanationText(const std::vector<ExplainedGroup>& groups);
 // One box under the other, with an arc for each value that passes between two.

@@ -35,7 +35,7 @@ fs::path DefaultStore() {
 Farm::Farm(FarmSettings settings)
     : settings_(std::move(settings)),
       local_(settings_.route.endpoint.empty()
-                 ? std::make_unique<LocalFarm>(settings_.store, settings_.workers)
+                 ? std::make_unique<LocalFarm>(settings_.store, settings_.workers, settings_.measures)
                  : nullptr),
       connection_(local_ ? local_->connection()
                          : remote_.emplace(settings_.route, PeerName("client"))) {
@@ -92,7 +92,8 @@ void Farm::Step() {
   heard_ = Clock::now();
   Answer answer(*bytes);
   news_ |= answer->isNews();
-  if (local_ && answer->isProgress() && answer->getProgress().getResults().size() > 0)
+  if (local_ && (answer->isChunk() ||
+                 (answer->isProgress() && answer->getProgress().getResults().size() > 0)))
     local_->NoteResult();
   const uint64_t call = answer->getCall();
   if (call == 0 && answer->isFailure())
@@ -105,7 +106,7 @@ void Farm::RequireTimeLeft(const std::string& unfinished) const {
     throw Transient("the time is up, and ", unfinished);
 }
 
-Farm::Answer Farm::Await(uint64_t call) {
+Farm::Answer Farm::AwaitAny(uint64_t call) {
   for (const Clock::time_point asked = Clock::now(); !answers_.contains(call);) {
     const auto silence = Clock::now() - std::max(asked, heard_.value_or(asked));
     if (silence > kPatiencePastTheTimeout) RequireTimeLeft(Name() + " does not answer");
@@ -115,7 +116,11 @@ Farm::Answer Farm::Await(uint64_t call) {
       throw Transient(Name(), " does not answer");
     Step();
   }
-  Answer answer = std::move(answers_.extract(call).mapped());
+  return std::move(answers_.extract(call).mapped());
+}
+
+Farm::Answer Farm::Await(uint64_t call) {
+  Answer answer = AwaitAny(call);
   if (answer->isUnknownBuild()) throw UnknownBuild(AsString(answer->getUnknownBuild()));
   if (answer->isFailure()) throw ReadFailure(answer->getFailure());
   return answer;
@@ -139,6 +144,10 @@ Farm::Fill About(const std::string& id, std::function<void(schema::BuildRequest:
 Farm::Fill ToRegistry(std::function<void(schema::RegistryRequest::Builder)> fill) {
   return
       [fill = std::move(fill)](schema::ToCoordinator::Builder call) { fill(call.initRegistry()); };
+}
+
+Farm::Fill ToTuning(std::function<void(schema::TuningRequest::Builder)> fill) {
+  return [fill = std::move(fill)](schema::ToCoordinator::Builder call) { fill(call.initTuning()); };
 }
 
 Farm::Fill AsAdmin(std::function<void(schema::AdminRequest::Builder)> fill) {

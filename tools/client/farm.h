@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "protocol/connection.h"
 #include "protocol/message.h"
@@ -19,6 +20,7 @@ struct FarmSettings {
   Route route;
   std::filesystem::path store;
   int workers = 0;  // Processes of this program to bring to such a farm.
+  std::vector<std::string> measures;  // The targets whose candidates those measure.
 
   std::string team;  // Empty means the key's own.
   // After this, there is no more waiting for a build, or for a coordinator that is silent.
@@ -46,6 +48,8 @@ class Farm {
   uint64_t Post(const Fill& fill);
   // Throws what the coordinator refused the call with, which may be UnknownBuild.
   Answer Await(uint64_t call);
+  // The same, but a refusal is an answer too.
+  Answer AwaitAny(uint64_t call);
   Answer Ask(const Fill& fill) { return Await(Post(fill)); }
   // Drops all calls that have not been awaited.
   void Abandon();
@@ -79,6 +83,7 @@ class Farm {
 // A call about one build.
 Farm::Fill About(const std::string& id, std::function<void(schema::BuildRequest::Builder)> fill);
 Farm::Fill ToRegistry(std::function<void(schema::RegistryRequest::Builder)> fill);
+Farm::Fill ToTuning(std::function<void(schema::TuningRequest::Builder)> fill);
 Farm::Fill AsAdmin(std::function<void(schema::AdminRequest::Builder)> fill);
 
 }  // namespace kiln

@@ -16,7 +16,7 @@ class Server;
 // workers. Failures are transient errors.
 class LocalFarm {
  public:
-  LocalFarm(const std::filesystem::path& store, int workers);
+  LocalFarm(const std::filesystem::path& store, int workers, std::vector<std::string> measures);
   ~LocalFarm();
 
   Connection& connection() { return connection_; }

@@ -36,6 +36,7 @@ void NoteManifest(schema::Manifest::Reader manifest, ModelResult& model) {
   const std::string_view code = AsView(manifest.getCode());
   model.compiler = AsString(bundle.getCompiler());
   model.options = AsString(bundle.getOptions());
+  if (bundle.hasTuning()) model.tuning = Digest::FromBytes(AsView(bundle.getTuning())).Hex();
   model.code_bytes = std::ssize(code);
   model.weight_bytes = static_cast<int64_t>(manifest.getWeightBytes());
   model.planned_memory_bytes = PlannedBytes(bundle.getProgram());

@@ -55,12 +55,14 @@ class Detective {
     }
     const KernelFacts& kernel = *found->second;
     const Parsed<schema::CompileJob> job(group.job);
-    if (const std::string schedule = ScheduleSourceOf(job->getOptions());
+    if (const std::string schedule = ScheduleSourceOf(*job);
         schedule != kernel.schedule)
       causes.push_back(Changed("schedule", kernel.schedule, schedule));
     // Another compiler may write its jobs differently, so only this one's keys can be made again.
+    // Nor does a report have the schedule of a record.
     const bool other_options =
-        old_->compiler == CompilerIdentity() && KeyAsThen(*job, kernel) != kernel.key;
+        old_->compiler == CompilerIdentity() &&
+        (!kernel.schedule.starts_with("tuned") || kernel.schedule == ScheduleSourceOf(*job)) && KeyAsThen(*job, kernel) != kernel.key;
     if (other_options)
       causes.push_back(old_->options == options_ ? "options (that build had --dump)"
                                                  : Changed("options", old_->options, options_));
@@ -73,6 +75,7 @@ class Detective {
     Draft<schema::CompileJob> then;
     then->setGroup(job.getGroup());
     then->setOptions(job.getOptions());
+    if (kernel.schedule.starts_with("tuned")) then->setTuned(job.getTuned());
     then->getOptions().setTarget(old_->target);
     then->getOptions().setSchedule(kernel.schedule == "none" ? Schedule::NONE : Schedule::RULES);
     return KernelKey(old_->compiler, then.Bytes()).Hex();

@@ -25,22 +25,26 @@ double SumOf(capnp::List<schema::KernelWork::Term>::Reader terms,
 
 }  // namespace
 
+Work WorkOf(schema::KernelWork::Reader work, std::span<const int64_t> dimensions) {
+  std::vector<int64_t> values;
+  Expressions(work.getExpressions()).Evaluate(dimensions, values);
+  return {SumOf(work.getOperations(), values), SumOf(work.getBytes(), values)};
+}
+
 std::vector<KernelProfile> Profile(const Bundle& bundle, const std::vector<TensorView>& inputs,
                                    int threads) {
   const auto kernels = bundle.description().getKernels();
   std::vector<KernelProfile> best(kernels.size());
   std::vector<KernelProfile> current;
-  std::vector<int64_t> values;
   Clock::time_point last;
   const auto observer = [&](schema::Launch::Reader launch, std::span<void* const>,
                             std::span<const int64_t> dimensions) {
     KernelProfile& kernel = current[launch.getKernel()];
     kernel.milliseconds += std::chrono::duration<double, std::milli>(Clock::now() - last).count();
     if (kernel.launches++ == 0) kernel.origin = AsString(launch.getOrigin());
-    const schema::KernelWork::Reader work = kernels[launch.getKernel()].getWork();
-    Expressions(work.getExpressions()).Evaluate(dimensions, values);
-    kernel.operations += SumOf(work.getOperations(), values);
-    kernel.bytes += SumOf(work.getBytes(), values);
+    const Work work = WorkOf(kernels[launch.getKernel()].getWork(), dimensions);
+    kernel.operations += work.operations;
+    kernel.bytes += work.bytes;
     last = Clock::now();
   };
   Session session(bundle, {.threads = threads, .observer = observer});

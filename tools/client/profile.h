@@ -7,6 +7,13 @@
 
 namespace kiln {
 
+// Of one launch.
+struct Work {
+  double operations = 0;
+  double bytes = 0;
+};
+Work WorkOf(schema::KernelWork::Reader work, std::span<const int64_t> dimensions);
+
 // Summed over the kernel's launches in one run.
 struct KernelProfile {
   std::string name;

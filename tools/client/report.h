@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "protocol/error.h"
+#include "protocol/wire.h"
 #include "tools/client/test_settings.h"
 #include "tools/client/trace.h"
 
@@ -55,6 +55,8 @@ struct ModelResult {
   std::string source_digest;
   std::string compiler;
   std::string options;
+  std::string tuning = kNoTuning;  // The digest of the set of the records that it used.
+  std::string tuning_available;    // That of the set that its build had.
   int64_t code_bytes = 0;
   int64_t weight_bytes = 0;
   int64_t planned_memory_bytes = 0;
@@ -79,6 +81,7 @@ struct Report {
   int64_t compiled_kernels = 0;
   int64_t audited_kernels = 0;
   std::vector<DifferingKernel> differing_kernels;
+  std::string tuning = kNoTuning;  // The digest of the set of the records that any model used.
   double seconds = 0;
   uint64_t seed = 0;    // Of the inputs that were made up.
   std::string warning;  // About the remote cache.

@@ -57,6 +57,7 @@ Json ModelJson(const ModelResult& model, const fs::path& folder) {
       {"source_digest", model.source_digest},
       {"compiler", model.compiler},
       {"options", model.options},
+      {"tuning", model.tuning},
       {"groups", model.groups},
       {"launches", model.groups},
       {"code_bytes", model.code_bytes},
@@ -154,6 +155,7 @@ ModelResult ReadModel(const Fields& fields, const fs::path& folder) {
   fields.Read("source_digest", model.source_digest);
   fields.Read("compiler", model.compiler);
   fields.Read("options", model.options);
+  fields.Read("tuning", model.tuning);
   fields.Read("launches", model.groups);
   fields.Read("code_bytes", model.code_bytes);
   fields.Read("planned_memory_bytes", model.planned_memory_bytes);
@@ -196,6 +198,7 @@ void WriteReport(const fs::path& path, const Report& report) {
                     {"models", models},
                     {"kernels", kernels},
                     {"audit", {{"kernels", report.audited_kernels}, {"different", differing}}},
+                    {"tuning", report.tuning},
                     {"warning", report.warning},
                     {"seed", report.seed},
                     {"seconds", report.seconds}};

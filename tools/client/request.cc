@@ -55,6 +55,7 @@ void WriteSettings(const BuildOptions& options, size_t size, bool kept,
                    schema::BuildSettings::Builder out) {
   out.setCompiler(options.CompilerOrOwn());
   out.setAudit(options.audit);
+  out.setTuning(options.tuning);
   if (!options.remote.empty()) out.setRemote(*Parsed<schema::RemoteCache>(options.remote));
   out.setPriority(options.priority);
   out.setSize(size);

@@ -58,6 +58,7 @@ struct BuildOptions {
   schema::Priority priority = schema::Priority::NORMAL;
   double audit = 0;    // The share of the cache hits to compile again.
   std::string remote;  // A schema::RemoteCache, or empty.
+  std::string tuning;  // The digest of a set of records, kNoTuning, or empty for the latest.
 
   std::string CompilerOrOwn() const;
 };

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tools/client/farm.h"
+#include "tools/client/report.h"
 #include "tools/client/request.h"
 #include "tools/client/test_cases.h"
 
@@ -27,7 +28,7 @@ int RunTrialProcess(std::span<char*> arguments);
 
 // The weights leave only if a worker that the team trusts can run the target.
 std::string RunTrialOnFarm(const Request& request, const ModelFile& model,
-                           const std::string& compiler, const std::string& trial, Farm& farm);
+                           const ModelResult& compiled, const std::string& trial, Farm& farm);
 
 double MedianOf(std::vector<double> values);
 

@@ -68,6 +68,7 @@ Report WaitFor(const std::string& id, const fs::path& output, Farm& farm, BuildO
       delivery.NoteStatus(status);
       if (delivery.complete()) break;
     }
+    delivery.NameTuning(id);
   } catch (const Error& error) {
     delivery.FailTheRest(error);
   }

@@ -1,0 +1,61 @@
+#include "coordinator/build_tuning.h"
+
+#include "artifacts/collect.h"
+#include "artifacts/keys.h"
+
+namespace kiln {
+
+std::optional<Digest> BuildTuning::RemoteKeyFor(const Build& build) const {
+  if (build.tuning.setting == kNoTuning) return std::nullopt;
+  const std::optional<Digest> pinned = Digest::FromText(build.tuning.setting);
+  return pinned ? TuningSetKey(*pinned) : AllTuningKey();
+}
+
+void BuildTuning::Exchange(const Build& build, const Digest& key,
+                           const std::optional<SharedEntry>& found, RemoteTier& remote) const try {
+  if (key != AllTuningKey()) {
+    if (found) records.Keep(TuningSet::From(found->bytes), build.share.team);
+    return;
+  }
+  if (found ? !records.Merge(found->bytes, kRemoteSupplier).ahead : records.all().empty()) return;
+  remote.Distrust(key);
+  if (remote.Wants(key)) remote.Offer({key, records.Export(), schema::Sharing::TUNING});
+} catch (...) {
+  remote.Complain(Cat("has tuning records that are left out: ", CurrentError().what()));
+}
+
+void BuildTuning::Settle(Build& build) const {
+  Build::Tuning& tuning = build.tuning;
+  tuning.settled = true;
+  try {
+    tuning.set = records.SetFor(tuning.setting);
+    // It must have the same ones after a restart.
+    if (tuning.set && build.kept) records.Keep(tuning.set->set, build.share.team);
+    tuning.setting = tuning.set ? tuning.set->digest.Hex() : kNoTuning;
+    tuning.error.reset();
+  } catch (...) {
+    tuning.error = CurrentError();
+  }
+}
+
+Digest BuildTuning::KeepUsed(const Build& build, RemoteTier* remote) const {
+  std::set<Digest> keys;
+  for (const auto& [index, model] : build.models) {
+    if (model.state != BuildModel::State::kSucceeded || build.tuning.setting == kNoTuning) continue;
+    const std::optional<Entry> manifest = store.Find(*model.artifact);
+    if (manifest && !manifest->provenance.references.empty())
+      keys.insert(manifest->provenance.references.back());
+  }
+  TuningSet used;
+  for (const Digest& key : keys) {
+    const std::optional<std::string> bytes = store.Get(key);
+    if (!bytes) throw Transient("the store has lost the tuning records of a model");
+    used.schedules.merge(TuningSet::From(*bytes).schedules);
+  }
+  const Digest digest = records.Keep(used, build.share.team);
+  if (remote != nullptr && remote->Wants(TuningSetKey(digest)))
+    remote->Offer({TuningSetKey(digest), used.Bytes()});
+  return digest;
+}
+
+}  // namespace kiln

@@ -1,0 +1,179 @@
+"""Compares no schedule, the rules and tuning over the reference fleet, and prints Markdown tables.
+
+Run it with tools/benchmarks/run tuning.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+import models
+from kiln_python import KILN, Session, compile_model
+from run_times import operations_of, peaks
+from subjects import Subject, onnxruntime_session, save
+from tables import figure, header, mean_of, row
+from timing import interleaved, seconds_of
+
+BESIDE_TVM = ["minilm", "resnet18"]
+SECONDS_OF_RUNS = 4
+
+
+def tune(subjects: Sequence[Subject], store: Path, seconds: float) -> dict[str, Any]:
+    report = store.with_suffix(".json")
+    fleet = store.with_suffix(".toml")
+    fleet.write_text(
+        "".join(
+            f"[[model]]\nname = {json.dumps(each.name)}\npath = {json.dumps(str(each.path))}\n"
+            for each in subjects
+        )
+    )
+    flags: list[str | Path] = ["--store", store, "--report", report, f"--budget={seconds}s"]
+    subprocess.run([KILN, "tune", fleet, "--quiet", *flags], check=True)
+    return dict(json.loads(report.read_text()))
+
+
+def session_of(subject: Subject, name: str, store: Path, *flags: str, threads: int = 1) -> Session:
+    bundle = subject.folder / f"{name}.kiln"
+    compile_model(subject.path, bundle, "--store", store, *flags)
+    return Session(bundle, threads)
+
+
+def times_of(subject: Subject, sessions: Sequence[Session]) -> list[float]:
+    """In turn, after a check of each."""
+    actions = [partial(session.run, subject.inputs) for session in sessions]
+    for action in actions:
+        subject.check("Kiln", action()[0])
+    return interleaved(actions, max(8, round(SECONDS_OF_RUNS / 4 / seconds_of(actions[0]))))
+
+
+def unscheduled_milliseconds(subject: Subject, store: Path) -> float:
+    """Of one run, which takes seconds."""
+    session, results = session_of(subject, "none", store, "--schedule=none"), []
+    seconds = seconds_of(lambda: results.extend(session.run(subject.inputs)))
+    subject.check("Kiln", results[0])
+    return 1e3 * seconds
+
+
+def compare_fleet(
+    subjects: Sequence[Subject], store: Path, seconds: float, earlier: Path | None
+) -> None:
+    report = tune(subjects, store, seconds)
+    header("kernels", "measured", "improved", "candidates", "seconds", "gain by its own timing")
+    row(
+        *report["kernels"].values(),
+        report["candidates"],
+        figure(report["seconds"]),
+        figure(report["speedup"]),
+    )
+    peak = max(peaks().values())
+    bases = ["earlier rules", "rules"] if earlier else ["rules"]
+    shares = [f"{name}, share of {peak:.0f} GFLOP/s" for name in (bases[0], "tuned")]
+    gains = [f"{bases[0]} over tuned", "the same on two threads"]
+    header("one thread, ms", "no schedule", *bases, "tuned", *gains, *shares)
+    figures = []
+    for subject in subjects:
+        paths = [subject.folder / f"{name}.kiln" for name in (*bases, "tuned")]
+        if earlier:
+            command: list[str | Path] = [earlier, "compile", "-q", subject.path, "-o", paths[0]]
+            subprocess.run([*command, "--tuning=none", "--store", store], check=True)
+        session_of(subject, "rules", store, "--tuning=none")
+        session_of(subject, "tuned", store)
+        times = times_of(subject, [Session(path) for path in paths])
+        two = times_of(subject, [Session(path, 2) for path in (paths[0], paths[-1])])
+        rate = operations_of(paths[-1]) / 1e6 / peak
+        figures.append([times[0] / times[-1], two[0] / two[1], rate / times[0], rate / times[-1]])
+        row(
+            subject.name,
+            *map(figure, [unscheduled_milliseconds(subject, store), *times, *figures[-1][:2]]),
+            *(f"{share:.0%}" for share in figures[-1][2:]),
+        )
+    one, two_threads, *columns = zip(*figures, strict=True)
+    before, after = map(statistics.geometric_mean, columns)
+    blanks = [""] * (len(bases) + 2)
+    row("geometric mean", *blanks, mean_of(one), mean_of(two_threads), f"{before:.1%}", f"{after:.1%}")
+    print(f"\nThat closes {(after - before) / (1 - before):.0%} of the gap to the peak.")
+
+
+def compare_relative(subject: Subject, store: Path) -> None:
+    """A model that was never tuned: the first half of a tuned one, with other weights."""
+    model = onnx.load(subject.fine_tune(1, subject.folder / "relative"))
+    norms = [node for node in model.graph.node if node.op_type == "LayerNormalization"]
+    names = [port.name for port in model.graph.input], [norms[len(norms) // 2].output[0]]
+    half = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(*names)
+    path = save(half, subject.folder / "half/model.onnx")
+    subject.path, subject.expected = path, onnxruntime_session(path, 0).run(None, subject.inputs)[0]
+    sessions = [
+        session_of(subject, "rules", store, "--tuning=none"),
+        session_of(subject, "tuned", store),
+    ]
+    rules, tuned = times_of(subject, sessions)
+    header("never tuned, ms", "rules", "with the fleet's records", "ratio")
+    row(f"half of {subject.name}, retrained", *map(figure, (rules, tuned, rules / tuned)))
+
+
+def tune_with_tvm(subject: Subject, folder: Path, seconds: float) -> float:
+    """Returns the seconds that it took. A folder that has the result is left as it is."""
+    took = folder / "seconds"
+    if not took.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        script = Path(__file__).with_name("meta_schedule.py")
+        command: list[str | Path] = [sys.executable, script, subject.path, folder, str(seconds)]
+        took.write_text(subprocess.check_output(command, text=True).split()[-1])
+    np.savez(folder / "inputs.npz", **subject.inputs)
+    np.save(folder / "expected.npy", subject.expected)
+    (subject.folder / "TVM").symlink_to(folder.resolve())
+    return float(took.read_text())
+
+
+def compare_with_tvm(subjects: Sequence[Subject], work: Path, seconds: float) -> None:
+    tuning = "seconds of tuning"
+    header("one thread, ms", "rules", "tuned", tuning, "TVM, tuned", tuning, "TVM over Kiln")
+    for subject in subjects:
+        peer_seconds = tune_with_tvm(subject, work / subject.name, seconds)
+        store = subject.folder / "alone"
+        report = tune([subject], store, seconds)
+        sessions = [
+            session_of(subject, "rules", store, "--tuning=none"),
+            session_of(subject, "tuned", store),
+        ]
+        rules, tuned = times_of(subject, sessions)
+        peer = subject.ask_peer("TVM", subject.path, "--threads=1")
+        cells = rules, tuned, report["seconds"], peer, peer_seconds, peer and peer / tuned
+        row(subject.name, *map(figure, cells))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=["fleet", "tvm"], default=["fleet", "tvm"])
+    parser.add_argument("--budget", type=float, default=600, help="seconds for each run of tuning")
+    parser.add_argument("--earlier", type=Path, help="a kiln command whose rules to count from")
+    parser.add_argument("--tvm-results", type=Path, help="a folder that keeps what TVM has tuned")
+    arguments = parser.parse_args()
+    names = models.FLEET if "fleet" in arguments.parts else BESIDE_TVM
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        subjects = {
+            name: Subject(name, models.export(name, models.DEFAULT_FOLDER), scratch)
+            for name in names
+        }
+        if "tvm" in arguments.parts:
+            beside = [subjects[name] for name in BESIDE_TVM]
+            compare_with_tvm(beside, arguments.tvm_results or scratch / "tvm", arguments.budget)
+        if "fleet" in arguments.parts:
+            store = scratch / "store"
+            compare_fleet(list(subjects.values()), store, arguments.budget, arguments.earlier)
+            compare_relative(subjects["bert"], store)
+
+
+if __name__ == "__main__":
+    main()
