@@ -85,6 +85,23 @@ def write_model(path, op, width=4):
     builder.save([4, width], builder.op(op, "x"), path)
 
 
+def test_a_tuning_run_is_plotted_for_its_team(farm, page):
+    write_fleet(farm.folder / "fleet", range(1), 2)
+    farm.start_coordinator()
+    farm.start_worker("-j", "2")
+    page.goto(farm.http)
+    sign_in(page, token_of(farm, "user"))
+    expect(page.locator("#tunings")).to_contain_text("Nothing has been tuned")
+    farm.kiln("tune", "fleet", "--budget=6s", *farm.flags())
+    expect(page.locator("#tunings")).to_contain_text("finished")
+    [run] = api(farm, "overview", "user")["tunings"]
+    assert run["points"][-1] == {"seconds": run["seconds"], "speedup": run["speedup"]}
+    steps = page.locator("#tunings .line").get_attribute("d").count("H")
+    assert steps == len(run["points"]) > 1
+    assert api(farm, "overview", "speech")["tunings"] == []
+    photograph(page, "tuning")
+
+
 def test_a_build_from_waiting_to_finished(farm, page):
     write_fleet(farm.folder / "fleet", range(8), 2)
     write_model(farm.folder / f"fleet/{HOSTILE}.onnx", "<img src=x onerror=alert(2)>")

@@ -107,6 +107,29 @@ def action_result(data):
     return message_factory.GetMessages([file])["ActionResult"].FromString(data)
 
 
+def test_tuning_records_and_pinned_sets_travel(tier):
+    def tuning(*flags):
+        result = cold_compile(tier.url, *READ, *flags)
+        with open("report.json") as file:
+            return json.load(file)["tuning"], result
+
+    # Among all these kernels, some schedule beats the rules.
+    remote = ["--remote-cache", tier.url, *WRITE]
+    for _ in range(20):
+        kiln("tune", "fleet", "--budget=3s", "--store=tuner", "--report=tuned.json", *remote)
+        with open("tuned.json") as file:
+            digest = json.load(file)["tuning"]
+        if digest != "none":
+            break
+    assert digest != "none"
+    latest, taken = tuning()
+    assert (latest, taken.compiled, taken.warnings) == (digest, 0, [])
+    assert taken.digests == cold_compile("", store="tuner").digests
+    pinned, again = tuning("--tuning", digest)
+    assert (pinned, again.compiled, again.digests) == (digest, 0, taken.digests)
+    assert tuning("--tuning=none")[0] == "none"
+
+
 def test_a_second_store_compiles_nothing(tier):
     first = cold_compile(tier.url, *WRITE)
     second = cold_compile(tier.url, *READ)

@@ -139,6 +139,7 @@ TestStand::TestStand(schema::MeasureJob::Reader job)
 void TestStand::FillArguments(bool positive) {
   positive_ = positive;
   for (uint64_t seed = 0; Argument& each : arguments_) {
+    each.packing.clear();
     if (each.role != Role::kOutput)
       FillAtRandom(each.type, each.role, positive, ++seed,
                    std::span(each.data.Reserve(each.bytes, true), each.bytes));
@@ -159,16 +160,17 @@ int64_t TestStand::BytesFor(size_t kernel, size_t argument) const {
                  : arguments_[argument].bytes;
 }
 
-// Without memory, if the kernel takes the argument as it is.
-Slot TestStand::Packed(size_t kernel, size_t argument) const {
-  Slot packed;
-  if (const std::optional<schema::Packing::Reader> packing = PackingOf(kernel, argument)) {
-    const Argument& source = arguments_[argument];
-    char* next = packed.Reserve(BytesFor(kernel, argument), true);
+const char* TestStand::DataFor(size_t kernel, size_t argument) {
+  Argument& source = arguments_[argument];
+  const std::optional<schema::Packing::Reader> packing = PackingOf(kernel, argument);
+  if (!packing) return source.data.data();
+  if (const std::string form = CanonicalBytes(*packing); form != source.packing) {
+    char* next = source.packed.Reserve(BytesFor(kernel, argument), true);
     Pack(std::string_view(source.data.data(), source.bytes), BytesOf(source.type), *packing,
          [&](std::string_view piece) { next += piece.copy(next, piece.size()); });
+    source.packing = form;
   }
-  return packed;
+  return source.packed.data();
 }
 
 void TestStand::Launch(Device& device, size_t kernel, std::span<void* const> buffers) {
@@ -178,13 +180,12 @@ void TestStand::Launch(Device& device, size_t kernel, std::span<void* const> buf
 
 // One for each argument, and empty but for the outputs. Those start as NaNs.
 std::vector<std::string> TestStand::OutputsOf(size_t kernel) {
-  std::vector<Slot> packed;
+  
   std::vector<std::string_view> memory;
   for (size_t i = 0; i < arguments_.size(); ++i) {
     Argument& each = arguments_[i];
     if (each.role == Role::kOutput) each.data.Reserve(each.bytes, true);
-    const char* own = packed.emplace_back(Packed(kernel, i)).data();
-    memory.emplace_back(own != nullptr ? own : each.data.data(), BytesFor(kernel, i));
+    memory.emplace_back(DataFor(kernel, i), BytesFor(kernel, i));
   }
   std::vector<std::string> outputs(arguments_.size());
   WithMemory(*guarded_, memory, [&](const std::vector<void*>& buffers) {

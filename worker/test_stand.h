@@ -38,12 +38,14 @@ class TestStand {
     ElementType type;
     int64_t bytes;
     Slot data;
+    Slot packed;
+    std::string packing;  // That `packed` has now.
   };
 
   void FillArguments(bool positive);
   std::optional<schema::Packing::Reader> PackingOf(size_t kernel, size_t argument) const;
   int64_t BytesFor(size_t kernel, size_t argument) const;
-  Slot Packed(size_t kernel, size_t argument) const;
+  const char* DataFor(size_t kernel, size_t argument);
   std::vector<std::string> OutputsOf(size_t kernel);
   void Launch(Device& device, size_t kernel, std::span<void* const> buffers);
 

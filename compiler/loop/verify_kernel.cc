@@ -9,7 +9,7 @@
 namespace kiln {
 namespace {
 
-constexpr int64_t kMaxLanes = 64;
+
 constexpr int64_t kMaxUnrolledCopies = 4096;
 
 void VerifyLoops(const Kernel& kernel, const Stage& stage) {
@@ -28,8 +28,8 @@ void VerifyLoops(const Kernel& kernel, const Stage& stage) {
       copies *= std::max<int64_t>(loop.extent.value(), 1);
     } else if (loop.mode == LoopMode::kVector) {
       Require(&loop == &stage.loops.back() && loop.extent.is_constant() &&
-                  loop.extent.value() > 0 && loop.extent.value() <= kMaxLanes,
-              "the vector loop ", loop.name, " must be innermost, with 1 to ", kMaxLanes,
+                  loop.extent.value() > 0 && loop.extent.value() <= kMostLanes,
+              "the vector loop ", loop.name, " must be innermost, with 1 to ", kMostLanes,
               " iterations");
       Require(!loop.reduces ||
                   std::ranges::all_of(stage.assignments, IsCombiner, &Assignment::combiner),

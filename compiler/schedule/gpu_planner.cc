@@ -9,7 +9,7 @@
 namespace kiln {
 namespace {
 
-constexpr int64_t kMostLanes = 8;
+constexpr int64_t kMostLanesOfChunk = 8;
 // A thread keeps up to so many elements of a row, from so many loads, in its registers.
 constexpr int64_t kMostKeptElements = 32;
 constexpr int64_t kMostKeptLoads = 8;
@@ -28,7 +28,7 @@ int64_t ChunkOf(const Planner& p, const std::string& stage, const std::string& l
   int64_t lanes = 1;
   for (const Buffer& buffer : p.kernel().buffers) {
     if (buffer.is_argument() && buffer.type.element != ElementType::kBool)
-      lanes = std::max(lanes, std::min(kChunkBytes / BytesOf(buffer.type.element), kMostLanes));
+      lanes = std::max(lanes, std::min(kChunkBytes / BytesOf(buffer.type.element), kMostLanesOfChunk));
   }
   while (Mod(p.ExtentOf(stage, loop), lanes) != 0) lanes /= 2;
   return lanes;

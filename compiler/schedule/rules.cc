@@ -62,7 +62,8 @@ Names VectorizeInnermost(Planner& p, const std::string& stage, Names loops) {
   const int64_t vectors =
       p.Decide("vectors." + stage, 1, Between(1, std::min(kMostUnrolledVectors, extent / width)));
   auto [outer, lanes] = p.Split(stage, loops.back(), vectors * width);
-  if (vectors > 1) {
+  // The instructions of one wide vector come interleaved, which hides their latency.
+  if (vectors > 1 && (vectors * width > kMostLanes || !p.Whether("interleave." + stage, true))) {
     const auto [vector, within] = p.Split(stage, lanes, width);
     p.Mark(Primitive::kUnroll, stage, {vector});
     lanes = within;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "compiler/loop/dot_product.h"
+#include "compiler/loop/verify_kernel.h"
 #include "compiler/schedule/contraction.h"
 #include "compiler/schedule/primitives.h"
 #include "compiler/schedule/tile_shape.h"
@@ -13,6 +14,8 @@ namespace {
 
 // Dearer epilogues run in a loop over the rows, to keep the code small.
 constexpr int64_t kDearestUnrolledEpilogue = 12;
+constexpr int64_t kFewRegisters = 16;
+constexpr int64_t kSmallWeightBytes = int64_t{288} * 1024;
 constexpr int64_t kMostUnrolledTaps = 9;
 constexpr int64_t kLeastTilesToCopy = 4;
 constexpr int64_t kLeastTasks = 8;
@@ -35,6 +38,8 @@ constexpr int64_t kMostTilesTogether = 128;
 constexpr int64_t kNothing = 0;
 constexpr int64_t kVectors = 1;
 constexpr int64_t kAll = 2;
+// The vectors of a row become one wide one, so that their instructions come interleaved.
+constexpr int64_t kInterleaved = 3;
 
 class ContractionTiler {
  public:
@@ -227,8 +232,9 @@ class ContractionTiler {
   // which is one or more tiles wide.
   Names OrderTiles(const Names& batch, Names& row_tiles, bool shared) {
     const int64_t tiles = p_.Estimate(out_, {column_tiles_});
-    const int64_t bytes = depth_ * tiles * kMostTileVectors * p_.target().vector_bytes;
-    const bool small = shared || (panel_.is_weight && bytes <= p_.target().l2_bytes / 4);
+    const int64_t bytes = depth_ * tiles * tile_.vectors * p_.target().vector_bytes;
+    const bool small = shared || (panel_.is_weight &&
+                                  bytes <= std::min(p_.target().l2_bytes / 2, kSmallWeightBytes));
     if (!blocked() && (row_tiles.empty() ? small : p_.Whether("rows_outside", small))) {
       panels_.clear();
       return Concatenated({batch, row_tiles, {column_tiles_}});
@@ -283,15 +289,24 @@ class ContractionTiler {
     p_.Mark(Primitive::kVectorize, products_, {inside.back()});
     inside_ = inside;
     if (shared) UnrollTaps(reducing);
-    p_.Mark(Primitive::kVectorize, out_, {inside.back()});
-    const bool dear = CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue;
-    const int64_t unrolled =
+    const int64_t form =
         words_.empty()
-            ? p_.Decide("epilogue", blocked() || dear ? kNothing : kAll, {kNothing, kVectors, kAll})
+            ? p_.Decide("epilogue", EpilogueByRule(shared),
+                        Between(kNothing, tile_.vectors * lanes_ <= kMostLanes ? kInterleaved : kAll))
             : kAll;
-    if (unrolled != kAll && !blocked()) products_ = p_.AddStage(Primitive::kCacheWrite, anchor_);
-    if (unrolled != kNothing)
-      p_.Mark(Primitive::kUnroll, out_, unrolled == kAll ? registers : Names{registers.back()});
+    if (form != kAll && !blocked()) products_ = p_.AddStage(Primitive::kCacheWrite, anchor_);
+    if (form == kVectors || form == kAll)
+      p_.Mark(Primitive::kUnroll, out_, form == kAll ? registers : Names{registers.back()});
+    p_.Mark(Primitive::kVectorize, out_,
+            {form == kInterleaved ? p_.Fuse(out_, {registers.back(), inside.back()}) : inside.back()});
+  }
+
+  // A window has too little work of its own to hide the latency of a rolled epilogue. With few
+  // registers, a product leaves none for an epilogue on its accumulators.
+  int64_t EpilogueByRule(bool shared) const {
+    if (shared) return kAll;
+    if (p_.target().vector_registers <= kFewRegisters) return kVectors;
+    return blocked() || CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue ? kNothing : kAll;
   }
 
   void UnrollTaps(const Names& taps) {

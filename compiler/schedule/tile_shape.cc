@@ -36,8 +36,8 @@ Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps
     for (int64_t rows = 1; rows <= kMostRows; ++rows) {
       if (RegistersFor(target, {rows, vectors}, dot_width) > target.vector_registers) continue;
       const bool fits = steps * vectors * target.vector_bytes <= target.l2_bytes / 2;
-      double step = std::max({static_cast<double>(rows * vectors), 8.0,
-                              static_cast<double>(vectors) * (fits ? 5 : 8)});
+      const double lines = static_cast<double>(vectors * target.vector_bytes) / 64;
+      double step = std::max({static_cast<double>(rows * vectors), 8.0, lines * (fits ? 5 : 8)});
       step += 0.25 * static_cast<double>(rows + vectors) + 0.5;
       const double cycles =
           step * static_cast<double>(DivideUp(height, rows) * DivideUp(width, vectors));

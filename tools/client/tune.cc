@@ -1,6 +1,7 @@
 #include "tools/client/tune.h"
 
 #include <algorithm>
+#include <cmath>
 #include <list>
 #include <numeric>
 #include <ranges>
@@ -32,7 +33,7 @@ struct Effort {
   // What is done already counts, so a resumed run goes on where it stopped.
   double claim() const {
     const double tried = last ? (*last)->getHistory().getCandidates().size() : 0;
-    return launches * seconds() * ratio * promise / (1 + tried / kCandidatesInRound);
+    return launches * seconds() * ratio * promise / std::pow(1 + tried / kCandidatesInRound, 2);
   }
 
   Departures departures() const {
