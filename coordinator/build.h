@@ -34,7 +34,7 @@ struct Build {
   struct Tuning {
     std::string setting;  // As in BuildSettings. Once it is settled, never empty.
     bool settled = false;
-    std::shared_ptr<const NamedSet> set;
+    std::shared_ptr<const NamedSet> set;  // A kept build that has ended reads it again if it must.
     std::optional<Error> error;
   };
   std::string id;

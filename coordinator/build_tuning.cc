@@ -28,11 +28,10 @@ void BuildTuning::Settle(Build& build) const {
   Build::Tuning& tuning = build.tuning;
   tuning.settled = true;
   try {
-    tuning.set = records.SetFor(tuning.setting);
+    const std::shared_ptr<const NamedSet> set = records.SetFor(tuning.setting);
     // It must have the same ones after a restart.
-    if (tuning.set && build.kept) records.Keep(tuning.set->set, build.share.team);
-    tuning.setting = tuning.set ? tuning.set->digest.Hex() : kNoTuning;
-    tuning.error.reset();
+    if (set && build.kept) records.Keep(set->set, build.share.team);
+    tuning = {set ? set->digest.Hex() : kNoTuning, true, set};
   } catch (...) {
     tuning.error = CurrentError();
   }

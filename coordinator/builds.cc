@@ -38,7 +38,8 @@ Builds::Builds(Store& store, TuningRecords& records, Pipeline& pipeline, Sender 
   for (auto& [id, build] : builds_) {
     if (build.ended == WallTime())
       LogInfo("build resumed", {{"build", id}, {"team", build.share.team}});
-    build.tuning.setting.empty() ? ChooseTuning(build) : StartWithTuning(build);
+    build.tuning.settled = !build.tuning.setting.empty();
+    build.tuning.settled ? StartWaiting(build) : ChooseTuning(build);
     NoteIfEnded(build);
   }
   TakeEndings();
@@ -77,6 +78,10 @@ void Builds::StartWithTuning(Build& build) {
   const std::string before = build.tuning.setting;
   tuning_.Settle(build);
   build.record_unsaved |= build.sealed && build.tuning.setting != before;
+  StartWaiting(build);
+}
+
+void Builds::StartWaiting(Build& build) {
   for (const auto& [index, model] : build.models) {
     if (model.state == State::kRunning) Start(build, index);
   }
@@ -100,7 +105,7 @@ void Builds::Start(Build& build, uint32_t index) {
     return End(build, index, {InvalidInput("it could not be read when it was submitted")});
   build.ended = {};
   if (!build.tuning.settled) return;
-  if (build.tuning.error) tuning_.Settle(build);
+  if (!build.tuning.set) tuning_.Settle(build);
   if (build.tuning.error) return EndOrStall(build, index, {build.tuning.error});
   const ModelId id{build.id, index};
   pipeline_.Start(id, {build.share,
@@ -151,6 +156,7 @@ void Builds::NoteIfEnded(Build& build) {
     return;
   build.ended = clock_();
   build.record_unsaved = build.kept;
+  if (build.kept) build.tuning.set = nullptr;
   LogInfo("build ended", {{"build", build.id},
                           {"succeeded", int64_t{build.succeeded}},
                           {"failed", int64_t{build.failed}}});
@@ -256,7 +262,8 @@ std::vector<Digest> Builds::Roots() const {
   pipeline_.AddRoots(roots);
   for (const auto& [id, build] : builds_) {
     roots.insert(roots.end(), build.uploads.begin(), build.uploads.end());
-    if (build.tuning.set) roots.push_back(TuningSetKey(build.tuning.set->digest));
+    if (const std::optional<Digest> set = Digest::FromText(build.tuning.setting))
+      roots.push_back(TuningSetKey(*set));
     for (const auto& [index, model] : build.models) {
       if (model.artifact) roots.push_back(*model.artifact);
       if (model.weights)

@@ -62,6 +62,7 @@ class Builds {
  private:
   void ChooseTuning(Build& build);
   void StartWithTuning(Build& build);
+  void StartWaiting(Build& build);
   void EndOrStall(Build& build, uint32_t index, const Ending& ending);
   void NoteIfEnded(Build& build);
   void TrySave(Build& build);

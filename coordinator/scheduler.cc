@@ -169,7 +169,14 @@ std::optional<Scheduler::Command> Scheduler::NextCommand() {
     return tried;
   }
   for (const auto& [name, host] : reserved_) {
-    Lease& lease = *workers_.at(host.worker).lease;
+    Worker& worker = workers_.at(host.worker);
+    Lease& lease = *worker.lease;
+    if (lease.held_back && jobs_.at(lease.key).wants.empty()) {
+      const std::string freed = host.worker;
+      EndLease(worker, Transient("it was withdrawn"));
+      SetIdle(freed, worker, true);
+      return NextCommand();
+    }
     if (host.others_busy == 0 && std::exchange(lease.held_back, false))
       return Assign{host.worker, lease.number, lease.key};
   }

@@ -8,7 +8,7 @@
 #include "artifacts/atomic_file.h"
 #include "artifacts/keys.h"
 #include "compiler/tuning/candidates.h"
-#include "coordinator/tuning_records.h"
+#include "coordinator/tuning_round.h"
 #include "tests/farm_of_processes.h"
 #include "tools/client/explain.h"
 #include "worker/compile_jobs.h"
@@ -21,7 +21,7 @@ using testing::Not;
 using testing::StartsWith;
 
 // It replays, and leaves the product in scalar loops.
-constexpr const char* kPoorSchedule = "split(out0, i0, outer, inner, 2)\n";
+constexpr const char* kPoorSchedule = "cache_write(out0, copy)\n";
 
 class Tuning : public FarmOfProcesses {
  protected:
@@ -74,8 +74,8 @@ class Tuning : public FarmOfProcesses {
 };
 
 TEST_F(Tuning, RecordsReachEveryModelWithTheKernelAndNoOther) {
-  Product("tuned", 48);
-  Product("kin", 48, "Relu", "Softmax");
+  Product("tuned", 48, "Identity");
+  Product("kin", 48, "Identity", "Softmax");
   Product("other", 32);
   const Json before = Build("tuned.onnxtxt kin.onnxtxt other.onnxtxt");
   EXPECT_EQ(before["tuning"], "none");
@@ -163,6 +163,38 @@ TEST_F(Tuning, ExplainTellsAMissThatARecordCaused) {
   EXPECT_THAT(Expect(0, explain + " --tuning none"), HasSubstr(" then, rules now)\n"));
 }
 
+TEST_F(Tuning, ARecordSeedsItsContractionUnderAnotherEpilogueAndRetiresWhenTheRulesWin) {
+  Product("relu", 48);
+  Product("tanh", 48, "Tanh");
+  Product("narrow", 32);
+  const Departures departures = {{"rows", 3}};
+  Plant("relu", departures);
+  Store store(folder_ / "store/db");
+  TuningRecords records(store);
+  // A round in which the rules are the fastest.
+  const auto seeds_of = [&](const std::string& name) {
+    Draft<schema::TuningRequest> request;
+    request->initRound().initWorkload().setJob(AsData(FirstJobOf(name)));
+    TuningRound round(request->getRound().asReader(), "team", store, records);
+    std::vector<Outcome> built;
+    for (const std::string& job : round.jobs())
+      built.emplace_back(BuildCandidate(*Parsed<schema::CandidateJob>(job)));
+    Draft<schema::Measurement> measured;
+    auto entrants = measured->initEntrants(
+        Parsed<schema::MeasureJob>(round.MeasureJobFor(built))->getKernels().size());
+    for (uint32_t i = 0; i < entrants.size(); ++i) entrants[i].setRatio(1 + i);
+    const Parsed<schema::RoundResult> result(round.Conclude(*measured, "host", {}));
+    std::vector<Departures> seeds;
+    for (const auto seed : result->getSeeds()) seeds.push_back(ReadDepartures(seed));
+    return seeds;
+  };
+  EXPECT_THAT(seeds_of("tanh"), testing::Contains(departures));
+  EXPECT_THAT(seeds_of("narrow"), Not(testing::Contains(departures)));
+  EXPECT_NE(records.SetFor(""), nullptr);
+  seeds_of("relu");
+  EXPECT_EQ(records.SetFor(""), nullptr);
+}
+
 TEST_F(Tuning, ReplacesAPoorRecordAndGoesOnPastABadModel) {
   Product("m", 48, "Relu", "Softmax");
   WriteFile(folder_ / "bad.onnx", "not a model");
@@ -211,6 +243,7 @@ TEST_F(Tuning, OnAFarmOnlyAWorkerThatMeasuresDoesAndEveryTeamGains) {
   Plant("m", {}, kPoorSchedule);
   Plant("other", {{"rows", 3}});
   const std::string poor = ScheduleOf(Build("m.onnxtxt"));
+  ASSERT_THAT(poor, StartsWith("tuned"));
   Expect(0, "keys create speech --role submitter --team speech --store store");
   StartCoordinator();
   StartWorker("-j 1 --no-measure");

@@ -58,8 +58,8 @@ class GroupCompiler {
     Apply(schedule_, kernel_);
     Generate();
     return true;
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::kTransient) throw;
+  } catch (...) {
+    if (CurrentError().kind() == ErrorKind::kTransient) throw;
     return false;
   }
 

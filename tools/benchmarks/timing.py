@@ -1,5 +1,6 @@
 """How the benchmarks take times."""
 
+import operator
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -22,3 +23,18 @@ def interleaved(
             action()
             own.extend(seconds_of(action) for _ in range(3))
     return [1e3 * statistics.median(own) for own in times]
+
+
+def paired(actions: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """The first's median milliseconds, and for the others that times their median ratio to it.
+
+    Neighbours in time meet the same noise, so this tells smaller differences than medians do.
+    """
+    times: list[list[float]] = [[] for _ in actions]
+    turns = list(zip(actions, times, strict=True))
+    for _ in range(rounds):
+        for action, own in turns:
+            own.append(seconds_of(action))
+        turns.reverse()
+    first = 1e3 * statistics.median(times[0])
+    return [first * statistics.median(map(operator.truediv, own, times[0])) for own in times]

@@ -22,10 +22,11 @@ from kiln_python import KILN, Session, compile_model
 from run_times import operations_of, peaks
 from subjects import Subject, onnxruntime_session, save
 from tables import figure, header, mean_of, row
-from timing import interleaved, seconds_of
+from timing import paired, seconds_of
 
 BESIDE_TVM = ["minilm", "resnet18"]
-SECONDS_OF_RUNS = 4
+SECONDS_OF_RUNS = 3
+LEAST_ROUNDS = 20
 
 
 def tune(subjects: Sequence[Subject], store: Path, seconds: float) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def times_of(subject: Subject, sessions: Sequence[Session]) -> list[float]:
     actions = [partial(session.run, subject.inputs) for session in sessions]
     for action in actions:
         subject.check("Kiln", action()[0])
-    return interleaved(actions, max(8, round(SECONDS_OF_RUNS / 4 / seconds_of(actions[0]))))
+    return paired(actions, max(LEAST_ROUNDS, round(SECONDS_OF_RUNS / seconds_of(actions[0]))))
 
 
 def unscheduled_milliseconds(subject: Subject, store: Path) -> float:

@@ -21,7 +21,7 @@ constexpr size_t kCandidatesInRound = 10;
 constexpr double kFading = 0.8;
 // Workers take a moment to join a coordinator that has just started.
 constexpr std::chrono::seconds kWorkerPatience(5);
-constexpr std::chrono::seconds kLongestOverrun(5);
+constexpr std::chrono::seconds kLongestOverrun(10);
 constexpr std::chrono::seconds kCensusInterval(5);
 constexpr size_t kMostRounds = 256;
 constexpr double kPoints = 200;
@@ -232,10 +232,12 @@ class Tuner {
       round.effort.done = true;
     } else {
       if (!round.refused) round.refused = Clock::now();
-      obstacle_ = error;
+      if (Clock::now() - *round.refused < kWorkerPatience) return false;
       // Workers that have been there may come back, for as long as the budget lasts.
-      if (served_.contains(round.effort.target) || Clock::now() - *round.refused < kWorkerPatience)
-        return false;
+      const bool waits = served_.contains(round.effort.target);
+      if (waits && !obstacle_) observer_.Warned(Cat("waiting: ", error.what()));
+      obstacle_ = error;
+      if (waits) return false;
       LeaveOut(round.effort.target, error);
     }
     round.effort.busy = false;
