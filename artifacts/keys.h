@@ -1,7 +1,8 @@
 #pragma once
 
 // The keys of jobs and of what the store holds. Jobs are canonical messages. All teams share
-// kernels and tuning records; every other key includes the team, so that knowing a digest opens nothing.
+// kernels and tuning records; every other key includes the team, so that knowing a digest opens
+// nothing.
 
 #include <string>
 #include <string_view>

@@ -35,7 +35,8 @@ Role RoleNeededFor(Request::Reader message) {
   if (message.isOverview()) return Role::READER;
   if (!message.isBuild()) return Role::ADMIN;
   const schema::BuildRequest::Reader request = message.getBuild();
-  return request.isWatch() || request.isFetch() || request.isDownload() || request.isLabels() || request.isTuning()
+  return request.isWatch() || request.isFetch() || request.isDownload() || request.isLabels() ||
+                 request.isTuning()
              ? Role::READER
              : Role::SUBMITTER;
 }

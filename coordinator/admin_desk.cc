@@ -12,7 +12,8 @@ using Answer = schema::FromCoordinator;
 constexpr size_t kSliceBytes = size_t{8} << 20;
 constexpr size_t kSliceEntries = size_t{64} << 10;
 
-void Export(Store& store, TuningRecords& records, Request::Export::Reader request, Answer::Exported::Builder out) {
+void Export(Store& store, TuningRecords& records, Request::Export::Reader request,
+            Answer::Exported::Builder out) {
   std::vector<SharedEntry> slice;
   size_t seen = 0;
   size_t bytes = 0;

@@ -24,8 +24,8 @@ std::string News() {
   return message.Bytes();
 }
 
-Builds::Builds(Store& store, TuningRecords& records, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
-               WallTime keep, std::shared_ptr<RemoteTier> remote)
+Builds::Builds(Store& store, TuningRecords& records, Pipeline& pipeline, Sender send,
+               std::function<WallTime()> clock, WallTime keep, std::shared_ptr<RemoteTier> remote)
     : store_(store),
       tuning_{store, records},
       pipeline_(pipeline),
@@ -115,7 +115,8 @@ void Builds::Start(Build& build, uint32_t index) {
                        model.afresh || build.audit,
                        [this, id] { return ReadJob(id); },
                        RemoteOf(build),
-                       build.audit, build.tuning.set});
+                       build.audit,
+                       build.tuning.set});
 }
 
 void Builds::End(Build& build, uint32_t index, const Ending& ending) {

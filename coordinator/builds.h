@@ -23,8 +23,8 @@ class Builds {
  public:
   // Resumes the builds in the store. Those that have ended are kept for `keep`. `remote` may
   // be null.
-  Builds(Store& store, TuningRecords& records, Pipeline& pipeline, Sender send, std::function<WallTime()> clock,
-         WallTime keep, std::shared_ptr<RemoteTier> remote);
+  Builds(Store& store, TuningRecords& records, Pipeline& pipeline, Sender send,
+         std::function<WallTime()> clock, WallTime keep, std::shared_ptr<RemoteTier> remote);
 
   const std::map<std::string, Build>& all() const { return builds_; }
   // The latest of those that ended with their clients, for the dashboard.

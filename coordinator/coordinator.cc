@@ -20,7 +20,8 @@ WorkerInfo InfoOf(schema::Abilities::Reader stated, const Caller& caller) {
                   brief(stated.getHardware()),
                   brief(stated.getHost()),
                   caller.name};
-  Require(std::max({stated.getTargets().size(), stated.getRuns().size(), stated.getMeasures().size()}) <= kMostTargets,
+  Require(std::max({stated.getTargets().size(), stated.getRuns().size(),
+                    stated.getMeasures().size()}) <= kMostTargets,
           "a worker has at most ", kMostTargets, " targets");
   for (const auto target : stated.getTargets())
     info.abilities.targets.insert(PlainName(AsString(target), "a target"));
@@ -132,7 +133,8 @@ void Coordinator::Handle(const Peer& peer, schema::ToCoordinator::Reader message
   if (message.isAdmin()) return admin_desk_.Handle(caller, peer, message.getAdmin(), answer);
   if (message.isRegistry()) return registry_desk_.Handle(caller, message.getRegistry(), answer);
   if (message.isTrial()) return trial_desk_.Handle(caller, peer.name, message.getTrial(), answer);
-  if (message.isTuning()) return tuning_desk_.Handle(caller, peer.name, message.getTuning(), answer);
+  if (message.isTuning())
+    return tuning_desk_.Handle(caller, peer.name, message.getTuning(), answer);
   if (message.isBorrow())
     return answer.setChunk(AsData(trial_desk_.Lend(caller, message.getBorrow())));
   HandleWorker(caller, peer, message);
@@ -204,7 +206,8 @@ void Coordinator::Carry(const Scheduler::Assign& assign) try {
   const Pipeline::Input input =
       trial_desk_.Has(assign.key)
           ? Pipeline::Input{schema::JobKind::TRIAL, trial_desk_.InputOf(assign.key)}
-          : tuning_desk_.Has(assign.key) ? tuning_desk_.InputOf(assign.key) : pipeline_.BeginTry(assign.key);
+      : tuning_desk_.Has(assign.key) ? tuning_desk_.InputOf(assign.key)
+                                     : pipeline_.BeginTry(assign.key);
   ++vitals_.jobs_started.at(static_cast<size_t>(input.kind));
   Reply reply;
   auto job = reply->initJob();

@@ -77,7 +77,8 @@ class Pipeline {
     uint64_t left = 0;
   };
 
-  Pipeline(Store& store, TuningRecords& records, Scheduler& scheduler, std::function<WallTime()> clock)
+  Pipeline(Store& store, TuningRecords& records, Scheduler& scheduler,
+           std::function<WallTime()> clock)
       : store_(store), records_(records), scheduler_(scheduler), clock_(std::move(clock)) {}
 
   // If the model is under way, it starts over.

@@ -32,7 +32,7 @@ class RemoteTier {
   // The latest thing that went wrong, if that was after `time`.
   std::string TroubleSince(WallTime time) const;
 
- // `trouble` follows the cache's name in a warning.
+  // `trouble` follows the cache's name in a warning.
   void Complain(const std::string& trouble) { Complain(trouble, nullptr); }
 
  private:

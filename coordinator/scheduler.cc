@@ -157,7 +157,8 @@ std::optional<Scheduler::Assign> Scheduler::Give(const std::string& name,
     if (&other == &worker || other.info.host != worker.info.host) continue;
     host.others_busy += other.lease ? 1 : 0;
     const auto group = idle_.find(other.info.abilities);
-    if (group != idle_.end() && group->second.contains(other_name)) SetIdle(other_name, other, true);
+    if (group != idle_.end() && group->second.contains(other_name))
+      SetIdle(other_name, other, true);
   }
   return std::nullopt;
 }

@@ -127,7 +127,7 @@ class Scheduler {
   JobQueue queue_;
   std::map<std::string, Worker> workers_;
   std::map<Abilities, std::set<std::string>> idle_;
-  std::map<std::string, Time> dead_;  // A late heartbeat must not bring these back.
+  std::map<std::string, Time> dead_;             // A late heartbeat must not bring these back.
   std::map<std::string, Reservation> reserved_;  // By host.
   std::deque<Tried> tried_;
 };

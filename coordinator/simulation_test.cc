@@ -173,8 +173,11 @@ class Simulation {
   void Want(size_t client, size_t job) {
     if (results_[job]) return Tell(client, job, true);
     if (wanted_.try_emplace(job, now_).first->second.clients.insert(client).second)
-      scheduler_->Want({KeyOf(job), job % 29 == 1 ? schema::JobKind::MEASURE : static_cast<schema::JobKind>(job % 3), NeedsOf(job), job % 7},
-                       clients_[client].share);
+      scheduler_->Want(
+          {KeyOf(job),
+           job % 29 == 1 ? schema::JobKind::MEASURE : static_cast<schema::JobKind>(job % 3),
+           NeedsOf(job), job % 7},
+          clients_[client].share);
   }
 
   void Withdraw(size_t client, size_t job) {

@@ -22,7 +22,8 @@ std::string RunRecord(const std::string& team, capnp::Text::Reader id) {
 // The latest first.
 std::vector<Run> RunsUnder(Store& store, const std::string& prefix) {
   std::vector<Run> runs;
-  store.ForEachRecord(prefix, [&](std::string_view, std::string_view run) { runs.emplace_back(run); });
+  store.ForEachRecord(prefix,
+                      [&](std::string_view, std::string_view run) { runs.emplace_back(run); });
   std::ranges::sort(runs, std::greater(), [](const Run& run) { return run->getUpdated(); });
   return runs;
 }
@@ -49,7 +50,8 @@ void TuningDesk::Handle(const Caller& caller, const std::string& peer, Request::
 
 std::string TuningDesk::ObstacleOf(const Round& round) const {
   for (const bool measures : {true, false}) {
-    const Needs needs{.compiler = round.compiler, .target = round.work.target(), .measures = measures};
+    const Needs needs{
+        .compiler = round.compiler, .target = round.work.target(), .measures = measures};
     if (std::ranges::none_of(scheduler_.workers(), [&](const auto& worker) {
           return worker.second.info.abilities.Meet(needs);
         }))
@@ -104,7 +106,7 @@ void TuningDesk::Want(const Digest& id, size_t number, Pipeline::Input input) {
                     .measures = input.kind == Kind::MEASURE}},
                   round.share);
   round.awaited.insert(key);
-  jobs_.try_emplace(key, id, number, std::move(input));
+  jobs_.emplace(key, RoundJob{id, number, std::move(input)});
 }
 
 void TuningDesk::EndTry(const Scheduler::Tried& tried) {
@@ -116,12 +118,14 @@ void TuningDesk::EndTry(const Scheduler::Tried& tried) {
     if (job.input.kind == Kind::CANDIDATE) {
       round.built[job.number] = tried.outcome;
       if (round.awaited.empty())
-        Want(job.round, 0, {Kind::MEASURE, round.work.MeasureJobFor(std::exchange(round.built, {}))});
+        Want(job.round, 0,
+             {Kind::MEASURE, round.work.MeasureJobFor(std::exchange(round.built, {}))});
       return;
     }
     if (const auto* error = std::get_if<Error>(&tried.outcome)) throw Error(*error);
-    round.outcome = round.work.Conclude(
-        *Parsed<schema::Measurement>(std::get<std::string>(tried.outcome)), tried.supplier, clock_());
+    round.outcome =
+        round.work.Conclude(*Parsed<schema::Measurement>(std::get<std::string>(tried.outcome)),
+                            tried.supplier, clock_());
   } catch (...) {
     round.outcome = CurrentError();
   }

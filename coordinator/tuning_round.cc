@@ -61,7 +61,8 @@ TuningRound::TuningRound(schema::TuningRequest::Round::Reader request, std::stri
 std::string TuningRound::MeasureJobFor(const std::vector<Outcome>& built) {
   if (const auto* error = std::get_if<Error>(built.data())) throw Error(*error);
   std::set<std::string> tried;
-  for (const auto each : history_ ? (*history_)->getCandidates() : schema::TuningHistory::Reader().getCandidates())
+  for (const auto each :
+       history_ ? (*history_)->getCandidates() : schema::TuningHistory::Reader().getCandidates())
     tried.insert(TextOf(each.getDepartures()));
   std::set<Digest> code;
   for (size_t i = 0; i < built.size(); ++i) {
@@ -93,8 +94,9 @@ void TuningRound::WriteHistory(schema::Measurement::Reader measured,
   if (history_) {
     const auto record = records_.all().find(kernel_);
     for (const auto each : (*history_)->getCandidates()) {
-      const bool timed_again = champion_ > 0 && record != records_.all().end() &&
-                               TextOf(each.getDepartures()) == TextOf(record->second->getDepartures());
+      const bool timed_again =
+          champion_ > 0 && record != records_.all().end() &&
+          TextOf(each.getDepartures()) == TextOf(record->second->getDepartures());
       all.emplace_back(each, timed_again ? ratio_of(champion_) : each.getRatio());
     }
   }
@@ -141,22 +143,26 @@ void TuningRound::WriteSeeds(schema::RoundResult::Builder out) const {
       kin.push_back(*record);
     }
   }
-  std::ranges::stable_sort(kin.begin() + 1, kin.end(), std::greater(), &schema::TuningRecord::Reader::getSpeedup);
+  std::ranges::stable_sort(kin.begin() + 1, kin.end(), std::greater(),
+                           &schema::TuningRecord::Reader::getSpeedup);
   auto seeds = out.initSeeds(std::min(kin.size(), kMostSeeds));
   for (uint32_t i = 0; i < seeds.size(); ++i) seeds.set(i, kin[i].getDepartures());
 }
 
 std::string TuningRound::Conclude(schema::Measurement::Reader measured, const std::string& supplier,
                                   WallTime now) {
-  const std::vector<schema::Measurement::Entrant::Reader> results = ToVector(measured.getEntrants());
+  const std::vector<schema::Measurement::Entrant::Reader> results =
+      ToVector(measured.getEntrants());
   const auto is_sane = [](double value) { return std::isfinite(value) && value >= 0; };
-  Require(results.size() == entrants_.size() && measured.getChampion() < results.size() &&
-              results[measured.getChampion()].getRatio() > 0 && is_sane(measured.getSeconds()) &&
-              std::ranges::all_of(results, is_sane, &schema::Measurement::Entrant::Reader::getRatio),
-          "the measurement is malformed");
+  Require(
+      results.size() == entrants_.size() && measured.getChampion() < results.size() &&
+          results[measured.getChampion()].getRatio() > 0 && is_sane(measured.getSeconds()) &&
+          std::ranges::all_of(results, is_sane, &schema::Measurement::Entrant::Reader::getRatio),
+      "the measurement is malformed");
   Draft<schema::RoundResult> result;
   WriteHistory(measured, result->initHistory());
-  store_.Put(history_key_, CanonicalBytes(result->getHistory().asReader()), {team_, {}, {supplier}});
+  store_.Put(history_key_, CanonicalBytes(result->getHistory().asReader()),
+             {team_, {}, {supplier}});
 
   // A record that another run has made meanwhile was not among the entrants, so it stays.
   const auto current = records_.all().find(kernel_);
@@ -168,12 +174,11 @@ std::string TuningRound::Conclude(schema::Measurement::Reader measured, const st
   WriteSeeds(*result);
   std::vector<std::string> faults;
   for (size_t i = 1; i < results.size(); ++i) {
-    if (i != champion_ && results[i].getRatio() > 0)
-      result->setMeasured(result->getMeasured() + 1);
+    if (i != champion_ && results[i].getRatio() > 0) result->setMeasured(result->getMeasured() + 1);
     if (results[i].getFaulty())
-      faults.push_back(Cat(i == champion_ ? "its record "
-                                          : TextOf(entrants_[i]->getCandidate().getDepartures()),
-                           "was dropped: ", AsString(results[i].getFailure())));
+      faults.push_back(
+          Cat(i == champion_ ? "its record " : TextOf(entrants_[i]->getCandidate().getDepartures()),
+              "was dropped: ", AsString(results[i].getFailure())));
   }
   Fill(result->initFaults(faults.size()), faults);
   return result.Bytes();

@@ -43,7 +43,8 @@ class Measuring : public testing::Test {
     candidate->setJob(AsData(job));
     candidate->initDepartures(1)[0].setName(decision);
     candidate->getDepartures()[0].setValue(value);
-    return std::string(AsView(Parsed<schema::BuiltCandidate>(BuildCandidate(*candidate))->getKernel()));
+    return std::string(
+        AsView(Parsed<schema::BuiltCandidate>(BuildCandidate(*candidate))->getKernel()));
   }
 
   // With other instructions at its start.
@@ -54,7 +55,8 @@ class Measuring : public testing::Test {
     Elf64_Shdr section{};
     for (size_t i = 0; (section.sh_flags & SHF_EXECINSTR) == 0; ++i)
       std::memcpy(&section, &object.at(header.e_shoff + i * sizeof(section)), sizeof(section));
-    return kernel.replace(kernel.find(object) + section.sh_offset, instructions.size(), instructions);
+    return kernel.replace(kernel.find(object) + section.sh_offset, instructions.size(),
+                          instructions);
   }
 
   static Outcome Measure(const std::string& job, const std::vector<std::string>& kernels,
@@ -63,7 +65,8 @@ class Measuring : public testing::Test {
       const std::filesystem::path folder = FreshFolder();
       for (const Parsed<schema::CompiledKernel> kernel(kernels[0]);
            const auto listing : kernel->getListings())
-        WriteFile(folder / (KernelName(job) + AsString(listing.getName())), AsString(listing.getText()));
+        WriteFile(folder / (KernelName(job) + AsString(listing.getName())),
+                  AsString(listing.getText()));
       setenv("KILN_EMULATOR_LISTINGS", folder.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
     }
     Draft<schema::MeasureJob> measure;
@@ -125,7 +128,9 @@ TEST_F(MeasuringOnCpu, DropsWhatIsWrongCrashesOrHangsAndTimesTheRest) {
 
 TEST_F(MeasuringOnCpu, AChampionThatIsWrongLosesItsPlace) {
   const std::string job = Product("Relu");
-  EXPECT_EQ(ResultOf(Measure(job, {KernelFor(job), KernelFor(Product("Abs"))}, {13}, 1))->getChampion(), 0);
+  EXPECT_EQ(
+      ResultOf(Measure(job, {KernelFor(job), KernelFor(Product("Abs"))}, {13}, 1))->getChampion(),
+      0);
 }
 
 TEST_F(MeasuringOnCpu, NansInTheResultHideNothing) {

@@ -23,7 +23,7 @@ class Products : public SmallIntegers {
   // Compares with the reference on every target, with the rules and with candidates of tuning.
   // Returns the rules' schedules for the last.
   std::string Check(const std::string& text, const std::vector<std::vector<Tensor>>& runs,
-                           bool bfloat16 = false) {
+                    bool bfloat16 = false) {
     const ModelFile file(WriteModel(text), {});
     const Model model = Import(file.stripped(), {});
     std::vector<std::string> expected;

@@ -42,7 +42,7 @@ class Tuning : public FarmOfProcesses {
   }
 
   // As if the model's first kernel had been tuned with these departures, or to this schedule.
-  void Plant(const std::string& name, const Departures& departures, std::string schedule = "",
+  void Plant(const std::string& name, const Departures& departures, const std::string& schedule = "",
              const std::string& store = "store") {
     Draft<schema::CandidateJob> job;
     job->setJob(AsData(FirstJobOf(name)));
@@ -113,8 +113,9 @@ TEST_F(Tuning, ADigestPinsItsSetInThisStoreAndInOneThatImportsIt) {
   EXPECT_NE(latest["tuning"], first["tuning"]);
   EXPECT_EQ(DigestsOf(latest)[1], DigestsOf(first)[1]);
   EXPECT_EQ(DigestsOf(Build("a.onnxtxt b.onnxtxt" + pin)), DigestsOf(first));
-  EXPECT_EQ(DigestsOf(Build("a.onnxtxt --tuning " + first["models"][0]["tuning"].get<std::string>()))[0],
-            DigestsOf(first)[0]);
+  EXPECT_EQ(
+      DigestsOf(Build("a.onnxtxt --tuning " + first["models"][0]["tuning"].get<std::string>()))[0],
+      DigestsOf(first)[0]);
 
   EXPECT_THAT(Expect(1, "compile a.onnxtxt --store second" + pin), HasSubstr("no set of records"));
   EXPECT_THAT(Expect(2, "compile a.onnxtxt --tuning latest"), HasSubstr("--tuning"));
@@ -134,8 +135,8 @@ TEST_F(Tuning, ADigestPinsItsSetInThisStoreAndInOneThatImportsIt) {
 TEST_F(Tuning, ARecordThatNoLongerReplaysGivesWayToTheRules) {
   Product("m", 48);
   const Json rules = Build("m.onnxtxt");
-  for (const char* schedule : {"split(out0, gone, a, b, 2)\n", "levitate(out0)\n",
-                               "vectorize(out0, i0)\n"}) {
+  for (const char* schedule :
+       {"split(out0, gone, a, b, 2)\n", "levitate(out0)\n", "vectorize(out0, i0)\n"}) {
     Plant("m", {}, schedule);
     const Json report = Build("m.onnxtxt --check");
     EXPECT_EQ(ScheduleOf(report), "rules") << schedule;
@@ -218,9 +219,11 @@ TEST_F(Tuning, ReplacesAPoorRecordAndGoesOnPastABadModel) {
 TEST_F(Tuning, NeedsTheSizesOfOpenDimensionsAndTheHardware) {
   Product("m", 48, "Relu", "Identity", "batch");
   EXPECT_THAT(Expect(1, "tune m.onnxtxt"), HasSubstr("'batch' is open"));
-  EXPECT_THAT(Expect(2, "tune m.onnxtxt --target aarch64"), HasSubstr("this machine is no aarch64"));
+  EXPECT_THAT(Expect(2, "tune m.onnxtxt --target aarch64"),
+              HasSubstr("this machine is no aarch64"));
   EXPECT_THAT(Expect(2, "tune m.onnxtxt --budget 0"), HasSubstr("--budget"));
-  EXPECT_THAT(Expect(0, "tune m.onnxtxt --at batch=9 --budget 2s"), HasSubstr("1 kernel: 1 measured"));
+  EXPECT_THAT(Expect(0, "tune m.onnxtxt --at batch=9 --budget 2s"),
+              HasSubstr("1 kernel: 1 measured"));
   EXPECT_EQ(Compile("m.onnxtxt --check")["models"][0]["check"]["status"], "passed");
 }
 

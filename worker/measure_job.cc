@@ -1,6 +1,5 @@
 #include "worker/measure_job.h"
 
-
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,7 +17,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-
 // In seconds.
 constexpr unsigned kLongestStep = 60;
 constexpr unsigned kLeastPatience = 2;
@@ -26,8 +24,6 @@ constexpr unsigned kLeastPatience = 2;
 constexpr double kPatience = 20;
 // Timed on one thread, a schedule must keep so many of the rules' tasks for those who use more.
 constexpr int64_t kTasksToKeep = 16;
-
-
 
 void CheckCandidate(TestStand& stand, schema::MeasureJob::Reader job, size_t kernel) {
   const bool shares = stand.on_gpu() || job.getWorkload().getThreads() > 1 ||
@@ -54,8 +50,8 @@ std::string MeasureBut(std::string_view input, const std::set<size_t>& skipped, 
   const Clock::time_point start = Clock::now();
   stand.Check(0);
   const unsigned patience =
-      kLeastPatience +
-      static_cast<unsigned>(kPatience * std::chrono::duration<double>(Clock::now() - start).count());
+      kLeastPatience + static_cast<unsigned>(
+                           kPatience * std::chrono::duration<double>(Clock::now() - start).count());
   std::vector<size_t> passed = {0};
   size_t champion = 0;
   for (size_t kernel = 1; kernel < entrants.size(); ++kernel) try {
@@ -133,7 +129,5 @@ int RunMeasureProcess(std::span<char*> arguments) {
     return MeasureBut(input, skipped, words[0] == std::string_view("time"));
   });
 }
-
-
 
 }  // namespace kiln

@@ -17,6 +17,4 @@ Outcome RunMeasureJob(std::string_view input);
 // The life of that child, given the arguments after its subcommand.
 int RunMeasureProcess(std::span<char*> arguments);
 
-
-
 }  // namespace kiln

@@ -88,7 +88,7 @@ void WithMemory(Device& device, const std::vector<std::string_view>& memory,
   std::vector<const TensorView*> pointers;
   views.reserve(memory.size());
   for (const std::string_view bytes : memory) {
-    views.push_back({"", ElementType::kUint8, {std::ssize(bytes)}, bytes.data()});
+    views.push_back({"", ElementType::kUint8, {std::ssize(bytes)}, AsData(bytes).begin()});
     pointers.push_back(&views.back());
   }
   device.Run(pointers, {}, [&](std::span<const void* const> addresses) {
@@ -103,8 +103,8 @@ void WithMemory(Device& device, const std::vector<std::string_view>& memory,
 
 TestStand::TestStand(schema::MeasureJob::Reader job)
     : workload_(job.getWorkload()), dimensions_(ToVector(workload_.getDimensions())) {
-  const Kernel lowered =
-      Lower(ParseGraph(AsString(Parsed<schema::CompileJob>(AsView(workload_.getJob()))->getGroup())));
+  const Kernel lowered = Lower(
+      ParseGraph(AsString(Parsed<schema::CompileJob>(AsView(workload_.getJob()))->getGroup())));
   Require(dimensions_.size() == lowered.symbols.size() &&
               std::ranges::all_of(dimensions_, [](int64_t size) { return size >= 0; }),
           "the sizes are not those of the kernel");
@@ -156,8 +156,9 @@ std::optional<schema::Packing::Reader> TestStand::PackingOf(size_t kernel, size_
 
 int64_t TestStand::BytesFor(size_t kernel, size_t argument) const {
   const std::optional<schema::Packing::Reader> packing = PackingOf(kernel, argument);
-  return packing ? CountElements(ToVector(packing->getExtents())) * BytesOf(arguments_[argument].type)
-                 : arguments_[argument].bytes;
+  return packing
+             ? CountElements(ToVector(packing->getExtents())) * BytesOf(arguments_[argument].type)
+             : arguments_[argument].bytes;
 }
 
 const char* TestStand::DataFor(size_t kernel, size_t argument) {
@@ -180,7 +181,6 @@ void TestStand::Launch(Device& device, size_t kernel, std::span<void* const> buf
 
 // One for each argument, and empty but for the outputs. Those start as NaNs.
 std::vector<std::string> TestStand::OutputsOf(size_t kernel) {
-  
   std::vector<std::string_view> memory;
   for (size_t i = 0; i < arguments_.size(); ++i) {
     Argument& each = arguments_[i];
@@ -230,7 +230,8 @@ void TestStand::Time(const std::function<void(const Timer&)>& use) {
       bytes = std::max(bytes, moving[kernel][i]);
     }
   }
-  const int64_t cache = std::clamp(sysconf(_SC_LEVEL3_CACHE_SIZE), kLeastCacheBytes, kMostCacheBytes);
+  const int64_t cache =
+      std::clamp(sysconf(_SC_LEVEL3_CACHE_SIZE), kLeastCacheBytes, kMostCacheBytes);
   if (bytes > 0)
     bytes = std::max<int64_t>(bytes, std::min<uint64_t>(workload_.getModelBytes(), 2 * cache));
   bytes = static_cast<int64_t>(AlignUp(bytes));

@@ -25,9 +25,13 @@ WorkerPool::~WorkerPool() {
 void WorkerPool::Start() {
   const Route& route = settings_.route;
   const std::string name = PeerName("worker");
-  std::vector<std::string> words = {
-      kWorkerSubcommand,        name, Cat(getpid()), route.endpoint, Cat(settings_.job_memory),
-      Join(settings_.runs, ","), Join(settings_.measures, ",")};
+  std::vector<std::string> words = {kWorkerSubcommand,
+                                    name,
+                                    Cat(getpid()),
+                                    route.endpoint,
+                                    Cat(settings_.job_memory),
+                                    Join(settings_.runs, ","),
+                                    Join(settings_.measures, ",")};
   words.insert(words.end(), settings_.targets.begin(), settings_.targets.end());
   workers_[SpawnSelf(words, {Cat(kWorkerKeysVariable, "=", route.farm_key, route.own.public_key,
                                  route.own.secret_key)})] = name;

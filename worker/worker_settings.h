@@ -10,9 +10,9 @@ namespace kiln {
 
 struct WorkerSettings {
   Route route;
-  std::vector<std::string> targets;  // Empty means all that this Kiln has.
-  uint64_t job_memory = 0;           // Resident bytes. 0 means no limit.
-  std::vector<std::string> runs;     // The targets whose bundles it checks and times.
+  std::vector<std::string> targets;   // Empty means all that this Kiln has.
+  uint64_t job_memory = 0;            // Resident bytes. 0 means no limit.
+  std::vector<std::string> runs;      // The targets whose bundles it checks and times.
   std::vector<std::string> measures;  // Those whose candidates it measures for tuning.
 };
 

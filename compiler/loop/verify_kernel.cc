@@ -9,7 +9,6 @@
 namespace kiln {
 namespace {
 
-
 constexpr int64_t kMaxUnrolledCopies = 4096;
 
 void VerifyLoops(const Kernel& kernel, const Stage& stage) {

@@ -28,7 +28,8 @@ int64_t ChunkOf(const Planner& p, const std::string& stage, const std::string& l
   int64_t lanes = 1;
   for (const Buffer& buffer : p.kernel().buffers) {
     if (buffer.is_argument() && buffer.type.element != ElementType::kBool)
-      lanes = std::max(lanes, std::min(kChunkBytes / BytesOf(buffer.type.element), kMostLanesOfChunk));
+      lanes =
+          std::max(lanes, std::min(kChunkBytes / BytesOf(buffer.type.element), kMostLanesOfChunk));
   }
   while (Mod(p.ExtentOf(stage, loop), lanes) != 0) lanes /= 2;
   return lanes;

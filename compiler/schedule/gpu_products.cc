@@ -48,7 +48,8 @@ class ProductTiler {
     height = p_.Decide("rows", height, sides);
     if (between_.empty()) width = p_.Decide("columns", width, sides);
     if (!between_.empty() && !ProveAtMost(ExtentOf(columns_), width)) return false;
-    const int64_t threads = p_.Decide("threads", ThreadsFor(height * width), {kFewThreads, kManyThreads});
+    const int64_t threads =
+        p_.Decide("threads", ThreadsFor(height * width), {kFewThreads, kManyThreads});
     p_.Do(Primitive::kThreads, out_, {}, threads);
 
     p_.Reorder(out_, Concatenated({batch_, rows_, columns_}));
@@ -164,8 +165,8 @@ class ProductTiler {
 
   Names OrderTiles(const std::string& row_tiles, const std::string& column_tiles) {
     const Expr tiles = p_.ExtentOf(out_, row_tiles);
-    const bool pays = Mod(tiles, kRowTilesTogether) == 0 &&
-                      p_.Estimate(out_, {column_tiles}) > kRowTilesTogether;
+    const bool pays =
+        Mod(tiles, kRowTilesTogether) == 0 && p_.Estimate(out_, {column_tiles}) > kRowTilesTogether;
     const int64_t count =
         p_.Decide("row_tiles", pays ? kRowTilesTogether : 1,
                   DivisorsOf(tiles.is_constant() ? tiles.value() : 1, 1, 2 * kRowTilesTogether));
@@ -185,7 +186,8 @@ class ProductTiler {
     const int64_t room = between_.empty() ? kRingBytes : kAttentionRingBytes;
     const int64_t steps = DivideUp(p_.Estimate(stage, {depth}), product->step());
     const int64_t most = depth_ > 2 * kGreatestBlockSide && !between_.empty() ? 2 : kDeepestRing;
-    const int64_t ring = std::max<int64_t>(std::min({room / product->StepBytes(), steps + 1, most}), 2);
+    const int64_t ring =
+        std::max<int64_t>(std::min({room / product->StepBytes(), steps + 1, most}), 2);
     p_.Do(Primitive::kPipeline, stage, {depth},
           p_.Decide("pipeline." + stage, ring, Between(2, kDeepestRing)));
     p_.Do(Primitive::kTensorize, stage, {instruction_});

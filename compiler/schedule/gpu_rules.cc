@@ -252,7 +252,8 @@ bool IsRegular(const Kernel& kernel) {
   });
 }
 
-std::optional<Schedule> AttemptProducts(Kernel& kernel, const Target& target, bool tf32, Decisions* decisions) {
+std::optional<Schedule> AttemptProducts(Kernel& kernel, const Target& target, bool tf32,
+                                        Decisions* decisions) {
   return Attempt(kernel, target, decisions,
                  [&](Planner& p) { return IsRegular(kernel) && TileProducts(p, tf32); });
 }

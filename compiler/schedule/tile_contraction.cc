@@ -220,10 +220,11 @@ class ContractionTiler {
     const int64_t rows = tile_.rows;
     const Expr& height = exact_height_;
     for (int64_t count = 1; count < rows; ++count) {
-      const bool wanted = height.is_constant()
-                              ? height.value() % rows == count &&
-                                    p_.Whether("tail", (rows - count) * kLeastWasteForTail > height.value())
-                              : count <= 2 || (count == 4 && rows > 5);
+      const bool wanted =
+          height.is_constant()
+              ? height.value() % rows == count &&
+                    p_.Whether("tail", (rows - count) * kLeastWasteForTail > height.value())
+              : count <= 2 || (count == 4 && rows > 5);
       if (wanted) p_.Do(Primitive::kTail, stage, {loop}, count);
     }
   }
@@ -242,7 +243,8 @@ class ContractionTiler {
     if (row_tiles.empty()) return Concatenated({batch, {panels_}});
     const int64_t chunk = DecideChunk(batch, p_.Estimate(out_, row_tiles));
     Names chunks;
-    if (chunk > 0) std::tie(chunks.emplace_back(), row_tiles[0]) = p_.Split(out_, row_tiles[0], chunk);
+    if (chunk > 0)
+      std::tie(chunks.emplace_back(), row_tiles[0]) = p_.Split(out_, row_tiles[0], chunk);
     const bool divides = p_.ExtentOf(out_, column_tiles_).is_constant();
     const int64_t width =
         p_.Decide("panel_tiles", 1, DivisorsOf(divides ? tiles : 1, 1, kMostTilesTogether));
@@ -291,14 +293,16 @@ class ContractionTiler {
     if (shared) UnrollTaps(reducing);
     const int64_t form =
         words_.empty()
-            ? p_.Decide("epilogue", EpilogueByRule(shared),
-                        Between(kNothing, tile_.vectors * lanes_ <= kMostLanes ? kInterleaved : kAll))
+            ? p_.Decide(
+                  "epilogue", EpilogueByRule(shared),
+                  Between(kNothing, tile_.vectors * lanes_ <= kMostLanes ? kInterleaved : kAll))
             : kAll;
     if (form != kAll && !blocked()) products_ = p_.AddStage(Primitive::kCacheWrite, anchor_);
     if (form == kVectors || form == kAll)
       p_.Mark(Primitive::kUnroll, out_, form == kAll ? registers : Names{registers.back()});
-    p_.Mark(Primitive::kVectorize, out_,
-            {form == kInterleaved ? p_.Fuse(out_, {registers.back(), inside.back()}) : inside.back()});
+    p_.Mark(
+        Primitive::kVectorize, out_,
+        {form == kInterleaved ? p_.Fuse(out_, {registers.back(), inside.back()}) : inside.back()});
   }
 
   // A window has too little work of its own to hide the latency of a rolled epilogue. With few
@@ -306,7 +310,8 @@ class ContractionTiler {
   int64_t EpilogueByRule(bool shared) const {
     if (shared) return kAll;
     if (p_.target().vector_registers <= kFewRegisters) return kVectors;
-    return blocked() || CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue ? kNothing : kAll;
+    return blocked() || CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue ? kNothing
+                                                                                   : kAll;
   }
 
   void UnrollTaps(const Names& taps) {
@@ -324,8 +329,7 @@ class ContractionTiler {
   // Gathers what a tile reads of its rows, for all the tiles of columns that follow.
   bool CopyRows(const std::string& row_tiles) {
     const Names reducing = Reducing();
-    if (!spans_tiles() || !dot_.empty() || reducing.empty() ||
-        panel_.buffer == broadcast_.buffer ||
+    if (!spans_tiles() || !dot_.empty() || reducing.empty() || panel_.buffer == broadcast_.buffer ||
         !p_.kernel().buffer(broadcast_.buffer).is_read_only() || !p_.Whether("copy_rows", false))
       return false;
     // The copy is laid out in the order of its reader's loops.
@@ -350,10 +354,9 @@ class ContractionTiler {
     const bool is_own = has_two_ && panel_.buffer != broadcast_.buffer;
     packs_ = is_own && CanPack(p_.kernel(), stage, *load);
     const bool along_lanes = HasUnitStride(p_.kernel().OffsetOf(stage, *load), inside_.back());
-    const bool copies =
-        is_own && !packs_ && panel_is_outer_ &&
-        p_.Whether("copy_panel",
-                   p_.Estimate(out_, row_tiles) >= (along_lanes ? kLeastTilesToCopy : 2));
+    const bool copies = is_own && !packs_ && panel_is_outer_ &&
+                        p_.Whether("copy_panel", p_.Estimate(out_, row_tiles) >=
+                                                     (along_lanes ? kLeastTilesToCopy : 2));
     const std::string copy =
         packs_ || copies ? p_.AddStage(Primitive::kCacheRead, products_, {panel_.buffer}) : "";
     if (packs_) p_.Do(Primitive::kPack, copy);
@@ -370,11 +373,11 @@ class ContractionTiler {
   int64_t DecideUnrolledSteps(const std::string& loop) const {
     const Expr steps = p_.ExtentOf(products_, loop);
     const int64_t products = tile_.rows * tile_.vectors;
-    const bool pays = height_ > tile_.rows && products <= kLargestTileToUnroll &&
-                      Mod(steps, kUnrolledSteps) == 0;
-    return p_.Decide("unrolled_steps", pays ? kUnrolledSteps : 1,
-                     DivisorsOf(steps.is_constant() ? steps.value() : 1, 1,
-                                kMostUnrolledProducts / products));
+    const bool pays =
+        height_ > tile_.rows && products <= kLargestTileToUnroll && Mod(steps, kUnrolledSteps) == 0;
+    return p_.Decide(
+        "unrolled_steps", pays ? kUnrolledSteps : 1,
+        DivisorsOf(steps.is_constant() ? steps.value() : 1, 1, kMostUnrolledProducts / products));
   }
 
   void PrefetchOperands(const Names& row_tiles, bool copies_rows, const std::string& step) {

@@ -27,8 +27,8 @@ int64_t RegistersFor(const Target& target, Tile tile, int64_t dot_width) {
 
 // The fewest cycles by a simple model: an FMA each, a little for loads, enough accumulators to hide
 // latency, and the rate at which the panel streams from the cache.
-Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps,
-              int64_t dot_width, int64_t given_vectors) {
+Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps, int64_t dot_width,
+              int64_t given_vectors) {
   Tile best{1, std::max<int64_t>(given_vectors, 1)};
   const int64_t most_vectors = given_vectors > 0 ? given_vectors : kMostTileVectors;
   double least = std::numeric_limits<double>::infinity();

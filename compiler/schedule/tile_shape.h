@@ -20,8 +20,8 @@ struct Tile {
 // For a product of `height` rows and `width` vectors. `dot_width` is that of DotWidthOf, and
 // `steps` is how many vectors of the panel one column of a tile reads. The tile has
 // `given_vectors`, unless that is 0.
-Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps,
-              int64_t dot_width, int64_t given_vectors = 0);
+Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps, int64_t dot_width,
+              int64_t given_vectors = 0);
 
 // How many of a run of words the instruction "tiles" should take at a time, or 0 if it does not
 // pay.

@@ -30,7 +30,8 @@ class NoisyClock {
 int WinsOf(size_t entrant, size_t champion, const std::vector<double>& times) {
   int wins = 0;
   for (uint64_t seed = 0; seed < 1000; ++seed)
-    wins += HoldContest(times.size(), champion, NoisyClock(seed, times)).champion == entrant ? 1 : 0;
+    wins +=
+        HoldContest(times.size(), champion, NoisyClock(seed, times)).champion == entrant ? 1 : 0;
   return wins;
 }
 
@@ -45,7 +46,8 @@ TEST(Contest, AClearGainWins) {
 }
 
 TEST(Contest, AGainOfAFractionOfAPercentIsNotKept) {
-  const Standings standings = HoldContest(3, 0, [](size_t i) { return std::array{2., 1.99, 4.}[i]; });
+  const Standings standings =
+      HoldContest(3, 0, [](size_t i) { return std::array{2., 1.99, 4.}[i]; });
   EXPECT_EQ(standings.champion, 0);
   EXPECT_THAT(standings.ratios, testing::ElementsAre(1, 0.995, 2));
   EXPECT_EQ(standings.seconds, 2);

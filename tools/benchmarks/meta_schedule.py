@@ -57,7 +57,9 @@ def tune(module: tvm.IRModule, target: tvm.target.Target, folder: Path, seconds:
             str(folder),
             max_trials_global=10**6,
             num_trials_per_iter=TRIALS_PER_ROUND,
-            builder=meta_schedule.builder.LocalBuilder(max_workers=cpus, initializer=skip_other_intrinsics),
+            builder=meta_schedule.builder.LocalBuilder(
+                max_workers=cpus, initializer=skip_other_intrinsics
+            ),
             strategy=meta_schedule.search_strategy.EvolutionarySearch(
                 population_size=POPULATION, init_min_unmeasured=TRIALS_PER_ROUND
             ),

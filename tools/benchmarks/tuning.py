@@ -5,6 +5,7 @@ Run it with tools/benchmarks/run tuning.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import onnx
 
 import models
 from kiln_python import KILN, Session, compile_model
+from peer_compilers import Job, Runner, load_tvm
 from run_times import operations_of, peaks
 from subjects import Subject, onnxruntime_session, save
 from tables import figure, header, mean_of, row
@@ -49,11 +51,15 @@ def session_of(subject: Subject, name: str, store: Path, *flags: str, threads: i
     return Session(bundle, threads)
 
 
-def times_of(subject: Subject, sessions: Sequence[Session]) -> list[float]:
+def times_of(subject: Subject, sessions: Sequence[Session], *peers: Runner) -> list[float]:
     """In turn, after a check of each."""
-    actions = [partial(session.run, subject.inputs) for session in sessions]
-    for action in actions:
-        subject.check("Kiln", action()[0])
+
+    def run(session: Session) -> np.ndarray:
+        return session.run(subject.inputs)[0]
+
+    actions = [*(partial(run, session) for session in sessions), *peers]
+    for number, action in enumerate(actions):
+        subject.check("Kiln" if number < len(sessions) else "TVM", action())
     return paired(actions, max(LEAST_ROUNDS, round(SECONDS_OF_RUNS / seconds_of(actions[0]))))
 
 
@@ -101,7 +107,14 @@ def compare_fleet(
     one, two_threads, *columns = zip(*figures, strict=True)
     before, after = map(statistics.geometric_mean, columns)
     blanks = [""] * (len(bases) + 2)
-    row("geometric mean", *blanks, mean_of(one), mean_of(two_threads), f"{before:.1%}", f"{after:.1%}")
+    row(
+        "geometric mean",
+        *blanks,
+        mean_of(one),
+        mean_of(two_threads),
+        f"{before:.1%}",
+        f"{after:.1%}",
+    )
     print(f"\nThat closes {(after - before) / (1 - before):.0%} of the gap to the peak.")
 
 
@@ -131,12 +144,12 @@ def tune_with_tvm(subject: Subject, folder: Path, seconds: float) -> float:
         command: list[str | Path] = [sys.executable, script, subject.path, folder, str(seconds)]
         took.write_text(subprocess.check_output(command, text=True).split()[-1])
     np.savez(folder / "inputs.npz", **subject.inputs)
-    np.save(folder / "expected.npy", subject.expected)
-    (subject.folder / "TVM").symlink_to(folder.resolve())
     return float(took.read_text())
 
 
 def compare_with_tvm(subjects: Sequence[Subject], work: Path, seconds: float) -> None:
+    # TVM would pin this thread, and so every process that it starts later, to one core.
+    os.environ["TVM_BIND_THREADS"] = "0"
     tuning = "seconds of tuning"
     header("one thread, ms", "rules", "tuned", tuning, "TVM, tuned", tuning, "TVM over Kiln")
     for subject in subjects:
@@ -147,9 +160,9 @@ def compare_with_tvm(subjects: Sequence[Subject], work: Path, seconds: float) ->
             session_of(subject, "rules", store, "--tuning=none"),
             session_of(subject, "tuned", store),
         ]
-        rules, tuned = times_of(subject, sessions)
-        peer = subject.ask_peer("TVM", subject.path, "--threads=1")
-        cells = rules, tuned, report["seconds"], peer, peer_seconds, peer and peer / tuned
+        run_peer = load_tvm(Job(subject.name, subject.path, work / subject.name, False), 1)
+        rules, tuned, peer = times_of(subject, sessions, run_peer)
+        cells = rules, tuned, report["seconds"], peer, peer_seconds, peer / tuned
         row(subject.name, *map(figure, cells))
 
 

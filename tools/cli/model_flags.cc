@@ -152,16 +152,17 @@ void AddCompile(Menu& menu) {
 void AddTune(Menu& menu) {
   CompileArguments& compiling = menu.compiling;
   auto& arguments = menu.Value<TuneArguments>();
-  CLI::App& tune = menu.Add(
-      {"tune",
-       "Search for faster schedules, which kiln compile then uses",
-       {"tune model.onnx --budget 10m", "tune bert.onnx --at batch=1 --at sequence=128",
-        "tune fleet.toml --budget 8h --farm tcp://farm:7070 --key nightly.key"}},
-      [&] { return TuneCommand(arguments, compiling); });
+  CLI::App& tune =
+      menu.Add({"tune",
+                "Search for faster schedules, which kiln compile then uses",
+                {"tune model.onnx --budget 10m", "tune bert.onnx --at batch=1 --at sequence=128",
+                 "tune fleet.toml --budget 8h --farm tcp://farm:7070 --key nightly.key"}},
+               [&] { return TuneCommand(arguments, compiling); });
   AddBudgetFlag(tune, arguments.options.budget);
   AddCompilerFlags(tune, compiling);
   tune.remove_option(tune.get_option("--schedule"));
-  AddSizesFlag(tune, "--at", "The size to tune for, of a dimension that stays open", arguments.sizes);
+  AddSizesFlag(tune, "--at", "The size to tune for, of a dimension that stays open",
+               arguments.sizes);
   tune.add_option("--threads", arguments.options.threads, "Time candidates on so many (default: 1)")
       ->check(CLI::Range(1, kMaxThreads));
   tune.add_option("--seed", arguments.options.seed, "For the search");

@@ -127,9 +127,8 @@ Outcomes TuneAll(const std::vector<Request>& requests, const TuneArguments& argu
   const TuningTasks found = TasksOf(requests, arguments.options.threads, farm);
   for (const auto& [number, error] : found.failures)
     observer.Print(Cat("kiln: ", error.what(), "\n"));
-  Outcomes outcomes{
-      Tune(found.tasks, requests.size(), arguments.options, build, farm, observer),
-      CompileAll(requests, build, farm, observer)};
+  Outcomes outcomes{Tune(found.tasks, requests.size(), arguments.options, build, farm, observer),
+                    CompileAll(requests, build, farm, observer)};
   for (size_t number = 0; ModelResult& model : outcomes.compiled.models) {
     if (const auto failure = found.failures.find(number++); failure != found.failures.end()) {
       model.error = failure->second;

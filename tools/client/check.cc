@@ -1,7 +1,6 @@
 #include "tools/client/check.h"
 
 #include <cmath>
-
 #include <random>
 
 #include "compiler/loop/target.h"
@@ -13,8 +12,6 @@
 
 namespace kiln {
 namespace {
-
-
 
 // Odd and above 1, so that it is mistaken for nothing else.
 constexpr int64_t kOpenDimension = 3;

@@ -77,7 +77,7 @@ class Compilation {
       const Farm::Answer last =
           watch.CatchUp([&](schema::ModelResult::Reader result) { Land(result); });
       delivery_.NoteStatus(last->getProgress().getStatus());
-      
+
       writing = last->getProgress().getStatus().getRemoteWrites() > 0;
       const bool named = delivery_.NameTuning(id_);
       if (!HasRoom() && (!delivery_.complete() || writing)) farm_.AwaitNews();

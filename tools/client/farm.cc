@@ -34,9 +34,10 @@ fs::path DefaultStore() {
 
 Farm::Farm(FarmSettings settings)
     : settings_(std::move(settings)),
-      local_(settings_.route.endpoint.empty()
-                 ? std::make_unique<LocalFarm>(settings_.store, settings_.workers, settings_.measures)
-                 : nullptr),
+      local_(
+          settings_.route.endpoint.empty()
+              ? std::make_unique<LocalFarm>(settings_.store, settings_.workers, settings_.measures)
+              : nullptr),
       connection_(local_ ? local_->connection()
                          : remote_.emplace(settings_.route, PeerName("client"))) {
   Ask([](schema::ToCoordinator::Builder call) { call.setPing(); });

@@ -19,7 +19,7 @@ struct FarmSettings {
   // With no endpoint, the farm is that of all the commands on this machine that use `store`.
   Route route;
   std::filesystem::path store;
-  int workers = 0;  // Processes of this program to bring to such a farm.
+  int workers = 0;                    // Processes of this program to bring to such a farm.
   std::vector<std::string> measures;  // The targets whose candidates those measure.
 
   std::string team;  // Empty means the key's own.

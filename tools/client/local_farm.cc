@@ -12,10 +12,12 @@ constexpr int kMostLossesPerWorker = 50;
 
 }  // namespace
 
-LocalFarm::LocalFarm(const std::filesystem::path& store, int workers, std::vector<std::string> measures)
+LocalFarm::LocalFarm(const std::filesystem::path& store, int workers,
+                     std::vector<std::string> measures)
     : lock_(store),
       connection_({lock_.endpoint()}, PeerName("client")),
-      workers_({.route = {lock_.endpoint()}, .measures = std::move(measures)}, workers, connection_),
+      workers_({.route = {lock_.endpoint()}, .measures = std::move(measures)}, workers,
+               connection_),
       most_losses_(kMostLossesPerWorker * (workers + 1)) {}
 
 LocalFarm::~LocalFarm() = default;

@@ -55,14 +55,14 @@ class Detective {
     }
     const KernelFacts& kernel = *found->second;
     const Parsed<schema::CompileJob> job(group.job);
-    if (const std::string schedule = ScheduleSourceOf(*job);
-        schedule != kernel.schedule)
+    if (const std::string schedule = ScheduleSourceOf(*job); schedule != kernel.schedule)
       causes.push_back(Changed("schedule", kernel.schedule, schedule));
     // Another compiler may write its jobs differently, so only this one's keys can be made again.
     // Nor does a report have the schedule of a record.
     const bool other_options =
         old_->compiler == CompilerIdentity() &&
-        (!kernel.schedule.starts_with("tuned") || kernel.schedule == ScheduleSourceOf(*job)) && KeyAsThen(*job, kernel) != kernel.key;
+        (!kernel.schedule.starts_with("tuned") || kernel.schedule == ScheduleSourceOf(*job)) &&
+        KeyAsThen(*job, kernel) != kernel.key;
     if (other_options)
       causes.push_back(old_->options == options_ ? "options (that build had --dump)"
                                                  : Changed("options", old_->options, options_));

@@ -64,7 +64,8 @@ class Tuner {
     efforts_.reserve(tasks.size());
     for (const TuningTask& task : tasks) {
       id.Add(task.workload);
-      const Parsed<schema::CompileJob> job(AsView(Parsed<schema::Workload>(task.workload)->getJob()));
+      const Parsed<schema::CompileJob> job(
+          AsView(Parsed<schema::Workload>(task.workload)->getJob()));
       const auto counts = std::views::values(task.launches);
       efforts_.push_back({task, Search(options.seed + efforts_.size()),
                           AsString(job->getOptions().getTarget()),
@@ -89,8 +90,10 @@ class Tuner {
     for (const Effort& effort : efforts_) {
       const double seconds = effort.launches * effort.seconds();
       if (effort.last)
-        progress.measured.push_back(
-            {effort.task.name, effort.target, {seconds, seconds * effort.ratio}, effort.departures()});
+        progress.measured.push_back({effort.task.name,
+                                     effort.target,
+                                     {seconds, seconds * effort.ratio},
+                                     effort.departures()});
     }
     std::ranges::stable_sort(progress.measured, std::greater(),
                              [](const auto& kernel) { return kernel.times.by_rules; });
@@ -186,7 +189,8 @@ class Tuner {
   bool StartRounds() {
     const size_t before = rounds_.size();
     while (rounds_.size() < Room()) {
-      auto free = efforts_ | std::views::filter([](auto& each) { return !each.busy && !each.done; });
+      auto free =
+          efforts_ | std::views::filter([](auto& each) { return !each.busy && !each.done; });
       if (free.empty()) break;
       Effort& effort = *std::ranges::max_element(free, {}, &Effort::claim);
       std::vector<Departures> candidates;
@@ -215,8 +219,7 @@ class Tuner {
     std::vector<uint64_t> calls;
     for (const Round& round : rounds_) calls.push_back(Post(round));
     auto call = calls.begin();
-    if (rounds_.remove_if([&](Round& round) { return HasEnded(round, *call++); }) > 0)
-      Note(false);
+    if (rounds_.remove_if([&](Round& round) { return HasEnded(round, *call++); }) > 0) Note(false);
   }
 
   bool HasEnded(Round& round, uint64_t call) {
