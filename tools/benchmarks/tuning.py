@@ -82,7 +82,7 @@ def compare_fleet(
         figure(report["seconds"]),
         figure(report["speedup"]),
     )
-    peak = max(peaks().values())
+    peak = max(max(peaks().values()) for _ in range(3))
     bases = ["earlier rules", "rules"] if earlier else ["rules"]
     shares = [f"{name}, share of {peak:.0f} GFLOP/s" for name in (bases[0], "tuned")]
     gains = [f"{bases[0]} over tuned", "the same on two threads"]
@@ -121,8 +121,8 @@ def compare_fleet(
 def compare_relative(subject: Subject, store: Path) -> None:
     """A model that was never tuned: the first half of a tuned one, with other weights."""
     model = onnx.load(subject.fine_tune(1, subject.folder / "relative"))
-    norms = [node for node in model.graph.node if node.op_type == "LayerNormalization"]
-    names = [port.name for port in model.graph.input], [norms[len(norms) // 2].output[0]]
+    cuts = [node.output[0] for node in model.graph.node if node.op_type == "Softmax"]
+    names = [port.name for port in model.graph.input], [cuts[len(cuts) // 2]]
     half = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(*names)
     path = save(half, subject.folder / "half/model.onnx")
     subject.path, subject.expected = path, onnxruntime_session(path, 0).run(None, subject.inputs)[0]
