@@ -42,8 +42,8 @@ class Tuning : public FarmOfProcesses {
   }
 
   // As if the model's first kernel had been tuned with these departures, or to this schedule.
-  void Plant(const std::string& name, const Departures& departures, const std::string& schedule = "",
-             const std::string& store = "store") {
+  void Plant(const std::string& name, const Departures& departures,
+             const std::string& schedule = "", const std::string& store = "store") {
     Draft<schema::CandidateJob> job;
     job->setJob(AsData(FirstJobOf(name)));
     WriteDepartures(departures, job->initDepartures(departures.size()));

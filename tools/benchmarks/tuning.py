@@ -57,7 +57,7 @@ def times_of(subject: Subject, sessions: Sequence[Session], *peers: Runner) -> l
     def run(session: Session) -> np.ndarray:
         return session.run(subject.inputs)[0]
 
-    actions = [*(partial(run, session) for session in sessions), *peers]
+    actions: list[Runner] = [*(partial(run, session) for session in sessions), *peers]
     for number, action in enumerate(actions):
         subject.check("Kiln" if number < len(sessions) else "TVM", action())
     return paired(actions, max(LEAST_ROUNDS, round(SECONDS_OF_RUNS / seconds_of(actions[0]))))
