@@ -235,11 +235,7 @@ void BuildDesk::Fetch(Build& build, uint32_t index, schema::FromCoordinator::Fet
 std::string BuildDesk::ObstacleOf(const Build& build) const {
   if (!build.stalled.empty()) return build.store_failure;
   for (const auto& [target, running] : build.running_by_target) {
-    const Needs needs{build.compiler, target};
-    if (running == 0 || std::ranges::any_of(scheduler_.workers(), [&](const auto& worker) {
-          return worker.second.info.abilities.Meet(needs);
-        }))
-      continue;
+    if (running == 0 || scheduler_.HasWorkerFor({build.compiler, target})) continue;
     std::set<std::string> compilers;
     for (const auto& [name, worker] : scheduler_.workers())
       compilers.insert(worker.info.abilities.compiler);

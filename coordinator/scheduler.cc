@@ -1,5 +1,6 @@
 #include "coordinator/scheduler.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -188,6 +189,11 @@ std::optional<Scheduler::Command> Scheduler::NextCommand() {
     return assign ? *assign : NextCommand();
   }
   return std::nullopt;
+}
+
+bool Scheduler::HasWorkerFor(const Needs& needs) const {
+  return std::ranges::any_of(
+      workers_, [&](const auto& worker) { return worker.second.info.abilities.Meet(needs); });
 }
 
 std::string Scheduler::BrokenInvariant() const {

@@ -90,6 +90,8 @@ class Scheduler {
   std::optional<Command> NextCommand();
 
   const std::map<std::string, Worker>& workers() const { return workers_; }
+  // Busy or not.
+  bool HasWorkerFor(const Needs& needs) const;
   size_t running() const { return queue_.running(); }
   size_t waiting() const { return jobs_.size() - running(); }
   Time now() const { return now_; }

@@ -52,9 +52,7 @@ void TrialDesk::Handle(const Caller& caller, const std::string& peer,
     return answer.setChunk(AsData(std::get<std::string>(outcome)));
   }
   // Without its worker for a while, a trial is dropped, and then refused.
-  const bool possible = std::ranges::any_of(scheduler_.workers(), [&](const auto& worker) {
-    return worker.second.info.abilities.Meet(needs);
-  });
+  const bool possible = scheduler_.HasWorkerFor(needs);
   if (!possible && !Has(key)) {
     return WriteFailure(Unsupported("no worker that the team ", caller.team, " trusts runs ",
                                     needs.target, " with this compiler"),

@@ -52,9 +52,7 @@ std::string TuningDesk::ObstacleOf(const Round& round) const {
   for (const bool measures : {true, false}) {
     const Needs needs{
         .compiler = round.compiler, .target = round.work.target(), .measures = measures};
-    if (std::ranges::none_of(scheduler_.workers(), [&](const auto& worker) {
-          return worker.second.info.abilities.Meet(needs);
-        }))
+    if (!scheduler_.HasWorkerFor(needs))
       return Cat("no worker with this compiler ",
                  measures ? "has the hardware to measure " : "compiles for ", needs.target);
   }

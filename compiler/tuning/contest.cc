@@ -19,11 +19,6 @@ constexpr int kPairs = 24;
 constexpr int kMostLosses = 6;
 constexpr int kUnbeatenPairs = 12;
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
-
 // The challenger's time over the champion's, if it wins.
 std::optional<double> Duel(size_t champion, size_t challenger, const Timer& time) {
   std::vector<double> ratios;
@@ -84,6 +79,11 @@ class Contest {
 };
 
 }  // namespace
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
 
 Standings HoldContest(size_t entrants, size_t champion, const Timer& time) {
   Contest contest(entrants, time);

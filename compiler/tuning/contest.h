@@ -6,6 +6,9 @@
 
 namespace kiln {
 
+// There must be some.
+double Median(std::vector<double> values);
+
 struct Standings {
   std::vector<double> ratios;  // Of each entrant's time to that of the first.
   size_t champion = 0;

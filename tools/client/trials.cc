@@ -2,9 +2,8 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "artifacts/keys.h"
+#include "compiler/tuning/contest.h"
 #include "tools/client/shelf.h"
 #include "worker/child_job.h"
 #include "worker/trial.h"
@@ -66,8 +65,7 @@ std::string RunTrialOnFarm(const Request& request, const ModelFile& model,
 
 double MedianOf(std::vector<double> values) {
   Require(!values.empty(), "a trial came back without its times");
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+  return Median(std::move(values));
 }
 
 }  // namespace kiln
