@@ -55,11 +55,9 @@ Digest TunedKernelOf(schema::CompileJob::Reader job) {
 }
 
 std::string WithSchedule(schema::CompileJob::Reader job, const std::string& schedule) {
-  capnp::MallocMessageBuilder message;
-  message.setRoot(job);
-  schema::CompileJob::Builder tuned = message.getRoot<schema::CompileJob>();
-  tuned.setTuned(schedule);
-  return CanonicalBytes(tuned.asReader());
+  Draft<schema::CompileJob> tuned(job);
+  tuned->setTuned(schedule);
+  return tuned.Bytes();
 }
 
 Digest TunedJob(const Digest& job, const Digest& set) {

@@ -32,10 +32,8 @@ std::string TuningSet::Bytes() const {
 }
 
 std::string TuningSet::ApplyTo(std::string_view plan_bytes, TuningSet& used) const {
-  capnp::MallocMessageBuilder message;
-  message.setRoot(*Parsed<schema::Plan>(plan_bytes));
-  schema::Plan::Builder plan = message.getRoot<schema::Plan>();
-  auto jobs = plan.getKernels();
+  Draft<schema::Plan> plan(*Parsed<schema::Plan>(plan_bytes));
+  auto jobs = plan->getKernels();
   for (uint32_t i = 0; i < jobs.size(); ++i) {
     const Parsed<schema::CompileJob> job(AsView(jobs[i]));
     const auto found = schedules.find(TunedKernelOf(*job));
@@ -45,8 +43,8 @@ std::string TuningSet::ApplyTo(std::string_view plan_bytes, TuningSet& used) con
     used.schedules.insert(*found);
     jobs.set(i, AsData(WithSchedule(*job, found->second)));
   }
-  if (!used.schedules.empty()) plan.setTuning(AsData(DigestOf(used.Bytes()).view()));
-  return CanonicalBytes(plan.asReader());
+  if (!used.schedules.empty()) plan->setTuning(AsData(DigestOf(used.Bytes()).view()));
+  return plan.Bytes();
 }
 
 }  // namespace kiln

@@ -271,7 +271,7 @@ TEST(Simulation, KeepsItsInvariantsAndDrains) {
   }
 }
 
-// It takes minutes. docs/testing.md has the command.
+// It takes minutes. docs/contributing.md has the command.
 TEST(Simulation, DISABLED_OfALargeFarm) {
   Simulation simulation(1, {2000, 1'000'000, 2000, false, 0.002});
   ASSERT_NO_THROW(simulation.Run());

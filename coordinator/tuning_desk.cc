@@ -149,12 +149,11 @@ void TuningDesk::Tick() {
 void TuningDesk::Note(const std::string& team, schema::TuningRun::Reader run) {
   Require(run.totalSize().wordCount * sizeof(capnp::word) <= kMostRunBytes,
           "a run's progress is past the limit of ", kMostRunBytes >> 10, " KiB");
-  capnp::MallocMessageBuilder copy;
-  copy.setRoot(run);
-  auto noted = copy.getRoot<schema::TuningRun>();
+  Draft<schema::TuningRun> copy(run);
+  auto noted = *copy;
   noted.setTeam(team);
   noted.setUpdated(clock_().count());
-  Batch batch = {{RunRecord(team, run.getId()), CanonicalBytes(noted.asReader())}};
+  Batch batch = {{RunRecord(team, run.getId()), copy.Bytes()}};
   for (size_t kept = 1; const Run& old : RunsUnder(store_, Cat(kRunRecords, team, "/"))) {
     if (old->getId() != run.getId() && ++kept > kMostRunsPerTeam)
       batch.emplace_back(RunRecord(team, old->getId()), std::nullopt);

@@ -85,10 +85,9 @@ TuningRecords::Merged TuningRecords::Merge(std::string_view exported, const std:
       covered += record.getTime() >= ours->second->getTime() ? 1 : 0;
       if (record.getTime() <= ours->second->getTime()) continue;
     }
-    capnp::MallocMessageBuilder copy;
-    copy.setRoot(record);
-    copy.getRoot<schema::TuningRecord>().setSupplier(supplier);
-    batch.push_back(Writing(copy.getRoot<schema::TuningRecord>()));
+    Draft<schema::TuningRecord> copy(record);
+    copy->setSupplier(supplier);
+    batch.push_back(Writing(*copy));
   }
   const Merged merged{batch.size(), covered < all().size()};
   Write(batch);

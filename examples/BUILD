@@ -33,3 +33,9 @@ cc_binary(
     visibility = ["//tests:__subpackages__"],
     deps = ["//runtime"],
 )
+
+cc_binary(
+    name = "build_graph",
+    srcs = ["build_graph.cc"],
+    deps = ["//cpp:kiln"],
+)

@@ -1,9 +1,8 @@
 // Usage: run_perceptron bundles/perceptron.kiln
 //    or: tools/bazel run //examples:run_perceptron
 
+#include <kiln_runtime.h>
 #include <stdio.h>
-
-#include "runtime/kiln_runtime.h"
 
 int main(int argc, char** argv) {
   const float bits[4][2] = {{0, 0}, {0, 1}, {1, 0}, {1, 1}};

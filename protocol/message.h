@@ -62,6 +62,11 @@ template <typename Schema>
 class Draft {
  public:
   Draft() : root_(message_.initRoot<Schema>()) {}
+  // Starts as a copy of `original`.
+  explicit Draft(Schema::Reader original) : root_(nullptr) {
+    message_.setRoot(original);
+    root_ = message_.getRoot<Schema>();
+  }
 
   Schema::Builder* operator->() { return &root_; }
   Schema::Builder operator*() { return root_; }

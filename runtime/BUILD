@@ -26,6 +26,8 @@ cc_library(
     name = "runtime",
     srcs = ["kiln_runtime.cc"],
     hdrs = ["kiln_runtime.h"],
+    # So that a program includes it by the same name as from a package.
+    strip_include_prefix = ".",
     visibility = ["//visibility:public"],
     deps = [":session"],
     alwayslink = True,
@@ -35,6 +37,7 @@ cc_binary(
     name = "libkiln_runtime.so",
     additional_linker_inputs = ["exports.map"],
     linkopts = [
+        "-Wl,-soname,libkiln_runtime.so",
         "-Wl,--version-script=$(location exports.map)",
         # Its host may have loaded an older C++ library already.
         "-l:libstdc++.a",

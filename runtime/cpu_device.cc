@@ -35,6 +35,13 @@ class CpuDevice : public Device {
     return outputs;
   }
 
+  std::vector<Slot> ReleaseOutputs() override {
+    std::vector<Slot> released;
+    for (const auto port : bundle_.description().getProgram().getOutputs())
+      released.push_back(std::exchange(slots_.at(port.getSlot()), {}));
+    return released;
+  }
+
   const void* Weight(uint32_t index) const override { return bundle_.weight(index); }
   void* ValueIn(uint32_t slot) const override { return slots_.at(slot).data(); }
   void* Reserve(uint32_t slot, int64_t bytes) override {

@@ -8,6 +8,7 @@
 
 #include "protocol/bundle.capnp.h"
 #include "protocol/message.h"
+#include "runtime/slot.h"
 #include "runtime/tensor_view.h"
 
 namespace kiln {
@@ -17,6 +18,7 @@ struct RunOptions {
   bool inputs_on_device = false;
   bool outputs_on_device = false;
   std::optional<void*> stream;  // The caller's CUstream, in place of the session's own.
+  bool wait = false;            // Even if nothing comes back to the host.
 };
 
 // Where a session's values are and its kernels run. Addresses are in the device's memory, and work
@@ -35,9 +37,12 @@ class Device {
 
   virtual ~Device() = default;
 
-  // The other functions may be called only from `steps`.
   virtual std::vector<TensorView> Run(std::span<const TensorView* const> inputs,
                                       const RunOptions& options, const Steps& steps) = 0;
+  // Gives up the host's memory that holds the outputs of the last run.
+  virtual std::vector<Slot> ReleaseOutputs() = 0;
+
+  // The rest may be called only from a run's `steps`.
 
   virtual const void* Weight(uint32_t index) const = 0;
   virtual void* ValueIn(uint32_t slot) const = 0;

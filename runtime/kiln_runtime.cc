@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "protocol/describe.h"
@@ -50,7 +51,9 @@ struct Ports {
     for (const auto port : ports) {
       kiln::TensorView& view =
           views.emplace_back(kiln::AsString(port.getName()), kiln::TypeOf(port));
+      std::vector<std::string>& texts = dimensions.emplace_back();
       for (const uint32_t index : port.getShape()) {
+        texts.push_back(kiln::DescribeExpression(program, index));
         const auto line = kiln::ExpressionAt(program, index);
         view.shape.push_back(
             line.getOp() == kiln::schema::Expression::Op::CONSTANT ? line.getValue() : -1);
@@ -66,6 +69,7 @@ struct Ports {
 
   std::vector<kiln::TensorView> views;
   std::vector<KilnTensor> tensors;
+  std::vector<std::vector<std::string>> dimensions;
 };
 
 }  // namespace
@@ -80,6 +84,11 @@ struct KilnSession {
   std::shared_ptr<const kiln::Bundle> file;
   kiln::Session session;
   std::vector<KilnTensor> outputs;
+  bool can_keep = false;
+};
+
+struct KilnOutputs {
+  std::vector<kiln::Slot> slots;
 };
 
 namespace {
@@ -115,7 +124,9 @@ KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
         "an argument is null");
     std::vector<kiln::TensorView> views;
     for (const KilnTensor& input : inputs) views.push_back(FromC(input));
+    session->can_keep = false;
     session->outputs = ForC(session->session.Run(views, options));
+    session->can_keep = !options.outputs_on_device;
     *outputs = session->outputs.data();
   });
 }
@@ -142,6 +153,20 @@ const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count) {
   return bundle->outputs.Get(count);
 }
 
+const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* port, size_t axis) {
+  for (const Ports* ports : {&bundle->inputs, &bundle->outputs}) {
+    for (size_t i = 0; i < ports->tensors.size(); ++i) {
+      if (port == &ports->tensors[i] && axis < port->rank)
+        return ports->dimensions[i][axis].c_str();
+    }
+  }
+  return nullptr;
+}
+
+const char* kiln_bundle_target(const KilnBundle* bundle) {
+  return bundle->file->description().getTarget().getName().cStr();
+}
+
 KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session) {
   return CreateSession(bundle, {.threads = threads}, session);
 }
@@ -157,10 +182,23 @@ KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size
   return Run(session, {inputs, input_count}, {}, outputs);
 }
 
+KilnStatus kiln_session_keep_outputs(KilnSession* session, KilnOutputs** kept) {
+  return Guarded([&] {
+    kiln::Require(session != nullptr && kept != nullptr, "an argument is null");
+    *kept = nullptr;
+    kiln::Require(std::exchange(session->can_keep, false),
+                  "the session has no outputs in the host's memory");
+    *kept = new KilnOutputs{session->session.ReleaseOutputs()};
+  });
+}
+
+void kiln_outputs_free(KilnOutputs* kept) { delete kept; }
+
 KilnStatus kiln_session_run_on_stream(KilnSession* session, const KilnTensor* inputs,
                                       size_t input_count, uint32_t flags, void* stream,
                                       const KilnTensor** outputs) {
   return Run(session, {inputs, input_count},
-             {(flags & KILN_INPUTS_ON_GPU) != 0, (flags & KILN_OUTPUTS_ON_GPU) != 0, stream},
+             {(flags & KILN_INPUTS_ON_GPU) != 0, (flags & KILN_OUTPUTS_ON_GPU) != 0, stream,
+              (flags & KILN_WAIT_FOR_GPU) != 0},
              outputs);
 }

@@ -49,6 +49,7 @@ typedef struct {
 // Any number of threads may share a bundle. A session does one run at a time.
 typedef struct KilnBundle KilnBundle;
 typedef struct KilnSession KilnSession;
+typedef struct KilnOutputs KilnOutputs;
 
 // Why the last call on this thread failed. Valid until the thread's next call.
 const char* kiln_last_error(void);
@@ -68,6 +69,11 @@ void kiln_bundle_close(KilnBundle* bundle);
 // as long as the bundle.
 const KilnTensor* kiln_bundle_inputs(const KilnBundle* bundle, size_t* count);
 const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count);
+// A dimension of an element of those arrays as text, such as "3", "batch" or "past + 1". Null if
+// there is no such element or axis.
+const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* port, size_t axis);
+// Such as "x86-64-v3" or "cuda-sm_90".
+const char* kiln_bundle_target(const KilnBundle* bundle);
 
 // `threads` counts the caller; 0 means one for each CPU that the process may use. A bundle for a
 // GPU runs on the first, and takes no notice of `threads`.
@@ -84,12 +90,20 @@ void kiln_session_destroy(KilnSession* session);
 KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
                             const KilnTensor** outputs);
 
+// Makes the `data` of the last run's outputs last until kiln_outputs_free, without a copy. It may
+// be written to, and outlives the session. Not for outputs on a GPU.
+KilnStatus kiln_session_keep_outputs(KilnSession* session, KilnOutputs** kept);
+// Takes null too.
+void kiln_outputs_free(KilnOutputs* kept);
+
 // Where the tensors' `data` is, if not in the host's memory.
 #define KILN_INPUTS_ON_GPU 1u
 #define KILN_OUTPUTS_ON_GPU 2u
+// Return only when the work is done.
+#define KILN_WAIT_FOR_GPU 4u
 
 // The same for a GPU, queued on `stream`: a CUstream or a cudaStream_t, where null is the default
-// stream. With both flags it may return before the work is done, so keep the inputs until the
+// stream. With both on the GPU it may return before the work is done, so keep the inputs until the
 // stream has passed it. It waits if the model checks indices, takes a size from data, or needs more
 // memory. An input on the GPU is copied unless it is aligned to 16 bytes.
 KilnStatus kiln_session_run_on_stream(KilnSession* session, const KilnTensor* inputs,

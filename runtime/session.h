@@ -34,6 +34,10 @@ class Session {
   const std::vector<TensorView>& Run(std::span<const TensorView> inputs,
                                      const RunOptions& options = {});
 
+  // Makes the outputs of the last run, if they are in the host's memory, last as long as the
+  // result.
+  std::vector<Slot> ReleaseOutputs() { return device_->ReleaseOutputs(); }
+
   // For an observer: a copy of a buffer, wherever it is.
   std::string Fetch(const void* address, size_t bytes) { return device_->Fetch(address, bytes); }
 

@@ -86,8 +86,21 @@ cc_test(
 cc_test(
     name = "farm_test",
     size = "large",
-    srcs = ["farm_test.cc"],
+    srcs = [
+        "cluster_test.cc",
+        "farm_test.cc",
+    ],
     deps = [":command"],
+)
+
+cc_test(
+    name = "cpp_api_test",
+    srcs = ["cpp_api_test.cc"],
+    data = ["//tools:kiln"],
+    deps = [
+        "//cpp:kiln",
+        "//third_party:gtest",
+    ],
 )
 
 cc_test(
@@ -162,4 +175,32 @@ python_test(
 python_test(
     name = "real_models_test",
     environment = "peers",
+)
+
+python_test(
+    name = "python_api_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "slurm_test",
+    environment = "clusters",
+)
+
+python_test(
+    name = "kubernetes_test",
+    data = ["//tools/cluster"],
+    environment = "clusters",
+)
+
+python_test(
+    name = "packages_test",
+    environment = "packages",
+    tags = ["external"],  # It reads dist/, so no result is cached.
+)
+
+python_test(
+    name = "compatibility_test",
+    data = glob(["compatibility/**"]),
+    environment = "conformance",
 )

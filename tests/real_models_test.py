@@ -1,9 +1,12 @@
 """Real models against ONNX Runtime. The exports are kept, because they take minutes."""
 
 import hashlib
+import runpy
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -12,7 +15,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 
 import models
 import open_models
-from kiln_python import Session, compile_model, emulated_session, relative_error, shape_flags
+from kiln_python import Session, compile_model, emulated_session, kiln, relative_error, shape_flags
 
 EXPORTERS = pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "script"])
 
@@ -120,3 +123,20 @@ def test_other_weights_compile_nothing_and_bundles_repeat(compiled, tmp_path):
         False,
     ]
     assert_matches(second, retrained, [dict(np.load(second.with_suffix(".npz")))])
+
+
+def test_the_pytorch_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    runpy.run_path(str(Path(__file__).resolve().parents[1] / "examples/pytorch_module.py"))
+    assert "agree" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+def test_pytorchs_tensors_go_in_by_dlpack(dtype, tmp_path):
+    name = str(dtype).removeprefix("torch.").replace("float32", "float")
+    text = f"g ({name}[m, n] x) => (float[m, n] y) {{ y = Cast<to = 1>(x) }}"
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text)
+    session = kiln.load(kiln.compile(model, store=tmp_path))
+    x = (torch.randn(5, 7) * 9).to(dtype).requires_grad_(dtype.is_floating_point)
+    for view in (x, x.T, x[1:, ::2], x[:1].expand(3, 7), torch._neg_view(x)):
+        assert torch.equal(torch.from_dlpack(session.run(None, {"x": view})[0]), view.float())

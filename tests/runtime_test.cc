@@ -49,6 +49,25 @@ TEST_F(CApi, DescribesThePorts) {
   ASSERT_EQ(count, 1);
   EXPECT_EQ(Cat(inputs->name, " ", inputs->type, " ", Join(std::span(inputs->shape, inputs->rank))),
             "x 1 -1, 2");
+  EXPECT_STREQ(kiln_bundle_dimension(bundle_, inputs, 0), "N");
+  EXPECT_STREQ(kiln_bundle_dimension(bundle_, kiln_bundle_outputs(bundle_, &count), 1), "2");
+  EXPECT_EQ(kiln_bundle_dimension(bundle_, inputs, 2), nullptr);
+  EXPECT_THAT(kiln_bundle_target(bundle_), testing::StartsWith("x86-64"));
+}
+
+TEST_F(CApi, KeptOutputsOutliveLaterRunsAndTheSession) {
+  KilnOutputs* kept = nullptr;
+  EXPECT_EQ(kiln_session_keep_outputs(session_, &kept), KILN_INVALID_INPUT);
+  const KilnTensor input = {"x", KILN_FLOAT32, 2, shape_.data(), data_.data()};
+  ASSERT_EQ(kiln_session_run(session_, &input, 1, &outputs_), KILN_OK);
+  const std::span first(static_cast<const float*>(outputs_[0].data), 2);
+  ASSERT_EQ(kiln_session_keep_outputs(session_, &kept), KILN_OK);
+  data_ = {5, 7};
+  ASSERT_EQ(kiln_session_run(session_, &input, 1, &outputs_), KILN_OK);
+  EXPECT_EQ(Join(std::span(static_cast<const float*>(outputs_[0].data), 2)), "12, 5");
+  kiln_session_destroy(std::exchange(session_, nullptr));
+  EXPECT_EQ(Join(first), "2, 1");
+  kiln_outputs_free(kept);
 }
 
 TEST_F(CApi, AnOutputMayBeTheNextInput) {

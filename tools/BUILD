@@ -1,5 +1,15 @@
+genrule(
+    name = "version_source",
+    srcs = ["//:VERSION"],
+    outs = ["version.cc"],
+    cmd = """printf 'namespace kiln { const char* Version() { return "%s"; } }\\n' "$$(cat $<)" > $@""",
+)
+
 cc_binary(
     name = "kiln",
+    srcs = ["version.cc"],
+    # Where a package has the libraries. The CUDA Toolkit's keep their own layout.
+    linkopts = ["-Wl,-rpath,$$ORIGIN/../lib/kiln:$$ORIGIN/../lib/kiln/targets/x86_64-linux/lib"],
     visibility = ["//visibility:public"],
     deps = ["//tools/cli"],
 )

@@ -26,7 +26,7 @@ def identity_sources(name = "identity_sources"):
         visibility = ["//worker:__pkg__"],
     )
 
-def python_test(name, environment, data = []):
+def python_test(name, environment, data = [], tags = []):
     """Runs NAME.py with pytest in a pinned environment, which is its tag too because it downloads."""
     native.sh_test(
         name = name,
@@ -34,6 +34,7 @@ def python_test(name, environment, data = []):
         args = [environment, "$(rootpath {}.py)".format(name)],
         data = data + [
             name + ".py",
+            "//python",
             "//runtime:libkiln_runtime.so",
             "//tests/cuda:libcuda.so.1",
             "//tools:environment",
@@ -41,5 +42,5 @@ def python_test(name, environment, data = []):
             "//tools/benchmarks",
         ],
         size = "enormous",
-        tags = [environment, "local"],
+        tags = tags + [environment, "local"],
     )

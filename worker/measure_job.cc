@@ -102,11 +102,9 @@ std::string MeasureWithoutCulprits(std::string_view input) {
       culprits.emplace(kernel, InvalidInput(error.what()));
       skipped.insert(kernel);
     }
-  capnp::MallocMessageBuilder message;
-  message.setRoot(*Parsed<schema::Measurement>(InChild(input, skipped, true)));
-  auto result = message.getRoot<schema::Measurement>();
-  for (const auto& [kernel, error] : culprits) WriteFailure(error, result.getEntrants()[kernel]);
-  return CanonicalBytes(result.asReader());
+  Draft<schema::Measurement> result(*Parsed<schema::Measurement>(InChild(input, skipped, true)));
+  for (const auto& [kernel, error] : culprits) WriteFailure(error, result->getEntrants()[kernel]);
+  return result.Bytes();
 }
 
 }  // namespace

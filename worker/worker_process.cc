@@ -10,6 +10,7 @@
 #include <future>
 #include <optional>
 #include <ranges>
+#include <utility>
 
 #include "compiler/loop/target.h"
 #include "protocol/wire.h"
@@ -71,6 +72,7 @@ class Worker {
     for (Clock::time_point next_heartbeat; !draining || !jobs_.empty();) {
       if (connection_->TakeReconnected() || Clock::now() >= next_heartbeat) {
         if (connection_->connected()) SendHeartbeat();
+        if (std::exchange(worked_, !jobs_.empty())) kill(getppid(), kBusySignal);
         next_heartbeat = Clock::now() + kHeartbeatInterval;
       }
       if (const std::optional<std::string> bytes =
@@ -104,6 +106,7 @@ class Worker {
 
   void Start(const Job& job) {
     started_ = Clock::now();
+    worked_ = true;
     running_ = std::async(std::launch::async, [this, &job] {
       Outcome outcome = Do(job);
       if (const auto* bytes = std::get_if<std::string>(&outcome);
@@ -157,6 +160,7 @@ class Worker {
   Draft<schema::Abilities> abilities_;
   std::deque<Job> jobs_;  // More than one only just after a lease was given up.
   Clock::time_point started_;
+  bool worked_ = false;  // Since the last heartbeat.
   std::future<Outcome> running_;
   std::atomic<bool> finished_ = false;
 };

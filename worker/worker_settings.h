@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -22,6 +23,9 @@ struct WorkerSettings {
 inline constexpr const char* kWorkerSubcommand = "worker-process";
 // The three keys of the route, joined. Unlike arguments, other users cannot read it.
 inline constexpr const char* kWorkerKeysVariable = "KILN_WORKER_KEYS";
+
+// A worker process with a job sends this to its pool now and then. By default it is ignored.
+inline constexpr int kBusySignal = SIGURG;
 
 // How a worker process ends of its own accord.
 enum WorkerExit : uint8_t { kDrained = 0, kRefused = 3, kOutOfTime = 10, kOutOfMemory = 11 };

@@ -17,14 +17,16 @@ class Slots {
     // The smallest that fits, or else the largest, grown.
     auto best = free_.lower_bound(wanted);
     if (best == free_.end() && !free_.empty()) --best;
-    if (best == free_.end()) {
-      sizes_.push_back(wanted);
-      return sizes_.size() - 1;
-    }
+    if (best == free_.end()) return Add(bytes);
     const size_t slot = best->second;
     free_.erase(best);
     sizes_[slot] = std::max(sizes_[slot], wanted);
     return slot;
+  }
+
+  size_t Add(const Expr& bytes) {
+    sizes_.push_back(Typical(bytes));
+    return sizes_.size() - 1;
   }
 
   // Among equals the latest comes first, because it may still be in the cache.
@@ -49,8 +51,8 @@ class Slots {
   std::multimap<int64_t, size_t> free_;
 };
 
-// The slots of the graph's outputs stay taken.
-void PlanGraph(const Graph& graph, Slots& slots, MemoryPlan& plan) {
+// The slots of the graph's outputs stay taken. Values in `apart` get new ones.
+void PlanGraph(const Graph& graph, const std::set<Value>& apart, Slots& slots, MemoryPlan& plan) {
   std::map<Value, int> readers;
   for (const auto& node : graph.nodes) {
     for (const Value operand : node->operands) ++readers[operand];
@@ -58,10 +60,13 @@ void PlanGraph(const Graph& graph, Slots& slots, MemoryPlan& plan) {
   for (const Value output : graph.outputs) ++readers[output];
   for (const auto& node : graph.nodes) {
     if (node->op != Op::kGroup && !IsControl(node->op)) continue;
-    for (int i = 0; i < node->types.size(); ++i)
-      plan.slot_of[node->result(i)] = slots.Take(node->types[i].bytes());
+    for (int i = 0; i < node->types.size(); ++i) {
+      const Expr bytes = node->types[i].bytes();
+      plan.slot_of[node->result(i)] =
+          apart.contains(node->result(i)) ? slots.Add(bytes) : slots.Take(bytes);
+    }
     for (size_t r = 0; IsControl(node->op) && r < node->regions.size(); ++r) {
-      PlanGraph(node->regions[r], slots, plan);
+      PlanGraph(node->regions[r], {}, slots, plan);
       for (const Value output : node->regions[r].outputs) slots.Release(plan.slot_of.at(output));
     }
     for (const Value operand : node->operands) {
@@ -76,7 +81,8 @@ void PlanGraph(const Graph& graph, Slots& slots, MemoryPlan& plan) {
 MemoryPlan PlanMemory(const Graph& graph) {
   Slots slots;
   MemoryPlan plan;
-  PlanGraph(graph, slots, plan);
+  // A caller may keep an output's memory, so it should be no larger than the output.
+  PlanGraph(graph, {graph.outputs.begin(), graph.outputs.end()}, slots, plan);
   plan.slots = slots.count();
   return plan;
 }

@@ -66,6 +66,8 @@ class CudaDevice : public Device {
     }
   }
 
+  std::vector<Slot> ReleaseOutputs() override { return std::exchange(host_outputs_, {}); }
+
   const void* Weight(uint32_t index) const override {
     return loaded_.weights() +
            (static_cast<const char*>(bundle_.weight(index)) - bundle_.weights().data());
@@ -194,8 +196,8 @@ class CudaDevice : public Device {
       outputs[i].data = host_outputs_[i].Reserve(std::ssize(value));
       CopyToHost(host_outputs_[i].data(), value.data(), value.size());
     }
-    is_busy_ =
-        options.inputs_on_device && options.outputs_on_device && !is_unchecked_ && retired_.empty();
+    is_busy_ = options.inputs_on_device && options.outputs_on_device && !options.wait &&
+               !is_unchecked_ && retired_.empty();
     if (is_busy_) return KILN_CUDA(cuEventRecord, last_run_.get(), stream_);
     Wait();
   }

@@ -7,7 +7,7 @@ out=$TEST_TMPDIR/aarch64
 make --silent --jobs="$(nproc)" -f runtime/Makefile OUT="$out" CXX=aarch64-linux-gnu-g++
 
 tools/kiln compile -q examples/perceptron.onnxtxt --target aarch64 --store "$out/store" -o "$out/m.kiln"
-aarch64-linux-gnu-gcc -I. examples/run_perceptron.c "$out/libkiln_runtime.so" -o "$out/run_perceptron"
+aarch64-linux-gnu-gcc -Iruntime examples/run_perceptron.c "$out/libkiln_runtime.so" -o "$out/run_perceptron"
 qemu-aarch64 "$out/run_perceptron" "$out/m.kiln" |
   diff - <(printf '%s\n' '0 xor 0 = 0' '0 xor 1 = 1' '1 xor 0 = 1' '1 xor 1 = 0')
 

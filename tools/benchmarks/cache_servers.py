@@ -9,10 +9,10 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
-from farm_processes import DIRECT, Words, until
+from farm_processes import DIRECT, Words, free_ports, until
 
 ACCESS_KEY, SECRET_KEY = "kiln", "not/a+secret"
 NGINX = "/usr/sbin/nginx"  # Debian's, because conda-forge's has no WebDAV.
@@ -24,14 +24,6 @@ SEAWEED_WARM_UP_SECONDS = 16
 def programs() -> Path:
     environment = Path(__file__).resolve().parents[1] / "environment"
     return Path(subprocess.check_output([environment, "services"], text=True).strip()) / "bin"
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 def listens(port: int) -> bool:

@@ -1,6 +1,7 @@
 """Coordinators and workers as real processes, for tests and benchmarks."""
 
 import json
+import socket
 import subprocess
 import time
 import urllib.request
@@ -23,6 +24,12 @@ def until(condition: Callable[[], T | None], seconds: float = 300) -> T:
             raise TimeoutError
         time.sleep(0.05)
     return value
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
 
 
 class Farm(ExitStack):

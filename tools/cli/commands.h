@@ -108,7 +108,26 @@ struct WorkerArguments {
   std::vector<std::string> runs;
   bool no_measure = false;
   uint64_t job_memory = uint64_t{4} << 30;
+  std::optional<Seconds> idle;
+  std::filesystem::path ready_file;
 };
+
+struct SlurmArguments {
+  WorkerArguments worker;
+  int workers = 0;
+  Seconds time = std::chrono::hours(4);
+  Seconds drain = std::chrono::minutes(2);
+  std::string partition;
+  std::string account;
+  std::vector<std::string> options;  // For sbatch.
+  std::filesystem::path logs = ".";
+  std::filesystem::path program;  // Empty means this one.
+  bool measure = false;
+  bool print = false;
+};
+
+// The number of this release.
+const char* Version();
 
 int RunCommandLine(int argc, char** argv);
 
@@ -148,6 +167,7 @@ int ReplayCommand(const std::filesystem::path& file);
 
 int CoordinatorCommand(const CoordinatorArguments& arguments);
 int WorkerCommand(const WorkerArguments& arguments);
+int SlurmCommand(const SlurmArguments& arguments);
 
 int CreateKeyCommand(const FarmArguments& farm, const std::string& name, schema::Role role,
                      const std::vector<std::string>& trusted_by, std::filesystem::path file);

@@ -1,4 +1,4 @@
-// The menu, and the flags of the commands that run a farm or talk to one.
+// The menu, and the flags of the commands that talk to a farm.
 
 #include "tools/cli/flags.h"
 
@@ -38,114 +38,10 @@ CLI::Validator IsName(const std::string& what) {
   return Checked([what](const std::string& text) { PlainName(text, what); });
 }
 
-template <typename Duration>
-void AddDuration(CLI::App& command, const std::string& flag, Duration& value, double least,
-                 const std::string& help) {
-  const std::map<std::string, double> units = {{"ms", 1e-3}, {"s", 1},    {"m", 60},
-                                               {"min", 60},  {"h", 3600}, {"d", 86400}};
-  const auto set = [=, &value](double seconds) {
-    if (!(seconds >= least && seconds <= kLongestSeconds))
-      throw CLI::ValidationError(flag, Cat("it must be from ", least, " s to ten years"));
-    value = Seconds(seconds);
-  };
-  command.add_option_function<double>(flag, set, help)
-      ->transform(CLI::AsNumberWithUnit(units).description(""))
-      ->type_name("90s|20m|8h|7d");
-}
-
-CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes,
-                     const std::string& help) {
-  const std::map<std::string, double> units = {{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
-                                               {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
-                                               {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
-  const auto set = [=, &bytes](double size) {
-    if (!(size >= 0 && size < 0x1p62)) throw CLI::ValidationError(flag, "it is not a size");
-    bytes = static_cast<uint64_t>(size);
-  };
-  return command.add_option_function<double>(flag, set, help)
-      ->transform(CLI::AsNumberWithUnit(units).description(""))
-      ->type_name("500MB|1.5TB|8GiB");
-}
-
-CLI::Option* AddStoreFlag(CLI::App& command, fs::path& store) {
-  return command
-      .add_option("--store", store,
-                  "The folder of the store (default: kiln in the XDG cache folder)")
-      ->type_name("DIR");
-}
-
-CLI::Option* AddRouteFlags(CLI::App& command, FarmArguments& arguments) {
-  CLI::Option* farm =
-      command.add_option("--farm", arguments.endpoint, "The coordinator")
-          ->type_name("tcp://HOST:PORT")
-          ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
-  command.add_option("--key", arguments.key, "The key for that farm, from kiln keys create")
-      ->type_name("FILE")
-      ->envname("KILN_KEY");
-  command.add_flag("--no-auth", arguments.no_auth,
-                   "For a farm on a loopback address that checks no keys");
-  return farm;
-}
-
-void AddJobsFlag(CLI::App& command, int& workers, const std::string& help) {
-  command.add_option("-j,--jobs", workers, help + " (default: one for each CPU)")
-      ->check(CLI::Range(1, kMaxWorkers));
-}
-
 CLI::Option* AddId(CLI::App& command, std::string& id) {
   return command.add_option("ID", id, "As kiln submit printed it")
       ->type_name("")
       ->check(IsName("a build"));
-}
-
-void AddServices(Menu& menu) {
-  auto& serving = menu.Value<CoordinatorArguments>();
-  CLI::App& coordinator = menu.Add(
-      {"coordinator",
-       "Serve a store to clients and workers",
-       {"coordinator --store /var/lib/kiln --listen tcp://0.0.0.0:7070 --http 0.0.0.0:9090"}},
-      [&] { return CoordinatorCommand(serving); });
-  AddStoreFlag(coordinator, serving.store);
-  coordinator.add_option("--listen", serving.listen, "With port 0, any that is free")
-      ->required()
-      ->type_name("tcp://HOST:PORT")
-      ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
-  coordinator.add_option("--http", serving.http, "Serve the dashboard, /metrics and /health")
-      ->type_name("HOST:PORT")
-      ->check(Checked([](const std::string& text) { Address::FromHostAndPort(text); }));
-  coordinator.add_flag("--no-auth", serving.no_auth, "Check no keys; only on a loopback address");
-  AddDuration(coordinator, "--keep", serving.keep, 0,
-              "How long a finished build is kept (default: 7d)");
-  AddDuration(coordinator, "--job-timeout", serving.job_timeout, 1e-3,
-              "How long one try of a job may run (default: 10m)");
-  AddDuration(coordinator, "--lease", serving.lease, 2,
-              "How long a worker may be silent (default: 20s)");
-  coordinator
-      .add_option("--tries", serving.tries, "Of a job whose workers die or hang (default: 3)")
-      ->check(CLI::Range(1, 100));
-
-  AddRemoteFlags(coordinator, serving.remote);
-
-  auto& working = menu.Value<WorkerArguments>({.farm = {.workers = UsableCpus()}});
-  CLI::App& worker = menu.Add({"worker",
-                               "Take jobs from a coordinator, until SIGTERM",
-                               {"worker --farm tcp://farm:7070 --key host1.key -j 16"}},
-                              [&] { return WorkerCommand(working); });
-  AddRouteFlags(worker, working.farm)->required();
-  AddJobsFlag(worker, working.farm.workers, "Worker processes");
-  worker.add_option("--target", working.targets, "Take only jobs for this target; may be repeated")
-      ->allow_extra_args(false)
-      ->type_name("TARGET");
-  worker
-      .add_option("--run", working.runs,
-                  "Check and time bundles for this target, for the teams that trust the key; may "
-                  "be repeated")
-      ->allow_extra_args(false)
-      ->type_name("TARGET");
-  worker.add_flag("--no-measure", working.no_measure,
-                  "Time no candidates for kiln tune, as on a host that others use too");
-  AddSize(worker, "--job-memory", working.job_memory,
-          "The most that a job may take, or 0 for no limit (default: 4GiB)");
 }
 
 void AddBuildCommands(Menu& menu) {
@@ -329,6 +225,58 @@ CLI::Validator Checked(const std::function<void(const std::string&)>& check) {
           ""};
 }
 
+void AddDuration(CLI::App& command, const std::string& flag, std::function<void(Seconds)> set,
+                 double least, const std::string& help) {
+  const std::map<std::string, double> units = {{"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                               {"min", 60},  {"h", 3600}, {"d", 86400}};
+  const auto take = [=, set = std::move(set)](double seconds) {
+    if (!(seconds >= least && seconds <= kLongestSeconds))
+      throw CLI::ValidationError(flag, Cat("it must be from ", least, " s to ten years"));
+    set(Seconds(seconds));
+  };
+  command.add_option_function<double>(flag, take, help)
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->type_name("90s|20m|8h|7d");
+}
+
+CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes,
+                     const std::string& help) {
+  const std::map<std::string, double> units = {{"b", 1},        {"kb", 1e3},     {"mb", 1e6},
+                                               {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
+                                               {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const auto set = [=, &bytes](double size) {
+    if (!(size >= 0 && size < 0x1p62)) throw CLI::ValidationError(flag, "it is not a size");
+    bytes = static_cast<uint64_t>(size);
+  };
+  return command.add_option_function<double>(flag, set, help)
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->type_name("500MB|1.5TB|8GiB");
+}
+
+CLI::Option* AddStoreFlag(CLI::App& command, fs::path& store) {
+  return command
+      .add_option("--store", store,
+                  "The folder of the store (default: kiln in the XDG cache folder)")
+      ->type_name("DIR");
+}
+
+CLI::Option* AddRouteFlags(CLI::App& command, FarmArguments& arguments) {
+  CLI::Option* farm =
+      command.add_option("--farm", arguments.endpoint, "The coordinator")
+          ->type_name("tcp://HOST:PORT")
+          ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
+  command.add_option("--key", arguments.key, "The key for that farm, from kiln keys create")
+      ->type_name("FILE")
+      ->envname("KILN_KEY");
+  command.add_flag("--no-auth", arguments.no_auth,
+                   "For a farm on a loopback address that checks no keys");
+  return farm;
+}
+
+void AddJobsFlag(CLI::App& command, int& workers, const std::string& help) {
+  command.add_option("-j,--jobs", workers, help)->check(CLI::Range(1, kMaxWorkers));
+}
+
 CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action, CLI::App* parent) {
   CLI::App& command = menu.Add(entrance, std::move(action), parent);
   AddFarmFlags(command, menu.compiling.farm);
@@ -343,7 +291,8 @@ void AddFarmFlags(CLI::App& command, FarmArguments& arguments, bool brings_worke
       ->type_name("NAME")
       ->check(IsName("a team"));
   if (!brings_workers) return;
-  AddJobsFlag(command, arguments.workers, "Worker processes, when there is no --farm");
+  AddJobsFlag(command, arguments.workers,
+              "Worker processes, when there is no --farm (default: one for each CPU)");
   command.preparse_callback([&arguments](size_t) { arguments.workers = UsableCpus(); });
 }
 
@@ -410,7 +359,7 @@ void AddWaitingFlags(CLI::App& command, CompileArguments& arguments) {
 Menu::Menu() : app_("Kiln compiles ONNX models into bundles of machine code and weights.", "kiln") {
   app_.require_subcommand(1);
   app_.get_formatter()->enable_footer_formatting(false);
-  app_.set_version_flag("--version", Cat("kiln, compiler ", CompilerIdentity()));
+  app_.set_version_flag("--version", Cat("kiln ", Version(), ", compiler ", CompilerIdentity()));
   app_.footer(
       "Examples:\n  kiln compile model.onnx -o model.kiln\n  kiln run model.kiln --input x=x.npy "
       "--output-dir out\n  kiln compile --help\n\n"
@@ -439,9 +388,10 @@ int RunCommandLine(int argc, char** argv) {
   Menu menu;
   AddModelCommands(menu);
   AddBuildCommands(menu);
-  AddServices(menu);
+  AddServiceCommands(menu);
   CLI::App& keys = AddKeyCommands(menu);
   AddSharingCommands(menu, keys, AddStoreCommands(menu));
+  AddCompletionCommands(menu);
   return menu.Run(argc, argv);
 }
 

@@ -33,6 +33,8 @@ class Menu {
   }
   int Run(int argc, char** argv);
 
+  CLI::App& root() { return app_; }
+
   CompileArguments compiling;
   RunArguments running;
 
@@ -46,6 +48,20 @@ class Menu {
 CLI::Validator Checked(const std::function<void(const std::string&)>& check);
 // 0.05 for "5%". Throws an invalid-input error.
 double ShareOf(const std::string& text);
+void AddDuration(CLI::App& command, const std::string& flag, std::function<void(Seconds)> set,
+                 double least, const std::string& help);
+template <typename Duration>
+void AddDuration(CLI::App& command, const std::string& flag, Duration& value, double least,
+                 const std::string& help) {
+  AddDuration(command, flag, std::function([&value](Seconds given) { value = given; }), least,
+              help);
+}
+CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes,
+                     const std::string& help);
+CLI::Option* AddStoreFlag(CLI::App& command, std::filesystem::path& store);
+// Returns the --farm option.
+CLI::Option* AddRouteFlags(CLI::App& command, FarmArguments& arguments);
+void AddJobsFlag(CLI::App& command, int& workers, const std::string& help);
 // A subcommand with the flags that reach a farm.
 CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action,
                          CLI::App* parent = nullptr);
@@ -71,6 +87,8 @@ CLI::Option* AddTrustFlag(CLI::App& command, std::vector<std::filesystem::path>&
                           const std::string& help);
 
 void AddModelCommands(Menu& menu);
+void AddServiceCommands(Menu& menu);
+void AddCompletionCommands(Menu& menu);
 void AddSharingCommands(Menu& menu, CLI::App& keys, CLI::App& store);
 
 }  // namespace kiln

@@ -13,6 +13,15 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kS3Scheme = "s3://";
 
+// libcurl's own default is a file of the toolchain, which an installed Kiln does not have.
+fs::path SystemCertificates() {
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (fs::exists(file)) return file;
+  }
+  return {};
+}
+
 void WriteBucket(const std::string& url, std::vector<std::string>& headers, fs::path& certificates,
                  schema::RemoteCache::Builder out) {
   const std::string path = url.substr(kS3Scheme.size());
@@ -51,6 +60,7 @@ std::string SettingsOf(const RemoteArguments& arguments) {
         "a header must be one line of the form 'Name: value'");
   }
   Fill(out->initHeaders(headers.size()), headers);
+  if (certificates.empty()) certificates = SystemCertificates();
   if (!certificates.empty()) out->setCertificates(fs::canonical(certificates).string());
 
   TrustedKeys trusted = TrustedKeysOf(arguments.trusted);

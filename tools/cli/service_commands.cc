@@ -1,5 +1,7 @@
 // `kiln coordinator` and `kiln worker`, and how the other commands reach them.
 
+#include <atomic>
+#include <fstream>
 #include <thread>
 
 #include "compiler/loop/target.h"
@@ -23,6 +25,29 @@ constexpr std::chrono::milliseconds kStep(50);
 // A command that has the store for a moment should not keep a service from starting.
 constexpr std::chrono::seconds kLockPatience(10);
 constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
+
+std::atomic<bool> worker_was_busy = false;
+
+// Exists while the workers can take jobs.
+class ReadyFile {
+ public:
+  explicit ReadyFile(std::filesystem::path path) : path_(std::move(path)) { Set(false); }
+  ReadyFile(const ReadyFile&) = delete;
+  ReadyFile& operator=(const ReadyFile&) = delete;
+  ~ReadyFile() { Remove(); }
+
+  void Set(bool ready) {
+    if (path_.empty() || std::exchange(ready_, ready) == ready) return;
+    if (!ready) return Remove();
+    if (!std::ofstream(path_)) throw UsageError(Cat("cannot write ", path_, ": ", ErrnoText()));
+  }
+
+ private:
+  void Remove() const { unlink(path_.c_str()); }
+
+  std::filesystem::path path_;
+  std::optional<bool> ready_;
+};
 
 void RequireLoopback(const Address& address) {
   if (!address.IsLoopback())
@@ -152,16 +177,21 @@ int WorkerCommand(const WorkerArguments& arguments) {
   const WorkerSettings settings = SettingsOf(arguments);
   StartLogging();
   const DeferredInterrupts deferred;
+  (void)std::signal(kBusySignal, [](int) { worker_was_busy = true; });
+  ReadyFile ready(arguments.ready_file);
   Connection connection(settings.route, PeerName("pool"));
   WorkerPool pool(settings, arguments.farm.workers, connection);
   LogInfo("started", {{"farm", settings.route.endpoint},
                       {"workers", int64_t{arguments.farm.workers}},
                       {"compiler", CompilerIdentity()}});
+  Clock::time_point last_busy = Clock::now();
   for (bool draining = false, connected = false, ever_connected = false;
        !draining || !pool.empty();) {
-    if (TakeInterrupt()) {
+    if (worker_was_busy.exchange(false)) last_busy = Clock::now();
+    const bool idle = !draining && arguments.idle && Clock::now() - last_busy > *arguments.idle;
+    if (TakeInterrupt() || idle) {
       if (std::exchange(draining, true)) break;
-      LogInfo("draining");
+      LogInfo("draining", {{"cause", idle ? "idle" : "signal"}});
       pool.Drain();
     }
     for (const std::string& cause : pool.Supervise())
@@ -174,6 +204,7 @@ int WorkerCommand(const WorkerArguments& arguments) {
     if (!ever_connected) connection.RequireHandshake();
     if (connected != connection.connected()) LogInfo(connected ? "disconnected" : "connected");
     connected = connection.connected();
+    ready.Set(connected && !draining);
   }
   pool.Disown();
   connection.Flush(std::chrono::seconds(1));

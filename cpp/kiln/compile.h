@@ -1,0 +1,87 @@
+#pragma once
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <system_error>
+
+#include "kiln/graph.h"
+
+namespace kiln::inline v1 {
+
+struct CompileOptions {
+  // Any of `kiln compile`, such as "--target=x86-64-v3" or "--farm=tcp://farm:7070".
+  std::vector<std::string> flags = {};
+  // Compiling runs the `kiln` command, by default that on PATH.
+  std::string command = "kiln";
+};
+
+namespace detail {
+
+inline Error SystemError(const std::string& what, int number) {
+  return Error(what + ": " + std::generic_category().message(number));
+}
+
+struct Scratch {
+  Scratch() : path(std::filesystem::temp_directory_path() / "kiln-XXXXXX") {
+    if (mkdtemp(path.data()) == nullptr) throw SystemError("cannot make " + path, errno);
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  std::string path;
+};
+
+// Throws what the command wrote to standard error, if it fails.
+inline void RunCommand(std::vector<std::string> words) {
+  const Scratch scratch;
+  const std::string log = scratch.path + "/errors";
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  pid_t pid = 0;
+  const int failure = posix_spawnp(&pid, pointers[0], &actions, nullptr, pointers.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) throw SystemError("cannot start " + words[0], failure);
+  int status = 0;
+  while (waitpid(pid, &status, 0) < 0) {
+    if (errno != EINTR) throw SystemError("cannot wait for " + words[0], errno);
+  }
+  if (status == 0) return;
+  std::string message;
+  std::getline(std::ifstream(log), message, '\0');
+  if (message.ends_with('\n')) message.pop_back();
+  throw Error(message.empty() ? words[0] + " ended without a message" : message);
+}
+
+}  // namespace detail
+
+// Compiles a .onnx or .onnxtxt file into a bundle, whose name ends in .kiln.
+inline void Compile(const std::filesystem::path& model, const std::filesystem::path& bundle,
+                    const CompileOptions& options = {}) {
+  if (bundle.extension() != ".kiln") throw Error(bundle.string() + " does not end in .kiln");
+  std::vector<std::string> words = {options.command,  "compile",      "--quiet", "-o",
+                                    absolute(bundle), absolute(model)};
+  words.insert(words.end(), options.flags.begin(), options.flags.end());
+  detail::RunCommand(std::move(words));
+}
+
+inline void Compile(const Graph& graph, const std::filesystem::path& bundle,
+                    const CompileOptions& options = {}) {
+  const detail::Scratch scratch;
+  const std::filesystem::path model = scratch.path + "/graph.onnxtxt";
+  graph.Save(model);
+  Compile(model, bundle, options);
+}
+
+}  // namespace kiln::inline v1

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+
+#include "kiln/tensor.h"
+
+namespace kiln::inline v1 {
+
+// Runs a bundle, which is machine code: open only those that you trust. One run at a time.
+class Session {
+ public:
+  // 0 threads means one for each CPU that the process may use.
+  explicit Session(const std::filesystem::path& path, int threads = 0) {
+    KilnBundle* bundle = nullptr;
+    Check(kiln_bundle_open(path.c_str(), 0, &bundle));
+    const std::unique_ptr<KilnBundle, decltype(&kiln_bundle_close)> closer(bundle,
+                                                                           kiln_bundle_close);
+    kiln_bundle_outputs(bundle, &output_count_);
+    KilnSession* session = nullptr;
+    Check(kiln_session_create(bundle, threads, &session));
+    session_.reset(session);
+  }
+
+  // The outputs last until the next run, which may take them as inputs.
+  std::map<std::string, Tensor> Run(const std::map<std::string, Tensor>& inputs) {
+    std::vector<KilnTensor> given;
+    for (const auto& [name, x] : inputs)
+      given.push_back({name.c_str(), x.type(), x.shape().size(), x.shape().data(), x.data()});
+    const KilnTensor* results = nullptr;
+    Check(kiln_session_run(session_.get(), given.data(), given.size(), &results));
+    std::map<std::string, Tensor> outputs;
+    for (const KilnTensor& result : std::span(results, output_count_))
+      outputs.emplace(result.name, result);
+    return outputs;
+  }
+
+ private:
+  static void Check(KilnStatus status) {
+    if (status != KILN_OK) throw Error(kiln_last_error());
+  }
+
+  std::unique_ptr<KilnSession, decltype(&kiln_session_destroy)> session_{nullptr,
+                                                                         kiln_session_destroy};
+  size_t output_count_ = 0;
+};
+
+}  // namespace kiln::inline v1

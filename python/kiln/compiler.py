@@ -1,0 +1,134 @@
+"""`kiln compile` for one model."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import kiln_command
+
+from .runtime import KilnError
+from .runtime.session import StrPath
+
+if TYPE_CHECKING:
+    import onnx
+
+
+class Bundle(os.PathLike[str]):
+    """A compiled model's file, for `load`."""
+
+    def __init__(self, path: Path, report: dict[str, Any]) -> None:
+        self.path = path
+        self.report = report  # As `kiln compile --report` writes it.
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Bundle({str(self.path)!r})"
+
+
+def _saved(model: "onnx.ModelProto", folder: Path) -> Path:
+    """With the large weights beside it, because a model's own file holds at most 2 GB."""
+    import onnx
+    from onnx.external_data_helper import uses_external_data
+
+    if not isinstance(model, onnx.ModelProto):
+        raise TypeError(f"a model is a path or a ModelProto, not a {type(model).__name__}")
+    for tensor in model.graph.initializer:
+        if uses_external_data(tensor):
+            raise KilnError(f"tensor '{tensor.name}' has external data; give the model's path")
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    path = folder / "model.onnx"
+    onnx.save(copy, path, save_as_external_data=True, location="weights")
+    return path
+
+
+def _run(model: Path, output: Path, flags: Sequence[str], folder: Path) -> dict[str, Any]:
+    file = folder / "report.json"
+    command = [kiln_command.path(), "compile", "--quiet", f"--report={file}", *flags]
+    command += ["-o", str(output), str(model)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, errors="replace") as process:
+        try:
+            errors = process.communicate()[1].strip()
+        finally:
+            # On an interrupt, this lets it remove its half-written files.
+            process.terminate()
+    if process.returncode != 0:
+        raise KilnError(errors.removeprefix("kiln: ") or f"kiln ended with {process.returncode}")
+    if errors:
+        warnings.warn(errors.removeprefix("kiln: ").removeprefix("warning: "), stacklevel=3)
+    return dict(json.loads(file.read_bytes()))
+
+
+def _remove(folder: Path, maker: int) -> None:
+    if os.getpid() == maker:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def compile(
+    model: "StrPath | onnx.ModelProto",
+    output: StrPath | None = None,
+    *,
+    target: str = "host",
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    outputs: Sequence[str] = (),
+    precision: Literal["fp32", "bf16", "tf32"] = "fp32",
+    store: StrPath | None = None,
+    farm: str | None = None,
+    key: StrPath | None = None,
+    no_auth: bool = False,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    flags: Sequence[str] = (),
+) -> Bundle:
+    """Compiles a model here, or on a farm. Raises KilnError if it cannot.
+
+    Args:
+        model: A .onnx or .onnxtxt file, or a ModelProto, which is left as it is.
+        output: The bundle, ending in .kiln. Without one, a file that goes with the result.
+        shapes: Fixes inputs' shapes, as `dims` does named dimensions. The rest stay open.
+        outputs: Computes only these values.
+        farm: As in "tcp://farm:7070", with a `key` file, $KILN_KEY or `no_auth`.
+        timeout: In seconds.
+        flags: Any others of `kiln compile`, such as "--tuning=none".
+    """
+    if output is not None and not os.fspath(output).endswith(".kiln"):
+        raise ValueError(f"a bundle's name ends in .kiln, and {os.fspath(output)!r} does not")
+    if isinstance(outputs, str) or isinstance(flags, str):
+        raise TypeError("outputs and flags are lists of strings")
+    named = {
+        "target": target,
+        "precision": precision,
+        "store": store and os.fspath(store),
+        "farm": farm,
+        "key": key and os.fspath(key),
+        "jobs": jobs,
+        "timeout": timeout,
+    }
+    words = [f"--{name}={value}" for name, value in named.items() if value is not None]
+    words += [f"--shape={name}={'x'.join(map(str, x))}" for name, x in (shapes or {}).items()]
+    words += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
+    words += [f"--output={name}" for name in outputs] + ["--no-auth"] * no_auth
+
+    with tempfile.TemporaryDirectory(prefix="kiln-") as scratch:
+        folder = Path(scratch)
+        if not isinstance(model, str | os.PathLike):
+            model = _saved(model, folder)
+        source = Path(model).absolute()
+        if source.is_dir() or source.suffix.lower() == ".toml":
+            raise ValueError(f"{source} is not one model; the kiln command compiles fleets")
+        path = Path(output or Path(tempfile.mkdtemp(prefix="kiln-"), "model.kiln"))
+        bundle = Bundle(path.absolute(), {})
+        if output is None:
+            weakref.finalize(bundle, _remove, bundle.path.parent, os.getpid())
+        bundle.report = _run(source, bundle.path, [*words, *flags], folder)
+    return bundle

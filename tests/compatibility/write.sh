@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Usage: tests/compatibility/write.sh
+# Writes every format as this Kiln does, into a new folder that is named after its version.
+set -euo pipefail
+
+here=$(dirname "$(readlink -f "$0")")
+# A store records the host's name and the models' paths, which should not be this machine's.
+[[ $(uname -n) == fixture ]] ||
+  exec unshare --map-root-user --uts sh -c 'hostname fixture && exec "$@"' sh "$0"
+kiln=$here/../../bazel-bin/tools/kiln
+out=$here/$(<"$here/../../VERSION")
+mkdir "$out"
+cd "$(mktemp --directory /tmp/kiln-XXXX)"
+trap 'rm -rf "$PWD"' EXIT
+cp "$here/model.onnxtxt" .
+
+compile=(model.onnxtxt --target x86-64-v2 --store store)
+"$kiln" keys signing release
+"$kiln" keys create reader --role reader --team vision --store store
+"$kiln" store limit 1GB --store store
+"$kiln" tune model.onnxtxt --at batch=4 --budget 20s --store store
+"$kiln" compile model.onnxtxt -o tuned.kiln --store store --report tuned.json
+"$kiln" compile model.onnxtxt -o cuda.kiln --store store --target cuda-sm_80
+"$kiln" compile "${compile[@]}" -o cpu.kiln --report report.json
+"$kiln" sign cpu.kiln --signing-key release.pem
+"$kiln" publish cpu.kiln cuda.kiln model:stable --store store --team vision
+"$kiln" submit "${compile[@]}" --team vision >build
+"$kiln" wait "$(<build)" --store store --team vision
+"$kiln" store export cache.kilnstore --signing-key release.pem --store store
+
+tar --create --gzip --file store.tar.gz --exclude='LOG*' --exclude='*.socket' store
+cp build cache.kilnstore cpu.kiln cuda.kiln reader.key release.pub report.json tuned.json \
+  store.tar.gz "$out"

@@ -1,0 +1,117 @@
+// The flags of the commands that run a farm.
+
+#include "compiler/loop/target.h"
+#include "runtime/cpu.h"
+#include "tools/cli/flags.h"
+
+namespace kiln {
+namespace {
+
+constexpr int kSlurmCpus = 4;
+constexpr int kLargestArray = 100'000;
+
+void AddCoordinator(Menu& menu) {
+  auto& serving = menu.Value<CoordinatorArguments>();
+  CLI::App& coordinator = menu.Add(
+      {"coordinator",
+       "Serve a store to clients and workers",
+       {"coordinator --store /var/lib/kiln --listen tcp://0.0.0.0:7070 --http 0.0.0.0:9090"}},
+      [&] { return CoordinatorCommand(serving); });
+  AddStoreFlag(coordinator, serving.store);
+  coordinator.add_option("--listen", serving.listen, "With port 0, any that is free")
+      ->required()
+      ->type_name("tcp://HOST:PORT")
+      ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
+  coordinator.add_option("--http", serving.http, "Serve the dashboard, /metrics and /health")
+      ->type_name("HOST:PORT")
+      ->check(Checked([](const std::string& text) { Address::FromHostAndPort(text); }));
+  coordinator.add_flag("--no-auth", serving.no_auth, "Check no keys; only on a loopback address");
+  AddDuration(coordinator, "--keep", serving.keep, 0,
+              "How long a finished build is kept (default: 7d)");
+  AddDuration(coordinator, "--job-timeout", serving.job_timeout, 1e-3,
+              "How long one try of a job may run (default: 10m)");
+  AddDuration(coordinator, "--lease", serving.lease, 2,
+              "How long a worker may be silent (default: 20s)");
+  coordinator
+      .add_option("--tries", serving.tries, "Of a job whose workers die or hang (default: 3)")
+      ->check(CLI::Range(1, 100));
+
+  AddRemoteFlags(coordinator, serving.remote);
+}
+
+// Those that a cluster hands on to its workers.
+void AddWorkerFlags(CLI::App& command, WorkerArguments& working, const std::string& default_idle) {
+  AddRouteFlags(command, working.farm)->required();
+  command
+      .add_option("--target", working.targets, "Take only jobs for this target; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("TARGET")
+      ->check(Checked([](const std::string& text) { TargetNamed(text); }));
+  AddSize(command, "--job-memory", working.job_memory,
+          "The most that a job may take, or 0 for no limit (default: 4GiB)");
+  AddDuration(command, "--idle", working.idle, 2,
+              "Leave after this long without a job (default: " + default_idle + ")");
+}
+
+void AddWorker(Menu& menu) {
+  auto& working = menu.Value<WorkerArguments>({.farm = {.workers = UsableCpus()}});
+  CLI::App& worker = menu.Add({"worker",
+                               "Take jobs from a coordinator, until SIGTERM",
+                               {"worker --farm tcp://farm:7070 --key host1.key -j 16"}},
+                              [&] { return WorkerCommand(working); });
+  AddWorkerFlags(worker, working, "stay");
+  AddJobsFlag(worker, working.farm.workers, "Worker processes (default: one for each CPU)");
+  worker
+      .add_option("--run", working.runs,
+                  "Check and time bundles for this target, for the teams that trust the key; may "
+                  "be repeated")
+      ->allow_extra_args(false)
+      ->type_name("TARGET");
+  worker.add_flag("--no-measure", working.no_measure,
+                  "Time no candidates for kiln tune, as on a host that others use too");
+  worker
+      .add_option("--ready-file", working.ready_file,
+                  "A file that exists while it is connected and not draining, for a probe")
+      ->type_name("FILE");
+}
+
+void AddCluster(Menu& menu) {
+  const std::vector<std::string> examples = {
+      "cluster slurm --workers 50 --farm tcp://farm:7070 --key hosts.key --time 8h",
+      "cluster slurm --workers 8 -j 32 --sbatch=--mem=64G --farm tcp://farm:7070 --print"};
+  CLI::App& cluster = menu.Add({"cluster", "Start workers on a cluster", examples}, nullptr);
+  auto& job = menu.Value<SlurmArguments>(
+      {.worker = {.farm = {.workers = kSlurmCpus}, .idle = std::chrono::minutes(5)}});
+  CLI::App& slurm = menu.Add(
+      {"slurm", "Submit workers as a job array, and print its id", examples},
+      [&] { return SlurmCommand(job); }, &cluster);
+  slurm.add_option("-n,--workers", job.workers, "The size of the array")
+      ->required()
+      ->check(CLI::Range(1, kLargestArray));
+  AddJobsFlag(slurm, job.worker.farm.workers, Cat("The CPUs of each (default: ", kSlurmCpus, ")"));
+  AddWorkerFlags(slurm, job.worker, "5m");
+  AddDuration(slurm, "--time", job.time, 60, "The wall time (default: 4h)");
+  AddDuration(slurm, "--drain", job.drain, 1,
+              "Take no more jobs this long before its end (default: 2m)");
+  slurm.add_option("--partition", job.partition, "Slurm's partition")->type_name("NAME");
+  slurm.add_option("--account", job.account, "Slurm's account")->type_name("NAME");
+  slurm.add_option("--sbatch", job.options, "One more option of sbatch; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("--OPTION[=VALUE]");
+  slurm.add_option("--logs", job.logs, "The folder for the logs (default: this one)")
+      ->type_name("DIR");
+  slurm.add_option("--kiln", job.program, "The kiln command on the nodes (default: this one)")
+      ->type_name("FILE");
+  slurm.add_flag("--measure", job.measure, "Take whole nodes, and time candidates for kiln tune");
+  slurm.add_flag("--print", job.print, "Print the script, and submit nothing");
+}
+
+}  // namespace
+
+void AddServiceCommands(Menu& menu) {
+  AddCoordinator(menu);
+  AddWorker(menu);
+  AddCluster(menu);
+}
+
+}  // namespace kiln

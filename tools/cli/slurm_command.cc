@@ -1,0 +1,119 @@
+// `kiln cluster slurm`.
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <iomanip>
+#include <iostream>
+
+#include "artifacts/atomic_file.h"
+#include "artifacts/temporary_folder.h"
+#include "tools/cli/commands.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Slurm may send a signal this much earlier than it was asked to, and takes no longer notice.
+constexpr Seconds kSignalSlack(60);
+constexpr Seconds kLongestNotice(65535);
+
+std::string ShellWord(std::string_view text) {
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return word + "'";
+}
+
+// sbatch reads these lines itself. Between its quotes a backslash escapes, and nothing expands.
+std::string Directive(const std::string& option) {
+  const size_t equals = std::min(option.find('='), option.size());
+  const std::string name = option.substr(0, equals);
+  Require(name.size() > 2 && name.starts_with("--") &&
+              name.find_first_not_of("abcdefghijklmnopqrstuvwxyz-") == std::string::npos,
+          "--sbatch takes one long option, as in --sbatch=--mem=64G, not '", option, "'");
+  Require(option.find_first_of("\r\n") == std::string::npos, "the value of sbatch's ", name,
+          " has a line break");
+  if (equals == option.size()) return Cat("#SBATCH ", name, "\n");
+  return Cat("#SBATCH ", name, "=", std::quoted(option.substr(equals + 1)), "\n");
+}
+
+int64_t RoundedUp(double number) { return static_cast<int64_t>(std::ceil(number)); }
+
+std::vector<std::string> OptionsOf(const SlurmArguments& job) {
+  Require(job.drain <= kLongestNotice, "--drain is at most 18h");
+  Require(job.time > job.drain + kSignalSlack,
+          "--time must be more than a minute longer than --drain, or the workers get no job");
+  Require(fs::is_directory(job.logs), "--logs: there is no folder ", job.logs.string());
+  std::vector<std::string> options = {"--job-name=kiln",
+                                      Cat("--array=0-", job.workers - 1),
+                                      "--nodes=1",
+                                      "--ntasks=1",
+                                      Cat("--cpus-per-task=", job.worker.farm.workers),
+                                      Cat("--time=", RoundedUp(job.time.count() / 60)),
+                                      Cat("--signal=B:TERM@", RoundedUp(job.drain.count())),
+                                      "--chdir=" + fs::canonical(job.logs).string(),
+                                      "--output=kiln-%A_%a.log"};
+  if (!job.partition.empty()) options.push_back("--partition=" + job.partition);
+  if (!job.account.empty()) options.push_back("--account=" + job.account);
+  if (job.measure) options.emplace_back("--exclusive");
+  options.insert(options.end(), job.options.begin(), job.options.end());
+  return options;
+}
+
+std::vector<std::string> WorkerFlagsOf(const SlurmArguments& job) {
+  const WorkerArguments& worker = job.worker;
+  std::vector<std::string> flags = {
+      "--farm=" + worker.farm.endpoint,
+      worker.farm.no_auth ? "--no-auth" : "--key=" + fs::absolute(worker.farm.key).string(),
+      Cat("--jobs=", worker.farm.workers), Cat("--idle=", RoundedUp(worker.idle->count()), "s"),
+      Cat("--job-memory=", worker.job_memory)};
+  for (const std::string& target : worker.targets) flags.push_back("--target=" + target);
+  if (!job.measure) flags.emplace_back("--no-measure");
+  return flags;
+}
+
+std::string ScriptOf(const SlurmArguments& job) {
+  std::string script = "#!/bin/sh\n";
+  for (const std::string& option : OptionsOf(job)) script += Directive(option);
+  const fs::path program = job.program.empty() ? fs::read_symlink("/proc/self/exe") : job.program;
+  // With exec, the signal for the script reaches the worker.
+  script += Cat("\nexec ",
+                ShellWord((program.has_parent_path() ? fs::absolute(program) : program).string()),
+                " worker");
+  for (const std::string& flag : WorkerFlagsOf(job)) script += " \\\n  " + ShellWord(flag);
+  return script + "\n";
+}
+
+// sbatch prints the id, or why there is none.
+void Submit(const std::string& script) {
+  const TemporaryFolder folder;
+  std::array<std::string, 3> words = {"sbatch", "--parsable", folder.path() / "kiln-workers"};
+  WriteFile(words[2], script);
+  const std::array<char*, 4> pointers = {words[0].data(), words[1].data(), words[2].data()};
+  pid_t pid = 0;
+  errno = posix_spawnp(&pid, pointers[0], nullptr, nullptr, pointers.data(), environ);
+  if (errno != 0) throw Transient("cannot start sbatch: ", ErrnoText());
+  int status = 0;
+  if (waitpid(pid, &status, 0) < 0 || status != 0) throw Transient("sbatch did not take the job");
+}
+
+}  // namespace
+
+int SlurmCommand(const SlurmArguments& arguments) {
+  // A bad key is found here, and not in every log.
+  SettingsOf(arguments.worker.farm);
+  const std::string script = AsUsage([&] { return ScriptOf(arguments); });
+  if (arguments.print) {
+    std::cout << script;
+  } else {
+    Submit(script);
+  }
+  return kSuccess;
+}
+
+}  // namespace kiln

@@ -1,0 +1,5 @@
+filegroup(
+    name = "cluster",
+    srcs = glob(["*/*"]),
+    visibility = ["//tests:__subpackages__"],
+)
