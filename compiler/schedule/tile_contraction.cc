@@ -23,9 +23,8 @@ constexpr int64_t kLeastWasteForTail = 40;  // One row in so many.
 
 // So many rows share a panel of weights before the next one is read.
 constexpr int64_t kMostRowsInChunk = 256;
-// A loop of no more products than this spends too much on its counter.
-constexpr int64_t kLargestTileToUnroll = 12;
-constexpr int64_t kUnrolledSteps = 4;
+// A loop of one step spends too much on its counter. A small tile does four, and a large one two.
+constexpr int64_t kLargestSmallTile = 12;
 
 // How far tuning may go.
 constexpr int64_t kMostVectors = 8;
@@ -233,7 +232,11 @@ class ContractionTiler {
   // which is one or more tiles wide.
   Names OrderTiles(const Names& batch, Names& row_tiles, bool shared) {
     const int64_t tiles = p_.Estimate(out_, {column_tiles_});
-    const int64_t bytes = depth_ * tiles * tile_.vectors * p_.target().vector_bytes;
+    Names owners = batch;  // Each head of a projection, say, has weights of its own.
+    std::erase_if(owners, [&](const std::string& loop) { return !panel_.DependsOn(loop); });
+    if (!owners.empty()) weights_loop_ = owners.back();
+    const int64_t bytes =
+        p_.Estimate(out_, owners) * depth_ * tiles * tile_.vectors * p_.target().vector_bytes;
     const bool small = shared || (panel_.is_weight &&
                                   bytes <= std::min(p_.target().l2_bytes / 2, kSmallWeightBytes));
     if (!blocked() && (row_tiles.empty() ? small : p_.Whether("rows_outside", small))) {
@@ -310,7 +313,7 @@ class ContractionTiler {
   int64_t EpilogueByRule(bool shared) const {
     if (shared) return kAll;
     if (p_.target().vector_registers <= kFewRegisters) return kVectors;
-    return blocked() || CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue ? kNothing
+    return blocked() || CostOf(p_.kernel().stage(out_)) > kDearestUnrolledEpilogue ? kVectors
                                                                                    : kAll;
   }
 
@@ -373,15 +376,17 @@ class ContractionTiler {
   int64_t DecideUnrolledSteps(const std::string& loop) const {
     const Expr steps = p_.ExtentOf(products_, loop);
     const int64_t products = tile_.rows * tile_.vectors;
-    const bool pays =
-        height_ > tile_.rows && products <= kLargestTileToUnroll && Mod(steps, kUnrolledSteps) == 0;
+    int64_t count = height_ <= tile_.rows ? 1 : products <= kLargestSmallTile ? 4 : 2;
+    while (count > 1 && Mod(steps, count) != 0) count /= 2;
     return p_.Decide(
-        "unrolled_steps", pays ? kUnrolledSteps : 1,
+        "unrolled_steps", count,
         DivisorsOf(steps.is_constant() ? steps.value() : 1, 1, kMostUnrolledProducts / products));
   }
 
   void PrefetchOperands(const Names& row_tiles, bool copies_rows, const std::string& step) {
-    const std::string& next = blocked() ? blocks_ : panel_is_outer_ ? panels_ : column_tiles_;
+    std::string next = blocked() ? blocks_ : panel_is_outer_ ? panels_ : column_tiles_;
+    if (!blocked() && p_.Estimate(out_, {next}) == 1 && !weights_loop_.empty())
+      next = weights_loop_;
     if (packs_ && (blocked() || p_.Estimate(out_, {next}) > 1) &&
         p_.Whether("prefetch_panel", panel_is_outer_))
       p_.Do(Primitive::kPrefetch, products_, {panel_.buffer, next, step});
@@ -413,7 +418,8 @@ class ContractionTiler {
   bool has_two_ = false;
   std::string columns_;
   std::string column_tiles_;
-  std::string panels_;  // Steps from one panel to the next. Empty where the rows are outside.
+  std::string panels_;        // Steps from one panel to the next. Empty where the rows are outside.
+  std::string weights_loop_;  // The innermost of the batch's loops that moves the panel, if any.
   bool panel_is_outer_ = false;
   bool packs_ = false;
   std::string blocks_;  // These three are reducing loops, or empty.
