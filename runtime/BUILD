@@ -42,6 +42,8 @@ cc_binary(
         # Its host may have loaded an older C++ library already.
         "-l:libstdc++.a",
         "-static-libgcc",
+        # That library brings 10 MB of debugging data and unused code.
+        "-Wl,--strip-debug,--gc-sections",
     ],
     linkshared = True,
     visibility = ["//visibility:public"],

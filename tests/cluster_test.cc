@@ -58,6 +58,7 @@ TEST_F(Command, CompletesWords) {
   EXPECT_EQ(after("compile m.onnx --tar"), "--target\n");
   EXPECT_EQ(after("compile --target aa"), "aarch64\n");
   EXPECT_EQ(after("compile --precision ="), "fp32\nbf16\ntf32\n");
+  EXPECT_EQ(after("compile --precision=b"), "--precision=bf16\n");
   EXPECT_EQ(after("completion z"), "zsh\n");
   EXPECT_EQ(after("compile --quiet ''"), "");
   EXPECT_EQ(after("compile --store ''"), "");

@@ -28,7 +28,9 @@ def old(request, tmp_path):
 
 
 def assert_right(session):
-    peer = onnxruntime.InferenceSession(onnx.parser.parse_model(MODEL.read_text()).SerializeToString())
+    peer = onnxruntime.InferenceSession(
+        onnx.parser.parse_model(MODEL.read_text()).SerializeToString()
+    )
     for batch, negate in [(1, True), (5, False)]:
         x = np.random.default_rng(batch).standard_normal((batch, 2, 24, 24), np.float32)
         feed = {"x": x, "negate": np.array(negate)}
@@ -53,7 +55,9 @@ def test_a_store_keeps_its_keys_tags_and_builds(old):
     old.start_coordinator("--keep=3650d")
     old.kiln("store", "verify", "--store=store")
     for name, target in [("cpu.kiln", "x86-64-v2"), ("cuda.kiln", "cuda-sm_80")]:
-        old.kiln("fetch", "model:stable", "--target", target, "-o", "got.kiln", *old.flags("reader"))
+        old.kiln(
+            "fetch", "model:stable", "--target", target, "-o", "got.kiln", *old.flags("reader")
+        )
         assert (old.folder / "got.kiln").read_bytes() == (old.folder / name).read_bytes()
     build = (old.folder / "build").read_text().strip()
     old.kiln("wait", build, "-o", "out", "--timeout=1m", *old.flags("reader"))

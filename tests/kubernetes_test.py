@@ -103,7 +103,9 @@ def test_the_containers_commands_make_a_farm_that_passes_its_probes(kubectl, tmp
         until(lambda: farm.events(server, "listening") and ready())
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
             assert farm.get(coordinator[probe]["httpGet"]["path"])
-        scaled_on = {x["object"]["metric"]["name"] for x in stored(kubectl, "hpa/workers")["metrics"]}
+        scaled_on = {
+            x["object"]["metric"]["name"] for x in stored(kubectl, "hpa/workers")["metrics"]
+        }
         assert "kiln_jobs_waiting" in scaled_on and scaled_on <= farm.metrics().keys()
         pool.send_signal(signal.SIGTERM)
         assert pool.wait() == 0 and not ready()

@@ -35,7 +35,11 @@ class Host:
         shutil.copy(model, folder / "minilm.onnx")
         shutil.copytree(CHECKOUT / "examples", folder / "examples")
         ids = np.random.default_rng(0).integers(0, 30000, (2, 37))
-        self.inputs = {"input_ids": ids, "token_type_ids": ids % 2, "attention_mask": ids // 999 % 2}
+        self.inputs = {
+            "input_ids": ids,
+            "token_type_ids": ids % 2,
+            "attention_mask": ids // 999 % 2,
+        }
         for name, array in self.inputs.items():
             np.save(folder / f"{name}.npy", array)
         self.expected = onnxruntime.InferenceSession(model).run(None, self.inputs)[0]

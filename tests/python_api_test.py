@@ -259,7 +259,9 @@ def test_the_backend_passes_onnxs_own_runner():
 
     with warnings.catch_warnings(action="ignore"):
         runner = onnx.backend.test.BackendTest(backend, __name__)
-    runner.include(r"test_(add_bcast|basic_conv_with_padding|if|softmax_axis_1|single_relu_model)_cpu")
+    runner.include(
+        r"test_(add_bcast|basic_conv_with_padding|if|softmax_axis_1|single_relu_model)_cpu"
+    )
     result = unittest.TestResult()
     runner.test_suite.run(result)
     assert result.errors + result.failures == []

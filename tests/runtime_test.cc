@@ -133,13 +133,13 @@ TEST(Cpu, NamesTheFeaturesThatItLacks) {
             "the bundle is for x86-64-v9, and this CPU lacks avx2048");
 }
 
-TEST(MemoryPlan, AChainTakesTwoSlots) {
+TEST(MemoryPlan, AChainTakesTwoSlotsAndItsOutputAThird) {
   const Compiled model(
       "g (float[9] x) => (float[9] y) { a = Neg(x)  b = Abs(a)  c = Neg(b)  d = Abs(c)  y = Neg(d) "
       "}",
       {.options = {.fuse = false}});
   EXPECT_EQ(model.groups(), 5);
-  EXPECT_EQ(Bundle(model.path()).description().getProgram().getSlots(), 2);
+  EXPECT_EQ(Bundle(model.path()).description().getProgram().getSlots(), 3);
 }
 
 TEST(ThreadPool, DoesEachTaskOnce) {

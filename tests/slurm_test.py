@@ -4,12 +4,14 @@ import getpass
 import json
 import os
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from farm_processes import Farm, free_ports, until
 from generated_models import write_fleet
-from kiln_python import KILN, compile_models
+from kiln_python import KILN, KilnError, compile_models
 
 CONFIGURATION = """
 ClusterName=kiln
@@ -47,7 +49,7 @@ def field(job, name):
 
 
 def await_end(job):
-    until(lambda: not slurm("squeue", "--noheader", "--jobs", job))
+    until(lambda: not slurm("squeue", "--noheader", "--jobs", job), 120)
 
 
 def causes_of_draining(log):
@@ -57,8 +59,14 @@ def causes_of_draining(log):
 
 
 @pytest.fixture
-def farm(tmp_path, tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("slurm")
+def folder():
+    # Slurm keeps sockets in it, whose paths must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        yield Path(name)
+
+
+@pytest.fixture
+def farm(tmp_path, folder, monkeypatch):
     settings = CONFIGURATION.format(ports=free_ports(2), user=getpass.getuser(), folder=folder)
     (folder / "slurm.conf").write_text(settings)
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
@@ -67,10 +75,10 @@ def farm(tmp_path, tmp_path_factory, monkeypatch):
         farm.start("slurmctld", "-D")
         farm.start("slurmd", "-D", "-N", "localhost")
         until(lambda: slurm("sinfo", "--noheader", "--format=%T") == "idle", 60)
-        farm.coordinator = farm.start_coordinator("--tries=1")
+        farm.start_coordinator("--tries=1")
         yield farm
         slurm("scancel", "--name=kiln")
-        until(lambda: not slurm("squeue", "--noheader"))
+        until(lambda: not slurm("squeue", "--noheader"), 60)
 
 
 def submit_workers(farm, *flags):
@@ -81,7 +89,7 @@ def test_a_fleet_builds_through_a_scancel_and_the_workers_leave(farm):
     fleet = write_fleet(farm.folder / "fleet", range(300), 1)
     build = farm.kiln("submit", "-q", fleet, *farm.flags())
     job = submit_workers(farm, "--workers=3", "--idle=3s")
-    until(lambda: (now := farm.metrics())["kiln_workers"] == now["kiln_jobs_running"] == 3)
+    until(lambda: (now := farm.metrics())["kiln_workers"] == now["kiln_jobs_running"] == 3, 60)
     slurm("scancel", f"{job}_0")
     assert farm.metrics()["kiln_models_left"] > 0
     farm.kiln("wait", build, "-o", "remote", "--report=report.json", "-q", *farm.flags())
@@ -115,5 +123,5 @@ def test_workers_drain_before_their_wall_time_and_values_stay_text(farm):
 
 
 def test_sbatchs_refusal_is_shown(farm):
-    with pytest.raises(Exception, match=r"(?s)status 3: .*invalid partition.*did not take the job"):
+    with pytest.raises(KilnError, match=r"(?s)status 3: .*invalid partition.*did not take the job"):
         submit_workers(farm, "--workers=1", "--partition=day")

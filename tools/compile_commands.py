@@ -21,7 +21,12 @@ def main() -> None:
     flags += [f"--sysroot={prefix}/{TRIPLE}/sysroot", "-I.", "-Icpp", "-Iruntime"]
     for folder in ("bazel-bin", f"{prefix}/include", f"{prefix}/targets/x86_64-linux/include"):
         flags += ["-isystem", folder]
-    flags += ["-DONNX_ML=1", "-DONNX_NAMESPACE=onnx", "-DSPDLOG_COMPILED_LIB", "-DSPDLOG_FMT_EXTERNAL"]
+    flags += [
+        "-DONNX_ML=1",
+        "-DONNX_NAMESPACE=onnx",
+        "-DSPDLOG_COMPILED_LIB",
+        "-DSPDLOG_FMT_EXTERNAL",
+    ]
     starts = {".c": ["clang", "-std=c17"], ".cc": ["clang++", "-std=c++20"]}
     sources = output_of("git", "ls-files", "-co", "--exclude-standard", "*.c", "*.cc").splitlines()
     commands = [

@@ -1,4 +1,4 @@
-"""Holds the `kiln` program. It is apart from the package `kiln`, so that it starts without NumPy."""
+"""Holds the `kiln` program, apart from the package `kiln` so that it starts without NumPy."""
 
 import os
 import signal

@@ -78,10 +78,16 @@ std::vector<std::string> WordsAfter(const CLI::App& root, std::span<const std::s
 // The last word is the one being typed.
 int Complete(const CLI::App& root, std::vector<std::string> words) {
   if (words.empty() || words.back() == "=") words.emplace_back();
-  const std::string start = words.back();
+  std::string start = words.back();
   words.pop_back();
+  std::string flag;  // Zsh and fish keep --flag=value as one word.
+  if (const size_t equals = start.find('=');
+      start.starts_with("--") && equals != std::string::npos) {
+    flag = words.emplace_back(start.substr(0, equals)) + "=";
+    start.erase(0, equals + 1);
+  }
   for (const std::string& word : WordsAfter(root, words, start.starts_with('-'))) {
-    if (word.starts_with(start)) std::cout << word << "\n";
+    if (word.starts_with(start)) std::cout << flag << word << "\n";
   }
   return kSuccess;
 }

@@ -42,13 +42,23 @@ std::string Directive(const std::string& option) {
   return Cat("#SBATCH ", name, "=", std::quoted(option.substr(equals + 1)), "\n");
 }
 
+// Slurm expands % in the whole path, and after a backslash nothing.
+std::string LogPattern(const fs::path& folder) {
+  Require(fs::is_directory(folder), "--logs: there is no folder ", folder.string());
+  std::string pattern;
+  for (const char c : fs::canonical(folder).string()) {
+    Require(c != '\\', "--logs: Slurm cannot use a folder with a backslash in its path");
+    pattern.append(c == '%' ? 2 : 1, c);
+  }
+  return pattern + "/kiln-%A_%a.log";
+}
+
 int64_t RoundedUp(double number) { return static_cast<int64_t>(std::ceil(number)); }
 
 std::vector<std::string> OptionsOf(const SlurmArguments& job) {
   Require(job.drain <= kLongestNotice, "--drain is at most 18h");
   Require(job.time > job.drain + kSignalSlack,
           "--time must be more than a minute longer than --drain, or the workers get no job");
-  Require(fs::is_directory(job.logs), "--logs: there is no folder ", job.logs.string());
   std::vector<std::string> options = {"--job-name=kiln",
                                       Cat("--array=0-", job.workers - 1),
                                       "--nodes=1",
@@ -56,8 +66,7 @@ std::vector<std::string> OptionsOf(const SlurmArguments& job) {
                                       Cat("--cpus-per-task=", job.worker.farm.workers),
                                       Cat("--time=", RoundedUp(job.time.count() / 60)),
                                       Cat("--signal=B:TERM@", RoundedUp(job.drain.count())),
-                                      "--chdir=" + fs::canonical(job.logs).string(),
-                                      "--output=kiln-%A_%a.log"};
+                                      "--output=" + LogPattern(job.logs)};
   if (!job.partition.empty()) options.push_back("--partition=" + job.partition);
   if (!job.account.empty()) options.push_back("--account=" + job.account);
   if (job.measure) options.emplace_back("--exclusive");

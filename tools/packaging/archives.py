@@ -50,7 +50,7 @@ def add_command(folder: Path) -> None:
 
 def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     mode = 0o755 if member.mode & 0o100 else 0o644
-    return member.replace(uid=0, gid=0, uname="", gname="", mode=mode)
+    return member.replace(uid=0, gid=0, uname="", gname="", mode=mode, deep=False)
 
 
 def pack(folder: Path, name: str, output: Path) -> None:

@@ -58,13 +58,19 @@ def owners_of(files: Iterable[Path]) -> set[str]:
     return {owners[str(file.resolve().relative_to(prefix().resolve()))] for file in files}
 
 
+def unpacked_licences(record: dict[str, Any]) -> Path:
+    return Path(record["extracted_package_dir"], "info/licenses")
+
+
 def licence_files(record: dict[str, Any]) -> dict[Path, Path]:
-    """By their names in a package. Some are installed, and the rest are in the installer's cache."""
-    unpacked = Path(record["extracted_package_dir"], "info/licenses")
+    """By their names in a package. Some are installed, and the rest in the installer's cache."""
+    unpacked = unpacked_licences(record)
     files = {x.relative_to(unpacked): x for x in unpacked.rglob("*") if x.is_file()}
     for file in map(Path, record["files"]):
         if file.is_relative_to("share/licenses"):
             files[Path(file.name)] = prefix() / file
+    if record["license"].startswith("GPL-3.0"):  # GCC's packages hold only the exception to it.
+        files[Path("COPYING3")] = unpacked_licences(packages()["binutils_linux-64"]) / "COPYING3"
     if not files:
         raise RuntimeError(
             f"the licence of {record['name']} is not in {unpacked}; if the installer's cache was "

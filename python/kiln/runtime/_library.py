@@ -81,4 +81,4 @@ class Handle:
         make(*arguments, self._as_parameter_)
         finalizer = weakref.finalize(self, _release_here, release, self._as_parameter_, os.getpid())
         # At exit a daemon thread may still be in a run.
-        finalizer.atexit = False
+        finalizer.atexit = False  # type: ignore[misc, unused-ignore]

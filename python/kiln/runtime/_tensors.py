@@ -1,6 +1,6 @@
 """NumPy arrays and DLPack tensors over memory that is not copied."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from . import _dlpack
 from ._library import KilnError
 
-Array = np.ndarray[Any, np.dtype[Any]]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 # By ONNX's number: NumPy's type, ONNX's name, and DLPack's code.
 _TYPES: dict[int, tuple[Any, str, int]] = {

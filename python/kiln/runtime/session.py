@@ -111,7 +111,7 @@ class Session:
     def run_on_gpu(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> list[GpuTensor]:
-        """The same, but the outputs stay on the GPU, and hold all the run's memory until they go."""
+        """The same, but the outputs stay on the GPU, and hold the run's memory until they go."""
         if self._gpu is None:
             raise KilnError(f"the bundle is for {self.target}, and not for a GPU")
         chosen = self._chosen(output_names)
