@@ -1,11 +1,11 @@
 """Finds the sentence that is nearest in meaning to a question, with MiniLM from Hugging Face.
 
-Needs: pip install huggingface_hub tokenizers
+Needs: pip install transformers
 """
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import kiln
 
@@ -18,18 +18,11 @@ SENTENCES = [
 ]
 
 session = kiln.load(kiln.compile(hf_hub_download(REPOSITORY, "onnx/model.onnx")))
-tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.enable_padding()
+tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
 
-encoded = tokenizer.encode_batch([QUESTION, *SENTENCES])
-mask = np.array([each.attention_mask for each in encoded])
-inputs = {
-    "input_ids": [each.ids for each in encoded],
-    "token_type_ids": [each.type_ids for each in encoded],
-    "attention_mask": mask,
-}
+inputs = tokenizer([QUESTION, *SENTENCES], padding=True, return_tensors="np")
 (states,) = session.run(["last_hidden_state"], inputs)
 
-meanings = (states * mask[..., None]).sum(axis=1)
+meanings = (states * inputs["attention_mask"][..., None]).sum(axis=1)
 meanings /= np.linalg.norm(meanings, axis=1, keepdims=True)
 print(QUESTION, SENTENCES[np.argmax(meanings[1:] @ meanings[0])])

@@ -154,7 +154,7 @@ def test_the_runtime_wheel_runs_minilm(host, whole):
 
 
 def test_the_wheel_works_is_typed_and_runs_the_hugging_face_example(host):
-    programs = host.install(wheel("kiln_compiler"), "huggingface_hub", "tokenizers", "mypy")
+    programs = host.install(wheel("kiln_compiler"), "transformers==5.27.1", "mypy==2.3.0")
     host.assert_command_works(programs / "kiln")
     host.assert_python_works(programs, "kiln", "package.compile('minilm.onnx')")
     assert "Pottery" in host.run(programs / "python", "examples/hugging_face_model.py")

@@ -108,7 +108,7 @@ class Graph {
     return (std::ostringstream() << std::quoted(name)).str();
   }
 
-  static const std::string& Word(const std::string& word) {
+  static std::string Word(const std::string& word) {
     const auto fits = [](char c) { return std::isalnum(c, std::locale::classic()) || c == '_'; };
     if (word.empty() || !std::ranges::all_of(word, fits))
       throw Error("'" + word + "' is not the name of an operator or an attribute");
