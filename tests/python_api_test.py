@@ -15,7 +15,7 @@ import onnx.backend.test
 import onnxruntime
 import pytest
 
-from farm_processes import Farm
+from farm_processes import Farm, until
 from kiln_python import KILN, kiln, offer_listings
 
 RANDOM = np.random.default_rng(0)
@@ -100,7 +100,7 @@ def test_it_compiles_on_a_farm(tmp_path):
             kiln.compile(layer(), farm=farm.endpoint, key=tmp_path / "user.key", timeout=0.2)
         farm.start_worker("-j1")
         remote = kiln.compile(layer(), farm=farm.endpoint, key=tmp_path / "user.key")
-        assert farm.metrics()['kiln_jobs_started_total{kind="compile"}'] > 0
+        until(lambda: farm.metrics()['kiln_jobs_started_total{kind="compile"}'] > 0)
     local = kiln.compile(layer())
     assert remote.path.read_bytes() == local.path.read_bytes()
 
