@@ -28,7 +28,6 @@ const std::map<Digest, TuningRecords::Record>& TuningRecords::all() {
   store_.ForEachRecord(std::string(kRecords), [&](std::string_view name, std::string_view bytes) {
     try {
       Record record(bytes);
-      record->totalSize();
       loaded.emplace(KernelOf(*record), std::move(record));
     } catch (...) {
       LogWarning("tuning record damaged", {{"kernel", std::string(name)}});

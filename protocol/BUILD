@@ -182,5 +182,6 @@ kiln_test(
     deps = [
         ":signing",
         ":transport",
+        ":tuning_schema",
     ],
 )

@@ -7,6 +7,23 @@
 #include "protocol/error.h"
 
 namespace kiln {
+namespace {
+
+// Cap'n Proto's own totalSize does not count empty items.
+void Traverse(capnp::AnyPointer::Reader pointer) {
+  const auto traverse_fields = [](capnp::AnyStruct::Reader item) {
+    for (const auto field : item.getPointerSection()) Traverse(field);
+  };
+  const capnp::PointerType type = pointer.getPointerType();
+  if (type == capnp::PointerType::STRUCT) traverse_fields(pointer.getAs<capnp::AnyStruct>());
+  if (type != capnp::PointerType::LIST) return;
+  const auto list = pointer.getAs<capnp::AnyList>();
+  const capnp::ElementSize size = list.getElementSize();
+  if (size != capnp::ElementSize::POINTER && size != capnp::ElementSize::INLINE_COMPOSITE) return;
+  for (const auto item : list.as<capnp::List<capnp::AnyStruct>>()) traverse_fields(item);
+}
+
+}  // namespace
 
 std::string CanonicalBytes(capnp::AnyStruct::Reader root) {
   const kj::Array<capnp::word> words = root.canonicalize();
@@ -27,13 +44,20 @@ Error CurrentError() try { throw; } catch (const Error& error) {
   return Internal(error.what());
 }
 
+std::unique_ptr<capnp::FlatArrayMessageReader> CheckedReader(kj::ArrayPtr<const capnp::word> words,
+                                                             capnp::ReaderOptions limits) {
+  capnp::FlatArrayMessageReader limited(words, limits);
+  Traverse(limited.getRoot<capnp::AnyPointer>());
+  // Reading a field again counts again, so any limit would run out for a message that is kept.
+  limits.traversalLimitInWords = UINT64_MAX;
+  return std::make_unique<capnp::FlatArrayMessageReader>(words, limits);
+}
+
 MessageCopy::MessageCopy(std::string_view bytes)
     : words_(kj::heapArray<capnp::word>(bytes.size() / sizeof(capnp::word))) {
   Require(!bytes.empty() && bytes.size() % sizeof(capnp::word) == 0, "malformed message");
   std::memcpy(words_.asBytes().begin(), bytes.data(), bytes.size());
-  // Reading a field again counts again, so the limit is generous; it still grows with the size.
-  reader_ = std::make_unique<capnp::FlatArrayMessageReader>(
-      words_, capnp::ReaderOptions{.traversalLimitInWords = 64 * words_.size() + (1 << 20)});
+  reader_ = CheckedReader(words_, {.traversalLimitInWords = 8 * words_.size() + (1 << 20)});
 }
 
 }  // namespace kiln

@@ -30,6 +30,12 @@ Error CurrentError();
 // One segment in canonical form with the usual framing: equal content gives equal bytes.
 std::string CanonicalBytes(capnp::AnyStruct::Reader root);
 
+// A reader over `words` that may be read any number of times. Pointers can share their targets and
+// empty items take no room, so a few bytes can stand for a vast message: this reads all of it once,
+// within `limits`, and throws kj::Exception if it is past them or malformed.
+std::unique_ptr<capnp::FlatArrayMessageReader> CheckedReader(kj::ArrayPtr<const capnp::word> words,
+                                                             capnp::ReaderOptions limits);
+
 // An aligned copy of `bytes`, which ZeroMQ and RocksDB do not promise, with a reader over it.
 class MessageCopy {
  public:
@@ -43,7 +49,7 @@ class MessageCopy {
   std::unique_ptr<capnp::FlatArrayMessageReader> reader_;
 };
 
-// A received message. Validation is lazy: any getter may throw kj::Exception.
+// A received message. A getter throws kj::Exception if its field is not of the schema's kind.
 template <typename Schema>
 class Parsed : private MessageCopy {
  public:

@@ -13,14 +13,6 @@ namespace {
 
 constexpr int kDeepestNesting = 256;
 
-// Pointers can share their targets and empty items take no room, so a few bytes can stand for a
-// vast message. Copying reads all of it once, within a limit.
-void RequireModest(kj::ArrayPtr<const capnp::word> words) {
-  capnp::FlatArrayMessageReader limited(
-      words, {.traversalLimitInWords = 8 * words.size(), .nestingLimit = kDeepestNesting});
-  capnp::MallocMessageBuilder().setRoot(limited.getRoot<schema::Bundle>());
-}
-
 }  // namespace
 
 void Bundle::Unmap::operator()(char* start) const { munmap(start, bytes); }
@@ -37,11 +29,8 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
   const char* start = file_.bytes().data() + sizeof(BundleHeader);
   const auto words = kj::arrayPtr(reinterpret_cast<const capnp::word*>(start),
                                   header().description_bytes / sizeof(capnp::word));
-  RequireModest(words);
-  // Every run reads the description again, so its reads cannot be limited.
-  message_ = std::make_unique<capnp::FlatArrayMessageReader>(
-      words,
-      capnp::ReaderOptions{.traversalLimitInWords = UINT64_MAX, .nestingLimit = kDeepestNesting});
+  message_ = CheckedReader(
+      words, {.traversalLimitInWords = 8 * words.size(), .nestingLimit = kDeepestNesting});
   description_ = message_->getRoot<schema::Bundle>();
   expressions_ = Expressions(description_.getProgram().getExpressions());
   if (description_.getTarget().getDevice() == schema::Target::Device::CPU) MakeExecutable(code());
