@@ -26,6 +26,12 @@ Departures Applicable(Departures departures, Candidate candidate) {
 
 }  // namespace
 
+bool Search::NoteTried(const Departures& departures) {
+  std::string text;
+  for (const auto& [name, value] : departures) text += Cat(name, "=", value, " ");
+  return tried_.insert(std::hash<std::string>()(text)).second;
+}
+
 void Search::Mutate(Candidate parent, Departures& child) {
   const auto decision = parent.getDecisions()[Below(parent.getDecisions().size())];
   std::vector<int64_t> others = ToVector(decision.getOptions());
@@ -47,7 +53,7 @@ std::vector<Departures> Search::Propose(schema::TuningHistory::Reader history,
                                         const std::vector<Departures>& seeds,
                                         const std::vector<Departures>& lessons, size_t count) {
   std::vector<Candidate> parents = ToVector(history.getCandidates());
-  for (const Candidate each : parents) tried_.insert(ReadDepartures(each.getDepartures()));
+  for (const Candidate each : parents) NoteTried(ReadDepartures(each.getDepartures()));
   std::erase_if(parents, [](Candidate each) {
     return !(each.getRatio() > 0) || each.getDecisions().size() == 0;
   });
@@ -60,7 +66,7 @@ std::vector<Departures> Search::Propose(schema::TuningHistory::Reader history,
 
   std::vector<Departures> proposed;
   const auto propose = [&](const Departures& departures) {
-    if (proposed.size() < count && tried_.insert(departures).second) proposed.push_back(departures);
+    if (proposed.size() < count && NoteTried(departures)) proposed.push_back(departures);
   };
   std::ranges::for_each(seeds, propose);
   for (size_t attempt = 0; proposed.size() < count && attempt < kAttemptsForEach * count;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <random>
-#include <set>
+#include <unordered_set>
 #include <vector>
 
 #include "compiler/tuning/candidates.h"
@@ -22,11 +22,13 @@ class Search {
 
  private:
   size_t Below(size_t limit) { return random_() % limit; }
+  // Returns whether it is new.
+  bool NoteTried(const Departures& departures);
   void Mutate(schema::Candidate::Reader parent, Departures& child);
   void Borrow(const Departures& from, bool all, Departures& child);
 
   std::mt19937_64 random_;
-  std::set<Departures> tried_;
+  std::unordered_set<size_t> tried_;  // Hashes, since a night proposes millions.
 };
 
 }  // namespace kiln
