@@ -4,6 +4,7 @@ Run it with tools/benchmarks/run tuning.
 """
 
 import argparse
+import copy
 import json
 import os
 import statistics
@@ -27,6 +28,7 @@ from tables import figure, header, mean_of, row
 from timing import paired, seconds_of
 
 BESIDE_TVM = ["minilm", "resnet18"]
+PARTS = {"fleet": models.FLEET, "tvm": BESIDE_TVM, "relative": ["efficientnet_b0"]}
 SECONDS_OF_RUNS = 3
 LEAST_ROUNDS = 20
 
@@ -118,20 +120,21 @@ def compare_fleet(
     print(f"\nThat closes {(after - before) / (1 - before):.0%} of the gap to the peak.")
 
 
-def compare_relative(subject: Subject, store: Path) -> None:
-    """A model that was never tuned: the first half of a tuned one, with other weights."""
+def compare_relative(subject: Subject, store: Path, operator: str) -> None:
+    """A model that was never tuned: a tuned one up to its middle `operator`, with other weights."""
     model = onnx.load(subject.fine_tune(1, subject.folder / "relative"))
-    cuts = [node.output[0] for node in model.graph.node if node.op_type == "Softmax"]
+    cuts = [node.output[0] for node in model.graph.node if node.op_type == operator]
     names = [port.name for port in model.graph.input], [cuts[len(cuts) // 2]]
     half = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(*names)
     path = save(half, subject.folder / "half/model.onnx")
+    subject = copy.copy(subject)
     subject.path, subject.expected = path, onnxruntime_session(path, 0).run(None, subject.inputs)[0]
     sessions = [
         session_of(subject, "rules", store, "--tuning=none"),
         session_of(subject, "tuned", store),
     ]
     rules, tuned = times_of(subject, sessions)
-    header("never tuned, ms", "rules", "with the fleet's records", "ratio")
+    header("never tuned, ms", "rules", "with the records", "ratio")
     row(f"half of {subject.name}, retrained", *map(figure, (rules, tuned, rules / tuned)))
 
 
@@ -168,12 +171,12 @@ def compare_with_tvm(subjects: Sequence[Subject], work: Path, seconds: float) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=["fleet", "tvm"], default=["fleet", "tvm"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--budget", type=float, default=600, help="seconds for each run of tuning")
     parser.add_argument("--earlier", type=Path, help="a kiln command whose rules to count from")
     parser.add_argument("--tvm-results", type=Path, help="a folder that keeps what TVM has tuned")
     arguments = parser.parse_args()
-    names = models.FLEET if "fleet" in arguments.parts else BESIDE_TVM
+    names = [name for name in models.FLEET if any(name in PARTS[part] for part in arguments.parts)]
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         subjects = {
@@ -186,7 +189,11 @@ def main() -> None:
         if "fleet" in arguments.parts:
             store = scratch / "store"
             compare_fleet(list(subjects.values()), store, arguments.budget, arguments.earlier)
-            compare_relative(subjects["bert"], store)
+            compare_relative(subjects["bert"], store, "Softmax")
+        if "relative" in arguments.parts:
+            (subject,) = (subjects[name] for name in PARTS["relative"])
+            tune([subject], subject.folder / "alone", arguments.budget)
+            compare_relative(subject, subject.folder / "alone", "Conv")
 
 
 if __name__ == "__main__":
