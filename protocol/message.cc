@@ -1,5 +1,7 @@
 #include "protocol/message.h"
 
+#include <kj/debug.h>
+
 #include <array>
 #include <cstring>
 #include <filesystem>
@@ -15,6 +17,7 @@ void Traverse(capnp::AnyPointer::Reader pointer) {
     for (const auto field : item.getPointerSection()) Traverse(field);
   };
   const capnp::PointerType type = pointer.getPointerType();
+  KJ_REQUIRE(type != capnp::PointerType::CAPABILITY, "no schema of Kiln has a capability");
   if (type == capnp::PointerType::STRUCT) traverse_fields(pointer.getAs<capnp::AnyStruct>());
   if (type != capnp::PointerType::LIST) return;
   const auto list = pointer.getAs<capnp::AnyList>();

@@ -56,6 +56,11 @@ TEST(Message, IsRefusedIfItsPointersShareTargetsWithoutBound) {
   EXPECT_THAT(RefusalOf(doubling(50)), HasSubstr("malformed message"));
 }
 
+TEST(Message, IsRefusedIfItHasACapability) {
+  const uint64_t capability = 3;
+  EXPECT_THAT(RefusalOf(Framed({StructPointer(0, 1), capability})), HasSubstr("malformed message"));
+}
+
 TEST(Message, IsRefusedIfItContainsItself) {
   EXPECT_THAT(RefusalOf(Framed({StructPointer(0, 1), StructPointer(-1, 1)})),
               HasSubstr("malformed message"));
