@@ -28,7 +28,8 @@ from tables import figure, header, mean_of, row
 from timing import paired, seconds_of
 
 BESIDE_TVM = ["minilm", "resnet18"]
-PARTS = {"fleet": models.FLEET, "tvm": BESIDE_TVM, "relative": ["efficientnet_b0"]}
+CONVOLUTIONAL = "efficientnet_b0"
+PARTS = {"fleet": models.FLEET, "tvm": BESIDE_TVM, "relative": [CONVOLUTIONAL]}
 SECONDS_OF_RUNS = 3
 LEAST_ROUNDS = 20
 
@@ -191,7 +192,7 @@ def main() -> None:
             compare_fleet(list(subjects.values()), store, arguments.budget, arguments.earlier)
             compare_relative(subjects["bert"], store, "Softmax")
         if "relative" in arguments.parts:
-            (subject,) = (subjects[name] for name in PARTS["relative"])
+            subject = subjects[CONVOLUTIONAL]
             tune([subject], subject.folder / "alone", arguments.budget)
             compare_relative(subject, subject.folder / "alone", "Conv")
 
