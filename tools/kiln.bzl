@@ -39,7 +39,7 @@ def python_test(name, environment, data = [], tags = []):
             "//tests/cuda:libcuda.so.1",
             "//tools:environment",
             "//tools:kiln",
-            "//tools/benchmarks",
+            "//benchmarks",
         ],
         size = "enormous",
         tags = tags + [environment, "local"],

@@ -4,6 +4,7 @@ kiln_library(
     name = "client",
     visibility = [
         "//tests:__subpackages__",
+        "//benchmarks:__pkg__",
         "//tools:__subpackages__",
     ],
     deps = [

@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 CARRIED = [
     BUILT / "runtime/libkiln_runtime.so",
     *(HERE / name for name in ["cases.py", "networks.py", "torch_session.py", "run_kit.py"]),
-    HERE.parent / "benchmarks/tables.py",
+    HERE.parents[1] / "benchmarks/tables.py",
 ]
 
 

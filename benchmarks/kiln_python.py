@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-ROOT = Path(__file__).absolute().parents[2]
+ROOT = Path(__file__).absolute().parents[1]
 BUILT = Path(os.environ.get("KILN_BUILT", ROOT / "bazel-bin"))
 KILN = BUILT / "tools/kiln"
 TOLERANCE = 1e-4

@@ -1,6 +1,6 @@
 """Compares no schedule, the rules and tuning over the reference fleet, and prints Markdown tables.
 
-Run it with tools/benchmarks/run tuning.
+Run it with benchmarks/run tuning.
 """
 
 import argparse

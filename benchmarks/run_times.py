@@ -27,7 +27,7 @@ def json_of(*command: str | Path) -> Any:
 
 def peaks() -> dict[str, float]:
     """One thread's GFLOP/s, by target, least capable first."""
-    return dict(json_of(BUILT / "tools/benchmarks/fma_peak"))
+    return dict(json_of(BUILT / "benchmarks/fma_peak"))
 
 
 def operations_of(bundle: Path) -> float:

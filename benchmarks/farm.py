@@ -1,6 +1,6 @@
 """Measures the coordinator, beside Dask's scheduler in the same run, and prints Markdown tables.
 
-Run it with tools/benchmarks/run farm. All traffic is over loopback TCP, and Kiln's is encrypted.
+Run it with benchmarks/run farm. All traffic is over loopback TCP, and Kiln's is encrypted.
 """
 
 import argparse
@@ -47,7 +47,7 @@ def kiln_rate(folder: Path, workers: int) -> float:
         build = farm.kiln("submit", fleet, "--compiler", "trivial", *farm.flags())
         start = time.perf_counter()
         farm.start(
-            BUILT / "tools/benchmarks/trivial_workers",
+            BUILT / "benchmarks/trivial_workers",
             farm.endpoint,
             "host.key",
             str(workers),

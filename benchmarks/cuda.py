@@ -1,6 +1,6 @@
 """Compiles the reference fleet for GPUs beside IREE, and prints a Markdown table. It needs no GPU.
 
-Run it with tools/benchmarks/run cuda. No result is run here; tools/gpu_kit does that.
+Run it with benchmarks/run cuda. No result is run here; tools/gpu_kit does that.
 """
 
 import argparse

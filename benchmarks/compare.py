@@ -1,6 +1,6 @@
 """Measures Kiln beside its peers in one run, and prints Markdown tables.
 
-Run it with tools/benchmarks/run. Every output is checked before it is timed.
+Run it with benchmarks/run. Every output is checked before it is timed.
 """
 
 import argparse

@@ -22,7 +22,7 @@ SEAWEED_WARM_UP_SECONDS = 16
 
 @functools.cache
 def programs() -> Path:
-    environment = Path(__file__).resolve().parents[1] / "environment"
+    environment = Path(__file__).resolve().parents[1] / "tools/environment"
     return Path(subprocess.check_output([environment, "services"], text=True).strip()) / "bin"
 
 

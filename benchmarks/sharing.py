@@ -1,6 +1,6 @@
 """Measures remote caches, the registry and `kiln diff` on real models, and prints Markdown tables.
 
-Run it with tools/benchmarks/run sharing.
+Run it with benchmarks/run sharing.
 """
 
 import hashlib
