@@ -1,13 +1,17 @@
 filegroup(
     name = "benchmarks",
     srcs = glob(["*.py"]),
-    visibility = ["//tests:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
 )
 
 cc_binary(
     name = "trivial_workers",
     srcs = ["trivial_workers.cc"],
-    deps = ["//tools/client"],
+    deps = [
+        "//client/rpc",
+        "//compiler/loop",
+        "//protocol/schema",
+    ],
 )
 
 cc_binary(

@@ -6,13 +6,13 @@
 #include <thread>
 #include <vector>
 
+#include "client/rpc/key_file.h"
 #include "compiler/loop/target.h"
-#include "protocol/jobs.capnp.h"
-#include "protocol/outcome.h"
-#include "protocol/wire.h"
-#include "tools/client/key_file.h"
+#include "protocol/schema/jobs.capnp.h"
+#include "protocol/schema/outcome.h"
+#include "protocol/schema/wire.h"
 
-namespace kiln {
+namespace kiln::benchmarks {
 namespace {
 
 constexpr uint32_t kKernelsPerModel = 1000;
@@ -25,8 +25,8 @@ std::string Do(schema::FromCoordinator::Job::Reader job) {
   return plan.Bytes();
 }
 
-[[noreturn]] void Work(const Route& route) {
-  Connection connection(route, PeerName("trivial"));
+[[noreturn]] void Work(const protocol::Route& route) {
+  protocol::Connection connection(route, protocol::PeerName("trivial"));
   while (true) {
     connection.TakeReconnected();
     Draft<schema::ToCoordinator> out;
@@ -35,25 +35,25 @@ std::string Do(schema::FromCoordinator::Job::Reader job) {
       const Parsed<schema::FromCoordinator> in(*bytes);
       if (!in->isJob()) continue;
       out->initFinished().setLease(in->getJob().getLease());
-      WriteOutcome(Do(in->getJob()), out->getFinished().initOutcome());
+      protocol::WriteOutcome(Do(in->getJob()), out->getFinished().initOutcome());
     } else {
-      auto abilities = out->initHeartbeat().initAbilities();
-      abilities.setCompiler("trivial");
-      abilities.initTargets(1).set(0, std::string(TargetNamed("host").name));
+      auto capabilities = out->initHeartbeat().initCapabilities();
+      capabilities.setCompiler("trivial");
+      capabilities.initTargets(1).set(0, std::string(compiler::TargetNamed("host").name));
     }
     connection.Send(out.Bytes());
   }
 }
 
 }  // namespace
-}  // namespace kiln
+}  // namespace kiln::benchmarks
 
 int main(int argc, char** argv) try {
   kiln::Require(argc == 4, "give an endpoint, a key file and a number of workers");
-  const kiln::KeyFile key = kiln::ReadKeyFile(argv[2]);
+  const kiln::client::KeyFile key = kiln::client::ReadKeyFile(argv[2]);
   std::vector<std::jthread> workers(std::stoi(argv[3]));
   for (std::jthread& worker : workers)
-    worker = std::jthread(kiln::Work, kiln::Route{argv[1], key.farm_key, key.own});
+    worker = std::jthread(benchmarks::Work, kiln::protocol::Route{argv[1], key.farm_key, key.own});
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 1;

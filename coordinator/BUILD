@@ -2,18 +2,13 @@ load("//tools:kiln.bzl", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "coordinator",
-    visibility = [
-        "//tests:__subpackages__",
-        "//tools:__subpackages__",
-    ],
     deps = [
-        "//artifacts:keys",
-        "//artifacts:remote_cache",
-        "//artifacts:store",
-        "//coordinator/page",
-        "//protocol:log",
-        "//protocol:transport",
-        "//third_party:prometheus",
+        "//base:log",
+        "//coordinator/auth",
+        "//coordinator/builds",
+        "//coordinator/storage",
+        "//coordinator/tuning",
+        "//protocol/schema",
     ],
 )
 
@@ -22,6 +17,8 @@ kiln_test(
     size = "large",
     deps = [
         ":coordinator",
-        "//artifacts:failing_disk",
+        "//artifacts/store:failing_disk",
+        "//coordinator/scheduler",
+        "//protocol/schema",
     ],
 )

@@ -1,85 +1,93 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 
-#include "coordinator/admin_desk.h"
-#include "coordinator/build_desk.h"
-#include "coordinator/trial_desk.h"
-#include "coordinator/tuning_desk.h"
-#include "coordinator/vitals.h"
+#include "coordinator/admin_service.h"
+#include "coordinator/builds/build_service.h"
+#include "coordinator/builds/trial_service.h"
+#include "coordinator/metrics.h"
+#include "coordinator/tuning/tuning_service.h"
 
-namespace kiln {
+namespace kiln::coordinator {
 
 struct CoordinatorSettings {
   Scheduler::Limits limits;
   WallTime keep = std::chrono::days(7);  // How long a kept build stays after it ends.
-  DatabaseOptions database;
+  artifacts::DatabaseOptions database;
   std::function<WallTime()> clock = WallClock;
-  std::string remote;  // A schema::RemoteCache, or empty.
+  std::string remote;  // A serialised schema::RemoteCache, or empty for none.
 };
 
-// What the dashboard asks.
-struct Glance {
-  std::optional<std::string> token;  // Nothing where no keys are checked.
-  std::string build;                 // Empty for the overview.
+// A request of the dashboard, for the overview or for the progress of one build.
+struct StatusQuery {
+  std::optional<std::string> token;  // Unset if the server checks no keys.
+  std::string build;                 // A build's id, or empty for the overview.
+  // The position in the build's results, from the previous Progress, or 0 to start over.
   uint64_t epoch = 0;
   uint64_t cursor = 0;
 };
 
-// A coordinator without its sockets: messages and ticks go in, and messages come out. It belongs to
-// one thread.
+// A coordinator without its sockets: messages and ticks go in, and messages come out through
+// `send`. It is not thread-safe, except for its mailbox.
 class Coordinator {
  public:
   static constexpr Scheduler::Time kTickInterval{250};
 
-  // Throws a transient error if the store in `folder` cannot be opened. `wake` is called, on any
-  // thread, when there is mail.
+  // Opens the store in `folder`, and throws a transient error if it cannot. `wake` is called, on
+  // any thread, when work is posted to the mailbox; the owner should then call DrainMailbox.
   Coordinator(
-      const std::filesystem::path& folder, const CoordinatorSettings& settings, Sender send,
-      std::function<void()> wake = [] {});
+      const std::filesystem::path& folder, const CoordinatorSettings& settings,
+      protocol::Sender send, std::function<void()> wake = [] {});
 
-  // Whatever the peer sent, these throw nothing.
-  void Receive(const Received& received);
-  // Time counts in ticks, so that a machine waking from sleep does not find every lease expired.
+  // Handles one message. It does not throw, whatever the peer sent: a bad request is answered with
+  // a failure.
+  void Receive(const protocol::Received& received);
+  // Advances time by kTickInterval. Time is counted in ticks, so that a machine that wakes from
+  // sleep does not find every lease expired.
   void Tick();
 
-  void OpenMail();
+  // Runs the work that other threads have posted.
+  void DrainMailbox();
 
-  // A FromCoordinator: an overview, a progress, or a failure for a wrong token. Throws
-  // UnknownBuild.
-  std::string Show(const Glance& glance);
+  // Returns a serialised FromCoordinator that holds an overview, a build's progress or, for a wrong
+  // token, a failure. Throws UnknownBuild if the build does not exist or the token may not see it.
+  std::string Query(const StatusQuery& query);
 
-  // The one thing that any thread may use.
+  // Any thread may post to the mailbox.
   Mailbox& mailbox() { return mailbox_; }
   Access& access() { return access_; }
-  Vitals vitals();
+  Metrics metrics();
 
  private:
-  void Handle(const Peer& peer, schema::ToCoordinator::Reader message,
+  void Handle(const protocol::Peer& peer, schema::ToCoordinator::Reader message,
               schema::FromCoordinator::Builder answer);
-  void HandleWorker(const Caller& caller, const Peer& peer, schema::ToCoordinator::Reader message);
+  void HandleWorker(const Caller& caller, const protocol::Peer& peer,
+                    schema::ToCoordinator::Reader message);
   std::vector<Digest> Roots();
-  void CarryCommands();
-  void Carry(const Scheduler::Assign& assign);
-  void Carry(const Scheduler::Tried& tried);
+  JobOwner& OwnerOf(schema::JobKind kind);
+  std::array<JobOwner*, 3> job_owners() { return {&pipeline_, &trial_service_, &tuning_service_}; }
+  void ExecuteCommands();
+  void Execute(const Scheduler::Assign& assign);
+  void Execute(const Scheduler::Tried& tried);
 
   Scheduler::Limits limits_;
-  Sender send_;
+  protocol::Sender send_;
   Mailbox mailbox_;
-  Store store_;
+  artifacts::Store store_;
   Access access_;
   TuningRecords records_;
   Scheduler scheduler_;
   Pipeline pipeline_;
   Builds builds_;
-  Space space_;
-  BuildDesk build_desk_;
-  AdminDesk admin_desk_;
-  RegistryDesk registry_desk_;
-  TrialDesk trial_desk_;
-  TuningDesk tuning_desk_;
-  Vitals vitals_;
+  Quotas quotas_;
+  BuildService build_service_;
+  AdminService admin_service_;
+  RegistryService registry_service_;
+  TrialService trial_service_;
+  TuningService tuning_service_;
+  Metrics metrics_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::coordinator

@@ -1,16 +1,20 @@
-// A whole coordinator and its store, without sockets. A model is a word here, and each of its
+// Tests a whole coordinator and its store, without sockets. A model is a word here, and each of its
 // letters is a kernel.
 
 #include "coordinator/coordinator.h"
 
 #include <gmock/gmock.h>
 
-#include "artifacts/failing_disk.h"
-#include "artifacts/keys.h"
-#include "protocol/jobs.capnp.h"
+#include "artifacts/store/failing_disk.h"
+#include "protocol/schema/jobs.capnp.h"
+#include "protocol/schema/keys.h"
 
-namespace kiln {
+namespace kiln::coordinator {
 namespace {
+
+using protocol::NameOf;
+using protocol::Peer;
+using protocol::UnknownBuild;
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
@@ -35,18 +39,18 @@ Filler AsAdmin(const std::function<void(schema::AdminRequest::Builder)>& fill) {
 
 Filler Heartbeat(const std::string& compiler = "c") {
   return [=](schema::ToCoordinator::Builder message) {
-    auto abilities = message.initHeartbeat().initAbilities();
-    abilities.setCompiler(compiler);
-    abilities.initTargets(1).set(0, "t");
+    auto capabilities = message.initHeartbeat().initCapabilities();
+    capabilities.setCompiler(compiler);
+    capabilities.initTargets(1).set(0, "t");
   };
 }
 
 std::string WeightsOf(const std::string& model) { return model + std::string(40'000, 'w'); }
 
-// The kernel x is a fault of the compiler's.
-Outcome Do(schema::JobKind kind, std::string_view input) {
+// Does a job as a fake worker. Compiling the kernel x fails with an internal error.
+protocol::Outcome Do(schema::JobKind kind, std::string_view input) {
   if (kind == schema::JobKind::COMPILE)
-    return input == "x" ? Outcome(Internal("x"))
+    return input == "x" ? protocol::Outcome(Internal("x"))
                         : std::string(1, static_cast<char>(input[0] - 'a' + 'A'));
   if (kind == schema::JobKind::LINK) {
     std::string manifest;
@@ -63,7 +67,7 @@ Outcome Do(schema::JobKind kind, std::string_view input) {
 
 class Rig {
  public:
-  explicit Rig(const DatabaseOptions& database = {})
+  explicit Rig(const artifacts::DatabaseOptions& database = {})
       : settings_{.keep = 1h, .database = database, .clock = [this] { return now; }} {
     fs::create_directories(folder);
     Restart();
@@ -96,7 +100,7 @@ class Rig {
     fill(*message);
     coordinator_->Receive({peer, message.Bytes()});
     Answer answer(answer_);
-    if (answer->isFailure()) throw ReadFailure(answer->getFailure());
+    if (answer->isFailure()) throw protocol::ReadFailure(answer->getFailure());
     if (answer->isUnknownBuild()) throw UnknownBuild(AsString(answer->getUnknownBuild()));
     return answer;
   }
@@ -108,8 +112,9 @@ class Rig {
     return error.what();
   }
 
-  Peer NewKey(const std::string& name, Role role, const std::string& team = kDefaultTeam) {
-    Peer peer{"1" + name, Peer::Proof::kKey, NewKeyPair().public_key};
+  Peer NewKey(const std::string& name, Role role,
+              const std::string& team = protocol::kDefaultTeam) {
+    Peer peer{"1" + name, Peer::Proof::kKey, protocol::NewKeyPair().public_key};
     Ask(local, AsAdmin([&](auto request) {
           auto key = request.initAddKey();
           key.setName(name);
@@ -158,10 +163,10 @@ class Rig {
         Ask(peer, About(id, [&](Call call) { call.setUpload(AsData(WeightsOf(model))); }));
       Add(peer, id, index++, model);
     }
-    Ask(peer, About(id, [](Call call) { call.setSeal(); }));
+    Ask(peer, About(id, [](Call call) { call.setCommit(); }));
   }
 
-  // Returns the kernels that it compiled.
+  // Acts as a worker for at most `most` jobs, and returns the kernels that it compiled, sorted.
   std::string Work(const Peer& worker, int most = 1000) {
     std::string compiled;
     for (Ask(worker, Heartbeat()); !jobs_.empty() && most-- > 0;) {
@@ -171,7 +176,8 @@ class Rig {
       if (job.getKind() == schema::JobKind::COMPILE) compiled += AsView(job.getInput());
       Ask(worker, [&](schema::ToCoordinator::Builder out) {
         out.initFinished().setLease(job.getLease());
-        WriteOutcome(Do(job.getKind(), AsView(job.getInput())), out.getFinished().initOutcome());
+        protocol::WriteOutcome(Do(job.getKind(), AsView(job.getInput())),
+                               out.getFinished().initOutcome());
       });
     }
     Ask(worker, [&](schema::ToCoordinator::Builder out) {
@@ -189,7 +195,7 @@ class Rig {
     return Ask(peer, About(id, [](Call call) { call.initWatch(); }));
   }
 
-  // The manifest or the error of each model that has ended.
+  // Returns the manifest or the error of each model, or an empty string for one that has not ended.
   std::vector<std::string> Results(const Peer& peer, const std::string& id) {
     const Answer watched = Watch(peer, id);
     std::vector<std::string> results(watched->getProgress().getStatus().getSettings().getSize());
@@ -247,13 +253,14 @@ TEST_F(Coordinating, ResumesAfterARestartAtAnyPoint) {
   }
 }
 
-// The client tries until its build is accepted. From then on nobody helps the coordinator.
+// The client retries until its build is committed. From then on, the coordinator must recover by
+// itself.
 TEST_F(Coordinating, FailingEachWriteInTurnLosesNothing) {
   for (const int64_t run : {1, 1000}) {
     int64_t write = 0;
     for (bool failed = true; failed; ++write) {
       SCOPED_TRACE(Cat(run, " writes fail after ", write));
-      FailingDisk disk;
+      artifacts::FailingDisk disk;
       Rig rig(disk.options());
       disk.Fail(write, run);
       try {
@@ -282,7 +289,7 @@ TEST_F(Coordinating, RebuildsWhatIsCorrupt) {
   Submit(local, "b", {"ab"});
   Work();
   Stop();
-  Store(folder / "db")
+  artifacts::Store(folder / "db")
       .database()
       .Write({{Cat("b", DigestOf("AB").view()), "junk"}, {Cat("b", DigestOf("B").view()), "junk"}});
   Restart();
@@ -372,7 +379,7 @@ TEST_F(Coordinating, ATeamSeesNothingOfAnotherEvenKnowingDigests) {
   EXPECT_TRUE(Lacks(other, "own", WeightsOf("ab")));
   EXPECT_THROW(Add(other, "own", 0, "ab"), Error);
   const Digest digest = DigestOf(WeightsOf("ab"));
-  for (const Digest& known : {digest, UploadKey("owner", digest)})
+  for (const Digest& known : {digest, protocol::UploadKey("owner", digest)})
     EXPECT_THAT(
         RefusalOf(other, About("own", [&](Call call) { call.setDownload(AsData(known.view())); })),
         HasSubstr("does not have"));
@@ -397,7 +404,7 @@ TEST_F(Coordinating, EachRoleMayDoOnlyItsOwnPart) {
                              About("b", [](Call call) { call.initUpload(1); }),
                              About("b", [](Call call) { call.initAdd(); }),
                              About("b", [](Call call) { call.initAgain(); }),
-                             About("b", [](Call call) { call.setSeal(); }),
+                             About("b", [](Call call) { call.setCommit(); }),
                              About("b", [](Call call) { call.setCancel(); }),
                              About("b", [](Call call) { call.setForget(); })};
   needed[Role::WORKER] = {Heartbeat(), [](auto message) { message.initFinished(); },
@@ -416,7 +423,7 @@ TEST_F(Coordinating, EachRoleMayDoOnlyItsOwnPart) {
       {Role::SUBMITTER, {Role::READER, Role::SUBMITTER}},
       {Role::WORKER, {Role::WORKER}},
       {Role::ADMIN, {Role::READER, Role::SUBMITTER, Role::WORKER, Role::ADMIN}}};
-  const Peer unknown{"1unknown", Peer::Proof::kKey, NewKeyPair().public_key};
+  const Peer unknown{"1unknown", Peer::Proof::kKey, protocol::NewKeyPair().public_key};
   const Peer revoked = NewKey("revoked", Role::ADMIN);
   Ask(local, AsAdmin([](auto request) { request.setRevokeKey("revoked"); }));
   Restart();
@@ -444,4 +451,4 @@ TEST_F(Coordinating, AWorkerCannotSpeakForOneWithAnotherKey) {
 }
 
 }  // namespace
-}  // namespace kiln
+}  // namespace kiln::coordinator

@@ -4,9 +4,9 @@
 #include <future>
 #include <mutex>
 
-#include "protocol/log.h"
+#include "base/log.h"
 
-namespace kiln {
+namespace kiln::coordinator {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -41,16 +41,17 @@ class Server::Loop {
     if (thread_.wait_for(Clock::duration::zero()) == std::future_status::ready) thread_.get();
   }
 
-  Vitals vitals() const {
+  Metrics metrics() const {
     const std::scoped_lock lock(mutex_);
-    Vitals vitals = vitals_;
-    if (Clock::now() - ticked_ > kLongestPause) vitals.trouble = "the coordinator is not answering";
-    return vitals;
+    Metrics metrics = metrics_;
+    if (Clock::now() - ticked_ > kLongestPause)
+      metrics.trouble = "the coordinator is not answering";
+    return metrics;
   }
 
-  std::string Show(const Glance& glance) {
+  std::string Query(const StatusQuery& query) {
     const auto task = std::make_shared<std::packaged_task<std::string()>>(
-        [this, glance] { return coordinator_.Show(glance); });
+        [this, query] { return coordinator_.Query(query); });
     std::future<std::string> answer = task->get_future();
     coordinator_.mailbox().Post([task] { (*task)(); });
     if (answer.wait_for(kLongestPause) != std::future_status::ready)
@@ -75,22 +76,22 @@ class Server::Loop {
       if (Clock::now() >= next_tick) {
         coordinator_.Tick();
         const std::scoped_lock lock(mutex_);
-        vitals_ = coordinator_.vitals();
+        metrics_ = coordinator_.metrics();
         ticked_ = Clock::now();
         next_tick = ticked_ + Coordinator::kTickInterval;
       }
-      if (const std::optional<Received> received = listener_.Receive(
+      if (const std::optional<protocol::Received> received = listener_.Receive(
               std::chrono::ceil<std::chrono::milliseconds>(next_tick - Clock::now())))
         coordinator_.Receive(*received);
-      coordinator_.OpenMail();
+      coordinator_.DrainMailbox();
     }
   }
 
-  Listener listener_;
+  protocol::Listener listener_;
   Coordinator coordinator_;
   std::string endpoint_;
   mutable std::mutex mutex_;
-  Vitals vitals_;
+  Metrics metrics_;
   Clock::time_point ticked_ = Clock::now();
   std::atomic<bool> stopping_ = false;
   std::shared_future<void> thread_;
@@ -102,7 +103,7 @@ Server::~Server() = default;
 
 const std::string& Server::endpoint() const { return loop_->endpoint(); }
 void Server::CheckHealth() const { loop_->CheckHealth(); }
-Vitals Server::vitals() const { return loop_->vitals(); }
-std::string Server::Show(const Glance& glance) const { return loop_->Show(glance); }
+Metrics Server::metrics() const { return loop_->metrics(); }
+std::string Server::Query(const StatusQuery& query) const { return loop_->Query(query); }
 
-}  // namespace kiln
+}  // namespace kiln::coordinator

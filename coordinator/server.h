@@ -5,36 +5,39 @@
 #include <string>
 
 #include "coordinator/coordinator.h"
-#include "coordinator/store_lock.h"
+#include "coordinator/storage/store_lock.h"
 
-namespace kiln {
+namespace kiln::coordinator {
 
 struct ServerSettings {
   CoordinatorSettings coordinator;
-  std::optional<Address> listen;  // Besides the socket in the store's folder.
-  bool check_keys = true;         // Without, `listen` must be a loopback address.
+  // A TCP address, besides the socket in the store's folder.
+  std::optional<protocol::Address> listen;
+  bool check_keys = true;  // If false, `listen` must be a loopback address.
 };
 
 // A coordinator and its sockets, served by a thread of its own for as long as this object lives.
 class Server {
  public:
-  // The lock must be taken, and outlive this. Throws a transient error if the store cannot be
-  // opened or the address is taken.
+  // The caller must hold `lock`, which must outlive this object. Throws a transient error if the
+  // store cannot be opened or the address is taken.
   Server(const StoreLock& lock, const ServerSettings& settings);
   ~Server();
 
-  // With the port that was chosen. Empty if it does not listen on TCP.
+  // Returns the TCP endpoint, with the port that was chosen, or an empty string if it does not
+  // listen on TCP.
   const std::string& endpoint() const;
   // Throws the error that stopped the thread, if one did.
   void CheckHealth() const;
-  // As of the last tick. Any thread may call it.
-  Vitals vitals() const;
-  // Coordinator::Show, from any thread. Throws a transient error if the coordinator is too busy.
-  std::string Show(const Glance& glance) const;
+  // Returns the metrics as of the last tick. Any thread may call it.
+  Metrics metrics() const;
+  // Runs Coordinator::Query on the coordinator's thread, and waits for the answer. Any other thread
+  // may call it. Throws a transient error if the coordinator does not answer in time.
+  std::string Query(const StatusQuery& query) const;
 
  private:
   class Loop;
   std::unique_ptr<Loop> loop_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::coordinator

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <random>
 
-#include "coordinator/scheduler.h"
+#include "coordinator/scheduler/scheduler.h"
 
-namespace kiln {
+namespace kiln::coordinator {
 namespace {
 
 using namespace std::chrono_literals;
@@ -39,7 +39,9 @@ size_t JobOf(const Digest& key) {
   return job;
 }
 
-Needs NeedsOf(size_t job) { return {job % 5 == 0 ? "new" : "old", job % 3 == 0 ? "gpu" : "cpu"}; }
+Requirements NeedsOf(size_t job) {
+  return {job % 5 == 0 ? "new" : "old", job % 3 == 0 ? "gpu" : "cpu"};
+}
 bool Crashes(size_t job) { return job % 211 == 7; }
 bool Hangs(size_t job) { return job % 223 == 11; }
 bool IsPoison(size_t job) { return Crashes(job) || Hangs(job); }
@@ -55,16 +57,17 @@ class Simulation {
       clients_.push_back({{Cat("team", i % 2), static_cast<schema::Priority>(random_() % 3)}});
   }
 
-  // Faults go on until most jobs have been asked for. Then all must end, in bounded time.
+  // Injects faults until most jobs have been asked for. After that, every job must end within a
+  // bounded time.
   void Run() {
-    const Time patience = 10min + 20s * (scale_.jobs / scale_.workers);
-    while (now_ < patience &&
+    const Time timeout = 10min + 20s * (scale_.jobs / scale_.workers);
+    while (now_ < timeout &&
            std::ranges::any_of(
                clients_, [&](const Client& client) { return client.next < scale_.jobs * 3 / 4; }))
       Tick();
     faulty_ = false;
     calm_from_ = now_ + 2 * kLongestDelay + 2 * (kLimits.job + kLimits.silence);
-    for (const Time end = now_ + patience; !Drained(); Tick())
+    for (const Time end = now_ + timeout; !Drained(); Tick())
       Check(now_ < end, "it does not drain");
     for (size_t job = 0; job < scale_.jobs; ++job)
       Check(results_[job] == !IsPoison(job), "a job has the wrong end");
@@ -81,7 +84,7 @@ class Simulation {
   struct Client {
     Share share;
     size_t next = 0;
-    std::map<size_t, Time> waiting;  // With when it was last asked for.
+    std::map<size_t, Time> waiting;  // When each job was last asked for.
   };
 
   static void Check(bool holds, const char* fault) {
@@ -116,42 +119,42 @@ class Simulation {
       auto event = events_.extract(events_.begin());
       now_ = event.key();
       event.mapped()();
-      CarryCommands();
+      ExecuteCommands();
       if (scale_.check_every_message) CheckScheduler();
     }
     now_ = ticked_ += kTick;
     if (Fault(scale_.restarts_per_tick)) RestartCoordinator();
     scheduler_->Tick(scheduler_->now() + kTick);
-    CarryCommands();
+    ExecuteCommands();
     CheckScheduler();
     for (size_t client = 0; client < clients_.size(); ++client) TickClient(client);
   }
 
-  // Only the results are on disk.
+  // Only the results survive a restart, as they would in the store.
   void RestartCoordinator() {
     scheduler_ = std::make_unique<Scheduler>(kLimits, random_() / 2 + 1);
     wanted_.clear();
   }
 
-  void CarryCommands() {
+  void ExecuteCommands() {
     while (const std::optional<Scheduler::Command> command = scheduler_->NextCommand())
-      std::visit([&](const auto& each) { Carry(each); }, *command);
+      std::visit([&](const auto& each) { Execute(each); }, *command);
   }
 
-  void Carry(const Scheduler::Assign& assign) {
+  void Execute(const Scheduler::Assign& assign) {
     Check(wanted_.contains(JobOf(assign.key)), "a job starts that nobody wants");
     const size_t slot = std::stoull(assign.worker);
     Send([=, this] {
       Worker& worker = workers_[slot];
       if (worker.name != assign.worker) return;
-      Check(worker.info.abilities.Meet(NeedsOf(JobOf(assign.key))),
+      Check(worker.info.capabilities.Meet(NeedsOf(JobOf(assign.key))),
             "a worker got a job that it cannot do");
       worker.jobs.push_back(assign);
       if (worker.jobs.size() == 1) StartJob(slot);
     });
   }
 
-  void Carry(const Scheduler::Tried& tried) {
+  void Execute(const Scheduler::Tried& tried) {
     if (!tried.last) return;
     const size_t job = JobOf(tried.key);
     const auto* result = std::get_if<std::string>(&tried.outcome);
@@ -165,7 +168,8 @@ class Simulation {
     for (const size_t client : wanted.mapped().clients) Tell(client, job, result != nullptr);
   }
 
-  // A sound job that the faults used up is asked for again, as its user would.
+  // A good job whose tries were used up by faults stays in the client's list, so it is asked for
+  // again, as a user would.
   void Tell(size_t client, size_t job, bool succeeded) {
     if (succeeded || IsPoison(job)) Send([=, this] { clients_[client].waiting.erase(job); });
   }
@@ -203,14 +207,15 @@ class Simulation {
   }
 
   void StartWorker(size_t slot) {
-    const Abilities abilities{
+    const Capabilities capabilities{
         slot % 4 == 0 ? "new" : "old",
         slot % 4 == 3 ? std::set<std::string>{"cpu"} : std::set<std::string>{"cpu", "gpu"}};
-    workers_[slot] = {Cat(slot, "-", ++names_), {.abilities = abilities, .host = Cat(slot / 3)}};
+    workers_[slot] = {Cat(slot, "-", ++names_),
+                      {.capabilities = capabilities, .host = Cat(slot / 3)}};
     Heartbeat(slot, workers_[slot].name);
   }
 
-  // Its pool says so, unless the whole host went.
+  // The worker's pool reports the death, unless the whole host went down.
   void KillWorker(size_t slot, const std::string& cause) {
     if (!Fault(0.5))
       Send([=, this, name = workers_[slot].name] { scheduler_->WorkerDied(name, cause); });
@@ -271,7 +276,7 @@ TEST(Simulation, KeepsItsInvariantsAndDrains) {
   }
 }
 
-// It takes minutes. docs/contributing.md has the command.
+// This test takes minutes, so it is disabled. docs/contributing.md has the command that runs it.
 TEST(Simulation, DISABLED_OfALargeFarm) {
   Simulation simulation(1, {2000, 1'000'000, 2000, false, 0.002});
   ASSERT_NO_THROW(simulation.Run());
@@ -279,4 +284,4 @@ TEST(Simulation, DISABLED_OfALargeFarm) {
 }
 
 }  // namespace
-}  // namespace kiln
+}  // namespace kiln::coordinator

@@ -2,22 +2,25 @@
 
 #include <algorithm>
 
-namespace kiln {
+namespace kiln::fusion {
 
-bool NumberDimensions(Graph& graph, PassListener& /*listener*/) {
+using compiler::Substitute;
+
+bool NumberDimensions(compiler::Graph& graph, compiler::PassListener& /*listener*/) {
   for (const auto& group : graph.nodes) {
-    if (group->op != Op::kGroup) continue;
-    Exprs dimensions;
-    Substitution names;
-    for (const std::string& symbol : SymbolsOf(group->regions[0])) {
-      names[symbol] = Symbol(dimensions.size());
-      dimensions.push_back(Expr::Variable(symbol));
+    if (group->op != compiler::Op::kGroup) continue;
+    compiler::Exprs dimensions;
+    compiler::Substitution names;
+    for (const std::string& symbol : compiler::SymbolsOf(group->regions[0])) {
+      names[symbol] = compiler::Symbol(dimensions.size());
+      dimensions.push_back(compiler::Expr::Variable(symbol));
     }
     for (const auto& node : group->regions[0].nodes) {
-      for (TensorType& type : node->types) type.shape = Substitute(type.shape, names);
+      for (compiler::TensorType& type : node->types) type.shape = Substitute(type.shape, names);
       for (auto& [name, attribute] : node->attributes) {
-        if (auto* expr = std::get_if<Expr>(&attribute)) *expr = Substitute(*expr, names);
-        if (auto* exprs = std::get_if<Exprs>(&attribute)) *exprs = Substitute(*exprs, names);
+        if (auto* expr = std::get_if<compiler::Expr>(&attribute)) *expr = Substitute(*expr, names);
+        if (auto* exprs = std::get_if<compiler::Exprs>(&attribute))
+          *exprs = Substitute(*exprs, names);
       }
     }
     group->attributes["dimensions"] = dimensions;
@@ -25,14 +28,15 @@ bool NumberDimensions(Graph& graph, PassListener& /*listener*/) {
   return true;
 }
 
-bool CanonicalizeGroup(Graph& group, PassListener& /*listener*/) {
+bool CanonicalizeGroup(compiler::Graph& group, compiler::PassListener& /*listener*/) {
   for (const auto& node : group.nodes) {
     node->origin.clear();
     const bool in_memory =
-        node->op == Op::kInput || std::ranges::count(group.outputs, node.get(), &Value::node) > 0;
+        node->op == compiler::Op::kInput ||
+        std::ranges::count(group.outputs, node.get(), &compiler::Value::node) > 0;
     if (!in_memory) node->types[0].layout = {};
   }
   return true;
 }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

@@ -1,16 +1,17 @@
 #pragma once
 
-// The passes after which a group's text can be a cache key.
+// The passes that put groups into canonical form, so that a group's text can serve as a cache key.
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::fusion {
 
 // Renames the symbols in each group to $0, $1 and so on, and lists what they stand for in the
 // group's `dimensions` attribute.
-bool NumberDimensions(Graph& graph, PassListener& listener);
+bool NumberDimensions(compiler::Graph& graph, compiler::PassListener& listener);
 
-// Scoped to a group: drops what does not affect its code.
-bool CanonicalizeGroup(Graph& group, PassListener& listener);
+// Runs on the region of one group, and drops what does not affect its code: the nodes' origins, and
+// the layouts of values that are never in memory.
+bool CanonicalizeGroup(compiler::Graph& group, compiler::PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::fusion

@@ -6,30 +6,35 @@
 #include "fusion/merge_groups.h"
 #include "fusion/partition.h"
 
-namespace kiln {
+namespace kiln::fusion {
+
+using compiler::Graph;
+using compiler::Pass;
+using compiler::PassListener;
 
 bool FormGroups(Graph& graph, PassListener& listener, bool fuse) {
   const Roots roots = Partition(graph, fuse);
   listener.Count("groups", std::ssize(roots));
-  return RewriteOnce(graph, listener, [&](Node& node, Builder& /*builder*/) {
-    const auto found = roots.find(&node);
-    return found == roots.end()
-               ? Value()
-               : graph.Add(BuildGroup({node.result()}, std::string(found->second)))->result();
-  });
+  return compiler::RewriteOnce(
+      graph, listener, [&](compiler::Node& node, compiler::Builder& /*builder*/) {
+        const auto found = roots.find(&node);
+        return found == roots.end()
+                   ? compiler::Value()
+                   : graph.Add(BuildGroup({node.result()}, std::string(found->second)))->result();
+      });
 }
 
 std::vector<Pass> FusionPasses(bool fuse, const GroupTest& attention_fits) {
   std::vector<Pass> passes = {
       {"form-groups", 0,
        [fuse](Graph& graph, PassListener& listener) { return FormGroups(graph, listener, fuse); }},
-      {"remove-dead-code", 0, RemoveDeadCode},
+      {"remove-dead-code", 0, compiler::RemoveDeadCode},
   };
   if (fuse && attention_fits) {
     passes.push_back({"merge-attention", 2, [attention_fits](Graph& graph, PassListener& listener) {
                         return MergeAttention(graph, listener, attention_fits);
                       }});
-    passes.push_back({"remove-dead-code", 2, RemoveDeadCode});
+    passes.push_back({"remove-dead-code", 2, compiler::RemoveDeadCode});
   }
   if (fuse) passes.push_back({"merge-groups", 2, MergeGroups});
   passes.push_back({"number-dimensions", 0, NumberDimensions});
@@ -37,4 +42,4 @@ std::vector<Pass> FusionPasses(bool fuse, const GroupTest& attention_fits) {
   return passes;
 }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

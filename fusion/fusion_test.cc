@@ -3,24 +3,26 @@
 #include "compiler/ir/graph_text.h"
 #include "fusion/form_groups.h"
 
-namespace kiln {
+namespace kiln::fusion {
 namespace {
 
+using compiler::Graph;
+using compiler::Op;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
 Graph Fused(const std::string& body, bool fuse = true) {
-  Graph graph = ParseGraph("graph { %x = input() : float32[4, 4]  %y = input() : float32[4, 4] " +
-                           body + "}");
-  PassManager(kHighestLevel).Run(FusionPasses(fuse), graph);
+  Graph graph = compiler::ParseGraph(
+      "graph { %x = input() : float32[4, 4]  %y = input() : float32[4, 4] " + body + "}");
+  compiler::PassManager(compiler::kHighestLevel).Run(FusionPasses(fuse), graph);
   return graph;
 }
 
-// The operations of each group.
+// Fuses `body`, and returns the names of the operations in each group.
 std::vector<std::string> Groups(const std::string& body, bool fuse = true) {
   const Graph graph = Fused(body, fuse);
   std::vector<std::string> groups;
-  for (const Node* group : NodesOf(graph, Op::kGroup)) {
+  for (const compiler::Node* group : compiler::NodesOf(graph, Op::kGroup)) {
     std::vector<Op> ops;
     for (const auto& node : group->regions[0].nodes) {
       if (!node->operands.empty()) ops.push_back(node->op);
@@ -30,7 +32,7 @@ std::vector<std::string> Groups(const std::string& body, bool fuse = true) {
   return groups;
 }
 
-// A node that gives a 4x4 matrix, and is its own origin.
+// Returns the text of a node that computes a 4x4 matrix, with its own name as its origin.
 std::string Line(const std::string& name, const std::string& call) {
   const std::string attributes =
       call.starts_with("contract") ? " {extents=[4], left=[i0, r0], right=[r0, i1]}" : "";
@@ -42,7 +44,8 @@ TEST(Fusion, AContractionTakesItsEpilogueButNotItsProducer) {
                            Line("c", "add(%b, %y)") + Line("d", "tanh(%c)") + "return(%d)";
   EXPECT_THAT(Groups(body), ElementsAre("exp", "contract add tanh"));
   EXPECT_THAT(Groups(body, false), ElementsAre("exp", "contract", "add", "tanh"));
-  EXPECT_THAT(PrintGraph(Fused(body)), HasSubstr("boundary=\"its user reads it from memory\""));
+  EXPECT_THAT(compiler::PrintGraph(Fused(body)),
+              HasSubstr("boundary=\"its user reads it from memory\""));
 }
 
 TEST(Fusion, NeverMakesACycle) {
@@ -95,7 +98,7 @@ TEST(Fusion, RecomputesOnlyCheapProducers) {
 
 TEST(CanonicalForm, HoldsTheWiringButNotTheOrderOrNames) {
   const auto text = [](const std::string& body) {
-    return PrintGraph(NodesOf(Fused(body), Op::kGroup).at(0)->regions[0]);
+    return compiler::PrintGraph(compiler::NodesOf(Fused(body), Op::kGroup).at(0)->regions[0]);
   };
   const std::string last = Line("c", "sub(%a, %b)") + "return(%c)";
   EXPECT_EQ(text(Line("a", "exp(%x)") + Line("b", "abs(%y)") + last),
@@ -106,4 +109,4 @@ TEST(CanonicalForm, HoldsTheWiringButNotTheOrderOrNames) {
 
 }  // namespace
 
-}  // namespace kiln
+}  // namespace kiln::fusion

@@ -5,8 +5,13 @@
 #include "compiler/ir/builder.h"
 #include "fusion/partition.h"
 
-namespace kiln {
+namespace kiln::fusion {
 namespace {
+
+using compiler::Node;
+using compiler::Op;
+using compiler::Value;
+using compiler::Values;
 
 class GroupCopier {
  public:
@@ -27,8 +32,8 @@ class GroupCopier {
     if (const auto found = copies_.find(value); found != copies_.end()) return found->second;
     if (IsArgument(value) || value.op() == Op::kGroup) {
       group_.operands.push_back(value);
-      const Value input = Builder(region_).Input(value.type());
-      if (IsWeight(value)) input.node->attributes["weight"] = Expr(1);
+      const Value input = compiler::Builder(region_).Input(value.type());
+      if (compiler::IsWeight(value)) input.node->attributes["weight"] = compiler::Expr(1);
       return copies_[value] = input;
     }
     Values operands;
@@ -42,7 +47,7 @@ class GroupCopier {
 
   const std::map<Value, Value>& stand_ins_;
   Node group_{.op = Op::kGroup};
-  Graph region_;
+  compiler::Graph region_;
   std::map<Value, Value> copies_;
   std::vector<std::string> origins_;
 };
@@ -54,4 +59,4 @@ Node BuildGroup(const Values& roots, const std::string& boundary,
   return GroupCopier(stand_ins).Run(roots, boundary);
 }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

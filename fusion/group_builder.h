@@ -5,13 +5,14 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::fusion {
 
-// A `group` node that computes `roots`. It holds a copy of all that they need, back to the values
-// that are in memory. Its inputs and nodes are in the order of a depth-first walk from the roots,
-// so that neither names nor the model's order of nodes show in it. The walk takes a key of
-// `stand_ins` for its value.
-Node BuildGroup(const Values& roots, const std::string& boundary,
-                const std::map<Value, Value>& stand_ins = {});
+// Returns a `group` node that computes `roots`, for the caller to add to a graph. Its region holds
+// a copy of every node that the roots need, back to the values that are in memory. The inputs and
+// nodes are in the order of a depth-first walk from the roots, so the group does not depend on the
+// model's names or its order of nodes. Where the walk meets a key of `stand_ins`, it continues from
+// the mapped value instead.
+compiler::Node BuildGroup(const compiler::Values& roots, const std::string& boundary,
+                          const std::map<compiler::Value, compiler::Value>& stand_ins = {});
 
-}  // namespace kiln
+}  // namespace kiln::fusion

@@ -7,8 +7,14 @@
 #include "fusion/canonical_form.h"
 #include "fusion/group_builder.h"
 
-namespace kiln {
+namespace kiln::fusion {
 namespace {
+
+using compiler::Graph;
+using compiler::Node;
+using compiler::Op;
+using compiler::PassListener;
+using compiler::Value;
 
 class AttentionMerger {
  public:
@@ -36,7 +42,7 @@ class AttentionMerger {
  private:
   static bool Holds(const Node& group, Op op) {
     return group.op == Op::kGroup && group.types.size() == 1 &&
-           !NodesOf(group.regions[0], op).empty();
+           !compiler::NodesOf(group.regions[0], op).empty();
   }
 
   std::vector<Node*> SoleProducers(const Node& group, Op op) {
@@ -58,10 +64,10 @@ class AttentionMerger {
     return BuildGroup({chain.back()->result()}, chain.back()->text("boundary"), stand_ins);
   }
 
-  // A model's layers are mostly alike, so the answers are kept.
+  // A model's layers are mostly alike, so the answers are cached by the group's text.
   bool Fits(Graph group) {
     CanonicalizeGroup(group, listener_);
-    const auto [answer, is_new] = answers_.try_emplace(PrintGraph(group));
+    const auto [answer, is_new] = answers_.try_emplace(compiler::PrintGraph(group));
     if (is_new) answer->second = fits_(group);
     return answer->second;
   }
@@ -77,7 +83,8 @@ class AttentionMerger {
 
 bool MergeAttention(Graph& graph, PassListener& listener, const GroupTest& fits) {
   AttentionMerger merger(graph, listener, fits);
-  return RewriteOnce(graph, listener, [&](Node& node, Builder&) { return merger.Merge(node); });
+  return compiler::RewriteOnce(graph, listener,
+                               [&](Node& node, compiler::Builder&) { return merger.Merge(node); });
 }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

@@ -4,13 +4,15 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::fusion {
 
-// Whether a target can run a group as one kernel, within its limits.
-using GroupTest = std::function<bool(const Graph& group)>;
+// Returns whether the target can run a group as one kernel, within its limits.
+using GroupTest = std::function<bool(const compiler::Graph& group)>;
 
-// Merges a contraction, the reductions that alone read it, and the contraction that alone reads
-// those, where `fits` accepts the result. Needs groups. The old ones stay in the graph, unused.
-bool MergeAttention(Graph& graph, PassListener& listener, const GroupTest& fits);
+// Merges each chain of three groups (a contraction, reductions, and another contraction) in which
+// each is the only reader of the one before, if `fits` accepts the merged group. FormGroups must
+// have run first. The replaced groups stay in the graph, unused.
+bool MergeAttention(compiler::Graph& graph, compiler::PassListener& listener,
+                    const GroupTest& fits);
 
-}  // namespace kiln
+}  // namespace kiln::fusion

@@ -11,39 +11,46 @@
 #include "fusion/group_builder.h"
 #include "fusion/pattern_kind.h"
 
-namespace kiln {
+namespace kiln::fusion {
 namespace {
+
+using compiler::Graph;
+using compiler::Node;
+using compiler::Op;
+using compiler::PassListener;
+using compiler::Value;
+using compiler::Values;
 
 constexpr size_t kMaxArguments = 16;
 constexpr size_t kMaxNodes = 160;
 // Each reduction may keep a row in scratch memory.
 constexpr int kMaxReductions = 6;
 
-// What decides whether a group can share its loops.
+// The properties of a group that decide whether it can share its loops with another.
 struct Profile {
   bool mergeable = true;
   int reductions = 0;
-  Exprs row;                // The shape that its reductions read, and then their axes.
-  std::set<Value> aligned;  // The operands that it reads only at the element that it is at.
+  compiler::Exprs row;      // The shape that its reductions read, and then their axes.
+  std::set<Value> aligned;  // The operands that it reads only at the index being computed.
 };
 
 Profile ProfileOf(const Node& group) {
   const Graph& region = group.regions[0];
   Profile profile;
-  std::unordered_set<const Node*> moved;  // Read at some other index.
+  std::unordered_set<const Node*> moved;  // Nodes that are read at some other index.
   for (const auto& node : region.nodes | std::views::reverse) {
     if (node->operands.empty()) continue;
     const PatternKind kind = KindOf(*node);
     if (kind == PatternKind::kContraction || kind == PatternKind::kOpaque)
       profile.mergeable = false;
     if (kind == PatternKind::kReduction) {
-      Exprs row = node->operands[0].shape();
+      compiler::Exprs row = node->operands[0].shape();
       row.insert(row.end(), node->exprs("axes").begin(), node->exprs("axes").end());
       profile.mergeable &=
           (profile.reductions++ == 0 || row == profile.row) && !moved.contains(node.get());
       profile.row = row;
     }
-    // Dropping the reduced axes moves nothing.
+    // A reshape of a reduction's result, such as one that drops the reduced axes, moves no element.
     const bool squeezes = node->op == Op::kReshape && node->operands[0].op() == Op::kReduce;
     if (moved.contains(node.get()) || (kind == PatternKind::kInjective && !squeezes)) {
       for (const Value operand : node->operands) moved.insert(operand.node);
@@ -149,4 +156,4 @@ class Merger {
 
 bool MergeGroups(Graph& graph, PassListener& listener) { return Merger(graph, listener).Run(); }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

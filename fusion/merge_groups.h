@@ -2,7 +2,7 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::fusion {
 
 // Merges groups whose results have one shape into groups with several results: a group with one
 // that reads it element by element, and siblings that read the same value. Reductions merge when
@@ -10,6 +10,6 @@ namespace kiln {
 //
 // The earlier group moves down to the later one, and only if nothing between them reads it. So no
 // cycle can form, and no search for one is needed.
-bool MergeGroups(Graph& graph, PassListener& listener);
+bool MergeGroups(compiler::Graph& graph, compiler::PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::fusion

@@ -9,14 +9,25 @@
 #include "compiler/ir/ranges.h"
 #include "fusion/pattern_kind.h"
 
-namespace kiln {
+namespace kiln::fusion {
 namespace {
+
+using compiler::Axes;
+using compiler::Expr;
+using compiler::Exprs;
+using compiler::Graph;
+using compiler::IsView;
+using compiler::Node;
+using compiler::Op;
+using compiler::Ranges;
+using compiler::Value;
 
 // These bound the size of a kernel's code, and the depth of recursion in lowering.
 constexpr size_t kMaxGroupOperands = 160;
 constexpr size_t kMaxIndexLength = 400;
 constexpr int kMaxViewChain = 12;
-// Of a cheap producer: its operations, and the places where it is computed again.
+// The limits on recomputing a cheap producer: how many operations it may have, and at how many uses
+// it may be computed.
 constexpr int kMaxRecomputed = 4;
 constexpr size_t kMaxCopies = 4;
 
@@ -30,12 +41,13 @@ size_t LengthOf(const Exprs& index) {
   return length;
 }
 
-// How tightly a group's root is tied to a value that it reads, from loosest to tightest.
+// How a group's root reads the elements of a value, from the least to the most favourable to
+// fusion.
 enum class Reading : uint8_t {
-  kFromMemory,  // At addresses that vary, or many times over.
-  kRepeated,    // Each element serves several of the root's.
+  kFromMemory,  // The value is read at varying addresses, or many times over.
+  kRepeated,    // Each element is used by several elements of the root.
   kAtMostOnce,
-  kExactlyOnce,  // One to one with the root's elements: what an epilogue needs.
+  kExactlyOnce,  // Elements match the root's one to one, as an epilogue needs.
 };
 
 // One path from a group's root to a value.
@@ -56,12 +68,13 @@ struct Use {
 struct Group {
   const Node* root = nullptr;
   size_t operands = 0;
-  bool has_anchor = false;  // A contraction, or a reduction that only an epilogue follows.
+  // Whether it has a contraction, or a reduction that only an epilogue follows.
+  bool has_anchor = false;
   // The axes of a row: all reductions of the group run along them, and are done row by row.
   std::optional<Axes> row;
 };
 
-// A chain of views, as one step.
+// A chain of views, collapsed into one index map over its source.
 struct Chain {
   Value source;
   Exprs index;
@@ -74,7 +87,7 @@ Reading ReadingThrough(const Node& view) {
   const Expr read = view.operands[0].type().elements();
   const Expr written = view.type().elements();
   if (view.op != Op::kRemap && read == written) return Reading::kExactlyOnce;
-  return ProveAtMost(written, read) ? Reading::kAtMostOnce : Reading::kRepeated;
+  return compiler::ProveAtMost(written, read) ? Reading::kAtMostOnce : Reading::kRepeated;
 }
 
 class Partitioner {
@@ -83,17 +96,17 @@ class Partitioner {
 
   Roots Run() {
     for (const auto& node : graph_.nodes) {
-      if (IsControl(node->op)) Keep(node->operands, "the launch plan reads it");
+      if (compiler::IsControl(node->op)) Keep(node->operands, "the launch plan reads it");
     }
     Keep(graph_.outputs, "it is an output of the graph");
     if (!fuse_) KeepViewsApart();
     for (const auto& node : graph_.nodes) {
       if (IsView(node->op)) FollowChain(*node);
       FollowRows(*node);
-      if (fuse_ && IsMap(node->op)) FollowCheap(*node);
+      if (fuse_ && compiler::IsMap(node->op)) FollowCheap(*node);
     }
     for (const auto& node : graph_.nodes | std::views::reverse) {
-      if (node->operands.empty() || IsControl(node->op) ||
+      if (node->operands.empty() || compiler::IsControl(node->op) ||
           (IsView(node->op) && !roots_.contains(node.get())))
         continue;
       if (roots_.contains(node.get()) || uses_.contains(node.get())) Place(*node);
@@ -102,13 +115,14 @@ class Partitioner {
   }
 
  private:
-  void Keep(const Values& values, std::string_view reason) {
+  void Keep(const compiler::Values& values, std::string_view reason) {
     for (const Value value : values) {
       if (!IsArgument(value)) roots_[value.node] = reason;
     }
   }
 
-  // Notes the maps that take a few instructions, and read no more than their result would be.
+  // Records a map as cheap if it takes only a few instructions, depends only on arguments and
+  // literals, and has at most one operand that is not a broadcast.
   void FollowCheap(const Node& node) {
     int cost = 1;
     int large = 0;
@@ -121,12 +135,13 @@ class Partitioner {
       }
       large += source == operand ? 1 : 0;
     }
-    const bool dear = (node.op >= Op::kSqrt && node.op <= Op::kAtanh) ||
-                      (node.op >= Op::kDiv && node.op <= Op::kPow);
-    if (!dear && large <= 1 && cost <= kMaxRecomputed) cheap_[&node] = cost;
+    const bool expensive = (node.op >= Op::kSqrt && node.op <= Op::kAtanh) ||
+                           (node.op >= Op::kDiv && node.op <= Op::kPow);
+    if (!expensive && large <= 1 && cost <= kMaxRecomputed) cheap_[&node] = cost;
   }
 
-  // Gives each group that reads a cheap node its own copy, if there are several but not many.
+  // Gives each group that reads a cheap node its own copy, if there are several such groups but not
+  // many. Returns whether it did.
   bool Recompute(const Node& node) {
     if (!cheap_.contains(&node) || roots_.contains(&node)) return false;
     const std::vector<Use> uses = uses_.at(&node);
@@ -148,7 +163,8 @@ class Partitioner {
     for (const auto& node : graph_.nodes) {
       for (const Value operand : node->operands) {
         if (IsView(operand.op()) && operand.op() != Op::kBroadcast &&
-            operand.node->origin != node->origin && !IsWeight(BehindViews(operand))) {
+            operand.node->origin != node->origin &&
+            !compiler::IsWeight(compiler::BehindViews(operand))) {
           roots_.emplace(operand.node, "fusion is off");
         }
       }
@@ -158,13 +174,14 @@ class Partitioner {
   void FollowChain(const Node& view) {
     const Value operand = view.operands[0];
     const Exprs& shape = view.type().shape;
-    Chain chain{operand, SourceIndex(view, Variables("i", shape.size())), ReadingThrough(view),
-                view.op == Op::kBroadcast, 1};
+    Chain chain{operand, compiler::SourceIndex(view, compiler::Variables("i", shape.size())),
+                ReadingThrough(view), view.op == Op::kBroadcast, 1};
     const Ranges ranges("i", shape);
     chain.index = ranges.Simplify(chain.index);
     if (IsView(operand.op()) && !roots_.contains(operand.node)) {
       const Chain& inner = chains_.at(operand.node);
-      const Exprs index = ranges.Simplify(Substitute(inner.index, Bind("i", chain.index)));
+      const Exprs index =
+          ranges.Simplify(compiler::Substitute(inner.index, compiler::Bind("i", chain.index)));
       if (inner.length < kMaxViewChain && LengthOf(index) <= kMaxIndexLength) {
         chain = {inner.source, index, std::min(chain.reading, inner.reading),
                  chain.aligned && inner.aligned, inner.length + 1};
@@ -175,17 +192,17 @@ class Partitioner {
     chains_[&view] = chain;
   }
 
-  // Notes the values that have one element for each row of some reduction.
+  // Records the values that have one element for each row of some reduction.
   void FollowRows(const Node& node) {
     if (node.op == Op::kReduce) rows_[&node] = node.integers("axes");
-    if (!IsMap(node.op)) return;
+    if (!compiler::IsMap(node.op)) return;
     for (const Value operand : node.operands) {
       if (const auto found = rows_.find(operand.node); found != rows_.end())
         rows_.emplace(&node, found->second);
     }
   }
 
-  // Notes a use of the value behind the views, unless one of those is a root itself.
+  // Records a use of the value behind a chain of views, unless one of the views is itself a root.
   void Record(Value value, Use use) {
     const Ranges ranges("i", groups_[use.group].root->type().shape);
     while (IsView(value.op()) && !roots_.contains(value.node)) {
@@ -195,7 +212,8 @@ class Partitioner {
         first_root = first_root.operand(0);
       if (first_root != chain.source) return;
       if (use.reading != Reading::kFromMemory)
-        use.index = ranges.Simplify(Substitute(chain.index, Bind("i", use.index)));
+        use.index =
+            ranges.Simplify(compiler::Substitute(chain.index, compiler::Bind("i", use.index)));
       use.reading = std::min(use.reading, chain.reading);
       use.aligned &= chain.aligned;
       value = chain.source;
@@ -212,7 +230,7 @@ class Partitioner {
     if (!boundary.empty()) {
       roots_[&node] = boundary;
       own = {groups_.size(), &node,
-             Ranges("i", node.type().shape).Simplify(Variables("i", node.type().rank()))};
+             Ranges("i", node.type().shape).Simplify(compiler::Variables("i", node.type().rank()))};
       Group& group = groups_.emplace_back(&node);
       if (node.op == Op::kReduce) group.row = node.integers("axes");
     }
@@ -235,13 +253,13 @@ class Partitioner {
     }
     use.aligned = false;
     if (IsView(node.op)) {
-      use.index = SourceIndex(node, own.index);
+      use.index = compiler::SourceIndex(node, own.index);
       use.reading = std::min(own.reading, ReadingThrough(node));
     } else if (node.op == Op::kGather && position > 0) {
-      use.index = BroadcastIndex(operand.shape(), own.index);
+      use.index = compiler::BroadcastIndex(operand.shape(), own.index);
     } else if ((node.op == Op::kPad && position == 0) ||
-               (node.op == Op::kConcat && BehindViews(operand).op() != Op::kConcat)) {
-      // Each part is read at a shift of its own.
+               (node.op == Op::kConcat && compiler::BehindViews(operand).op() != Op::kConcat)) {
+      // Each operand is read at its own offset, so its index must differ from the others'.
       for (Expr& expr : use.index) expr = expr + Expr::Variable(Cat("part", position));
     } else {
       use.reading = Reading::kFromMemory;
@@ -249,7 +267,7 @@ class Partitioner {
     return use;
   }
 
-  // Whether every use reads `node` within the row that the root is at.
+  // Returns whether every use reads `node` only within the row that the root is computing.
   bool StaysInRow(const Node& node, const std::vector<Use>& uses, const Axes& row) const {
     const Group& group = groups_[uses[0].group];
     const Exprs& frame = group.root->type().shape;
@@ -261,7 +279,8 @@ class Partitioner {
     return std::ranges::all_of(uses, &Use::aligned);
   }
 
-  // Returns why `node` cannot join its users' group. If it can, returns nothing and sets `own`.
+  // Returns why `node` cannot join its users' group. If it can, returns an empty string and sets
+  // `own` to the way that the root reads it.
   std::string_view Join(const Node& node, const std::vector<Use>& uses, Use& own) {
     own = uses[0];
     bool same_index = true;
@@ -314,4 +333,4 @@ class Partitioner {
 
 Roots Partition(const Graph& graph, bool fuse) { return Partitioner(graph, fuse).Run(); }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

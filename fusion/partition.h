@@ -1,9 +1,9 @@
 // Decides which nodes share a kernel.
 //
-// A group has one root, and a node joins only when all its users are in that group. So nothing but
-// the root is needed outside, which rules out cycles and lost outputs. Views, scalars and iotas
-// belong to no group: each group that reads one gets its own copy. So do a few groups that
-// read a cheap function of an argument.
+// A group has one root, and a node joins it only when all the node's users are in that group. So
+// only the root is needed outside the group, which rules out cycles and lost outputs. Views,
+// scalars and iotas belong to no group: each group that reads one gets its own copy. A cheap
+// function of an argument is copied in the same way, if only a few groups read it.
 #pragma once
 
 #include <string_view>
@@ -11,18 +11,19 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::fusion {
 
-// Every node whose result is written to memory by a kernel, with the reason why.
-using Roots = std::unordered_map<const Node*, std::string_view>;
+// Maps each node whose result a kernel writes to memory to the reason why its group ends there.
+using Roots = std::unordered_map<const compiler::Node*, std::string_view>;
 
-// Needs explicit broadcasts and no composite operations. Without `fuse`, only nodes of the same
-// origin share a group.
-Roots Partition(const Graph& graph, bool fuse);
+// Returns the root of every group. The graph must have explicit broadcasts and no composite
+// operations. If `fuse` is false, only nodes of the same origin share a group.
+Roots Partition(const compiler::Graph& graph, bool fuse);
 
-// Whether the value is in memory without any kernel of this graph having put it there.
-inline bool IsArgument(Value value) {
-  return value.op() == Op::kInput || IsWeight(value) || IsControl(value.op());
+// Returns whether the value is in memory without a kernel of this graph having written it.
+inline bool IsArgument(compiler::Value value) {
+  return value.op() == compiler::Op::kInput || compiler::IsWeight(value) ||
+         compiler::IsControl(value.op());
 }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

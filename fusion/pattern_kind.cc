@@ -1,9 +1,11 @@
 #include "fusion/pattern_kind.h"
 
-namespace kiln {
+namespace kiln::fusion {
 
-PatternKind KindOf(const Node& node) {
-  if (IsMap(node.op)) return PatternKind::kElementwise;
+using compiler::Op;
+
+PatternKind KindOf(const compiler::Node& node) {
+  if (compiler::IsMap(node.op)) return PatternKind::kElementwise;
   switch (node.op) {
     case Op::kBroadcast:
       return PatternKind::kBroadcast;
@@ -24,4 +26,4 @@ PatternKind KindOf(const Node& node) {
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::fusion

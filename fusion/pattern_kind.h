@@ -2,18 +2,20 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::fusion {
 
 // How an operation's result elements depend on its operands' elements.
 enum class PatternKind : uint8_t {
-  kElementwise,  // On those at the same index.
-  kBroadcast,    // On one, which serves many.
-  kInjective,    // On one, somewhere else.
-  kReduction,    // On all along some axes.
-  kContraction,  // On many, each of which serves many: worth keeping in memory, never recomputing.
-  kOpaque,       // Does not fuse.
+  kElementwise,  // Each depends on the operands' elements at the same index.
+  kBroadcast,    // Each is one operand element, which is repeated many times.
+  kInjective,    // Each is one operand element, from another index.
+  kReduction,    // Each depends on all the elements along some axes.
+  // Each depends on many elements, each of which is used many times. Such operands are worth
+  // keeping in memory, and are never recomputed.
+  kContraction,
+  kOpaque,  // The operation does not fuse.
 };
 
-PatternKind KindOf(const Node& node);
+PatternKind KindOf(const compiler::Node& node);
 
-}  // namespace kiln
+}  // namespace kiln::fusion

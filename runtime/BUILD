@@ -1,4 +1,6 @@
-cc_library(
+load("//tools:kiln.bzl", "kiln_library", "runtime_sources")
+
+kiln_library(
     name = "session",
     srcs = glob(
         ["**/*.cc"],
@@ -9,16 +11,10 @@ cc_library(
         exclude = ["kiln_runtime.h"],
     ),
     linkopts = ["-ldl"],
-    visibility = [
-        "//tests:__subpackages__",
-        "//tools:__subpackages__",
-        "//worker:__pkg__",
-    ],
     deps = [
-        "//protocol:bundle_layout",
-        "//protocol:cpu_features",
-        "//protocol:describe",
-        "//protocol:mapped_file",
+        "//base",
+        "//protocol/bundle",
+        "//protocol/signing",
     ],
 )
 
@@ -50,8 +46,4 @@ cc_binary(
     deps = [":runtime"],
 )
 
-filegroup(
-    name = "sources",
-    srcs = glob(["*"]),
-    visibility = ["//tests/aarch64:__pkg__"],
-)
+runtime_sources()

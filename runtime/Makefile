@@ -9,8 +9,9 @@ endif
 CXXFLAGS ?= -O2
 override CXXFLAGS += -std=c++20 -fPIC -pthread -DKILN_WITHOUT_CUDA -I. -I$(OUT)
 
-SOURCES := $(wildcard runtime/*.cc) $(patsubst %,protocol/%.cc,bundle_layout checksum cpu_features describe mapped_file message signing)
-SCHEMA := $(OUT)/protocol/bundle.capnp
+SOURCES := $(wildcard runtime/*.cc protocol/bundle/*.cc) protocol/signing/signing.cc \
+  $(patsubst %,base/%.cc,checksum cpu_features mapped_file message system)
+SCHEMA := $(OUT)/protocol/bundle/bundle.capnp
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(SCHEMA).o
 
 all: $(OUT)/libkiln_runtime.so $(OUT)/libkiln_runtime.a
@@ -21,12 +22,12 @@ $(OUT)/libkiln_runtime.so: $(OBJECTS)
 $(OUT)/libkiln_runtime.a: $(OBJECTS)
 	$(AR) rcs $@ $^
 
-$(SCHEMA).h: protocol/bundle.capnp
-	mkdir -p $(OUT)/protocol $(OUT)/runtime
+$(SCHEMA).h: protocol/bundle/bundle.capnp
+	mkdir -p $(sort $(dir $(OBJECTS)))
 	capnp compile -oc++:$(OUT) $<
 
 $(SCHEMA).o: $(SCHEMA).h
 	$(CXX) $(CXXFLAGS) -c -o $@ $(SCHEMA).c++
 
-$(OUT)/%.o: %.cc $(SCHEMA).h $(wildcard runtime/*.h protocol/*.h)
+$(OUT)/%.o: %.cc $(SCHEMA).h $(wildcard base/*.h protocol/*/*.h runtime/*.h)
 	$(CXX) $(CXXFLAGS) -c -o $@ $<

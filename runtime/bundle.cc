@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "protocol/error.h"
-#include "protocol/message.h"
+#include "base/error.h"
+#include "base/message.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 namespace {
 
@@ -18,15 +18,15 @@ constexpr int kDeepestNesting = 256;
 void Bundle::Unmap::operator()(char* start) const { munmap(start, bytes); }
 
 Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
-               const TrustedKeys& trusted) try
+               const protocol::TrustedKeys& trusted) try
     : file_(path), layout_(file_.bytes()), code_(nullptr, {0}) {
   if (!trusted.keys.empty()) {
-    trusted.Verify(kBundlePurpose, layout_.content, layout_.seal);
+    trusted.Verify(protocol::kBundlePurpose, layout_.content, layout_.signature_block);
   } else if (check_weights) {
     Require(layout_.WeightsAreIntact(),
             "the bundle is damaged: its weights do not match their checksum");
   }
-  const char* start = file_.bytes().data() + sizeof(BundleHeader);
+  const char* start = file_.bytes().data() + sizeof(protocol::BundleHeader);
   const auto words = kj::arrayPtr(reinterpret_cast<const capnp::word*>(start),
                                   header().description_bytes / sizeof(capnp::word));
   message_ = CheckedReader(
@@ -39,7 +39,8 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
             "a kernel is outside the bundle");
     const auto needs = kernel.getNeeds();
     kernels_.push_back(
-        {code_ ? reinterpret_cast<KernelFunction>(code_.get() + kernel.getEntry()) : nullptr,
+        {code_ ? reinterpret_cast<protocol::KernelFunction>(code_.get() + kernel.getEntry())
+               : nullptr,
          Expressions(needs.getExpressions()), needs.getTasks(), needs.getScratchBytes()});
   }
   for (const uint64_t offset : description_.getWeightOffsets()) {
@@ -50,7 +51,7 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
   throw CurrentError().In(path.string());
 }
 
-// A copy, so that bundles run from file systems that are mounted noexec too.
+// The code is copied, so that bundles also run from file systems that are mounted noexec.
 void Bundle::MakeExecutable(std::string_view code) {
   const size_t bytes = code.size() + 1;
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -70,4 +71,4 @@ const void* Bundle::OnDevice(int gpu,
   return loaded.get();
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

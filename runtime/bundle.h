@@ -10,43 +10,45 @@
 #include <optional>
 #include <vector>
 
-#include "protocol/bundle.capnp.h"
-#include "protocol/bundle_layout.h"
-#include "protocol/kernel_abi.h"
-#include "protocol/mapped_file.h"
-#include "protocol/signing.h"
+#include "base/mapped_file.h"
+#include "protocol/bundle/bundle.capnp.h"
+#include "protocol/bundle/bundle_layout.h"
+#include "protocol/bundle/kernel_abi.h"
+#include "protocol/signing/signing.h"
 #include "runtime/expressions.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 // An open bundle file. It never changes, so any number of threads may share it. A bundle holds
-// machine code: its checksums tell damage, and only a signature tells malice.
+// machine code. Its checksums detect accidental damage, but only a signature detects tampering.
 class Bundle {
  public:
   struct Kernel {
-    KernelFunction function;  // Null for a GPU.
+    protocol::KernelFunction function;  // Null for a GPU.
     Expressions needs;
-    uint32_t tasks;  // Lines of `needs`.
+    uint32_t tasks;  // This and scratch_bytes are the indices of lines of `needs`.
     uint32_t scratch_bytes;
   };
 
-  // Throws an error that names the file. With any trusted keys, one of them must have signed it.
+  // Maps and checks the file, and throws an error that names it on failure. If `trusted` has any
+  // keys, one of them must have signed the file, and that check replaces the weights' checksum.
   explicit Bundle(const std::filesystem::path& path, bool check_weights = true,
-                  const TrustedKeys& trusted = {});
+                  const protocol::TrustedKeys& trusted = {});
 
   std::string_view file() const { return file_.bytes(); }
-  const BundleLayout& layout() const { return layout_; }
-  const BundleHeader& header() const { return layout_.header; }
+  const protocol::BundleLayout& layout() const { return layout_; }
+  const protocol::BundleHeader& header() const { return layout_.header; }
   schema::Bundle::Reader description() const { return description_; }
   const Expressions& expressions() const { return expressions_; }
   const Kernel& kernel(uint32_t index) const { return kernels_.at(index); }
   const void* weight(uint32_t index) const { return weights_.at(index); }
   std::string_view code() const {
-    return layout_.program.substr(sizeof(BundleHeader) + header().description_bytes);
+    return layout_.program.substr(sizeof(protocol::BundleHeader) + header().description_bytes);
   }
   std::string_view weights() const { return layout_.weights; }
 
-  // What `load` gave the first time that it succeeded for this GPU. It lasts as long as the bundle.
+  // Returns this bundle's data for a GPU, and calls `load` to make it unless an earlier call has
+  // succeeded. The bundle owns the result.
   const void* OnDevice(int gpu, const std::function<std::shared_ptr<const void>()>& load) const;
 
  private:
@@ -58,7 +60,7 @@ class Bundle {
   void MakeExecutable(std::string_view code);
 
   MappedFile file_;
-  BundleLayout layout_;
+  protocol::BundleLayout layout_;
   std::unique_ptr<capnp::FlatArrayMessageReader> message_;
   schema::Bundle::Reader description_;
   Expressions expressions_;
@@ -69,4 +71,4 @@ class Bundle {
   mutable std::map<int, std::shared_ptr<const void>> on_devices_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -1,17 +1,15 @@
 #include "runtime/cpu.h"
 
-#include <sched.h>
-
 #include <array>
 #include <cmath>
 #include <vector>
 
-#include "protocol/bundle_header.h"
-#include "protocol/cpu_features.h"
-#include "protocol/error.h"
-#include "protocol/message.h"
+#include "base/cpu_features.h"
+#include "base/error.h"
+#include "base/message.h"
+#include "protocol/bundle/bundle_header.h"
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 template <double (*kFunction)(double)>
@@ -31,15 +29,11 @@ void RequireCpuFor(schema::Target::Reader target) {
                       Join(missing));
 }
 
-int UsableCpus() {
-  cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
-}
-
-const KernelContext& HostContext() {
-  alignas(kAlignment) static std::array<char, kZeroBytes + kAlignment> zeros;
+const protocol::KernelContext& HostContext() {
+  alignas(protocol::kAlignment) static std::array<char, protocol::kZeroBytes + protocol::kAlignment>
+      zeros;
   // In the order of kMathFunctions.
-  static const KernelContext context = {
+  static const protocol::KernelContext context = {
       zeros.data(),
       {OfFirst<exp>, OfFirst<log>, OfFirst<erf>, OfFirst<tanh>, OfFirst<sin>, OfFirst<cos>,
        OfFirst<tan>, OfFirst<asin>, OfFirst<acos>, OfFirst<atan>, OfFirst<sinh>, OfFirst<cosh>,
@@ -47,4 +41,4 @@ const KernelContext& HostContext() {
   return context;
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

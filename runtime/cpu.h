@@ -1,17 +1,14 @@
 #pragma once
 
-#include "protocol/bundle.capnp.h"
-#include "protocol/kernel_abi.h"
+#include "protocol/bundle/bundle.capnp.h"
+#include "protocol/bundle/kernel_abi.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 // Throws an unsupported error that names each feature of `target` that this CPU lacks.
 void RequireCpuFor(schema::Target::Reader target);
 
-// How many CPUs this process may run on.
-int UsableCpus();
+// Returns the context that CPU kernels are called with: the zero bytes and the math functions.
+const protocol::KernelContext& HostContext();
 
-// What kernels need of the process that runs them.
-const KernelContext& HostContext();
-
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -7,7 +7,7 @@
 #include "runtime/slot.h"
 #include "runtime/thread_pool.h"
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 class CpuDevice : public Device {
@@ -53,10 +53,10 @@ class CpuDevice : public Device {
   }
 
   void Launch(const Call& call) override {
-    const KernelFunction kernel = bundle_.kernel(call.launch.getKernel()).function;
+    const protocol::KernelFunction kernel = bundle_.kernel(call.launch.getKernel()).function;
     for (Slot& scratch : scratch_) scratch.Reserve(call.scratch_bytes, guarded_);
     std::atomic<bool> out_of_range = false;
-    const KernelContext& context = HostContext();
+    const protocol::KernelContext& context = HostContext();
     pool_.Run(call.tasks, [&](int thread, int64_t begin, int64_t end) {
       if (kernel(call.buffers.data(), call.dimensions.data(), scratch_[thread].data(), begin, end,
                  &context) != 0)
@@ -90,4 +90,4 @@ std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, int threads, bool gu
   return std::make_unique<CpuDevice>(bundle, threads, guarded);
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -5,10 +5,11 @@
 #include "runtime/bundle.h"
 #include "runtime/device.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
-// Refuses a bundle that this CPU cannot run. With `guarded`, it checks after each launch that
+// Returns a device that runs `bundle` on the CPU. The bundle must outlive it. Throws an unsupported
+// error if this CPU cannot run the bundle. With `guarded`, the device checks after each launch that
 // nothing was written outside the buffers.
 std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, int threads, bool guarded);
 
-}  // namespace kiln
+}  // namespace kiln::runtime

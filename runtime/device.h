@@ -6,23 +6,23 @@
 #include <string>
 #include <vector>
 
-#include "protocol/bundle.capnp.h"
-#include "protocol/message.h"
+#include "base/message.h"
+#include "protocol/bundle/bundle.capnp.h"
 #include "runtime/slot.h"
 #include "runtime/tensor_view.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
-// For a GPU only.
+// The options of one run. They apply only to a GPU.
 struct RunOptions {
   bool inputs_on_device = false;
   bool outputs_on_device = false;
   std::optional<void*> stream;  // The caller's CUstream, in place of the session's own.
-  bool wait = false;            // Even if nothing comes back to the host.
+  bool wait = false;            // Wait for the GPU even if nothing is copied to the host.
 };
 
-// Where a session's values are and its kernels run. Addresses are in the device's memory, and work
-// may be put off until something waits for it.
+// Holds a session's values and runs its kernels, on a CPU or a GPU. Addresses are in the device's
+// memory, and work may be deferred until something waits for it.
 class Device {
  public:
   struct Call {
@@ -32,29 +32,31 @@ class Device {
     int64_t tasks;
     int64_t scratch_bytes;  // For each task that runs at once.
   };
-  // Gets the addresses of the inputs, and returns the outputs.
+  // Follows the launch plan. It takes the device addresses of the inputs, and returns the outputs.
   using Steps = std::function<std::vector<TensorView>(std::span<const void* const>)>;
 
   virtual ~Device() = default;
 
+  // Makes the inputs available on the device, calls `steps`, and returns the outputs in the memory
+  // that `options` asks for.
   virtual std::vector<TensorView> Run(std::span<const TensorView* const> inputs,
                                       const RunOptions& options, const Steps& steps) = 0;
-  // Gives up the host's memory that holds the outputs of the last run.
+  // Hands the caller the host memory that holds the outputs of the last run.
   virtual std::vector<Slot> ReleaseOutputs() = 0;
 
   // The rest may be called only from a run's `steps`.
 
   virtual const void* Weight(uint32_t index) const = 0;
   virtual void* ValueIn(uint32_t slot) const = 0;
-  // Makes room for a new value.
+  // Makes room in a slot for a new value, and returns its address. The old value is lost.
   virtual void* Reserve(uint32_t slot, int64_t bytes) = 0;
   virtual void Swap(uint32_t a, uint32_t b) = 0;
-  // Keeps the first `offset` bytes of one value, and puts another after them.
+  // Keeps the first `offset` bytes of slot `to`, and copies the value of slot `from` after them.
   virtual void Append(uint32_t to, int64_t offset, uint32_t from) = 0;
   virtual void Launch(const Call& call) = 0;
 
   virtual void Wait() = 0;
-  // Waits too.
+  // Waits for all queued work, and returns a copy of some of the device's memory.
   virtual std::string Fetch(const void* address, size_t bytes) = 0;
 
  protected:
@@ -63,4 +65,4 @@ class Device {
   }
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

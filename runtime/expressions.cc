@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 using Operation = schema::Expression::Op;
@@ -58,4 +58,4 @@ void Expressions::Evaluate(std::span<const int64_t> symbols, std::vector<int64_t
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -4,18 +4,19 @@
 #include <span>
 #include <vector>
 
-#include "protocol/bundle.capnp.h"
+#include "protocol/bundle/bundle.capnp.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
-// The straight-line integer programs of a bundle.
+// Evaluates one of a bundle's straight-line integer programs, which compute sizes from symbols.
 class Expressions {
  public:
   Expressions() = default;
   // Throws an invalid-input error if a line reads a later one.
   explicit Expressions(capnp::List<schema::Expression>::Reader lines);
 
-  // Gives the value of every line. Throws an invalid-input error if one overflows.
+  // Sets `values` to the value of every line. Throws an invalid-input error if a line overflows or
+  // reads an unknown symbol.
   void Evaluate(std::span<const int64_t> symbols, std::vector<int64_t>& values) const;
 
  private:
@@ -28,4 +29,4 @@ class Expressions {
   std::vector<Line> lines_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

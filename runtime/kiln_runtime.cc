@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "protocol/describe.h"
-#include "protocol/error.h"
-#include "protocol/message.h"
+#include "base/error.h"
+#include "base/message.h"
+#include "protocol/bundle/describe.h"
 #include "runtime/session.h"
 
 namespace {
@@ -27,17 +27,17 @@ KilnStatus Guarded(const Body& body) try {
   return static_cast<KilnStatus>(static_cast<int>(error.kind()) + 1);
 }
 
-std::vector<KilnTensor> ForC(const std::vector<kiln::TensorView>& views) {
+std::vector<KilnTensor> ForC(const std::vector<kiln::runtime::TensorView>& views) {
   std::vector<KilnTensor> tensors;
   tensors.reserve(views.size());
-  for (const kiln::TensorView& view : views) {
+  for (const kiln::runtime::TensorView& view : views) {
     tensors.push_back({view.name.c_str(), static_cast<int32_t>(view.type), view.shape.size(),
                        view.shape.data(), view.data});
   }
   return tensors;
 }
 
-kiln::TensorView FromC(const KilnTensor& tensor) {
+kiln::runtime::TensorView FromC(const KilnTensor& tensor) {
   kiln::Require(tensor.name != nullptr && (tensor.shape != nullptr || tensor.rank == 0),
                 "an input has no name or no shape");
   const std::optional<kiln::ElementType> type = kiln::ElementTypeNumbered(tensor.type);
@@ -49,12 +49,12 @@ kiln::TensorView FromC(const KilnTensor& tensor) {
 struct Ports {
   Ports(kiln::schema::Program::Reader program, capnp::List<kiln::schema::Port>::Reader ports) {
     for (const auto port : ports) {
-      kiln::TensorView& view =
-          views.emplace_back(kiln::AsString(port.getName()), kiln::TypeOf(port));
+      kiln::runtime::TensorView& view =
+          views.emplace_back(kiln::AsString(port.getName()), kiln::protocol::TypeOf(port));
       std::vector<std::string>& texts = dimensions.emplace_back();
       for (const uint32_t index : port.getShape()) {
-        texts.push_back(kiln::DescribeExpression(program, index));
-        const auto line = kiln::ExpressionAt(program, index);
+        texts.push_back(kiln::protocol::DescribeExpression(program, index));
+        const auto line = kiln::protocol::ExpressionAt(program, index);
         view.shape.push_back(
             line.getOp() == kiln::schema::Expression::Op::CONSTANT ? line.getValue() : -1);
       }
@@ -67,7 +67,7 @@ struct Ports {
     return tensors.data();
   }
 
-  std::vector<kiln::TensorView> views;
+  std::vector<kiln::runtime::TensorView> views;
   std::vector<KilnTensor> tensors;
   std::vector<std::vector<std::string>> dimensions;
 };
@@ -75,20 +75,20 @@ struct Ports {
 }  // namespace
 
 struct KilnBundle {
-  std::shared_ptr<const kiln::Bundle> file;
+  std::shared_ptr<const kiln::runtime::Bundle> file;
   Ports inputs;
   Ports outputs;
 };
 
 struct KilnSession {
-  std::shared_ptr<const kiln::Bundle> file;
-  kiln::Session session;
+  std::shared_ptr<const kiln::runtime::Bundle> file;
+  kiln::runtime::Session session;
   std::vector<KilnTensor> outputs;
   bool can_keep = false;
 };
 
 struct KilnOutputs {
-  std::vector<kiln::Slot> slots;
+  std::vector<kiln::runtime::Slot> slots;
 };
 
 namespace {
@@ -96,18 +96,18 @@ namespace {
 void Open(const char* path, bool check_weights, const char* trusted_keys, KilnBundle** bundle) {
   kiln::Require(path != nullptr && bundle != nullptr, "an argument is null");
   *bundle = nullptr;
-  kiln::TrustedKeys trusted;
+  kiln::protocol::TrustedKeys trusted;
   try {
     if (trusted_keys != nullptr) trusted.AddPem(trusted_keys);
   } catch (const kiln::Error& error) {
     throw error.In("trusted_keys");
   }
-  const auto file = std::make_shared<const kiln::Bundle>(path, check_weights, trusted);
+  const auto file = std::make_shared<const kiln::runtime::Bundle>(path, check_weights, trusted);
   const auto program = file->description().getProgram();
   *bundle = new KilnBundle{file, {program, program.getInputs()}, {program, program.getOutputs()}};
 }
 
-KilnStatus CreateSession(const KilnBundle* bundle, const kiln::Session::Options& options,
+KilnStatus CreateSession(const KilnBundle* bundle, const kiln::runtime::Session::Options& options,
                          KilnSession** session) {
   return Guarded([&] {
     kiln::Require(bundle != nullptr && session != nullptr, "an argument is null");
@@ -117,12 +117,12 @@ KilnStatus CreateSession(const KilnBundle* bundle, const kiln::Session::Options&
 }
 
 KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
-               const kiln::RunOptions& options, const KilnTensor** outputs) {
+               const kiln::runtime::RunOptions& options, const KilnTensor** outputs) {
   return Guarded([&] {
     kiln::Require(
         session != nullptr && outputs != nullptr && (inputs.data() != nullptr || inputs.empty()),
         "an argument is null");
-    std::vector<kiln::TensorView> views;
+    std::vector<kiln::runtime::TensorView> views;
     for (const KilnTensor& input : inputs) views.push_back(FromC(input));
     session->can_keep = false;
     session->outputs = ForC(session->session.Run(views, options));

@@ -20,7 +20,7 @@ typedef enum {
   KILN_INTERNAL = 4,
 } KilnStatus;
 
-// The numbers are ONNX's. A bool is one byte.
+// The type of a tensor's elements. The numbers are those of ONNX. A bool takes one byte.
 typedef enum {
   KILN_FLOAT32 = 1,
   KILN_UINT8 = 2,
@@ -37,7 +37,7 @@ typedef enum {
   KILN_BFLOAT16 = 16,
 } KilnType;
 
-// Dense and row-major, with `data` aligned to the size of an element.
+// A dense, row-major tensor. `data` must be aligned to the size of an element.
 typedef struct {
   const char* name;
   int32_t type;  // A KilnType.
@@ -51,61 +51,69 @@ typedef struct KilnBundle KilnBundle;
 typedef struct KilnSession KilnSession;
 typedef struct KilnOutputs KilnOutputs;
 
-// Why the last call on this thread failed. Valid until the thread's next call.
+// Returns the message of the last failure on this thread. It is valid until the thread's next call.
 const char* kiln_last_error(void);
 
-// Saves reading all the weights at once, at the price of not noticing damage to them.
+// A flag for kiln_bundle_open that skips the weights' checksum. Opening then does not read all the
+// weights, but damage to them goes unnoticed.
 #define KILN_OPEN_SKIP_WEIGHT_CHECK 1u
 
-// Maps the file, which must not be changed in place while it is open.
+// Opens a bundle, which the caller must close with kiln_bundle_close. The file is mapped, so it
+// must not be changed in place while it is open.
 KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle);
-// The same, if it is signed by one of `trusted_keys`: Ed25519 public keys in PEM, one after the
-// other. It reads the whole file before it uses any of the code, and needs libcrypto.so.3.
+// Like kiln_bundle_open, but fails unless the bundle is signed by one of `trusted_keys`, which are
+// concatenated Ed25519 public keys in PEM. It reads the whole file before it uses any of the code,
+// and needs libcrypto.so.3.
 KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys, KilnBundle** bundle);
-// Sessions keep what they need of it. Takes null too.
+// Closes a bundle. Sessions that were created from it stay valid. `bundle` may be null.
 void kiln_bundle_close(KilnBundle* bundle);
 
-// What the model takes and gives, without data, and with -1 for an open dimension. The arrays last
-// as long as the bundle.
+// These return the model's inputs and outputs, and set `*count`. The tensors have no data, and a
+// dimension that is known only at run time is -1. The arrays are valid until the bundle is closed.
 const KilnTensor* kiln_bundle_inputs(const KilnBundle* bundle, size_t* count);
 const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count);
-// A dimension of an element of those arrays as text, such as "3", "batch" or "past + 1". Null if
-// there is no such element or axis.
+// Returns a dimension as text, such as "3", "batch" or "past + 1". `port` must point into one of
+// those two arrays. Returns null if it does not, or if there is no such axis.
 const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* port, size_t axis);
-// Such as "x86-64-v3" or "cuda-sm_90".
+// Returns the name of the bundle's target, such as "x86-64-v3" or "cuda-sm_90".
 const char* kiln_bundle_target(const KilnBundle* bundle);
 
-// `threads` counts the caller; 0 means one for each CPU that the process may use. A bundle for a
-// GPU runs on the first, and takes no notice of `threads`.
+// Creates a session, which the caller must destroy with kiln_session_destroy. `threads` includes
+// the calling thread, and 0 means one for each CPU that the process may use. A bundle for a GPU
+// runs on GPU 0, and does not use `threads`.
 KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session);
-// For a bundle for a GPU, numbered as the driver does. The session works in its primary context.
-// The first session on a GPU uploads the weights, which stay there until the bundle goes.
+// Creates a session on the GPU with this number, as the driver counts them. The session uses that
+// GPU's primary context. The first session on a GPU uploads the weights, which stay there until the
+// bundle is closed and its sessions are destroyed.
 KilnStatus kiln_session_create_on_gpu(const KilnBundle* bundle, int gpu, KilnSession** session);
-// Takes null too.
+// `session` may be null.
 void kiln_session_destroy(KilnSession* session);
 
-// Inputs are matched by name and are not copied. `*outputs` gets an array in the order of
-// kiln_bundle_outputs. It belongs to the session and lasts until the next run, which may take the
-// data as its input.
+// Runs the model. Inputs are matched by name, and on a CPU they are not copied. `*outputs` is set
+// to an array in the order of kiln_bundle_outputs. The array and its data belong to the session and
+// are valid until the next run, which may take the data as its input.
 KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
                             const KilnTensor** outputs);
 
-// Makes the `data` of the last run's outputs last until kiln_outputs_free, without a copy. It may
-// be written to, and outlives the session. Not for outputs on a GPU.
+// Transfers the `data` of the last run's outputs to the caller, without a copy. It may be written
+// to, and stays valid until kiln_outputs_free, even if the session is destroyed. Fails if the
+// outputs are on a GPU or have been kept already.
 KilnStatus kiln_session_keep_outputs(KilnSession* session, KilnOutputs** kept);
-// Takes null too.
+// `kept` may be null.
 void kiln_outputs_free(KilnOutputs* kept);
 
-// Where the tensors' `data` is, if not in the host's memory.
+// Flags for kiln_session_run_on_stream. These two say that the `data` of the inputs or of the
+// outputs is in the GPU's memory rather than the host's.
 #define KILN_INPUTS_ON_GPU 1u
 #define KILN_OUTPUTS_ON_GPU 2u
 // Return only when the work is done.
 #define KILN_WAIT_FOR_GPU 4u
 
-// The same for a GPU, queued on `stream`: a CUstream or a cudaStream_t, where null is the default
-// stream. With both on the GPU it may return before the work is done, so keep the inputs until the
-// stream has passed it. It waits if the model checks indices, takes a size from data, or needs more
-// memory. An input on the GPU is copied unless it is aligned to 16 bytes.
+// Like kiln_session_run, for a GPU. The work is queued on `stream`, which is a CUstream, a
+// cudaStream_t, or null for the default stream. If both the inputs and the outputs are on the GPU,
+// the call may return before the work is done, so keep the inputs valid until the stream has
+// finished it. The call still waits if the model checks indices, takes a size from data, or needs
+// more memory. An input on the GPU is copied unless it is aligned to 16 bytes.
 KilnStatus kiln_session_run_on_stream(KilnSession* session, const KilnTensor* inputs,
                                       size_t input_count, uint32_t flags, void* stream,
                                       const KilnTensor** outputs);

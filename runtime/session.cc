@@ -4,18 +4,21 @@
 #include <cstring>
 #include <utility>
 
-#include "protocol/describe.h"
-#include "protocol/error.h"
-#include "protocol/message.h"
+#include "base/error.h"
+#include "base/message.h"
+#include "protocol/bundle/describe.h"
 #include "runtime/cpu.h"
 #include "runtime/cpu_device.h"
 
 #ifndef KILN_WITHOUT_CUDA
+#include "base/system.h"
 #include "runtime/cuda/cuda_device.h"
 #endif
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
+
+using protocol::TypeOf;
 
 constexpr int64_t kLargestRead = int64_t{1} << 40;
 
@@ -62,7 +65,7 @@ const TensorView& Session::Match(schema::Port::Reader port,
   const std::string name = AsString(port.getName());
   const auto count = std::ranges::count(inputs, name, &TensorView::name);
   if (count != 1)
-    throw InvalidInput("input ", DescribePort(program_, port),
+    throw InvalidInput("input ", protocol::DescribePort(program_, port),
                        count == 0 ? " is missing" : " is given twice");
   const TensorView& given = *std::ranges::find(inputs, name, &TensorView::name);
   Require(given.type == TypeOf(port), "input '", name, "' must be ", TypeOf(port), ", not ",
@@ -89,7 +92,7 @@ std::vector<const TensorView*> Session::BindInputs(std::span<const TensorView> i
     matched[i] = &Match(ports[i], inputs);
     for (size_t d = std::min<size_t>(ports[i].getShape().size(), matched[i]->shape.size());
          d-- > 0;) {
-      const auto line = ExpressionAt(program_, ports[i].getShape()[d]);
+      const auto line = protocol::ExpressionAt(program_, ports[i].getShape()[d]);
       if (line.getOp() == schema::Expression::Op::SYMBOL)
         symbols_.at(line.getValue()) = std::max<int64_t>(matched[i]->shape[d], 0);
     }
@@ -98,7 +101,7 @@ std::vector<const TensorView*> Session::BindInputs(std::span<const TensorView> i
 
   for (uint32_t i = 0; i < ports.size(); ++i) {
     if (const std::vector<int64_t> shape = ShapeOf(ports[i]); shape != matched[i]->shape) {
-      const std::string declared = DescribeShape(program_, ports[i]);
+      const std::string declared = protocol::DescribeShape(program_, ports[i]);
       const std::string here = "[" + Join(shape) + "]";
       throw InvalidInput("input '", names[i], "' must have the shape ", declared,
                          declared == here ? "" : ", here " + here, ", not [",
@@ -163,7 +166,7 @@ void Session::Read(schema::Step::Read::Reader read) {
   bundle_.expressions().Evaluate(symbols_, values_);
 }
 
-// For a refusal that depends on the inputs' sizes.
+// Lists the inputs' shapes, for the message of an error that depends on them.
 std::string Session::DescribeInputs() const {
   std::vector<std::string> shapes;
   for (const auto port : program_.getInputs())
@@ -194,4 +197,4 @@ void Session::Launch(schema::Launch::Reader launch) {
   options_.observer(launch, buffers_, dimensions_);
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -9,36 +9,38 @@
 #include "runtime/bundle.h"
 #include "runtime/device.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 inline constexpr int kMaxThreads = 1024;
 
-// Follows a bundle's launch plan, with memory and threads or a stream of its own. One run at a
-// time.
+// Runs a bundle by following its launch plan. A session has its own memory, and its own threads or
+// GPU stream. It does one run at a time.
 class Session {
  public:
   struct Options {
     int threads = 1;       // 0 means one for each CPU that the process may use.
-    int gpu = 0;           // The driver's number for it.
-    bool guarded = false;  // Watch for kernels that stray from their buffers.
-    // Sees each launch when it has run, with its operands and results, and its dimensions.
+    int gpu = 0;           // Which GPU to use, as the driver numbers them.
+    bool guarded = false;  // Whether to check for kernels that overrun their buffers.
+    // If set, is called after each launch has finished, with the device addresses of its operands
+    // and results, and with its dimensions.
     std::function<void(schema::Launch::Reader, std::span<void* const>, std::span<const int64_t>)>
         observer;
   };
 
-  // The bundle must outlive the session. Refuses a bundle that this machine cannot run.
+  // The bundle must outlive the session. Throws if this machine cannot run the bundle.
   Session(const Bundle& bundle, Options options);
 
-  // Inputs are matched by name. The outputs last until the next run ends, which may take them as
-  // inputs, and otherwise until it starts.
+  // Runs the model. Inputs are matched by name, and a missing or mismatched one is an invalid-input
+  // error. The outputs belong to the session and are valid until the next run starts. That run may
+  // take them as inputs, in which case they are valid until it ends.
   const std::vector<TensorView>& Run(std::span<const TensorView> inputs,
                                      const RunOptions& options = {});
 
-  // Makes the outputs of the last run, if they are in the host's memory, last as long as the
-  // result.
+  // Hands the caller the memory of the last run's outputs, if they are on the host. Their data then
+  // stays valid for as long as the returned slots exist.
   std::vector<Slot> ReleaseOutputs() { return device_->ReleaseOutputs(); }
 
-  // For an observer: a copy of a buffer, wherever it is.
+  // Returns a copy of a buffer in the device's memory. Only an observer may call it.
   std::string Fetch(const void* address, size_t bytes) { return device_->Fetch(address, bytes); }
 
  private:
@@ -57,15 +59,16 @@ class Session {
   std::unique_ptr<Device> device_;
   std::span<const void* const> inputs_;
   std::vector<int64_t> symbols_;
-  std::vector<int64_t> values_;  // Of the program's expressions.
+  std::vector<int64_t> values_;  // The values of the program's expressions.
   std::vector<TensorView> outputs_;
-  // Of the launch in hand.
+  // These describe the current launch.
   std::vector<void*> buffers_;
   std::vector<int64_t> dimensions_;
   std::vector<int64_t> needs_;
 };
 
-// For running a bundle's kernels apart from its launch plan.
+// Returns the device that a session with these options would use, for running a bundle's kernels
+// apart from its launch plan.
 std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& options);
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -7,10 +7,10 @@
 #include <cstring>
 #include <functional>
 
-#include "protocol/bundle_header.h"
-#include "protocol/error.h"
+#include "base/error.h"
+#include "protocol/bundle/bundle_header.h"
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 constexpr int64_t kGuardBytes = 4096;
@@ -22,13 +22,13 @@ constexpr uint64_t kHugePageBytes = uint64_t{2} << 20;
 void Slot::Free::operator()(char* start) const { std::free(start); }
 
 char* Slot::Reserve(int64_t bytes, bool guarded) {
-  Require(bytes >= 0 && bytes < kMostTensorBytes, "the inputs make a tensor of ", bytes, " bytes");
+  Require(bytes >= 0 && bytes < kMaxTensorBytes, "the inputs make a tensor of ", bytes, " bytes");
   const int64_t margin = guarded ? kGuardBytes : 0;
   const int64_t wanted = bytes + 2 * margin;
   if (wanted > capacity_ || !memory_) {
     *this = {};
-    const uint64_t alignment = wanted >= kHugePageBytes / 2 ? kHugePageBytes : kAlignment;
-    const uint64_t capacity = AlignUp(std::max<int64_t>(wanted, 1), alignment);
+    const uint64_t alignment = wanted >= kHugePageBytes / 2 ? kHugePageBytes : protocol::kAlignment;
+    const uint64_t capacity = protocol::AlignUp(std::max<int64_t>(wanted, 1), alignment);
     memory_.reset(static_cast<char*>(std::aligned_alloc(alignment, capacity)));
     if (!memory_) throw Transient("there is no memory for a tensor of ", bytes, " bytes");
     if (alignment == kHugePageBytes) madvise(memory_.get(), capacity, MADV_HUGEPAGE);
@@ -62,4 +62,4 @@ bool Slot::Holds(const void* address) const {
          std::less<const void*>()(address, memory_.get() + capacity_);
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -3,21 +3,24 @@
 #include <cstdint>
 #include <memory>
 
-namespace kiln {
+namespace kiln::runtime {
 
-inline constexpr int64_t kMostTensorBytes = int64_t{1} << 46;
+inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 46;
 
-// Memory that holds one value at a time, aligned to kAlignment.
+// Host memory that holds one value at a time and grows on demand. It is aligned to kAlignment.
 class Slot {
  public:
-  // Makes room for a new value. With `guarded`, there are known bytes on both sides of it, and it
-  // starts as NaNs. Throws a transient error if there is not enough memory.
+  // Makes room for a new value, and returns its address. The old value is lost. With `guarded`, the
+  // value has guard bytes on both sides and starts out as NaNs. Throws a transient error if there
+  // is not enough memory.
   char* Reserve(int64_t bytes, bool guarded = false);
   // Keeps the first `offset` bytes of the value, and puts the value of `other` after them.
   void Append(int64_t offset, const Slot& other);
+  // Returns whether the guard bytes are unchanged. It is true for a value that has none.
   bool GuardsAreWhole() const;
 
   char* data() const { return data_; }
+  // Returns whether `address` points into this slot's memory.
   bool Holds(const void* address) const;
 
  private:
@@ -31,4 +34,4 @@ class Slot {
   int64_t bytes_ = 0;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

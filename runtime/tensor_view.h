@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "protocol/element_type.h"
+#include "base/element_type.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 // A dense, row-major tensor in memory that someone else owns.
 struct TensorView {
@@ -21,4 +21,4 @@ inline std::string_view BytesOf(const TensorView& view) {
   return {static_cast<const char*>(view.data), bytes};
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
-// Kernels follow one another within microseconds, far sooner than a sleeping thread wakes.
+// Threads spin before they sleep, because kernels follow one another within microseconds, far
+// sooner than a sleeping thread wakes.
 constexpr int kSpinsBeforeYield = 64;
 constexpr int kSpinsBeforeSleep = 4096;
 
@@ -51,7 +52,8 @@ void ThreadPool::Share(int64_t tasks, const void* work, Call call) {
   for (int spins = 0; unfinished_ > 0; spins = std::min(spins + 1, kSpinsBeforeYield)) Relax(spins);
 }
 
-// Claims shrink as the work runs out, so that threads finish together.
+// Claims and runs tasks until none is left, and returns whether it ran any. Claims shrink as the
+// work runs out, so that threads finish together.
 bool ThreadPool::TakeTasks(int thread) {
   bool worked = false;
   for (int64_t left = unclaimed_; left > 0;) {
@@ -80,4 +82,4 @@ void ThreadPool::Serve(int thread) {
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -5,19 +5,20 @@
 #include <thread>
 #include <vector>
 
-namespace kiln {
+namespace kiln::runtime {
 
-// Shares out the tasks of one kernel at a time. The calling thread works too, and never waits for a
-// thread that has not started on anything.
+// Runs the tasks of one kernel at a time on several threads. The calling thread works too, and
+// never waits for a thread that has claimed no task.
 class ThreadPool {
  public:
-  // `threads` counts the caller.
+  // `threads` includes the calling thread.
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
   int size() const { return threads_; }
 
-  // Calls work(thread, begin, end) on ranges that together are [0, tasks). The caller is thread 0.
+  // Calls work(thread, begin, end) on ranges that together cover [0, tasks), and returns when all
+  // have finished. The caller is thread 0.
   template <typename Work>
   void Run(int64_t tasks, const Work& work) {
     if (tasks > 1 && threads_ > 1) {
@@ -49,4 +50,4 @@ class ThreadPool {
   std::vector<std::thread> helpers_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -1,8 +1,12 @@
+load(":layers.bzl", "layer_groups")
+
+layer_groups()
+
 genrule(
     name = "version_source",
     srcs = ["//:VERSION"],
     outs = ["version.cc"],
-    cmd = """printf 'namespace kiln { const char* Version() { return "%s"; } }\\n' "$$(cat $<)" > $@""",
+    cmd = """printf 'namespace kiln::cli { const char* Version() { return "%s"; } }\\n' "$$(cat $<)" > $@""",
 )
 
 cc_binary(

@@ -15,7 +15,7 @@ def output_of(*command: str | Path) -> str:
 
 def main() -> None:
     # The schemas' headers are generated.
-    output_of(ROOT / "tools/bazel", "build", "--show_result=0", "//protocol:all")
+    output_of(ROOT / "tools/bazel", "build", "--show_result=0", "//protocol/schema")
     prefix = output_of(ROOT / "tools/environment", "libraries")
     flags = [f"--target={TRIPLE}", f"--gcc-toolchain={prefix}"]
     flags += [f"--sysroot={prefix}/{TRIPLE}/sysroot", "-I.", "-Icpp", "-Iruntime"]

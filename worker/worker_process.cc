@@ -13,22 +13,24 @@
 #include <utility>
 
 #include "compiler/loop/target.h"
-#include "protocol/wire.h"
-#include "worker/identity.h"
-#include "worker/jobs.h"
-#include "worker/measure_job.h"
-#include "worker/spawn.h"
-#include "worker/trial_job.h"
-#include "worker/worker_settings.h"
+#include "protocol/schema/wire.h"
+#include "worker/jobs/identity.h"
+#include "worker/jobs/measure_job.h"
+#include "worker/jobs/run_job.h"
+#include "worker/jobs/trial_job.h"
+#include "worker/process/spawn.h"
+#include "worker/process/worker_settings.h"
 
-namespace kiln {
+namespace kiln::worker {
 namespace {
+
+using protocol::Outcome;
 
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kHeartbeatInterval(500);
 constexpr std::chrono::milliseconds kWatchInterval(20);
-constexpr std::chrono::seconds kLongestFarewell(10);
+constexpr std::chrono::seconds kFlushTimeout(10);
 
 std::atomic<bool> draining = false;
 
@@ -39,7 +41,7 @@ struct Job {
   std::chrono::milliseconds limit;
 };
 
-// Without the pages of libraries, which all workers share.
+// Returns this process's resident bytes, without the pages of libraries, which all workers share.
 uint64_t PrivateBytes() {
   uint64_t size = 0;
   uint64_t resident = 0;
@@ -57,15 +59,15 @@ class Worker {
         job_memory_(settings.job_memory),
         connection_(std::in_place, settings.route, name_) {
     std::vector<std::string> targets = settings.targets;
-    for (const Target& target : AllTargets()) {
+    for (const compiler::Target& target : compiler::AllTargets()) {
       if (settings.targets.empty()) targets.emplace_back(target.name);
     }
-    abilities_->setCompiler(CompilerIdentity());
-    Fill(abilities_->initTargets(targets.size()), targets);
-    Fill(abilities_->initRuns(settings.runs.size()), settings.runs);
-    Fill(abilities_->initMeasures(settings.measures.size()), settings.measures);
-    abilities_->setHardware(std::string(TargetNamed("host").name));
-    abilities_->setHost(HostName());
+    capabilities_->setCompiler(CompilerIdentity());
+    Fill(capabilities_->initTargets(targets.size()), targets);
+    Fill(capabilities_->initRuns(settings.runs.size()), settings.runs);
+    Fill(capabilities_->initMeasures(settings.measures.size()), settings.measures);
+    capabilities_->setHardware(std::string(compiler::TargetNamed("host").name));
+    capabilities_->setHost(HostName());
   }
 
   [[noreturn]] void Run() try {
@@ -89,7 +91,7 @@ class Worker {
 
  private:
   void Handle(schema::FromCoordinator::Reader message) {
-    if (message.isFailure()) throw ReadFailure(message.getFailure());
+    if (message.isFailure()) throw protocol::ReadFailure(message.getFailure());
     if (!message.isJob() || draining) return;
     const auto job = message.getJob();
     jobs_.push_back({job.getLease(), job.getKind(), std::string(AsView(job.getInput())),
@@ -97,9 +99,9 @@ class Worker {
   }
 
   Outcome Do(const Job& job) {
-    if (job.kind == schema::JobKind::TRIAL && abilities_->getRuns().size() > 0)
+    if (job.kind == schema::JobKind::TRIAL && capabilities_->getRuns().size() > 0)
       return RunTrialJob(route_, job.lease, job.input);
-    if (job.kind == schema::JobKind::MEASURE && abilities_->getMeasures().size() > 0)
+    if (job.kind == schema::JobKind::MEASURE && capabilities_->getMeasures().size() > 0)
       return RunMeasureJob(job.input);
     return RunJob(job.kind, job.input);
   }
@@ -110,8 +112,9 @@ class Worker {
     running_ = std::async(std::launch::async, [this, &job] {
       Outcome outcome = Do(job);
       if (const auto* bytes = std::get_if<std::string>(&outcome);
-          bytes != nullptr && bytes->size() > kMaxPayloadBytes) {
-        outcome = Unsupported("the result is past the limit of ", kMaxPayloadBytes >> 20, " MiB");
+          bytes != nullptr && bytes->size() > protocol::kMaxPayloadBytes) {
+        outcome = Unsupported("the result is past the limit of ", protocol::kMaxPayloadBytes >> 20,
+                              " MiB");
       }
       finished_ = true;
       connection_->Wake();
@@ -119,7 +122,8 @@ class Worker {
     });
   }
 
-  // A thread cannot be stopped, so the process ends, and its pool tells the coordinator why.
+  // Enforces the job's limits of time and memory. A thread cannot be stopped, so the process exits,
+  // and its pool tells the coordinator why.
   void Watch(const Job& job) const {
     if (Clock::now() - started_ > job.limit) _exit(kOutOfTime);
     if (job_memory_ > 0 && PrivateBytes() > job_memory_) _exit(kOutOfMemory);
@@ -128,7 +132,7 @@ class Worker {
   void SendHeartbeat() {
     Draft<schema::ToCoordinator> message;
     auto heartbeat = message->initHeartbeat();
-    heartbeat.setAbilities(*abilities_);
+    heartbeat.setCapabilities(*capabilities_);
     heartbeat.setLease(jobs_.empty() ? 0 : jobs_.back().lease);
     heartbeat.setReceiving(connection_->receiving());
     connection_->Send(message.Bytes());
@@ -138,29 +142,30 @@ class Worker {
     Draft<schema::ToCoordinator> message;
     auto finished = message->initFinished();
     finished.setLease(jobs_.front().lease);
-    WriteOutcome(running_.get(), finished.initOutcome());
+    protocol::WriteOutcome(running_.get(), finished.initOutcome());
     jobs_.pop_front();
     connection_->Send(message.Bytes());
   }
 
-  // A job that is on its way here goes to another worker, and loses no try.
+  // Tells the coordinator that this worker is leaving, and exits. A job that is already on its way
+  // here goes to another worker, and is not charged an attempt.
   [[noreturn]] void Leave() {
     Draft<schema::ToCoordinator> message;
     message->initWorkerLost().setWorker(name_);
     connection_->Send(message.Bytes());
-    connection_->Flush(kLongestFarewell);
+    connection_->Flush(kFlushTimeout);
     connection_.reset();
     _exit(kDrained);
   }
 
   std::string name_;
-  Route route_;
+  protocol::Route route_;
   uint64_t job_memory_;
-  std::optional<Connection> connection_;
-  Draft<schema::Abilities> abilities_;
-  std::deque<Job> jobs_;  // More than one only just after a lease was given up.
+  std::optional<protocol::Connection> connection_;
+  Draft<schema::Capabilities> capabilities_;
+  std::deque<Job> jobs_;  // Holds more than one only just after the coordinator gave up a lease.
   Clock::time_point started_;
-  bool worked_ = false;  // Since the last heartbeat.
+  bool worked_ = false;  // Whether a job has run since the last heartbeat.
   std::future<Outcome> running_;
   std::atomic<bool> finished_ = false;
 };
@@ -186,4 +191,4 @@ void RunWorkerProcess(std::span<char*> arguments) {
   Worker(settings, arguments[0]).Run();
 }
 
-}  // namespace kiln
+}  // namespace kiln::worker

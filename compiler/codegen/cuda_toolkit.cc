@@ -7,9 +7,9 @@
 #include <charconv>
 #include <memory>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr const char* kLibrary = "libnvJitLink.so.13";
@@ -38,7 +38,7 @@ std::string Fetch(nvJitLinkHandle handle, Size size_of, Get get) {
   return bytes;
 }
 
-// The sum of the numbers that the assembler's report has before each `unit`.
+// Returns the sum of the numbers that the assembler's report has before each `unit`.
 int64_t Reported(const std::string& log, std::string_view unit) {
   int64_t sum = 0;
   size_t end = log.find(unit);
@@ -81,4 +81,4 @@ std::filesystem::path LibdevicePath() {
   return (folder / "../../../nvvm/libdevice/libdevice.10.bc").lexically_normal();
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

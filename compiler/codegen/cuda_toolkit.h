@@ -6,18 +6,20 @@
 #include <filesystem>
 #include <string>
 
-namespace kiln {
+namespace kiln::compiler {
 
+// A kernel's machine code for a GPU, with the resources that the assembler reports for it.
 struct Cubin {
   std::string image;
-  int64_t registers = 0;    // Of each thread.
-  int64_t spill_bytes = 0;  // That each thread stores.
+  int64_t registers = 0;    // Registers that each thread uses.
+  int64_t spill_bytes = 0;  // Bytes of spill stores in each thread.
 };
 
-// `capability` is as in Target.
+// Assembles PTX for a compute capability, given as in Target. Throws an internal error with the
+// assembler's log if that fails.
 Cubin AssemblePtx(const std::string& ptx, int capability);
 
-// The bitcode of NVIDIA's mathematical functions.
+// Returns the path of libdevice, the bitcode of NVIDIA's mathematical functions.
 std::filesystem::path LibdevicePath();
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,15 +1,17 @@
-// The instruction "dot" (compiler/loop/dot_product.h), native or from simpler ones.
+// The instruction "dot" (compiler/loop/dot_product.h), either native or built from simpler
+// instructions.
 
 #include <llvm/IR/Module.h>
 
 #include "compiler/codegen/emit_math.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
 
-// The width of a vector that fills one of x86's registers, or else 0.
+// Returns the width of `value` in bits if it exactly fills one of the target's x86 vector
+// registers, and otherwise 0.
 int64_t RegisterBits(Value* value, const Target& target) {
   const int64_t bits = static_cast<int64_t>(value->getType()->getPrimitiveSizeInBits());
   return target.architecture == Target::Architecture::kX86 &&
@@ -19,7 +21,8 @@ int64_t RegisterBits(Value* value, const Target& target) {
              : 0;
 }
 
-// By name, because the header that lists x86's intrinsics is slow to compile.
+// Calls an x86 intrinsic, bit-casting the operands. It is looked up by name, because the header
+// that lists them is slow to compile.
 Value* CallWithBits(llvm::IRBuilder<>& b, const std::string& name, std::vector<Value*> operands) {
   llvm::Function* function = llvm::Intrinsic::getOrInsertDeclaration(
       b.GetInsertBlock()->getModule(), llvm::Intrinsic::lookupIntrinsicID("llvm.x86." + name));
@@ -37,7 +40,7 @@ Value* MathEmitter::Dot(Value* a, Value* b, Value* sum) {
                                             : DotOfBytes(operands[0], operands[1], operands[2]);
 }
 
-// In the order of VDPBF16PS, the upper halves first.
+// The fallback adds in the same order as VDPBF16PS, the upper halves first.
 Value* MathEmitter::DotOfHalves(Value* a, Value* b, Value* sum) {
   if (const int64_t bits = RegisterBits(sum, target_); bits > 0 && target_.has_bfloat16_dot)
     return CallWithBits(b_, Cat("avx512bf16.dpbf16ps.", bits), {sum, a, b});
@@ -77,4 +80,4 @@ Value* MathEmitter::DotOfBytes(Value* unsigned_bytes, Value* signed_bytes, Value
   return sum;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -4,7 +4,7 @@
 #include "compiler/codegen/emit_part_product.h"
 #include "compiler/codegen/nvvm.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
@@ -25,7 +25,7 @@ class BlockProductEmitter {
         product_(*BlockProductOf(stage.instruction, kernel, stage)),
         threads_(kernel.threads),
         steps_(CeilDiv(stage.loops[2].extent, product_.step())),
-        lanes_(static_cast<int>(kChunkBytes / product_.element_bytes())),
+        lanes_(static_cast<int>(kGpuChunkBytes / product_.element_bytes())),
         ring_(memory.SharedAt(grid.workspaces.at(stage.name()))),
         result_(memory.SharedAt(grid.placements.at(stage.name()).offset.value())) {}
 
@@ -63,7 +63,7 @@ class BlockProductEmitter {
     return along_depth ? Chunk{line, within} : Chunk{within, line};
   }
 
-  // The stage's variables at the lanes of a chunk.
+  // Returns the values of the stage's loop variables at the lanes of a chunk.
   Substitution VariablesAt(int side, bool along_depth, Chunk chunk) const {
     Expr& running = along_depth ? chunk.depth : chunk.position;
     running = running + Expr::Variable(kLane);
@@ -114,8 +114,8 @@ class BlockProductEmitter {
     });
   }
 
-  // Each turn starts the copies of one step, into the slot that the last turn has done with, and
-  // multiplies the oldest step in the ring.
+  // Each turn starts the copies of one step, into the slot that the last turn has finished with,
+  // and multiplies the oldest step in the ring.
   void SumSteps(const IndexEmitter& scope, PartProduct& part) {
     Value* slot_variable = NewVariable(b_, b_.getInt32Ty(), "slot");
     b_.CreateStore(b_.getInt32(0), slot_variable);
@@ -141,7 +141,7 @@ class BlockProductEmitter {
     });
   }
 
-  // In a fixed order, so that results repeat.
+  // Adds the slices' sums in a fixed order, so that results are reproducible.
   void AddUpSlices(const IndexEmitter& scope, PartProduct& part, Value* pass) {
     Value* result = b_.CreatePtrAdd(result_, b_.CreateMul(pass, b_.getInt64(4 * product_.tile[1])));
     if (product_.slices == 1) {
@@ -175,4 +175,4 @@ void EmitBlockProduct(llvm::IRBuilder<>& builder, GpuMemory& memory, const Kerne
   BlockProductEmitter(builder, memory, kernel, grid, stage).Run(scope);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

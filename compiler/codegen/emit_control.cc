@@ -1,6 +1,6 @@
 #include "compiler/codegen/emit_control.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::BasicBlock;
@@ -43,4 +43,4 @@ void EmitRepeat(llvm::IRBuilder<>& b, const std::string& name, Value* begin, Val
   b.SetInsertPoint(after);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

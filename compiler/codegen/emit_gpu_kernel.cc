@@ -10,7 +10,7 @@
 #include "compiler/codegen/nvvm.h"
 #include "compiler/loop/block_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
@@ -29,7 +29,7 @@ llvm::Function* DeclareEntry(const Kernel& kernel, const std::string& name, llvm
   function->setDoesNotThrow();
   function->setConvergent();
   function->addFnAttr("nvvm.reqntid", Cat(kernel.threads));
-  // Or else the assembler may spill registers to make room for more blocks.
+  // Without this, the assembler may spill registers to make room for more blocks.
   function->addFnAttr("nvvm.minctasm", "1");
   llvm::BasicBlock::Create(module.getContext(), "entry", function);
   return function;
@@ -72,7 +72,7 @@ class GpuKernelEmitter : public StageEmitter {
     return found != grid_.placements.end() && found->second.home == Placement::Home::kThread;
   }
 
-  // Whether a block may run it more than once.
+  // Whether a block may run the stage more than once.
   bool Repeats(const Stage& stage) const {
     return std::ranges::any_of(kernel_.LoopsAround(stage),
                                [](const Loop& loop) { return loop.mode != LoopMode::kParallel; });
@@ -124,7 +124,8 @@ class GpuKernelEmitter : public StageEmitter {
     return true;
   }
 
-  // `first` is below `stride`.
+  // Emits the iterations `first`, `first + stride` and so on that are below `extent`. `first` must
+  // be less than `stride`.
   void TakeTurns(Value* extent, Value* first, Value* stride, const Iteration& iteration) {
     if (extent == stride) return iteration(first);
     const auto* rest = llvm::dyn_cast<llvm::ConstantInt>(b_.CreateURem(extent, stride));
@@ -139,7 +140,8 @@ class GpuKernelEmitter : public StageEmitter {
     });
   }
 
-  // Over runs of `lanes` neighbours, in a warp whose other lanes may be elsewhere unless `whole`.
+  // Combines `value` over each run of `lanes` neighbouring lanes. Unless `whole` is set, the other
+  // lanes of the warp may be executing different code.
   Value* CombineLanes(Op combiner, ElementType type, Value* value, int64_t lanes, bool whole) {
     Value* members = b_.getInt32(-1);
     if (!whole) {
@@ -209,4 +211,4 @@ void EmitGpuKernel(const Kernel& kernel, const Grid& grid, const Target& target,
   GpuKernelEmitter(kernel, grid, target, b, math, memory).Run(top, function->getArg(last));
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -9,7 +9,7 @@
 #include "compiler/codegen/nvvm.h"
 #include "compiler/loop/block_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
@@ -18,10 +18,11 @@ using Home = Placement::Home;
 constexpr int kLargestVectorBytes = 128;
 
 llvm::Align AlignmentOf(const TensorType& type, int lanes) {
-  return llvm::Align(std::min<int64_t>(int64_t{BytesOf(type.element)} * lanes, kChunkBytes));
+  return llvm::Align(std::min<int64_t>(int64_t{BytesOf(type.element)} * lanes, kGpuChunkBytes));
 }
 
-// Shared memory of no fixed size gets that of the launch.
+// Declares a constant block of zeros or, if `bytes` is 0, dynamic shared memory, whose size the
+// launch sets.
 Value* DeclareBytes(llvm::IRBuilder<>& b, const char* name, unsigned space, int bytes) {
   auto* type = llvm::ArrayType::get(b.getInt8Ty(), bytes);
   const bool is_zeros = bytes > 0;
@@ -30,7 +31,7 @@ Value* DeclareBytes(llvm::IRBuilder<>& b, const char* name, unsigned space, int 
       is_zeros ? llvm::GlobalValue::InternalLinkage : llvm::GlobalValue::ExternalLinkage,
       is_zeros ? llvm::Constant::getNullValue(type) : nullptr, name, nullptr,
       llvm::GlobalValue::NotThreadLocal, space);
-  variable->setAlignment(llvm::Align(kChunkBytes));
+  variable->setAlignment(llvm::Align(kGpuChunkBytes));
   return variable;
 }
 
@@ -57,7 +58,7 @@ GpuMemory::GpuMemory(llvm::IRBuilder<>& builder, MathEmitter& math, const Kernel
                       llvm::ArrayType::get(math_.MemoryType(place.stored.element),
                                            place.stored.elements().value()),
                       buffer.name);
-      variable->setAlignment(llvm::Align(kChunkBytes));
+      variable->setAlignment(llvm::Align(kGpuChunkBytes));
       place.base = variable;
     } else {
       place.base = b_.CreatePtrAdd(placement.home == Home::kShared ? shared_ : scratch,
@@ -179,15 +180,15 @@ void GpuMemory::CopyChunk(const IndexEmitter& scope, const std::string& buffer, 
   if (access.lanes <= 1 || access.tests.never || !source.is_read_only()) {
     Value* loaded = scope.Widen(Load(scope, buffer, index, bounds));
     b_.CreateAlignedStore(math_.ToMemory(source.type.element, loaded), to,
-                          llvm::Align(kChunkBytes));
+                          llvm::Align(kGpuChunkBytes));
     return;
   }
   // With a size of zero it reads nothing, and fills the chunk with zeros.
-  Value* size = b_.getInt32(kChunkBytes);
+  Value* size = b_.getInt32(kGpuChunkBytes);
   if (Value* inside = scope.EmitAll(access.tests.uniform))
     size = b_.CreateSelect(inside, size, b_.getInt32(0));
   CallNvvm(b_, "cp.async.cg.shared.global.16.s",
            {to, Address(scope, access.place, access.offset), size});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,13 +6,14 @@
 #include "compiler/codegen/memory.h"
 #include "compiler/loop/grid.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Loads and stores on a GPU. Every buffer is aligned to 16 bytes, and a vector that is aligned too
-// and wholly inside or outside moves in one instruction. Any other moves lane by lane.
+// Emits loads and stores on a GPU. Every buffer is aligned to 16 bytes. A vector that is aligned
+// too, and is wholly in or wholly out of bounds, moves in one instruction. Any other vector moves
+// lane by lane.
 class GpuMemory : public Memory {
  public:
-  // `scratch` is that of this block.
+  // `scratch` points to the scratch memory of the current block.
   GpuMemory(llvm::IRBuilder<>& builder, MathEmitter& math, const Kernel& kernel, const Grid& grid,
             const IndexEmitter& scope, llvm::Value* scratch);
 
@@ -21,12 +22,13 @@ class GpuMemory : public Memory {
   void Store(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
              const Bounds& bounds, llvm::Value* value) override;
 
-  // Whether the lanes are neighbours in memory.
+  // Returns whether the lanes of this access are adjacent in memory.
   bool RunsAlong(const IndexEmitter& scope, const std::string& buffer, const Exprs& index) const;
-  // Stores a load's 16 bytes at `to` in shared memory, as the buffer's own type. The copy may be
-  // asynchronous.
+  // Copies the 16 bytes at `index` to the address `to` in shared memory, in the buffer's own
+  // element type, with zeros for what is out of bounds. The copy may be asynchronous.
   void CopyChunk(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
                  const Bounds& bounds, llvm::Value* to);
+  // Returns the address that is `offset` bytes into the block's shared memory.
   llvm::Value* SharedAt(int64_t offset) const;
 
  private:
@@ -39,13 +41,13 @@ class GpuMemory : public Memory {
     const Place& place;
     IndexEmitter::Tests tests;
     Expr offset;
-    int lanes;  // That move at once, or 0 if each goes alone.
+    int lanes;  // How many lanes move at once, or 0 if they move one by one.
   };
 
   Access Locate(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
                 const Bounds& bounds) const;
   llvm::Value* Address(const IndexEmitter& scope, const Place& place, const Expr& offset);
-  // Calls `move` with the address and the condition, which may be null, of each lane.
+  // Calls `move` with each lane's number, address and condition. A null condition always holds.
   void EachLane(const IndexEmitter& scope, const Access& access,
                 const std::function<void(int, llvm::Value*, llvm::Value*)>& move);
   llvm::Value* Read(const Place& place, int lanes, llvm::Value* address, llvm::Value* condition);
@@ -57,4 +59,4 @@ class GpuMemory : public Memory {
   std::map<std::string, Place> places_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

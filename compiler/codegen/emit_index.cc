@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-namespace kiln {
+namespace kiln::compiler {
 
 using llvm::Value;
 
@@ -132,7 +132,8 @@ Value* IndexEmitter::EmitIn(unsigned bits, const Expr& expr) const {
              : Binary(llvm::Instruction::Add, sum, constant(expr.constant()));
 }
 
-// 0 <= x / c < e just when 0 <= x < e * c, which is how a split of a fused loop states its guard.
+// 0 <= x / c < e exactly when 0 <= x < e * c, which is how a split of a fused loop states its
+// guard.
 Bound IndexEmitter::Normal(const Bound& bound) const {
   Bound normal{Resolve(bound.index), bound.extent};
   for (const Expr::Atom* atom = normal.index.atom();
@@ -184,4 +185,4 @@ Value* IndexEmitter::EmitAll(const Bounds& bounds) const {
   return all;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

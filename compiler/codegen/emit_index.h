@@ -9,13 +9,14 @@
 #include "compiler/ir/ranges.h"
 #include "compiler/loop/scalar.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Knows the variables in scope while loops are emitted, and emits index expressions and conditions.
+// Tracks the variables in scope while loops are emitted, and emits index expressions and
+// conditions.
 class IndexEmitter {
  public:
-  // For a GPU it works in 32 bits where that is proved enough, and tests aligned vectors as a
-  // whole.
+  // With `for_gpu`, it computes in 32 bits where that is proved to be enough, and tests the bounds
+  // of an aligned vector as a whole.
   explicit IndexEmitter(llvm::IRBuilder<>& builder, bool for_gpu = false)
       : b_(builder), for_gpu_(for_gpu) {}
 
@@ -23,38 +24,43 @@ class IndexEmitter {
   void BindSymbol(const std::string& name, llvm::Value* value) { values_[name] = {value, 0}; }
   // `value` is a vector if the variable differs from lane to lane.
   void Bind(const std::string& name, const Expr& extent, llvm::Value* value);
+  // Makes `name` the variable of the vector loop, with the values 0 to `lanes` - 1.
   void BindLanes(const std::string& name, int lanes);
+  // Gives the variable of an unrolled loop its constant value.
   void Fix(const std::string& name, const Expr& extent, int64_t value);
   // In code emitted from here on, loops of this name stop after `count` iterations.
   void Shorten(const std::string& loop, int64_t count) { shortened_[loop] = count; }
   Expr TripsOf(const std::string& loop, const Expr& extent) const {
     return shortened_.contains(loop) ? shortened_.at(loop) : extent;
   }
-  // Code emitted from here on runs only where these hold.
+  // Declares that code emitted from here on runs only where `bounds` hold, so that they are not
+  // tested again.
   void Assume(const Bounds& bounds);
 
   int lanes() const { return lanes_; }
   const Ranges& ranges() const { return ranges_; }
-  // With unrolled variables replaced by their values.
+  // Returns `expr` simplified, with the variables of unrolled loops replaced by their values.
   Expr Resolve(const Expr& expr) const { return ranges_.Simplify(Substitute(expr, fixed_)); }
-  // How many real loops are outside the deepest one that `expr` depends on, that one included.
+  // Returns the nesting depth of the innermost variable that `expr` uses, or 0 if it uses only
+  // symbols. Unrolled loops do not count.
   int DepthOf(const Expr& expr) const;
 
-  // These take resolved expressions.
+  // Varies, LaneStride, AtLane and Emit take expressions that Resolve has returned. Varies returns
+  // whether the value differs from lane to lane.
   bool Varies(const Expr& expr) const;
-  // The constant step from lane to lane, if there is one.
+  // Returns the step from one lane to the next, or nothing if it is not constant.
   std::optional<int64_t> LaneStride(const Expr& expr) const;
   Expr AtLane(const Expr& expr, int lane) const { return Substitute(expr, {{lane_name_, lane}}); }
-  // An i64, or a vector of them if it varies. Outer variables are summed first, so they can be
-  // hoisted.
+  // Emits `expr` as an i64, or as a vector of them if it varies. The terms of outer loops are
+  // summed first, so that LLVM can hoist them.
   llvm::Value* Emit(const Expr& expr) const;
 
   // The bounds that are left to test at run time, resolved.
   struct Tests {
-    bool never = false;
-    Bounds uniform;
-    Bounds varying;
-    Bounds unresolved_uniform;
+    bool never = false;         // One of the bounds is proved to fail always.
+    Bounds uniform;             // The same in every lane.
+    Bounds varying;             // Different from lane to lane.
+    Bounds unresolved_uniform;  // The uniform bounds as they were given.
 
     Bounds All() const {
       Bounds all = uniform;
@@ -62,8 +68,9 @@ class IndexEmitter {
       return all;
     }
   };
+  // Drops the bounds that are proved or assumed to hold, and classifies the rest.
   Tests Sort(const Bounds& bounds) const;
-  // An i1, or a vector of them; null if there is nothing to test.
+  // Emits the conjunction of `bounds` as an i1 or a vector of them. Returns null if there are none.
   llvm::Value* EmitAll(const Bounds& bounds) const;
   llvm::Value* Widen(llvm::Value* value) const {
     return value->getType()->isVectorTy() ? value : b_.CreateVectorSplat(lanes_, value);
@@ -77,7 +84,8 @@ class IndexEmitter {
 
   Bound Normal(const Bound& bound) const;
   llvm::Value* Binary(llvm::Instruction::BinaryOps op, llvm::Value* x, llvm::Value* y) const;
-  // No less than the magnitude of the value, or infinity if a step may need more than 32 bits.
+  // Returns an upper bound on the absolute value, or infinity if computing it may need more than 32
+  // bits.
   double Magnitude(const Expr& expr) const;
   double Magnitude(const Expr::Atom& atom) const;
   llvm::Value* Resized(llvm::Value* value, unsigned bits) const;
@@ -97,4 +105,4 @@ class IndexEmitter {
   int depth_ = 0;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

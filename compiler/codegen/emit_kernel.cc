@@ -8,7 +8,7 @@
 #include "compiler/codegen/emit_tiles.h"
 #include "compiler/loop/dot_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
@@ -61,7 +61,7 @@ class KernelEmitter : public StageEmitter {
         continue;
       }
       memory_.Store(top, stage.name(), {}, {}, status);
-      // One task checks for all.
+      // Only the call that runs task 0 does the check, on behalf of all tasks.
       EmitIf(b_, b_.CreateIsNull(function_->getArg(kBegin)), [&] { EmitStage(stage, top); });
       status = memory_.Load(top, stage.name(), {}, {});
     }
@@ -109,4 +109,4 @@ Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module
   return memory.scratch_bytes();
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

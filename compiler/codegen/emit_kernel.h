@@ -1,3 +1,4 @@
+// Translates a scheduled kernel to LLVM IR for a CPU.
 #pragma once
 
 #include "compiler/loop/kernel.h"
@@ -7,10 +8,10 @@ namespace llvm {
 class Module;
 }
 
-namespace kiln {
+namespace kiln::compiler {
 
 // Adds the kernel to `module` as a KernelFunction, with explicit vectors and with unrolled loops
 // written out. Returns the bytes of scratch memory that it needs.
 Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,11 +6,12 @@
 #include <cstddef>
 #include <numeric>
 
-#include "protocol/kernel_abi.h"
+#include "protocol/bundle/kernel_abi.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 using llvm::Value;
+using protocol::kMathFunctions;
 namespace intrinsic = llvm::Intrinsic;
 
 llvm::Type* MathEmitter::RegisterType(ElementType type) const {
@@ -185,8 +186,8 @@ Value* MathEmitter::CallLibrary(Op op, Value* x, Value* y) {
     function = b_.GetInsertBlock()->getModule()->getOrInsertFunction(symbol, signature).getCallee();
     llvm::cast<llvm::Function>(function)->setDoesNotAccessMemory();
   } else {
-    const size_t place =
-        offsetof(KernelContext, math) + (name - kMathFunctions.begin()) * sizeof(MathFunction);
+    const size_t place = offsetof(protocol::KernelContext, math) +
+                         (name - kMathFunctions.begin()) * sizeof(protocol::MathFunction);
     function = b_.CreateLoad(b_.getPtrTy(), b_.CreatePtrAdd(context_, b_.getInt64(place)));
   }
   const auto call = [&](Value* a, Value* b) {
@@ -245,4 +246,4 @@ Value* MathEmitter::CombineLanes(Op combiner, ElementType type, Value* vector) {
   return b_.CreateExtractElement(vector, uint64_t{0});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

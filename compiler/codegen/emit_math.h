@@ -8,7 +8,7 @@
 #include "compiler/ir/op.h"
 #include "compiler/loop/target.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // Emits the scalar operations of the loop IR, on scalars or on vectors.
 //
@@ -31,7 +31,8 @@ class MathEmitter {
   llvm::Value* Map(Op op, ElementType type, std::vector<llvm::Value*> operands);
   llvm::Value* Cast(ElementType from, ElementType to, llvm::Value* value);
   llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
-  // The instruction of compiler/loop/dot_product.h, on int32 words.
+  // Emits the instruction "dot" of compiler/loop/dot_product.h on int32 words, and returns the new
+  // sum. For bytes, `a` holds the unsigned ones.
   llvm::Value* Dot(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
   // Combines the lanes of a vector into a scalar.
   llvm::Value* CombineLanes(Op combiner, ElementType type, llvm::Value* vector);
@@ -43,11 +44,11 @@ class MathEmitter {
   llvm::Value* Divide(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
   llvm::Value* CallLibrary(Op op, llvm::Value* x, llvm::Value* y);
 
-  // In dot_products.cc.
+  // These are defined in dot_products.cc.
   llvm::Value* DotOfHalves(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
   llvm::Value* DotOfBytes(llvm::Value* unsigned_bytes, llvm::Value* signed_bytes, llvm::Value* sum);
 
-  // In float_functions.cc, all for float32.
+  // These are defined in float_functions.cc, and all work on float32.
   llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<double> lowest_first);
   llvm::Value* OddRational(llvm::Value* x, double limit, std::initializer_list<double> numerator,
                            std::initializer_list<double> denominator);
@@ -59,7 +60,8 @@ class MathEmitter {
   llvm::Value* NarrowToFloat16(llvm::Value* x);
   llvm::Value* NarrowToBFloat16(llvm::Value* x);
 
-  // Constants of the same type as `like`, and a type with its number of lanes.
+  // Real and Int return a constant of the same type as `like`. Lanes returns the type that has as
+  // many lanes as `like`, each of type `element`.
   static llvm::Value* Real(llvm::Value* like, double value) {
     return llvm::ConstantFP::get(like->getType(), value);
   }
@@ -77,4 +79,4 @@ class MathEmitter {
   llvm::Value* context_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "protocol/bundle_header.h"
-#include "protocol/kernel_abi.h"
+#include "protocol/bundle/bundle_header.h"
+#include "protocol/bundle/kernel_abi.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
+using protocol::kAlignment;
 
 // Smaller buffers go on the stack, from where LLVM can lift them into registers.
 constexpr int64_t kLargestOnStack = 2048;
@@ -59,8 +60,9 @@ Value* MemoryEmitter::PlainLoad(const Place& place, llvm::Type* type, Value* add
   return place.buffer->is_read_only() ? Invariant(load) : load;
 }
 
-// Chooses between the buffer and the zeros. As much of `offset` as the zeros cover, of what changes
-// in loops inside the test, is left to be added afterwards, so the choice leaves those loops.
+// Returns an address in the buffer if the uniform tests pass, and otherwise the page of zeros. The
+// terms that change in loops inside the tests stay in `offset`, for the caller to add, if the page
+// is large enough to cover them. LLVM can then hoist the choice out of those loops.
 Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
                                   const IndexEmitter::Tests& tests, Expr& offset) {
   std::set<std::string> tested;
@@ -75,7 +77,8 @@ Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
            ((depth == 0 || depth > test_depth) &&
             std::ranges::none_of(tested, [&](const std::string& name) { return term.Uses(name); }));
   });
-  if (!scope.ranges().ProveWithin(after, kZeroBytes / BytesOf(place.stored))) after = lanes;
+  if (!scope.ranges().ProveWithin(after, protocol::kZeroBytes / BytesOf(place.stored)))
+    after = lanes;
   Value* inside = Address(scope, place, place.base, scope.AtLane(scope.Resolve(offset - after), 0));
   offset = after;
   return b_.CreateSelect(scope.EmitAll(tests.uniform), inside, zeros_);
@@ -203,4 +206,4 @@ void MemoryEmitter::Prefetch(const IndexEmitter& scope, const std::string& buffe
                      {address, b_.getInt32(0), b_.getInt32(2), b_.getInt32(1)});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,7 +6,7 @@
 #include "compiler/codegen/emit_math.h"
 #include "compiler/codegen/memory.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // Places a kernel's buffers on a CPU, and emits its loads and stores.
 class MemoryEmitter : public Memory {
@@ -16,6 +16,7 @@ class MemoryEmitter : public Memory {
                 const IndexEmitter& scope, llvm::Value* buffers, llvm::Value* scratch,
                 llvm::Value* context);
 
+  // Returns the scratch memory needed by the local buffers that are not on the stack.
   const Expr& scratch_bytes() const { return scratch_bytes_; }
 
   llvm::Value* Load(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,
@@ -24,12 +25,14 @@ class MemoryEmitter : public Memory {
              const Bounds& bounds, llvm::Value* value) override;
   void Prefetch(const IndexEmitter& scope, const std::string& buffer, const Expr& offset) override;
 
+  // Evenly spaced vectors in memory.
   struct Rows {
     llvm::Value* start;
     llvm::Value* stride;      // In bytes.
-    llvm::Value* all_inside;  // Null if they always are.
+    llvm::Value* all_inside;  // Whether all rows are in bounds, or null if they always are.
   };
-  // Where the vectors of `count` iterations of a loop are, if they are whole and evenly spaced.
+  // Locates the vectors that `count` iterations of `loop` access, from iteration `first` on.
+  // Returns nothing unless they are contiguous, unmasked and evenly spaced.
   std::optional<Rows> EvenRows(IndexEmitter scope, const std::string& buffer, const Exprs& index,
                                const Bounds& bounds, const Loop& loop, int64_t first,
                                int64_t count);
@@ -56,4 +59,4 @@ class MemoryEmitter : public Memory {
   Expr scratch_bytes_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

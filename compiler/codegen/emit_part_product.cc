@@ -7,7 +7,7 @@
 #include "compiler/codegen/emit_control.h"
 #include "compiler/codegen/nvvm.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
@@ -73,12 +73,12 @@ Expr PartProduct::FirstRead(int side, const Expr& lane) const {
          (along_depth_[side] ? OffsetOf(side, start + line, 0) : OffsetOf(side, start, line));
 }
 
-// A quarter is half the positions by half the depth. Those that one instruction takes are
-// neighbours, or the assembler would have to move them.
+// A quarter of a fragment is half its positions by half its depth. The quarters that one
+// instruction takes are loaded into adjacent registers, or the assembler would have to move them.
 Expr PartProduct::QuarterOffset(int side, const Expr& quarter) const {
   const std::array halves = {Mod(quarter, 2), FloorDiv(quarter, 2)};
   return OffsetOf(side, halves[side] * 8,
-                  halves[1 - side] * (kChunkBytes / product_.element_bytes()));
+                  halves[1 - side] * (kGpuChunkBytes / product_.element_bytes()));
 }
 
 Value* PartProduct::At(Value* start, int side, int64_t position, int64_t depth) const {
@@ -97,7 +97,7 @@ void PartProduct::Multiply(const std::array<Value*, 2>& tiles) {
       MultiplyFragments(starts, bytes / product_.element_bytes());
     return;
   }
-  EmitRepeat(b_, "chunk", b_.getInt64(0), b_.getInt64(kSliceBytes / kChunkBytes),
+  EmitRepeat(b_, "chunk", b_.getInt64(0), b_.getInt64(kSliceBytes / kGpuChunkBytes),
              [&](Value* chunk) {
                const auto advanced = [&](int side) {
                  return b_.CreatePtrAdd(
@@ -108,7 +108,8 @@ void PartProduct::Multiply(const std::array<Value*, 2>& tiles) {
              });
 }
 
-// By depth, and then by position.
+// Loads the thread's operand values for four consecutive depths, indexed by depth and then by
+// position.
 std::array<PartProduct::Registers, 4> PartProduct::LoadFourDeep(Value* start, int side) {
   std::array<Registers, kFloatsInChunk> values;
   const bool along = along_depth_[side];
@@ -116,7 +117,7 @@ std::array<PartProduct::Registers, 4> PartProduct::LoadFourDeep(Value* start, in
     const int64_t depth = along ? 0 : i % kFloatsInChunk;
     Value* chunk = b_.CreateAlignedLoad(llvm::FixedVectorType::get(type_, kFloatsInChunk),
                                         At(start, side, Distance(side, i - depth), depth),
-                                        llvm::Align(kChunkBytes));
+                                        llvm::Align(kGpuChunkBytes));
     for (int64_t lane = 0; lane < kFloatsInChunk; ++lane)
       values[along ? lane : depth].push_back(b_.CreateExtractElement(chunk, lane));
   }
@@ -135,7 +136,7 @@ void PartProduct::MultiplyScalars(const std::array<Value*, 2>& starts) {
   for (size_t i = 0; i < sums.size(); ++i) b_.CreateStore(sums[i], sums_[i]);
 }
 
-// A register for each quarter.
+// Returns one register for each quarter of the fragment.
 PartProduct::Registers PartProduct::LoadFragment(Value* start, int side, int64_t position,
                                                  int64_t depth) {
   const bool is_tf32 = product_.element_bytes() == 4;
@@ -210,4 +211,4 @@ void PartProduct::Store(Value* result, Value* add) {
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

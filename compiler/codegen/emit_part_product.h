@@ -6,31 +6,34 @@
 #include "compiler/codegen/emit_index.h"
 #include "compiler/loop/block_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Emits what one thread does of a block's product, between the tiles in shared memory and its sums
-// in registers.
+// Emits one thread's share of a block's product: it reads the operands' tiles from shared memory,
+// and keeps its sums in registers. `side` is 0 for the rows and 1 for the columns, as in
+// BlockProduct.
 class PartProduct {
  public:
-  // `thread` is the thread's number in the block. `along_depth` says how each operand's lines run.
+  // `thread` is the thread's number in the block. `along_depth` says whether the lines of each
+  // operand's tile run along the depth.
   PartProduct(llvm::IRBuilder<>& builder, const BlockProduct& product, const IndexEmitter& scope,
               const Expr& thread, std::array<bool, 2> along_depth);
 
-  // In bytes, of an element in an operand's tile.
+  // Returns the offset in bytes of an element in an operand's tile.
   Expr OffsetOf(int side, const Expr& position, const Expr& depth) const;
   const Expr& slice() const { return slice_; }
 
+  // Sets the thread's sums to zero.
   void Clear();
   // Adds the products of this thread's slice of one step.
   void Multiply(const std::array<llvm::Value*, 2>& tiles);
-  // Writes the sums to a float32 or int32 matrix. Where `add`, which may be null, holds, it adds
-  // them.
+  // Writes the sums to a float32 or int32 matrix. If the condition `add` is not null and holds at
+  // run time, they are added to the matrix instead.
   void Store(llvm::Value* result, llvm::Value* add);
 
  private:
   using Registers = std::vector<llvm::Value*>;
 
-  // How far its sum number `index` along a side is from its first.
+  // Returns how many rows or columns the thread's sum number `index` is from its first sum.
   int64_t Distance(int side, int64_t index) const;
   Expr FirstRead(int side, const Expr& lane) const;
   Expr QuarterOffset(int side, const Expr& quarter) const;
@@ -47,11 +50,11 @@ class PartProduct {
   std::array<bool, 2> along_depth_;
   llvm::Type* type_;
   Expr slice_;
-  std::array<Expr, 2> part_;             // Which, of those in the tile.
-  std::array<int64_t, 2> counts_ = {};   // Of its sums.
+  std::array<Expr, 2> part_;             // The coordinates of the thread's part in the tile.
+  std::array<int64_t, 2> counts_ = {};   // How many rows and columns of sums it has.
   std::array<llvm::Value*, 2> reads_{};  // Where it starts in each operand's tile, in bytes.
   llvm::Value* write_;                   // Where it starts in the result, in elements.
-  Registers sums_;                       // Variables.
+  Registers sums_;                       // A stack variable for each sum.
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,13 +5,13 @@
 #include "compiler/codegen/emit_control.h"
 #include "compiler/loop/dot_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
 using Kind = ScalarNode::Kind;
 
-// How many of the stage's loops must be open before the guard can be tested.
+// Returns how many of the stage's loops must be open before the guard can be tested.
 size_t LevelOf(const Stage& stage, const Bound& guard) {
   size_t level = stage.loops.size();
   while (level > 0 && !guard.index.Uses(stage.loops[level - 1].name)) --level;
@@ -23,8 +23,8 @@ bool IsOfReduction(const Stage& stage, const Bound& guard) {
       stage.loops, [&](const Loop& loop) { return loop.reduces && guard.index.Uses(loop.name); });
 }
 
-// The guards at the first iteration past a tail of the loop at `level`. Those of splits only grow,
-// so if one fails there, it fails for all later iterations.
+// Returns the guards at the first iteration past a tail of the loop at `level`. The index of a
+// split's guard only grows, so if it fails there, it fails for all later iterations.
 Bounds GuardsBeyond(const Stage& stage, size_t level, size_t tail) {
   const Loop& loop = stage.loops[level];
   Bounds beyond;
@@ -255,4 +255,4 @@ Value* StageEmitter::EmitLet(const ScalarNode& let, const IndexEmitter& scope, M
   return Emit(let.operands[1], inner, inner_memo);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

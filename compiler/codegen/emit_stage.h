@@ -6,10 +6,10 @@
 #include "compiler/codegen/emit_math.h"
 #include "compiler/codegen/memory.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // Emits the loops and the assignments of stages, with explicit vectors and with unrolled loops
-// written out. A subclass says how a kind of machine shares out the work.
+// written out. A subclass decides how its kind of machine divides the work among threads.
 class StageEmitter {
  public:
   StageEmitter(const Kernel& kernel, const Target& target, llvm::IRBuilder<>& builder,
@@ -22,19 +22,21 @@ class StageEmitter {
   enum class Phase : uint8_t { kInitial, kMain };
   using Iteration = std::function<void(llvm::Value* counter)>;
 
-  // Emits the iterations of a parallel or bound loop that fall to one thread, or returns false.
+  // If the machine divides this loop among threads, emits the iterations that fall to one thread
+  // and returns true. Otherwise it emits nothing and returns false.
   virtual bool Distribute(const Stage& stage, const Loop& loop, const IndexEmitter& scope,
                           const Iteration& iteration) = 0;
 
   virtual void EmitStage(const Stage& stage, const IndexEmitter& scope) {
     EmitLevel(stage, 0, scope, Phase::kMain);
   }
-  // What is inside the first `level` loops of the stage and their guards.
+  // Emits what is inside the first `level` loops of the stage and their guards.
   virtual void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
                           const Bounds& masks);
   virtual void EmitAssignments(const Stage& stage, IndexEmitter scope, Phase phase,
                                const Bounds& masks);
 
+  // Emits the prefetches and the nested stages that run at `loop` of `host`.
   void EmitGuests(const Stage& host, const std::string& loop, const IndexEmitter& scope);
   void EmitLoop(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase);
 
@@ -48,10 +50,11 @@ class StageEmitter {
   using Memo = std::map<const ScalarNode*, llvm::Value*>;
 
   void EmitLevel(const Stage& stage, size_t level, IndexEmitter scope, Phase phase);
-  // Chooses among the tails of the next loop, from `tail` on.
+  // Emits a run-time choice among the full loop at `level` and its tails, from number `tail` on.
   void EmitVersions(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
                     const Bounds& masks, size_t tail);
-  // Where masks are dear, whole vectors get code of their own without them.
+  // Emits the assignments. If masks are expensive on the target, full vectors get an unmasked copy
+  // of the code.
   void EmitTail(const Stage& stage, const IndexEmitter& scope, Phase phase, const Bounds& masks);
   llvm::Value* Update(const Stage& stage, const Assignment& assignment, const IndexEmitter& scope,
                       const Bounds& masks, Memo& memo);
@@ -62,4 +65,4 @@ class StageEmitter {
   void BindPick(const Pick& pick, IndexEmitter& scope, Memo& memo);
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

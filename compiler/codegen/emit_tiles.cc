@@ -6,7 +6,7 @@
 #include "compiler/codegen/emit_control.h"
 #include "compiler/loop/dot_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
@@ -65,7 +65,7 @@ void TileEmitter::Clear() {
   EachAccumulator([&](int tile, int, int) { Call("tilezero", {b_.getInt8(tile)}); });
 }
 
-// Rows that are not evenly spaced, or not all there, are copied side by side first.
+// Rows that are not evenly spaced, or not all in bounds, are copied to the staging area first.
 void TileEmitter::Load(int tile, const Scalar& operand, IndexEmitter scope, const Loop& down,
                        int64_t first, const Loop& across) {
   const ScalarNode& load = LoadOf(operand);
@@ -122,7 +122,7 @@ void TileEmitter::Store(const IndexEmitter& scope) {
   });
 }
 
-// The registers are then left out when the thread is switched.
+// Once the registers are released, a context switch no longer has to save them.
 void TileEmitter::Release() { Call("tilerelease", {}); }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

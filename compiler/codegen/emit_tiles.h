@@ -4,26 +4,30 @@
 
 #include "compiler/codegen/emit_memory.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // Emits the instruction "tiles" (compiler/loop/dot_product.h) with AMX.
 class TileEmitter {
  public:
-  // ReadInWords has been over the stage. Sets the registers up at the builder's position, which
-  // must be in the entry block.
+  // ReadInWords must have been applied to the stage. Configures the tile registers at the builder's
+  // position, which must be in the entry block.
   TileEmitter(llvm::IRBuilder<>& builder, MemoryEmitter& memory, const Stage& stage);
 
-  // How many of the stage's loops are outside the instruction.
+  // Returns how many of the stage's loops are outside the instruction.
   size_t level() const { return stage_.loops.size() - 4; }
 
+  // These zero the accumulators, add one product of tiles to them, and store them in the stage's
+  // buffer.
   void Clear();
   void Multiply(const IndexEmitter& scope);
   void Store(const IndexEmitter& scope);
+  // Releases the tile registers. It must be the last of these calls in a kernel.
   void Release();
 
  private:
   void Call(const std::string& name, llvm::ArrayRef<llvm::Value*> operands);
-  // Row `first` and those after it go down the register, and `across` goes along its rows.
+  // Loads an operand into the register `tile`. Each row of the register holds one iteration of
+  // `down`, from `first` on, and `across` runs along the row.
   void Load(int tile, const Scalar& operand, IndexEmitter scope, const Loop& down, int64_t first,
             const Loop& across);
   void EachAccumulator(const std::function<void(int tile, int down, int across)>& visit) const;
@@ -38,4 +42,4 @@ class TileEmitter {
   llvm::Value* staging_;  // Room for two registers.
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

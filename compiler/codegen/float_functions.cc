@@ -7,7 +7,7 @@
 
 #include "compiler/codegen/emit_math.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -32,7 +32,8 @@ Value* MathEmitter::Polynomial(Value* x, std::initializer_list<double> lowest_fi
 // exp(x) = 2^n exp(r) with |r| <= ln(2)/2. The power is applied in two halves, so that results
 // overflow and turn subnormal by themselves.
 Value* MathEmitter::Exp(Value* x) {
-  // Masked scores end here. Working on them would make subnormals, which many CPUs take slowly.
+  // Masked attention scores fall below this limit. Computing with them would produce subnormals,
+  // which are slow on many CPUs.
   Value* vanishes = b_.CreateFCmpOLT(x, Real(x, -104));
   x = OnFloats(Op::kMin, b_.CreateSelect(vanishes, Real(x, 0), x), Real(x, 89));
   // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
@@ -147,4 +148,4 @@ Value* MathEmitter::NarrowToBFloat16(Value* x) {
                         Lanes(x, b_.getInt16Ty()));
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -27,13 +27,13 @@
 #include "compiler/codegen/cuda_toolkit.h"
 #include "compiler/codegen/emit_gpu_kernel.h"
 #include "compiler/codegen/emit_kernel.h"
-#include "protocol/kernel_abi.h"
+#include "protocol/bundle/kernel_abi.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kLeastAccumulatorsOfTile = 8;
-constexpr const char* kPtxVersion = "+ptx90";  // That of CUDA 13.0.
+constexpr int64_t kMinAccumulatorsOfTile = 8;
+constexpr const char* kPtxVersion = "+ptx90";  // The PTX version of CUDA 13.0.
 
 llvm::Triple StartX86() {
   LLVMInitializeX86TargetInfo();
@@ -59,7 +59,7 @@ llvm::Triple StartCuda() {
   return llvm::Triple("nvptx64-nvidia-cuda");
 }
 
-// Starts its back end on first use.
+// Returns a target triple, and initialises its LLVM back end on first use.
 template <llvm::Triple (*kStart)()>
 const llvm::Triple& TripleOf() {
   static const llvm::Triple triple = kStart();
@@ -90,7 +90,8 @@ std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
 llvm::TargetMachine& MachineFor(const Target& target) {
   thread_local std::map<std::string_view, std::unique_ptr<llvm::TargetMachine>> machines;
   std::unique_ptr<llvm::TargetMachine>& machine = machines[target.name];
-  // NVPTX's numbers its calls on from one module to the next, which would show in the code.
+  // An NVPTX machine keeps numbering calls from one module to the next, which would make the code
+  // depend on earlier kernels. So each GPU kernel gets a new machine.
   if (!machine || target.is_gpu()) machine = MakeMachine(target);
   return *machine;
 }
@@ -131,7 +132,8 @@ void Optimize(llvm::Module& module, const llvm::TargetMachine& machine) {
   for (llvm::Function& function : module) UnmaskSingleLaneStores(function);
 }
 
-// Only the functions that are called. The back end settles their queries of the target.
+// Links in only the libdevice functions that are called. The back end resolves their queries about
+// the target.
 void LinkLibdevice(llvm::Module& module) {
   const auto is_wanted = [](const llvm::Function& f) { return f.getName().starts_with("__nv_"); };
   if (std::ranges::none_of(module, is_wanted)) return;
@@ -144,7 +146,7 @@ void LinkLibdevice(llvm::Module& module) {
   if (llvm::Linker::linkModules(module, std::move(*library), llvm::Linker::LinkOnlyNeeded))
     throw Internal("libdevice does not link");
   for (llvm::GlobalValue& value : module.global_values()) {
-    if (!value.isDeclaration() && !value.getName().starts_with(kGpuEntryPrefix))
+    if (!value.isDeclaration() && !value.getName().starts_with(protocol::kGpuEntryPrefix))
       value.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
 }
@@ -155,12 +157,12 @@ bool HasRegisterTile(const Kernel& kernel) {
     for (const Loop& loop : stage.loops) {
       if (loop.mode == LoopMode::kUnrolled && !loop.reduces) accumulators *= loop.extent.value();
     }
-    return stage.reduces() && accumulators >= kLeastAccumulatorsOfTile;
+    return stage.reduces() && accumulators >= kMinAccumulatorsOfTile;
   });
 }
 
-// LLVM would hoist the constants of an epilogue out of every loop, and make room for them by
-// spilling the accumulators of the innermost.
+// A pass manager that can leave out early machine LICM. That pass would hoist the constants of an
+// epilogue out of every loop, and make room for them by spilling the innermost loop's accumulators.
 class BackEndPasses : public llvm::legacy::PassManager {
  public:
   explicit BackEndPasses(bool hoists) : hoists_(hoists) {}
@@ -200,7 +202,8 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
 
   MachineCode code;
   const Grid grid = target.is_gpu() ? PlanGrid(kernel) : Grid();
-  if (target.is_gpu()) EmitGpuKernel(kernel, grid, target, Cat(kGpuEntryPrefix, name), module);
+  if (target.is_gpu())
+    EmitGpuKernel(kernel, grid, target, Cat(protocol::kGpuEntryPrefix, name), module);
   code.scratch_bytes = target.is_gpu() ? grid.scratch_bytes : EmitKernel(kernel, target, module);
   std::string problems;
   if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(module, &stream))
@@ -224,4 +227,4 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
   return code;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,3 +1,4 @@
+// The entry point of code generation, which turns a scheduled kernel into machine code with LLVM.
 #pragma once
 
 #include <optional>
@@ -6,8 +7,10 @@
 #include "compiler/loop/kernel.h"
 #include "compiler/loop/target.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
+// What a GPU kernel has besides its cubin. Shared memory is for each block, and registers and
+// spills are for each thread.
 struct GpuCode {
   std::string ptx;
   int64_t shared_bytes = 0;
@@ -16,21 +19,23 @@ struct GpuCode {
 };
 
 struct MachineCode {
-  // A relocatable ELF file whose only function is a KernelFunction, or else a cubin.
+  // A relocatable ELF file whose only function is a KernelFunction, or a cubin for a GPU.
   std::string object;
   Expr scratch_bytes;
   std::optional<GpuCode> gpu;
-  // Only if listings were asked for. A GPU's IR is without libdevice, and its assembly is the PTX.
+  // These are empty unless listings were requested. For a GPU, the IR does not include libdevice,
+  // and the assembly is the PTX.
   std::string llvm_ir;
   std::string assembly;
 };
 
-// The same arguments always give the same bytes. A fault inside LLVM ends the process. On a GPU the
-// entry point is called after `name`, so that profilers show it.
+// Compiles a scheduled kernel. The same arguments always give the same bytes. On a GPU the entry
+// point is named after `name`, so that profilers show it. Throws an unsupported error if the target
+// cannot run the schedule. A fault inside LLVM ends the process.
 MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listings = false,
                          const std::string& name = "");
 
-// Its microarchitecture, as in "znver4".
+// Returns LLVM's name for the microarchitecture of this machine's CPU, such as "znver4".
 std::string NameOfHostCpu();
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,9 +2,9 @@
 
 #include <llvm/IR/Module.h>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 using llvm::Value;
 
@@ -39,4 +39,4 @@ llvm::AllocaInst* NewVariable(llvm::IRBuilder<>& b, llvm::Type* type, const std:
   return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type, nullptr, name);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,11 +2,7 @@ load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "ir",
-    visibility = [
-        "//compiler:users",
-        "//fusion:__pkg__",
-    ],
-    deps = ["//protocol:vocabulary"],
+    deps = ["//base"],
 )
 
 identity_sources()

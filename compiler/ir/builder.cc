@@ -4,7 +4,7 @@
 
 #include "compiler/ir/verify.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 TensorType Reduced(Value x, const Axes& axes) {
@@ -140,4 +140,4 @@ Value Builder::MatMul(Value a, Value b) {
   return Make(Op::kMatMul, {a, b}, {a.element(), shape});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,7 +6,7 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 using Axes = std::vector<int64_t>;
 
@@ -25,22 +25,23 @@ class Builder {
   Graph& graph() const { return graph_; }
   const std::string& origin() const { return origin_; }
 
-  // Any operation, with its type given.
+  // Appends a node of any operation that has one result, whose type the caller gives.
   virtual Value Make(Op op, Values operands, TensorType type,
                      Attributes attributes = {});  // NOLINT(google-default-arguments)
-  // A node of any number of results and regions.
+  // Appends a node with any number of results and regions, and sets its origin to the builder's.
+  // The graph owns the returned node.
   Node* Append(Node node);
-  // A copy of `node` that reads `operands`.
+  // Appends a copy of `node` that reads `operands`. The node must have one result and no regions.
   Value Copy(const Node& node, Values operands);
 
   Value Input(const TensorType& type);
   Value Constant(Tensor value);
-  // A scalar of the same element type as `like`.
+  // Returns a scalar constant of the same element type as `like`.
   Value Scalar(Value like, double value);
-  // The int64 tensor whose element at i0, i1... is `value`.
+  // Returns an int64 tensor whose elements are `value`, an expression over their indices i0, i1...
   Value Iota(const Exprs& shape, const Expr& value);
 
-  // Operands broadcast by NumPy's rules.
+  // Applies an elementwise operation. The operands are broadcast by NumPy's rules.
   virtual Value Map(Op op, Values operands);
   Value Add(Value a, Value b) { return Map(Op::kAdd, {a, b}); }
   Value Sub(Value a, Value b) { return Map(Op::kSub, {a, b}); }
@@ -53,17 +54,19 @@ class Builder {
   virtual Value Broadcast(Value x, const Exprs& shape);
   virtual Value Reshape(Value x, const Exprs& shape);
   Value Transpose(Value x, const Axes& permutation);
+  // Returns a view of `shape` whose element at i0, i1... is the element of `x` at `index`.
   Value Remap(Value x, const Exprs& shape, const Exprs& index);
   Value Slice(Value x, int64_t axis, const Expr& start, const Expr& count, int64_t step = 1);
   virtual Value Concat(const Values& parts, int64_t axis);
-  // Amounts may be negative, which cuts.
+  // Pads each axis with the scalar `fill`. A negative amount removes elements instead.
   Value Pad(Value x, const Exprs& before, const Exprs& after, Value fill);
 
-  // These keep the reduced axes, with extent 1. `axes` must be sorted.
+  // Reduce and Mean keep the reduced axes, with extent 1. `axes` must be sorted.
   Value Reduce(Op combiner, Value x, const Axes& axes);
   Value Mean(Value x, const Axes& axes);
+  // Returns the inclusive scan of `x` along `axis`, such as its cumulative sum.
   Value Scan(Op combiner, Value x, int64_t axis);
-  // The places of the first `count` elements in sorted order.
+  // Returns the int64 indices along `axis` of the first `count` elements in sorted order.
   Value Sort(Value x, int64_t axis, const Expr& count, bool descending);
   virtual Value MatMul(Value a, Value b);
 
@@ -72,4 +75,4 @@ class Builder {
   std::string origin_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

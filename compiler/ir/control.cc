@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 void RequireSymbol(const Expr& expr) {
@@ -101,4 +101,4 @@ void VerifyControl(const Node& node) {
           "read takes one element of an int64 tensor, with a sign");
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,19 +6,21 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The operands that the inputs of region `index` stand for.
+// Returns the operands of `node` that the inputs of its region number `index` stand for.
 std::span<const Value> OperandsOfRegion(const Node& node, size_t index);
 
-// How many values a loop carries. They are its first operands and results, and the first inputs and
-// outputs of its body.
+// Returns how many values a loop carries from one iteration to the next. They are its first
+// operands and results, and the first inputs and outputs of its body.
 inline size_t CarriedBy(const Node& loop) { return loop.expr("carried").value(); }
 
-// The sizes that `actual` gives those dimensions of `declared` that the node defines.
+// Maps each dimension of `declared` that is listed in the node's `defines` attribute to the size
+// that `actual` has along the same axis.
 Substitution DefinedSizes(const Node& node, const Exprs& declared, const Exprs& actual);
 
-// Throws an invalid-input error that says what does not hold.
+// Checks a control node's operands, attributes and regions against one another. Throws an
+// invalid-input error that says what is wrong.
 void VerifyControl(const Node& node);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

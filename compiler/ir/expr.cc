@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Kind = Expr::Kind;
@@ -34,7 +34,7 @@ std::string OperandText(const Expr& expr) {
   return bare ? expr.ToString() : "(" + expr.ToString() + ")";
 }
 
-// a = quotient * b + rest, taking into the quotient whatever b plainly divides.
+// A split of a into quotient * b + rest. The quotient takes the terms that b evidently divides.
 struct Division {
   Expr quotient;
   Expr rest;
@@ -63,7 +63,7 @@ int64_t CommonFactor(const Expr& a, int64_t divisor) {
   return divisor;
 }
 
-// The atom of a term that is one atom of `kind` with a constant divisor, or null.
+// Returns the term's atom if it has only one, of `kind` and with a constant divisor, or else null.
 const Expr::Atom* WithConstantDivisor(const Term& term, Kind kind) {
   const Expr::Atom& atom = *term.factors[0];
   return term.factors.size() == 1 && atom.kind == kind && atom.right.is_constant() ? &atom
@@ -358,4 +358,4 @@ std::ostream& operator<<(std::ostream& out, const Exprs& exprs) {
   return out << '[' << Join(exprs) << ']';
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-namespace kiln {
+namespace kiln::compiler {
 
 // A polynomial over atoms, kept in one normal form so that equal polynomials compare equal.
 // Immutable and cheap to copy. Arithmetic that overflows throws an invalid-input error.
@@ -30,17 +30,19 @@ class Expr {
   explicit Expr(const Term& term) : Expr(0, {term}) {}
   Expr(int64_t constant, std::vector<Term> terms);
   static Expr Variable(const std::string& name);
-  // An atom exactly as given. FloorDiv and the others below simplify first.
+  // Returns the atom that applies `kind` to `left` and `right`, without simplifying it. FloorDiv
+  // and the other functions below simplify first.
   static Expr Apply(Kind kind, const Expr& left, const Expr& right);
 
   bool is_constant() const { return terms_ == nullptr; }
-  // Throws an unsupported error unless this is a constant.
+  // Returns the value of a constant expression. Throws an unsupported error for any other.
   int64_t value() const;
+  // Returns the constant term of the polynomial. terms() returns the other terms.
   int64_t constant() const { return constant_; }
   std::span<const Term> terms() const;
-  // The atom that this expression consists of, or null.
+  // Returns the atom if this expression is exactly one atom, and null otherwise.
   const Atom* atom() const;
-  // The name of the variable that this expression consists of, or null.
+  // Returns the variable's name if this expression is exactly one variable, and null otherwise.
   const std::string* variable() const;
 
   bool Uses(const std::string& variable) const;
@@ -54,9 +56,10 @@ class Expr {
   std::shared_ptr<const std::vector<Term>> terms_;
 };
 
+// A factor of a term: a variable, or a division, remainder, minimum or maximum of two expressions.
 struct Expr::Atom {
   Kind kind;
-  std::string text;  // Identifies the atom. For a variable, its name.
+  std::string text;  // The printed form, which identifies the atom. For a variable, its name.
   Expr left;
   Expr right;
 };
@@ -74,6 +77,7 @@ Expr CeilDiv(const Expr& a, const Expr& b);
 Expr Mod(const Expr& a, const Expr& b);
 Expr Min(const Expr& a, const Expr& b);
 Expr Max(const Expr& a, const Expr& b);
+// Calls FloorDiv, Mod, Min or Max, according to `kind`.
 Expr Combine(Expr::Kind kind, const Expr& a, const Expr& b);
 int64_t CombineConstants(Expr::Kind kind, int64_t a, int64_t b);
 Expr Product(std::span<const Expr> factors);
@@ -82,22 +86,24 @@ Expr Product(std::span<const Expr> factors);
 Expr MapAtoms(const Expr& expr, const std::function<Expr(const Expr& atom)>& replace);
 Expr Substitute(const Expr& expr, const Substitution& values);
 Exprs Substitute(const Exprs& exprs, const Substitution& values);
-// The sum of the terms that `keep` accepts, without the constant.
+// Returns the sum of the terms that `keep` accepts. The constant term is left out.
 Expr TermsWhere(const Expr& expr, const std::function<bool(const Expr& term)>& keep);
-// Whether `expr` is `stride * variable` plus terms without the variable.
+// Returns whether `expr` is a multiple of `variable` plus terms that do not use the variable. If
+// so, and `stride` is not null, the multiplier is stored in it.
 bool IsLinearIn(const Expr& expr, const std::string& variable, Expr* stride = nullptr);
 
-// The variables prefix0, prefix1 and so on.
+// Returns `count` variables, named prefix0, prefix1 and so on.
 Exprs Variables(const std::string& prefix, size_t count);
 // Maps prefix0, prefix1 and so on to `values`.
 Substitution Bind(const std::string& prefix, const Exprs& values);
+// Returns the values of constant expressions. Throws an unsupported error if one is not constant.
 std::vector<int64_t> ValuesOf(const Exprs& exprs);
 
-// Row-major offsets and their inverse.
+// Linearize returns the row-major offset of `index` within `shape`, and Delinearize is its inverse.
 Expr Linearize(const Exprs& index, const Exprs& shape);
 Exprs Delinearize(const Expr& offset, const Exprs& shape);
 
 std::ostream& operator<<(std::ostream& out, const Expr& expr);
 std::ostream& operator<<(std::ostream& out, const Exprs& exprs);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,7 +5,7 @@
 
 #include "compiler/ir/scanner.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 template <typename Kind>
@@ -126,4 +126,4 @@ Value BehindViews(Value value) {
   return value;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

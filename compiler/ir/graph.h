@@ -12,11 +12,12 @@
 #include "compiler/ir/tensor.h"
 #include "compiler/ir/tensor_type.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 struct Node;
 
-// One result of a node. Empty stands for an absent optional operand while importing.
+// A reference to one result of a node, which it does not own. During import, an empty value (with a
+// null `node`) stands for an absent optional operand.
 struct Value {
   Node* node = nullptr;
   int index = 0;
@@ -29,14 +30,15 @@ struct Value {
   Value operand(int position) const;
 
   explicit operator bool() const { return node != nullptr; }
-  // The order follows addresses: it serves look-ups, and must never reach the output.
+  // Values are ordered by node address, which varies between runs. The order is for lookups only,
+  // and must never affect the compiler's output.
   friend auto operator<=>(const Value&, const Value&) = default;
 };
 
 using Values = std::vector<Value>;
 
-// A region sees nothing outside itself: its inputs stand for the operands of the node that holds
-// it.
+// A graph owns its nodes. A graph that is held by a node is called a region. A region cannot refer
+// to values outside itself: its inputs stand for the operands of the node that holds it.
 struct Graph {
   std::vector<std::unique_ptr<Node>> nodes;  // Operands come before their users.
   Values inputs;                             // The results of the `input` nodes.
@@ -52,7 +54,7 @@ using Attributes = std::map<std::string, Attribute>;
 struct Node {
   Op op = Op::kInput;
   Values operands;
-  std::vector<TensorType> types;  // Of its results.
+  std::vector<TensorType> types;  // One type for each result.
   Attributes attributes;
   std::vector<Graph> regions;
   std::string origin;  // The ONNX node that it came from, for messages.
@@ -60,15 +62,17 @@ struct Node {
   const TensorType& type() const { return types[0]; }
   Value result(int index = 0) { return {this, index}; }
 
-  // Each throws an invalid-input error if there is no such attribute of that kind.
+  // These accessors throw an invalid-input error if the attribute is missing or of another kind.
   const Expr& expr(const std::string& name) const;
   const Exprs& exprs(const std::string& name) const;
   const std::string& text(const std::string& name) const;
   const Tensor& tensor(const std::string& name) const;
   std::vector<int64_t> integers(const std::string& name) const { return ValuesOf(exprs(name)); }
-  Op combiner() const;  // Of a scatter, it may be a copy.
+  // Returns the operation that the `combiner` attribute names. For a scatter it may also be
+  // Op::kCopy, which overwrites.
+  Op combiner() const;
 
-  // A copy that reads `new_operands`.
+  // Returns a copy of this node, with its regions cloned, that reads `new_operands`.
   Node With(Values new_operands) const;
 };
 
@@ -80,23 +84,26 @@ inline Value Value::operand(int position) const { return node->operands[position
 inline Expr Symbol(size_t number) { return Expr::Variable("$" + std::to_string(number)); }
 size_t SymbolNumber(const std::string& name);
 
-// The dimension symbols in a node's operand types, result types and attributes, in order of first
-// appearance.
+// Returns the dimension symbols in a node's operand types, result types and attributes, in order of
+// first appearance.
 std::vector<std::string> SymbolsOf(const Node& node);
 std::vector<std::string> SymbolsOf(const Graph& graph);
 
-// The nodes of one kind, those inside control flow included, in order.
+// Returns the nodes whose operation is `op`, in order. It looks inside branches and loops, but not
+// inside other regions.
 std::vector<Node*> NodesOf(const Graph& graph, Op op);
 
-// For a view, the index of the operand element that lands at `index` of the result.
+// Returns the index of the operand element that a view places at `index` of its result.
 Exprs SourceIndex(const Node& view, const Exprs& index);
-// The index into a tensor of `shape` that broadcasting reads for `index` of the result.
+// Returns the index at which a tensor of `shape` is read when it is broadcast to a result that is
+// read at `index`.
 Exprs BroadcastIndex(const Exprs& shape, const Exprs& index);
-// The value that a chain of views reads.
+// Returns the value at the start of a chain of views, or `value` itself if it is not a view.
 Value BehindViews(Value value);
-// Whether the value is known when the bundle is assembled.
+// Returns whether the value is a weight or is precomputed, and so is known when the bundle is
+// assembled.
 inline bool IsWeight(Value value) {
   return value.op() == Op::kWeight || value.op() == Op::kPrecompute;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

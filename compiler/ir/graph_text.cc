@@ -2,7 +2,7 @@
 
 #include "compiler/ir/verify.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 std::string TensorText(const Tensor& tensor) {
@@ -153,4 +153,4 @@ Graph ParseGraph(std::string_view text) {
   return graph;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

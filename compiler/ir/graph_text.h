@@ -6,13 +6,13 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Values are numbered by position, so equal graphs print equally.
+// Returns the text of a graph. Values are numbered by position, so equal graphs have equal text.
 std::string PrintGraph(const Graph& graph);
 std::string PrintAttributes(const Attributes& attributes);
 
-// Parses and verifies. Throws an invalid-input error.
+// Parses and verifies a graph. Throws an invalid-input error if either step fails.
 Graph ParseGraph(std::string_view text);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,7 +6,7 @@
 #include "compiler/ir/ranges.h"
 #include "compiler/ir/scanner.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using testing::HasSubstr;
@@ -95,4 +95,4 @@ TEST(Verify, NamesTheNodeAndTheFault) {
 
 }  // namespace
 
-}  // namespace kiln
+}  // namespace kiln::compiler

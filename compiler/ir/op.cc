@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using enum OpClass;
@@ -134,4 +134,4 @@ Element IdentityOf(Op combiner, ElementType type) {
   return FromInteger(type, combiner == Op::kMul ? 1 : 0);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

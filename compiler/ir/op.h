@@ -8,7 +8,7 @@
 
 #include "compiler/ir/tensor.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // clang-format off
 enum class Op : uint8_t {
@@ -33,11 +33,11 @@ enum class Op : uint8_t {
 
 enum class OpClass : uint8_t {
   kSource,     // Has no operands.
-  kMap,        // Element by element. These are the scalar operations of the loop IR too.
+  kMap,        // Works element by element. These are also the loop IR's scalar operations.
   kView,       // Each result element is one element of the only operand.
-  kPrimitive,  // The other operations that lowering knows.
-  kComposite,  // Decomposed before fusion.
-  kControl,    // Done by the launch plan, in order, and never removed.
+  kPrimitive,  // Any other operation that lowering handles directly.
+  kComposite,  // Is decomposed into primitives before fusion.
+  kControl,    // Is run by the launch plan, in order, and is never removed as dead code.
   kRegion,     // Holds a graph.
 };
 
@@ -55,20 +55,22 @@ struct OpInfo {
 };
 
 const OpInfo& InfoOf(Op op);
+// Returns the operation with this name in the text form, or nothing if there is none.
 std::optional<Op> OpNamed(std::string_view name);
 inline bool IsMap(Op op) { return InfoOf(op).op_class == OpClass::kMap; }
 inline bool IsControl(Op op) { return InfoOf(op).op_class == OpClass::kControl; }
 inline bool IsView(Op op) { return InfoOf(op).op_class == OpClass::kView; }
 bool InDomain(Domain domain, ElementType type);
 
-// The type that a map other than a cast gives. Throws an invalid-input error if it does not take
-// these operands.
+// Returns the element type of the result of a map other than a cast. Throws an invalid-input error
+// if the map does not accept operands of these types.
 ElementType MapResultType(Op op, const std::vector<ElementType>& operands);
 
-// Whether `op` can combine the elements of a reduction, and the value that such a one starts from.
+// Returns whether `op` can combine the elements of a reduction.
 bool IsCombiner(Op op);
+// Returns the value that a reduction with this combiner starts from.
 Element IdentityOf(Op combiner, ElementType type);
 
 inline std::ostream& operator<<(std::ostream& out, Op op) { return out << InfoOf(op).name; }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,7 +5,7 @@
 #include <limits>
 #include <numeric>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Kind = Expr::Kind;
@@ -16,7 +16,7 @@ struct Numeric {
   long double high;
 };
 
-constexpr long double kInfinity = std::numeric_limits<long double>::infinity();
+constexpr long double kUnbounded = std::numeric_limits<long double>::infinity();
 
 Numeric Multiply(Numeric a, Numeric b) {
   const auto times = [](long double x, long double y) { return x == 0 || y == 0 ? 0 : x * y; };
@@ -28,7 +28,7 @@ Numeric Multiply(Numeric a, Numeric b) {
 Numeric NumericBounds(const Expr& expr);
 
 Numeric NumericBounds(const Expr::Atom& atom) {
-  if (atom.kind == Kind::kVariable) return {0, kInfinity};
+  if (atom.kind == Kind::kVariable) return {0, kUnbounded};
   const Numeric a = NumericBounds(atom.left);
   const Numeric b = NumericBounds(atom.right);
   if (atom.kind == Kind::kMin) return {std::min(a.low, b.low), std::min(a.high, b.high)};
@@ -52,7 +52,8 @@ Numeric NumericBounds(const Expr& expr) {
   return sum;
 }
 
-// Each level tries both sides of one min or max, so the depth is bounded.
+// Each level of recursion tries both sides of one min or max. That is exponential, so `depth`
+// limits it.
 bool ProveNonNegative(const Expr& expr, int depth = 3) {
   if (NumericBounds(expr).low >= 0) return true;
   if (depth == 0) return false;
@@ -155,7 +156,7 @@ bool Ranges::ProveAtMost(const Expr& a, const Expr& b) const {
 
 bool Ranges::ProveWithin(const Expr& index, const Expr& extent) const {
   const Interval bounds = Bounds(index);
-  return ProveNonNegative(bounds.low) && kiln::ProveAtMost(bounds.high + 1, extent);
+  return ProveNonNegative(bounds.low) && compiler::ProveAtMost(bounds.high + 1, extent);
 }
 
 Expr Ranges::SimplifyDivision(Kind kind, const Expr& a, const Expr& b) const {
@@ -198,7 +199,8 @@ Expr Ranges::SimplifyAtom(const Expr& factor) const {
 
 Expr Ranges::Simplify(const Expr& expr) const {
   if (expr.is_constant()) return expr;
-  // Recombining first too, because simplifying one half of a pair would hide the pair.
+  // Recombine runs before as well as after, because simplifying one half of a quotient and
+  // remainder pair would hide the pair.
   return Recombine(MapAtoms(Recombine(expr), [&](const Expr& atom) { return SimplifyAtom(atom); }));
 }
 
@@ -208,4 +210,4 @@ Exprs Ranges::Simplify(const Exprs& exprs) const {
   return simplified;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,16 +5,17 @@
 
 #include "compiler/ir/expr.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The least and greatest values of an expression, in terms of dimension symbols.
+// Inclusive lower and upper bounds of an expression, in terms of dimension symbols.
 struct Interval {
   Expr low;
   Expr high;
 };
 
-// What is known about variables: each declared one runs from 0 to below its extent. Any other is
-// a dimension symbol, which is never negative. Answers err on the side of "not proved".
+// Bounds and simplifies expressions from the ranges of their variables. A declared variable runs
+// from 0 to one below its extent. Any other is a dimension symbol, which is never negative. The
+// proofs are conservative: false means "not proved", and the claim may still hold.
 class Ranges {
  public:
   Ranges() = default;
@@ -27,9 +28,11 @@ class Ranges {
 
   Interval Bounds(const Expr& expr) const;
   bool ProveAtMost(const Expr& a, const Expr& b) const;
+  // Returns whether 0 <= index < extent can be proved.
   bool ProveWithin(const Expr& index, const Expr& extent) const;
 
-  // An expression of equal value over these ranges, with as few divisions as can be found.
+  // Returns an expression that has the same value over these ranges, with as few divisions as can
+  // be found.
   Expr Simplify(const Expr& expr) const;
   Exprs Simplify(const Exprs& exprs) const;
 
@@ -41,7 +44,7 @@ class Ranges {
   Substitution extents_;
 };
 
-// For expressions over dimension symbols alone.
+// Returns whether a <= b can be proved, for expressions that use only dimension symbols.
 bool ProveAtMost(const Expr& a, const Expr& b);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <iomanip>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 bool IsNameCharacter(char c) {
@@ -117,7 +117,7 @@ Expr Scanner::Term() {
       term = term * Factor();
     } else if (Accept("/")) {
       term = FloorDiv(term, Factor());
-    } else if (Accept("% ")) {  // Without the space, it starts the name of a value.
+    } else if (Accept("% ")) {  // Without the space, `%` starts the name of a value.
       term = Mod(term, Factor());
     } else {
       return term;
@@ -152,4 +152,4 @@ Error Scanner::Fail(const std::string& message) const {
 
 std::string Quote(const std::string& text) { return Cat(std::quoted(text)); }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

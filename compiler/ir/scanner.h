@@ -3,33 +3,36 @@
 #include <string>
 #include <string_view>
 
+#include "base/element_type.h"
+#include "base/error.h"
 #include "compiler/ir/expr.h"
-#include "protocol/element_type.h"
-#include "protocol/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The tokens and expressions that the text forms of both IRs and of schedules share. White space
-// and `//` comments are skipped. Errors are invalid-input errors that give the line.
+// Reads the tokens and expressions that are common to the text forms of both IRs and of schedules.
+// White space and `//` comments are skipped. A syntax error is thrown as an invalid-input error
+// that gives the line. The text must outlive the scanner.
 class Scanner {
  public:
   explicit Scanner(std::string_view text) : text_(text) {}
 
   bool AtEnd();
+  // Returns the next character without consuming it, or '\0' at the end of the text.
   char Peek();
-  // Consumes `token` if it comes next, as a whole word if it is one.
+  // Consumes `token` if it comes next, and returns whether it did. A token that ends in a name
+  // character does not match the start of a longer name.
   bool Accept(std::string_view token);
   void Expect(std::string_view token);
   void ExpectEnd();
 
   std::string Name();
   std::string Quoted();
-  // Any run of the characters that integers and floats are written with.
+  // Reads a run of the characters that integers and floats are written with, without parsing it.
   std::string_view Number();
   int64_t Integer();
   ElementType Type();
   Expr Expression();
-  Exprs Expressions();  // In square brackets.
+  Exprs Expressions();  // Reads a comma-separated list in square brackets.
 
   // Reads comma-separated items up to and including `close`.
   template <typename ReadItem>
@@ -41,7 +44,7 @@ class Scanner {
     Expect(close);
   }
 
-  // The enumerator whose position in `names` has the name that comes next.
+  // Reads one of `names`, and returns the enumerator whose value is that name's position.
   template <typename Enum, typename Names>
   Enum OneOf(const Names& names) {
     for (size_t i = 0; i < names.size(); ++i) {
@@ -50,7 +53,8 @@ class Scanner {
     throw Fail("expected one of " + Join(names));
   }
 
-  // Runs `read` one level deeper. Refuses text nested deeply enough to exhaust the stack.
+  // Runs `read` one nesting level deeper. Throws if the text is nested so deeply that it might
+  // exhaust the stack.
   template <typename Read>
   auto Nested(const Read& read) {
     if (++depth_ > kMaxDepth) throw Fail("nested too deeply");
@@ -59,6 +63,7 @@ class Scanner {
     return result;
   }
 
+  // Returns an error at the current line, for the caller to throw.
   Error Fail(const std::string& message) const;
 
  private:
@@ -73,7 +78,7 @@ class Scanner {
   int depth_ = 0;
 };
 
-// The form that Scanner::Quoted reads.
+// Returns `text` in quotes and with escapes, in the form that Scanner::Quoted reads.
 std::string Quote(const std::string& text);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <limits>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -147,4 +147,4 @@ std::string Tensor::Bytes() const {
   return bytes;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

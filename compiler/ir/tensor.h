@@ -6,28 +6,28 @@
 #include <string_view>
 #include <vector>
 
+#include "base/element_type.h"
 #include "compiler/ir/scanner.h"
-#include "protocol/element_type.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// One value of any element type: `real` for floats, `integer` for the rest. A uint64 keeps its
-// bits.
+// One value of any element type: `real` for floats, and `integer` for the rest. A uint64 is stored
+// as the int64 with the same bits.
 union Element {
   double real;
   int64_t integer;
 };
 
-// The value of `type` that a number becomes: floats round to nearest, integers wrap, and a real
-// becomes an integer by truncating, saturating at the type's ends, with NaN as zero.
+// These convert a number to a value of `type`. Floats round to nearest, and integers wrap. A real
+// becomes an integer by truncation, saturating at the type's limits, and NaN becomes zero.
 Element FromReal(ElementType type, double value);
 Element FromInteger(ElementType type, int64_t value);
 double ToReal(ElementType type, Element value);
-// Infinite for floats.
+// These return the least and the greatest value of a type, which for floats are the infinities.
 Element Lowest(ElementType type);
 Element Highest(ElementType type);
 
-// Text that reads back to the same value.
+// Returns text that ParseElement reads back as the same value.
 std::string ElementText(ElementType type, Element value);
 Element ParseElement(ElementType type, Scanner& in);
 
@@ -45,4 +45,4 @@ struct Tensor {
 
 int64_t CountElements(const std::vector<int64_t>& shape);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// `outer` and `inner` give what a blocked axis contributes at its own place and at the end.
+// Reorders one entry per axis into memory order. A blocked axis yields two entries: `outer` gives
+// the one at the axis's own position, and `inner` gives the one that goes last.
 template <typename Outer, typename Inner>
 Exprs InMemoryOrder(const TensorType& type, const Exprs& logical, Outer outer, Inner inner) {
   const Layout& layout = type.layout;
@@ -95,4 +96,4 @@ bool IsPermutation(const std::vector<int64_t>& axes, size_t rank) {
   return std::ranges::is_permutation(axes, in_order);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/element_type.h"
 #include "compiler/ir/expr.h"
 #include "compiler/ir/scanner.h"
-#include "protocol/element_type.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 inline constexpr size_t kMaxRank = 32;
 inline constexpr int64_t kMaxElements = int64_t{1} << 40;
@@ -25,6 +25,7 @@ struct Layout {
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 
+// The element type, shape and memory layout of a value. Dimensions may be symbolic.
 struct TensorType {
   ElementType element = ElementType::kFloat32;
   Exprs shape;
@@ -32,13 +33,14 @@ struct TensorType {
 
   int rank() const { return static_cast<int>(shape.size()); }
   Expr elements() const { return Product(shape); }
-  // With the padding of a blocked layout.
+  // Returns the size in memory, including the padding of a blocked layout.
   Expr bytes() const;
-  // Where the element at `index` is, counted in elements.
+  // Returns the offset in memory of the element at `index`, counted in elements.
   Expr Offset(const Exprs& index) const;
   // The axes from outermost to innermost.
   std::vector<int> AxisOrder() const;
-  // This type with its axes stored in `order`, or plain if that comes to the same.
+  // Returns this type with its axes stored in `order`. If that order moves only axes of extent 1,
+  // the result has the plain layout.
   TensorType WithOrder(const std::vector<int>& order) const;
   TensorType Plain() const { return {element, shape, {}}; }
 
@@ -48,10 +50,11 @@ struct TensorType {
   friend bool operator==(const TensorType&, const TensorType&) = default;
 };
 
-// As in float32[1, 64, 7, 7]{0, 2, 3, 1} or, blocked, float32[1, 64, 7, 7]{0, 1/16, 2, 3}.
+// Prints a type as float32[1, 64, 7, 7]{0, 2, 3, 1} or, with a blocked layout, as float32[1, 64, 7,
+// 7]{0, 1/16, 2, 3}. ParseTensorType reads the same form.
 std::ostream& operator<<(std::ostream& out, const TensorType& type);
 TensorType ParseTensorType(Scanner& in);
 
 bool IsPermutation(const std::vector<int64_t>& axes, size_t rank);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

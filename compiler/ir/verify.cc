@@ -5,7 +5,7 @@
 
 #include "compiler/ir/control.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 void RequireShape(const Node& node, const Exprs& shape) {
@@ -13,7 +13,9 @@ void RequireShape(const Node& node, const Exprs& shape) {
           node.type().shape);
 }
 
-// Index maps use i0... for the result's axes, and `extra` variables named by `prefix`.
+// Checks the index map in the attribute `name`. It may use dimension symbols, i0... for the
+// result's axes (the updates' axes in a scatter), and `extra` variables whose names start with
+// `prefix`.
 void VerifyIndexMap(const Node& node, const std::string& name, Value operand,
                     const std::string& prefix = "", size_t extra = 0) {
   const Exprs& index = node.exprs(name);
@@ -28,7 +30,7 @@ void VerifyIndexMap(const Node& node, const std::string& name, Value operand,
     Require(variable.starts_with('$'), "'", name, "' uses the unknown variable ", variable);
 }
 
-// The operand's shape with 1 at each of the node's axes.
+// Checks the node's `axes`, and returns the operand's shape with extent 1 along each of them.
 Exprs ReducedShape(const Node& node) {
   Exprs shape = node.operands[0].shape();
   int64_t previous = -1;
@@ -77,7 +79,8 @@ void VerifyConcat(const Node& node) {
   RequireShape(node, shape);
 }
 
-// The operands from `first` on are indices, which broadcast to `shape`.
+// Checks a gather or a scatter. The operands from `first` on are indices, which must broadcast to
+// `shape`.
 void VerifyIndexed(const Node& node, size_t first, const Exprs& shape) {
   Require(
       node.operands.size() > first && node.exprs("limits").size() == node.operands.size() - first,
@@ -142,7 +145,7 @@ void VerifyRegion(const Node& node) {
           "the region's inputs and outputs differ from the node's operands and results");
 }
 
-// Whether the operand at `position` has the result's element type.
+// Returns whether the operand at `position` must have the result's element type.
 bool SharesElementType(const Node& node, size_t position) {
   using enum ElementType;
   const ElementType operand = node.operands[position].element();
@@ -285,4 +288,4 @@ void Verify(const Graph& graph) {
   Require(inputs == graph.inputs.size(), "the graph's inputs are not its input nodes");
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,12 +1,25 @@
-load("//tools:kiln.bzl", "identity_sources", "kiln_library")
+load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "launch",
-    visibility = ["//compiler:users"],
     deps = [
+        "//base",
         "//compiler/codegen",
-        "//protocol:jobs_schema",
+        "//compiler/ir",
+        "//compiler/loop",
+        "//protocol/bundle",
+        "//protocol/schema",
     ],
 )
 
 identity_sources()
+
+kiln_test(
+    name = "launch_test",
+    deps = [
+        ":launch",
+        "//base",
+        "//compiler/ir",
+        "//protocol/bundle",
+    ],
+)

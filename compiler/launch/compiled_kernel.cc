@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/message.h"
 #include "compiler/launch/expression_table.h"
-#include "protocol/message.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 void WriteKernel(const Kernel& kernel, const MachineCode& code,
                  schema::CompiledKernel::Builder out) {
@@ -42,4 +42,4 @@ void WriteKernel(const Kernel& kernel, const MachineCode& code,
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/error.h"
 #include "compiler/ir/graph.h"
-#include "protocol/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 using Operation = schema::Expression::Op;
 
@@ -64,4 +64,4 @@ void ExpressionTable::Write(capnp::List<schema::Expression>::Builder out) const 
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

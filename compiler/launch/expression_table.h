@@ -5,19 +5,22 @@
 #include <vector>
 
 #include "compiler/ir/expr.h"
-#include "protocol/bundle.capnp.h"
+#include "protocol/bundle/bundle.capnp.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // Turns expressions into the straight-line program that the runtime evaluates.
 class ExpressionTable {
  public:
-  // Over the first `symbols` dimension symbols.
+  // Expressions may use the first `symbols` dimension symbols. Add throws an internal error for a
+  // later one.
   explicit ExpressionTable(size_t symbols) : symbols_(symbols) {}
 
-  // Returns the line that has the value.
+  // Adds the lines that compute `expr`, reusing equal ones, and returns the number of the line that
+  // holds its value.
   uint32_t Add(const Expr& expr);
   uint32_t size() const { return lines_.size(); }
+  // Copies the lines to `out`, which must have size() entries.
   void Write(capnp::List<schema::Expression>::Builder out) const;
 
  private:
@@ -38,4 +41,4 @@ class ExpressionTable {
   std::map<Line, uint32_t> numbers_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

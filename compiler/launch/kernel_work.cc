@@ -4,7 +4,7 @@
 
 #include "compiler/launch/expression_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 struct Term {
@@ -70,4 +70,4 @@ void WriteWork(const Kernel& lowered, schema::KernelWork::Builder out) {
   expressions.Write(out.initExpressions(expressions.size()));
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "compiler/loop/kernel.h"
-#include "protocol/bundle.capnp.h"
+#include "protocol/bundle/bundle.capnp.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Counts the arithmetic and the memory traffic of a kernel that no schedule has changed.
+// Counts a kernel's arithmetic operations and bytes of memory traffic, and writes them to `out`.
+// `lowered` must be the kernel as it is before any schedule is applied.
 void WriteWork(const Kernel& lowered, schema::KernelWork::Builder out);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,17 +5,18 @@
 #include <map>
 #include <ranges>
 
+#include "base/message.h"
 #include "compiler/ir/control.h"
 #include "compiler/ir/graph_text.h"
 #include "compiler/launch/expression_table.h"
 #include "compiler/launch/memory_plan.h"
 #include "compiler/loop/target.h"
-#include "protocol/message.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// A contraction or a window is unrolled into register tiles, and its epilogue with it.
+// Estimates the relative cost of compiling a group. A contraction or a window costs more, because
+// it is unrolled into register tiles together with its epilogue.
 uint32_t CompileCostOf(const Graph& group) {
   constexpr uint32_t kUnrolling = 8;
   const bool tiled = std::ranges::any_of(group.nodes, [](const auto& node) {
@@ -24,7 +25,7 @@ uint32_t CompileCostOf(const Graph& group) {
   return group.nodes.size() * (tiled ? kUnrolling : 1);
 }
 
-// A list whose length is not known until it is written.
+// Collects steps until their number is known, because a Cap'n Proto list cannot grow.
 class StepList {
  public:
   schema::Step::Builder Add() {
@@ -141,7 +142,8 @@ class PlanWriter {
     }
   }
 
-  // Makes `from` the node's result `index`, and notes the sizes that this defines.
+  // Adds a step that moves `from` into the node's result `index`, and adds the dimension symbols
+  // that this defines to `sizes`.
   void HandOver(Value from, Node& node, size_t index, Substitution& sizes, StepList& steps) {
     auto move = steps.Add().initMove();
     move.setFrom(SlotOf(from));
@@ -271,7 +273,7 @@ std::string CompileJobFor(const std::string& group, schema::KernelOptions::Reade
   return job.Bytes();
 }
 
-// A level has the features of all those below it.
+// A target has its own features and those of all earlier targets of the same architecture.
 void WriteTarget(const Target& target, schema::Target::Builder out) {
   std::vector<std::string> features;
   for (const Target& level : AllTargets().first(&target - AllTargets().data() + 1)) {
@@ -290,4 +292,4 @@ void WritePlan(const Model& model, schema::KernelOptions::Reader options,
   PlanWriter(model, options).Write(plan);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

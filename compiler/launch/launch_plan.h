@@ -2,18 +2,19 @@
 
 #include "compiler/ir/model.h"
 #include "compiler/loop/target.h"
-#include "protocol/jobs.capnp.h"
+#include "protocol/schema/jobs.capnp.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The canonical CompileJob for the text of a group.
+// Returns the canonical serialised CompileJob for the text of a group.
 std::string CompileJobFor(const std::string& group, schema::KernelOptions::Reader options);
 
 void WriteTarget(const Target& target, schema::Target::Builder out);
 
-// Writes the program that runs a model whose computations are all in canonical groups, with one
-// compile job for each distinct group, and the weights that the kernels take.
+// Writes the launch plan of a model: the program that runs it, one compile job for each distinct
+// group, and the weights that the kernels take. All of the model's computations must be in
+// canonical groups.
 void WritePlan(const Model& model, schema::KernelOptions::Reader options,
                schema::Plan::Builder plan);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,18 +3,19 @@
 #include <set>
 
 #include "compiler/ir/ranges.h"
-#include "protocol/bundle_header.h"
+#include "protocol/bundle/bundle_header.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// A slot serves one value at a time and is as large as the largest. Unlike packing at offsets,
-// this works just as well when sizes are known only at run time.
+// Allocates slots. A slot holds one value at a time, and is as large as the largest of its values.
+// Unlike packing values at offsets in an arena, this works just as well when sizes are known only
+// at run time.
 class Slots {
  public:
   size_t Take(const Expr& bytes) {
     const int64_t wanted = Typical(bytes);
-    // The smallest that fits, or else the largest, grown.
+    // Take the smallest free slot that is large enough, or else grow the largest free one.
     auto best = free_.lower_bound(wanted);
     if (best == free_.end() && !free_.empty()) --best;
     if (best == free_.end()) return Add(bytes);
@@ -29,7 +30,8 @@ class Slots {
     return sizes_.size() - 1;
   }
 
-  // Among equals the latest comes first, because it may still be in the cache.
+  // Among free slots of equal size, the last one released is reused first, because it may still be
+  // in the cache.
   void Release(size_t slot) {
     const int64_t size = sizes_[slot];
     free_.emplace_hint(free_.lower_bound(size), size, slot);
@@ -51,7 +53,8 @@ class Slots {
   std::multimap<int64_t, size_t> free_;
 };
 
-// The slots of the graph's outputs stay taken. Values in `apart` get new ones.
+// Assigns slots within one graph or region. The slots of its outputs are not released. Values in
+// `apart` get new slots and do not reuse free ones.
 void PlanGraph(const Graph& graph, const std::set<Value>& apart, Slots& slots, MemoryPlan& plan) {
   std::map<Value, int> readers;
   for (const auto& node : graph.nodes) {
@@ -87,4 +90,4 @@ MemoryPlan PlanMemory(const Graph& graph) {
   return plan;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

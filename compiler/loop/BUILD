@@ -1,12 +1,20 @@
-load("//tools:kiln.bzl", "identity_sources", "kiln_library")
+load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "loop",
-    visibility = ["//compiler:users"],
     deps = [
+        "//base",
         "//compiler/ir",
-        "//protocol:cpu_features",
+        "//protocol/bundle",
     ],
 )
 
 identity_sources()
+
+kiln_test(
+    name = "loop_test",
+    deps = [
+        ":loop",
+        "//compiler/ir",
+    ],
+)

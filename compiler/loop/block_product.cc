@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <bit>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using enum ElementType;
 
-// The sides of a worker's part: the least, the least that makes good use of its loads, and the
-// greatest that its registers hold.
+// Limits on the sides of a worker's part: the smallest, the smallest that makes good use of its
+// loads, and the largest that its registers hold.
 struct PartSides {
   int64_t least;
   int64_t good;
@@ -28,12 +28,13 @@ bool HasBlockLoops(const Kernel& kernel, const Stage& stage) {
          stage.index == Exprs{Expr::Variable(rows.name), Expr::Variable(columns.name)} &&
          rows.extent.is_constant() && columns.extent.is_constant() && columns.extent != 0 &&
          std::has_single_bit<uint64_t>(rows.extent.value()) &&
-         rows.extent.value() >= kLeastBlockSide && rows.extent.value() <= kGreatestBlockSide &&
+         rows.extent.value() >= kMinBlockSide && rows.extent.value() <= kMaxBlockSide &&
          kernel.BufferOf(stage).role == Buffer::Role::kLocal &&
          std::ranges::count(kernel.stages, stage.name(), &Stage::host) == 0;
 }
 
-// Returns whether the parts fit in registers.
+// Divides the tile into parts and slices for the block's workers. Returns whether that is possible
+// with parts that fit in registers.
 bool ShareOut(BlockProduct& product, int64_t threads, const Expr& depth) {
   const PartSides sides = product.tensor_cores ? kWarpPart : kThreadPart;
   auto& [rows, columns] = product.part = product.tile;
@@ -43,15 +44,16 @@ bool ShareOut(BlockProduct& product, int64_t threads, const Expr& depth) {
     (rows >= columns ? rows : columns) /= 2;
     product.slices /= 2;
   }
-  // A line's chunks are copied by as many threads.
+  // Each chunk of a line is copied by its own thread, so a line cannot have more chunks than the
+  // block has threads.
   return product.slices > 0 && rows * columns <= sides.greatest * sides.greatest &&
-         product.slices * kSliceBytes / kChunkBytes <= threads;
+         product.slices * kSliceBytes / kGpuChunkBytes <= threads;
 }
 
 }  // namespace
 
 int64_t BlockProduct::LineBytes(int side, bool along_depth) const {
-  if (along_depth) return slices * kSliceBytes + kChunkBytes;
+  if (along_depth) return slices * kSliceBytes + kGpuChunkBytes;
   return (tile[side] + 8) * element_bytes();
 }
 
@@ -89,11 +91,11 @@ std::optional<BlockProduct> BlockProductOf(std::string_view instruction, const K
   BlockProduct product{{factors[0], factors[1]}};
   product.tensor_cores = product.element_bytes() < 4 || instruction == kTf32BlockInstruction;
   const int64_t width = std::clamp<int64_t>(std::bit_ceil<uint64_t>(columns.extent.value()),
-                                            kLeastBlockSide, kGreatestBlockSide);
+                                            kMinBlockSide, kMaxBlockSide);
   product.tile = {rows.extent.value(), width};
   product.passes = CeilDiv(columns.extent, width).value();
   product.ring = std::clamp<int64_t>(depth.pipeline_depth, 2, kDeepestRing);
   return ShareOut(product, kernel.threads, depth.extent) ? std::optional(product) : std::nullopt;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,9 +1,10 @@
-// The instruction "block": the threads of a GPU's block work out a matrix product together. It does
-// the whole of a stage with three loops: rows, columns and depth. The operands pass through a ring
-// of tiles in shared memory, and the result ends up there too.
+// The instruction "block": the threads of a GPU's block compute a matrix product together. It
+// replaces a whole stage that has three loops: rows, columns and depth. The operands pass through a
+// ring of tiles in shared memory, and the result ends up there too.
 //
 // 16-bit floats and bytes are multiplied on tensor cores, and float32 on the ordinary ones.
-// "block_tf32" rounds float32 operands to 10 bits of mantissa, and takes tensor cores for them too.
+// "block_tf32" rounds float32 operands to 10 bits of mantissa, and so uses tensor cores for them
+// too.
 #pragma once
 
 #include <array>
@@ -11,36 +12,42 @@
 
 #include "compiler/loop/factors.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 inline constexpr std::string_view kBlockInstruction = "block";
 inline constexpr std::string_view kTf32BlockInstruction = "block_tf32";
 
 inline constexpr int64_t kWarpThreads = 32;
-inline constexpr int64_t kChunkBytes = 16;  // The most that a thread moves at once.
-inline constexpr int64_t kSliceBytes = 64;  // Of the depth: what a worker sums in one step.
-inline constexpr int64_t kLeastBlockSide = 16;
-inline constexpr int64_t kGreatestBlockSide = 128;
+inline constexpr int64_t kGpuChunkBytes = 16;  // The most that a thread moves at once.
+inline constexpr int64_t kSliceBytes = 64;     // Bytes of depth that a worker sums in one step.
+inline constexpr int64_t kMinBlockSide = 16;
+inline constexpr int64_t kMaxBlockSide = 128;
 
-// Pairs are of the rows and of the columns. A worker is a warp for tensor cores, or else a thread.
-// Where a tile has too few parts for all workers, they form slices that share out the depth.
+// How the threads of a block divide a product among themselves. In each pair, element 0 is for the
+// rows and element 1 for the columns, and `side` indexes the same way.
+//
+// A worker is a warp if tensor cores are used, and otherwise a thread. Where a tile has too few
+// parts for all the workers, they form slices, each of which sums its own share of the depth.
 struct BlockProduct {
   std::array<Factor, 2> factors;
   bool tensor_cores = false;
   std::array<int64_t, 2> tile = {};
-  std::array<int64_t, 2> part = {};  // Of the tile, that one worker sums.
-  int64_t passes = 1;                // Tiles side by side.
+  std::array<int64_t, 2> part = {};  // The part of the tile that one worker sums.
+  int64_t passes = 1;                // How many tiles it takes to cover the columns.
   int64_t slices = 1;
   int64_t ring = 2;  // How many steps are in shared memory at once.
 
   int64_t element_bytes() const { return BytesOf(factors[0].load->type); }
+  // Returns how many elements of the depth the block sums in one step.
   int64_t step() const { return slices * kSliceBytes / element_bytes(); }
-  // An operand's tile is stored in lines that run along the depth, or across it. They are padded so
-  // that neighbours start in different banks.
+  // Returns the distance in bytes between the lines of an operand's tile in shared memory. Lines
+  // run along the depth or across it, and are padded so that neighbours start in different banks.
   int64_t LineBytes(int side, bool along_depth) const;
+  // Returns the shared memory that an operand's tile needs for one step, whichever way its lines
+  // run.
   int64_t OperandBytes(int side) const;
   int64_t StepBytes() const { return OperandBytes(0) + OperandBytes(1); }
-  // In elements, between the rows of the result.
+  // Returns the distance in elements between the rows of the result.
   int64_t ResultStride() const { return passes * tile[1] + 8; }
 };
 
@@ -48,11 +55,12 @@ inline bool IsBlockInstruction(std::string_view name) {
   return name == kBlockInstruction || name == kTf32BlockInstruction;
 }
 
-// Whether the instruction takes the types of a stage's factors and sum.
+// Returns whether the stage is a sum of products whose element types the instruction supports.
 bool HasBlockTypes(const Stage& stage);
 
-// Nothing if the stage does not suit the instruction.
+// Plans how `instruction` computes the stage. Returns nothing if it is not a block instruction, or
+// if the stage's types, loops or size do not suit it.
 std::optional<BlockProduct> BlockProductOf(std::string_view instruction, const Kernel& kernel,
                                            const Stage& stage);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,11 +5,12 @@
 
 #include "compiler/loop/block_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using enum ElementType;
-// Empty unless both are widened. Signed bytes come last.
+// Returns the stage's factors, with signed bytes last. Returns an empty list unless both are cast
+// before they are multiplied.
 std::vector<Factor> NarrowFactorsOf(const Stage& stage) {
   std::vector<Factor> factors = FactorsOf(stage);
   const auto is_cast = [](const Scalar& operand) { return operand->op == Op::kCast; };
@@ -144,4 +145,4 @@ void ReadInWords(Kernel& kernel, Stage& stage) {
   std::erase_if(stage.loops, [&](const Loop& other) { return other.name == loop.name; });
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Kind = ScalarNode::Kind;
@@ -35,4 +35,4 @@ std::vector<Factor> FactorsOf(const Stage& stage) {
   return factors;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,13 +6,13 @@
 
 #include "compiler/loop/block_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Home = Placement::Home;
 using Role = Buffer::Role;
 
-constexpr int64_t kMostPrivateElements = 64;
+constexpr int64_t kMaxPrivateElements = 64;
 
 bool IsBound(const Loop& loop) { return loop.mode >= LoopMode::kTeam; }
 
@@ -21,7 +21,7 @@ void Need(bool condition, const Stage& stage, const Parts&... parts) {
   if (!condition) throw Unsupported("on a GPU, the stage ", stage.name(), " ", parts...);
 }
 
-Expr WholeChunks(const Expr& bytes) { return CeilDiv(bytes, kChunkBytes) * kChunkBytes; }
+Expr WholeChunks(const Expr& bytes) { return CeilDiv(bytes, kGpuChunkBytes) * kGpuChunkBytes; }
 
 class GridPlanner {
  public:
@@ -40,8 +40,8 @@ class GridPlanner {
       }
     }
     const size_t arguments = std::ranges::count_if(kernel_.buffers, &Buffer::is_argument);
-    if (grid_.shared_bytes > kMostSharedBytes ||
-        arguments + kernel_.symbols.size() + 2 >= kMostParameters)
+    if (grid_.shared_bytes > kMaxSharedBytes ||
+        arguments + kernel_.symbols.size() + 2 >= kMaxParameters)
       throw Unsupported("the kernel needs more shared memory or parameters than a GPU has");
     return std::move(grid_);
   }
@@ -72,10 +72,10 @@ class GridPlanner {
            std::ranges::none_of(stage.loops, spreads) &&
            std::ranges::none_of(kernel_.stages, also_writes) &&
            buffer.type.elements().is_constant() &&
-           buffer.type.elements().value() <= kMostPrivateElements;
+           buffer.type.elements().value() <= kMaxPrivateElements;
   }
 
-  // Warps hand their parts over through shared memory, behind a barrier.
+  // The warps of a team exchange their partial results through shared memory, behind a barrier.
   void PlanCombining(const Stage& stage, bool is_private) {
     const Assignment& only = stage.assignments[0];
     const ElementType type = only.value->type;
@@ -106,7 +106,7 @@ class GridPlanner {
          "is too large for one thread, or spread over several");
     if (!stage.instruction.empty()) return PlaceProduct(stage, placement);
     const Expr bytes = placement.stored.bytes();
-    if (bytes.is_constant() && next_shared_ + bytes.value() <= kMostSharedBytes) {
+    if (bytes.is_constant() && next_shared_ + bytes.value() <= kMaxSharedBytes) {
       placement.home = Home::kShared;
       placement.offset = TakeShared(bytes.value());
     } else {
@@ -116,7 +116,8 @@ class GridPlanner {
     }
   }
 
-  // The ring lies over whatever later stages fill, and over the result if that is written at once.
+  // The ring shares memory with the buffers of later stages, and also with the result if the
+  // product takes a single pass.
   void PlaceProduct(const Stage& stage, Placement& placement) {
     const auto runs_later = [&](const Stage& other) {
       return kernel_.BufferOf(other).role == Role::kStatus ||
@@ -143,6 +144,14 @@ class GridPlanner {
 
 Grid PlanGrid(const Kernel& kernel) { return GridPlanner(kernel).Run(); }
 
+std::optional<std::string> LimitPassedOnGpu(const Kernel& kernel) try {
+  PlanGrid(kernel);
+  return std::nullopt;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::kUnsupported) throw;
+  return error.what();
+}
+
 int64_t TeamSize(const Kernel& kernel, const Stage& stage) {
   const std::vector<Loop> scope = kernel.ScopeOf(stage);
   const auto teams = std::ranges::find(scope, LoopMode::kTeam, &Loop::mode);
@@ -154,8 +163,8 @@ bool ReducesAcrossThreads(const Stage& stage) {
       stage.loops, [](const Loop& loop) { return loop.mode == LoopMode::kThread && loop.reduces; });
 }
 
-// Each iteration must store to elements of its own, and read only those or ones that none stores
-// to.
+// Each iteration must store to its own elements, and may read only those or elements that no
+// iteration writes.
 bool IsIndependent(const Stage& stage, const std::string& loop) {
   const Expr variable = Expr::Variable(loop);
   const auto inner = std::span(stage.loops).subspan(stage.PositionOf(loop));
@@ -177,4 +186,4 @@ bool IsIndependent(const Stage& stage, const std::string& loop) {
          std::ranges::all_of(stage.Loads(), keeps_apart);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

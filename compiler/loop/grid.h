@@ -2,23 +2,25 @@
 //
 // A `team` loop cuts the block into as many equal teams as it has iterations; without one, the
 // block is one team. The members of a team take the iterations of a `thread` loop in turns, and if
-// it reduces, all end up with the combined result. All else is done by every thread alike, though
+// it reduces, all end up with the combined result. Every thread executes everything else, though
 // only one of them stores to memory that they share.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "compiler/loop/kernel.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-inline constexpr int64_t kMostThreads = 1024;
-// What every GPU from sm_80 on can give a block, so that a bundle runs on later ones too.
-inline constexpr int64_t kMostSharedBytes = int64_t{99} * 1024;
-inline constexpr int64_t kMostParameters = 4096;  // Of 8 bytes each.
+inline constexpr int64_t kMaxThreads = 1024;
+// The shared memory that every GPU from sm_80 on can give a block. Staying within it lets a bundle
+// run on later GPUs too.
+inline constexpr int64_t kMaxSharedBytes = int64_t{99} * 1024;
+inline constexpr int64_t kMaxParameters = 4096;  // A kernel's parameters, of 8 bytes each.
 
-// Where a buffer that is no argument lives.
+// Where a buffer that is not an argument of the kernel is stored.
 struct Placement {
   enum class Home : uint8_t { kThread, kShared, kScratch };
 
@@ -27,23 +29,29 @@ struct Placement {
   Expr offset;        // In bytes, in the block's shared or scratch memory.
 };
 
+// The memory layout of a kernel on a GPU.
 struct Grid {
-  std::map<std::string, Placement> placements;
+  std::map<std::string, Placement> placements;  // By buffer name.
   // For each stage that needs it, the offset of the shared memory that it uses while it runs.
   std::map<std::string, int64_t> workspaces;
   int64_t shared_bytes = 0;
   Expr scratch_bytes;  // For each block.
 };
 
-// Throws an unsupported error if a GPU cannot follow the kernel's schedule.
+// Places the kernel's buffers in private, shared or scratch memory. Throws an unsupported error if
+// a GPU cannot run the kernel's schedule.
 Grid PlanGrid(const Kernel& kernel);
+// Returns the message of the unsupported error that PlanGrid would throw, or nothing if a GPU can
+// run the schedule.
+std::optional<std::string> LimitPassedOnGpu(const Kernel& kernel);
 
-// How many threads do the innermost of the stage's loops together.
+// Returns the number of threads in each team that runs the stage. That is the whole block unless
+// the stage has a `team` loop or runs inside one.
 int64_t TeamSize(const Kernel& kernel, const Stage& stage);
-// Whether a team's members each hold a part of the stage's result until they combine them.
+// Returns whether a team's members each hold a part of the stage's result until they combine them.
 bool ReducesAcrossThreads(const Stage& stage);
 
-// Whether the iterations of a loop of an ordered stage may run at the same time.
+// Returns whether the iterations of a loop of an ordered stage may run at the same time.
 bool IsIndependent(const Stage& stage, const std::string& loop);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace kiln {
+namespace kiln::compiler {
 
 bool Stage::Writes(const std::string& buffer) const {
   return std::ranges::count(assignments, buffer, &Assignment::buffer) > 0;
@@ -110,4 +110,4 @@ Expr Kernel::Tasks() const {
   return 1;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

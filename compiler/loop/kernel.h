@@ -12,8 +12,9 @@
 #include "compiler/ir/tensor_type.h"
 #include "compiler/loop/scalar.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
+// A tensor that a kernel reads or writes: one of its arguments, or a temporary.
 struct Buffer {
   enum class Role : uint8_t {
     kInput,
@@ -40,7 +41,8 @@ enum class LoopMode : uint8_t {
   kUnrolled,
   kVector,    // Innermost. Its iterations are the lanes of one vector.
   kParallel,  // Outermost. Its iterations are the kernel's tasks.
-  // For the threads of a GPU's block, as in grid.h. On a CPU these are serial.
+  // These two divide the iterations among the threads of a GPU's block, as grid.h describes. On a
+  // CPU they are serial.
   kTeam,
   kThread,
 };
@@ -54,14 +56,15 @@ struct Loop {
   LoopMode mode = LoopMode::kSerial;
   // How many iterations may overlap on a target with asynchronous copies. It never changes results.
   int64_t pipeline_depth = 1;
-  // Ascending. Where a guard leaves no more than so many iterations, a shorter copy of the loop,
-  // and of the stages that run just outside it, does them. It never changes results.
+  // The lengths of shorter copies of the loop, in ascending order. Where a guard leaves no more
+  // iterations than one of these, that copy runs instead, with matching copies of the stages that
+  // run just outside the loop. Tails never change results.
   std::vector<int64_t> tails;
 };
 
 // buffer = combiner(buffer, value), where a copy just stores the value. `initial` is stored before
-// the first reducing loop. A stage works out all its values before it stores any, and they may
-// read its own buffers, so several accumulators can depend on one another.
+// the first reducing loop. A stage computes all its values before it stores any, and they may read
+// its own buffers, so several accumulators can depend on one another.
 struct Assignment {
   std::string buffer;
   Scalar value;
@@ -69,50 +72,56 @@ struct Assignment {
   Op combiner = Op::kCopy;
 };
 
-// A hint, given in each iteration of `loop`.
+// A hint to fetch an element of `buffer` into the cache, issued in each iteration of `loop`.
 struct Prefetch {
   std::string loop;
   std::string buffer;
   Expr offset;  // In elements.
 };
 
-// A variable of a stage's store: `value`, clamped to below `extent`.
+// An index variable that is computed from data, as in a scatter, and that the stage's store may
+// use. It is `value`, clamped to below `extent`.
 struct Pick {
   std::string name;
   Expr extent;
   Scalar value;
 };
 
+// A perfect nest of loops around assignments that all store at the same index.
 struct Stage {
   std::vector<Loop> loops;  // Outermost first.
-  Bounds guards;            // Iterations where one fails are skipped: the tails that splits leave.
+  Bounds guards;            // Skip the iterations where one fails, such as those a split adds.
   Exprs index;              // Where every assignment stores.
   std::vector<Assignment> assignments;
   std::vector<Pick> picks;
   std::vector<Prefetch> prefetches;
-  std::string host;  // The stage and the loop that it runs in, or empty.
+  // The stage that this one runs in, and the loop of that stage. Both are empty at the top level.
+  std::string host;
   std::string at;
-  // An instruction that does some of the innermost loops in one go, as in dot_product.h and
-  // block_product.h.
+  // The instruction that replaces some of the innermost loops, or empty if there is none. See
+  // dot_product.h and block_product.h.
   std::string instruction;
 
-  // Set if the stage updates a buffer in place, so that the order of its iterations matters. A
-  // schedule may only bind its independent loops.
+  // The name of an ordered stage, and empty for any other. An ordered stage updates a buffer in
+  // place, so the order of its iterations matters. A schedule may only bind its independent loops.
   std::string ordered_name;
 
-  // Other stages are named after the first buffer that they write.
+  // A stage that is not ordered is named after the first buffer that it writes.
   const std::string& name() const {
     return ordered_name.empty() ? assignments[0].buffer : ordered_name;
   }
   bool reduces() const { return assignments[0].initial != nullptr; }
   bool Writes(const std::string& buffer) const;
   bool HasLoop(const std::string& loop) const;
-  // Throws an invalid-input error if there is no such loop.
+  // Returns the position of `loop` in `loops`. Throws an invalid-input error if there is no such
+  // loop.
   size_t PositionOf(const std::string& loop) const;
 
+  // Visits each node of the stage's picks and assignments once, operands before their users.
   void Visit(const std::function<void(const Scalar&)>& visit) const;
   std::vector<Scalar> Loads() const;
   void Rewrite(ScalarRewriter rewriter);
+  // Applies `change` to every index expression: in the store, guards, prefetches and values.
   void ChangeIndices(const std::function<Expr(const Expr&)>& change);
 };
 
@@ -120,7 +129,7 @@ struct Kernel {
   std::vector<std::string> symbols;  // Dimensions that arrive at run time, in order.
   std::vector<Buffer> buffers;       // The arguments come first, in order.
   std::vector<Stage> stages;         // Each comes after those that it reads.
-  int64_t threads = 1;               // That do each task together, on a GPU.
+  int64_t threads = 1;               // On a GPU, the threads that run each task together.
 
   // These throw an invalid-input error for an unknown name.
   const Buffer& buffer(const std::string& name) const;
@@ -129,19 +138,21 @@ struct Kernel {
   const Stage& stage(const std::string& name) const { return stages[PositionOf(name)]; }
   Stage& stage(const std::string& name) { return stages[PositionOf(name)]; }
 
+  // Returns the first buffer that the stage writes.
   const Buffer& BufferOf(const Stage& stage) const { return buffer(stage.assignments[0].buffer); }
 
-  // The loops of other stages that enclose this one, outermost first.
+  // Returns the loops of other stages that enclose `stage`, outermost first.
   std::vector<Loop> LoopsAround(const Stage& stage) const;
-  // Those, and then its own.
+  // Returns the enclosing loops, followed by the stage's own.
   std::vector<Loop> ScopeOf(const Stage& stage) const;
+  // Returns the ranges of the variables that the stage may use: those of loops, picks and lets.
   Ranges RangesOf(const Stage& stage) const;
-  // Where in its buffer a load of `stage` reads, in elements.
+  // Returns the offset, in elements, at which a load of `stage` reads its buffer.
   Expr OffsetOf(const Stage& stage, const ScalarNode& load) const;
-  // Whether `stage` runs inside `loop` of `host`, or is that host.
+  // Returns whether `stage` runs inside `loop` of `host`, or is that host.
   bool IsInside(const Stage& stage, const std::string& host, const std::string& loop) const;
-  // The size of the parallel range.
+  // Returns the number of tasks: the extent of the parallel loop, or 1 if there is none.
   Expr Tasks() const;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

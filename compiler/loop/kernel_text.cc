@@ -2,7 +2,7 @@
 
 #include "compiler/loop/verify_kernel.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Kind = ScalarNode::Kind;
@@ -238,4 +238,4 @@ Kernel ParseKernel(std::string_view text) {
   return kernel;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,11 +6,11 @@
 
 #include "compiler/loop/kernel.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 std::string PrintKernel(const Kernel& kernel);
 
-// Parses and verifies. Throws an invalid-input error.
+// Parses a kernel and verifies it. Throws an invalid-input error if either step fails.
 Kernel ParseKernel(std::string_view text);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "protocol/kernel_abi.h"
+#include "protocol/bundle/kernel_abi.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Role = Buffer::Role;
@@ -19,11 +19,12 @@ Expr BitWidth(const Expr& number) {
   Expr width;
   for (int64_t power = 1; power < kMaxElements; power *= 2)
     width = width + Min(FloorDiv(number, power), 1);
-  // As one atom, which is far quicker to work with than the sum.
+  // The Max turns the sum into a single atom, which is far quicker to work with.
   return Max(width, 0);
 }
 
-// The first step of a phase mirrors each block; the others halve the distance.
+// Returns the bits in which a position differs from its partner's in a bitonic sort. The first step
+// of a phase mirrors each block; the others halve the distance.
 Scalar PartnerBits(const Expr& phase, const Expr& step) {
   const Scalar distance = MakeMap(Op::kShiftLeft, {MakeIndex(1), MakeIndex(phase - step)});
   const Scalar mirror = MakeMap(Op::kAdd, {distance, MakeMap(Op::kSub, {distance, MakeIndex(1)})});
@@ -123,7 +124,7 @@ class Lowering {
     return Read(value, BroadcastIndex(value.shape(), index));
   }
 
-  // An index map of `node`, at the current element and the given values of its other variables.
+  // Evaluates an index map of `node` at the current element, with `values` for its other variables.
   Exprs MapOf(const Node& node, const std::string& name, const std::string& prefix,
               const Exprs& values) const {
     Substitution variables = Bind("i", stage_.index);
@@ -205,7 +206,8 @@ class Lowering {
     return ReadOr(node.operands[0], index, Read(node.operands[1], {}));
   }
 
-  // The node's indices at the current element, counted from the start.
+  // Returns the node's indices at the current element. Negative ones, which count from the end, are
+  // converted to count from the start.
   std::vector<Pick> PicksOf(const Node& node) {
     const Exprs& limits = node.exprs("limits");
     std::vector<Pick> picks;
@@ -259,9 +261,10 @@ class Lowering {
     End({{name, MakeMap(node.combiner(), {so_far, Read(node.operands[0], stage_.index)})}});
   }
 
-  // A bitonic network over the places, between two copies of them. Every comparison puts the lesser
-  // first, so a length that is no power of two just leaves some out. Each step is done
-  // there and back, which changes nothing the second time.
+  // Sorts the elements' positions with a bitonic network that alternates between two copies of
+  // them. Every comparison puts the lesser first, so a length that is not a power of two just skips
+  // some comparisons. Each step runs twice, into the second copy and back, and the second run
+  // changes nothing.
   void Sort(const Node& node, const std::string& name) {
     const Value x = node.operands[0];
     const int64_t axis = node.expr("axis").value();
@@ -311,7 +314,8 @@ class Lowering {
     End({{name, MakeLoad(ElementType::kInt64, places, in_copy(0, stage_.index))}});
   }
 
-  // A gather or a scatter clamps, so it is safe; this is what makes a bad index an error.
+  // A gather or a scatter clamps its indices, so it is always safe. The stages added here are what
+  // report a bad index as an error.
   void CheckIndices(const Node& gather) {
     const size_t first = gather.operands.size() - gather.exprs("limits").size();
     for (size_t k = first; k < gather.operands.size(); ++k) {
@@ -322,7 +326,8 @@ class Lowering {
                                            MakeMap(Op::kLessEqual, {MakeIndex(limit), index})});
       const Scalar status = MakeMap(
           Op::kSelect,
-          {bad, Integer(ElementType::kInt32, static_cast<int>(KernelStatus::kIndexOutOfRange)),
+          {bad,
+           Integer(ElementType::kInt32, static_cast<int>(protocol::KernelStatus::kIndexOutOfRange)),
            Integer(ElementType::kInt32, 0)});
       End({{AddBuffer(Cat("check", kernel_.buffers.size()), Role::kStatus, {ElementType::kInt32}),
             status, nullptr, Op::kMax}});
@@ -336,7 +341,7 @@ class Lowering {
     return index;
   }
 
-  // Two accumulators: the best value so far, and its place. A NaN beats every number.
+  // Two accumulators: the best value so far, and its position. A NaN beats every number.
   void ArgReduce(const Node& node, const std::string& name) {
     const Value x = node.operands[0];
     const std::string best_name =
@@ -368,4 +373,4 @@ class Lowering {
 
 Kernel Lower(const Graph& group) { return Lowering().Run(group); }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

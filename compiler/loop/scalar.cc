@@ -2,7 +2,7 @@
 
 #include <set>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Kind = ScalarNode::Kind;
@@ -83,4 +83,4 @@ ScalarRewriter IndexRewriter(std::function<Expr(const Expr&)> change) {
   });
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -10,7 +10,7 @@
 #include "compiler/ir/expr.h"
 #include "compiler/ir/op.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // The condition 0 <= index < extent.
 struct Bound {
@@ -23,17 +23,17 @@ struct Bound {
 using Bounds = std::vector<Bound>;
 
 struct ScalarNode;
-// Immutable. Nodes are shared, so walks must visit each only once.
+// An immutable expression. Expressions share nodes, so a traversal must visit each node only once.
 using Scalar = std::shared_ptr<const ScalarNode>;
 
 struct ScalarNode {
   enum class Kind : uint8_t {
     kConstant,  // `constant`.
     kIndex,     // index[0], as an int64.
-    kLoad,   // Buffer `name` at `index`. Outside the buffer it is safe, and has no defined value.
-    kMap,    // `op` of the operands.
-    kGuard,  // operands[0] where all `bounds` hold, and operands[1] elsewhere.
-    kLet,    // operands[1], with the variable `name` as operands[0] clamped to below index[0].
+    kLoad,      // Buffer `name` at `index`. Out of bounds it is safe, but its value is undefined.
+    kMap,       // `op` of the operands.
+    kGuard,     // operands[0] where all `bounds` hold, and operands[1] elsewhere.
+    kLet,       // operands[1], with the variable `name` as operands[0] clamped to below index[0].
   };
 
   Kind kind = Kind::kConstant;
@@ -55,11 +55,12 @@ Scalar MakeGuard(Bounds bounds, const Scalar& inside, const Scalar& outside);
 Scalar MakeLet(const std::string& variable, const Expr& extent, const Scalar& value,
                const Scalar& body);
 
-// Operands before their users.
+// Calls `visit` once for each node under `roots`, operands before their users. Skips null roots.
 void VisitScalars(const std::vector<Scalar>& roots,
                   const std::function<void(const Scalar&)>& visit);
 
-// Rebuilds expressions from the leaves up. What they share stays shared.
+// Rebuilds expressions from the leaves up. A node that they share is rewritten once, and stays
+// shared.
 class ScalarRewriter {
  public:
   // `rewrite` gets a copy of each node with its operands already rewritten.
@@ -73,7 +74,7 @@ class ScalarRewriter {
   std::map<Scalar, Scalar> done_;
 };
 
-// A rewriter that changes every index expression.
+// Returns a rewriter that applies `change` to every index expression.
 ScalarRewriter IndexRewriter(std::function<Expr(const Expr&)> change);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,10 +5,10 @@
 #include <ranges>
 #include <vector>
 
-#include "protocol/cpu_features.h"
-#include "protocol/error.h"
+#include "base/cpu_features.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr int64_t kKiB = 1024;
@@ -69,4 +69,4 @@ const Target& TargetNamed(std::string_view name) {
   throw InvalidInput("there is no target '", name, "'; the targets are ", Join(names));
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

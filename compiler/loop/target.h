@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-namespace kiln {
+namespace kiln::compiler {
 
 // What schedules and code generation know of a machine. Cache sizes and counts of multiprocessors
 // are nominal, so that similar machines share kernels.
@@ -18,20 +18,21 @@ struct Target {
   bool has_fma;
   bool has_cheap_masks;  // A masked load or store costs about the same as a plain one.
   int64_t l2_bytes;
-  std::string_view features;  // What a CPU must have beyond the level before.
+  std::string_view features;  // The CPU features that it needs beyond the previous target's.
   bool has_byte_dot = false;
   bool has_bfloat16_dot = false;
   bool has_tiles = false;
-  int capability = 0;  // Of a GPU: ten times the major number, plus the minor.
+  int capability = 0;  // A GPU's compute capability, as ten times the major plus the minor.
   int64_t multiprocessors = 0;
 
   bool is_gpu() const { return architecture == Architecture::kCuda; }
 };
 
-// x86-64 first, and within an architecture the least capable first.
+// Returns every target: those for x86-64 first, and within an architecture the least capable first.
 std::span<const Target> AllTargets();
 
-// `host` is the best that this machine runs. Throws an invalid-input error for an unknown name.
+// Returns the target with this name. `host` names the most capable x86-64 target that this machine
+// can run. Throws an invalid-input error for an unknown name.
 const Target& TargetNamed(std::string_view name);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

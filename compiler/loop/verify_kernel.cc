@@ -6,7 +6,7 @@
 #include "compiler/loop/dot_product.h"
 #include "compiler/loop/grid.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr int64_t kMaxUnrolledCopies = 4096;
@@ -27,8 +27,8 @@ void VerifyLoops(const Kernel& kernel, const Stage& stage) {
       copies *= std::max<int64_t>(loop.extent.value(), 1);
     } else if (loop.mode == LoopMode::kVector) {
       Require(&loop == &stage.loops.back() && loop.extent.is_constant() &&
-                  loop.extent.value() > 0 && loop.extent.value() <= kMostLanes,
-              "the vector loop ", loop.name, " must be innermost, with 1 to ", kMostLanes,
+                  loop.extent.value() > 0 && loop.extent.value() <= kMaxLanes,
+              "the vector loop ", loop.name, " must be innermost, with 1 to ", kMaxLanes,
               " iterations");
       Require(!loop.reduces ||
                   std::ranges::all_of(stage.assignments, IsCombiner, &Assignment::combiner),
@@ -115,15 +115,15 @@ void VerifyAccesses(const Kernel& kernel, const Stage& stage) {
 }  // namespace
 
 void VerifyKernel(const Kernel& kernel) {
-  Require(kernel.threads <= kMostThreads && kernel.threads > 0 &&
+  Require(kernel.threads <= kMaxThreads && kernel.threads > 0 &&
               std::has_single_bit<uint64_t>(kernel.threads),
-          "the threads must be a power of two up to ", kMostThreads);
+          "the threads must be a power of two up to ", kMaxThreads);
   std::set<std::string> names;
   for (const Buffer& buffer : kernel.buffers)
     Require(names.insert(buffer.name).second, "the buffer ", buffer.name, " is declared twice");
   Require(std::ranges::is_partitioned(kernel.buffers, &Buffer::is_argument),
           "the arguments must come first");
-  // Hosts first, because every other check follows the chain of hosts.
+  // Hosts are checked first, because every other check follows the chain of hosts.
   for (size_t i = 0; i < kernel.stages.size(); ++i) {
     const Stage& stage = kernel.stages[i];
     Require(kernel.PositionOf(stage.name()) == i, "two stages are named ", stage.name());
@@ -145,4 +145,4 @@ void VerifyKernel(const Kernel& kernel) {
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

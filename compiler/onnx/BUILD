@@ -1,14 +1,23 @@
-load("//tools:kiln.bzl", "identity_sources", "kiln_library")
+load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "onnx",
-    visibility = ["//compiler:users"],
     deps = [
+        "//base",
+        "//compiler/ir",
         "//compiler/reference",
-        "//protocol:describe",
-        "//protocol:mapped_file",
+        "//protocol/bundle",
         "//third_party:onnx",
     ],
 )
 
 identity_sources()
+
+kiln_test(
+    name = "onnx_test",
+    deps = [
+        ":onnx",
+        "//base",
+        "//compiler/ir",
+    ],
+)

@@ -8,9 +8,9 @@
 #include <climits>
 #include <optional>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using google::protobuf::internal::WireFormatLite;
@@ -21,7 +21,8 @@ constexpr int kMaxDepth = 90;
 
 enum class Message : uint8_t { kModel, kGraph, kNode, kAttribute, kTensor };
 
-// The message that a field holds, if a tensor can be inside it.
+// Returns the kind of message that a field holds, or nothing if the field does not lead to a
+// tensor.
 std::optional<Message> Holds(Message parent, int field) {
   switch (parent) {
     case Message::kModel:
@@ -110,4 +111,4 @@ std::string CutTensors(std::string_view model) {
   return Cut(model, Message::kModel, model, 0);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -5,7 +5,7 @@
 
 #include "compiler/ir/ranges.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr size_t kLongestDimension = 120;
@@ -14,7 +14,8 @@ constexpr int64_t kSizesTried = 64;
 Expr Simplified(const Expr& expr) { return Ranges().Simplify(expr); }
 Expr Magnitude(const Expr& x) { return Simplified(Max(x, 0 - x)); }
 
-// Whether `x` may be 1 while `y` is not. A wrong "no" only refuses a run that could have been done.
+// Returns whether `x` may be 1 while `y` is not. A wrong "no" is safe: it can make a run-time check
+// reject valid inputs, but cannot give a wrong result.
 bool MayBeOneAlone(const Expr& x, const Expr& y) {
   if (ProveAtMost(2, x) || x == 0) return false;
   std::set<std::string> symbols;
@@ -28,7 +29,8 @@ bool MayBeOneAlone(const Expr& x, const Expr& y) {
   return false;
 }
 
-// Compound atoms are the best to be rid of, and then the latest symbols.
+// Ranks the atoms that an equality could eliminate. Compound atoms rank highest, and then the most
+// recent symbols.
 size_t RankOf(const Expr::Atom& atom) {
   return atom.kind == Expr::Kind::kVariable ? SymbolNumber(atom.text) + 1 : SIZE_MAX;
 }
@@ -136,7 +138,8 @@ Expr Dimensions::Broadcast(Builder& b, const Expr& x, const Expr& y, const std::
   if (second_gives) distance = Min(distance, Magnitude(second - 1));
   RequireAtMost(b, distance, 0, message);
   if (first_gives != second_gives) return first_gives ? second : first;
-  // Later meetings of either with the result need no further check, and give the same result.
+  // The result is remembered, so that broadcasting either operand against it later needs no further
+  // check and gives the same symbol.
   const auto key = [](const Expr& one, const Expr& other) {
     return Cat("broadcast ", std::min(one.ToString(), other.ToString()), " ",
                std::max(one.ToString(), other.ToString()));
@@ -160,4 +163,4 @@ Expr Dimensions::Read(Builder& b, Value tensor, int64_t position, bool may_be_ne
   return may_be_negative ? positive - part(-1) : positive;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

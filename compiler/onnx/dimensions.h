@@ -7,50 +7,57 @@
 
 #include "compiler/ir/builder.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Conditions as expressions that are 1 where they hold and 0 elsewhere.
+// IsLess and IsEqual return an expression that is 1 where the condition holds and 0 elsewhere.
+// Choose selects between two expressions by such a condition.
 Expr IsLess(const Expr& a, const Expr& b);
 Expr IsEqual(const Expr& a, const Expr& b);
 inline Expr Choose(const Expr& condition, const Expr& yes, const Expr& no) {
   return no + condition * (yes - no);
 }
 
-// How messages name each dimension symbol of a model.
+// The name that error messages use for each dimension symbol of a model, by the symbol's number.
 using SymbolNames = std::vector<std::string>;
 
-// What is known of the dimensions at some point of a graph that is being built. It adds the nodes
-// that check or work out at run time what is not known before. A region starts with a copy.
+// Tracks what is known about the dimensions at one point of a graph that is being built. What
+// cannot be decided at compile time is checked or computed at run time, by nodes that this class
+// appends. A region starts with a copy of the enclosing graph's object. All copies share `names`,
+// which must outlive them.
 class Dimensions {
  public:
   explicit Dimensions(SymbolNames& names) : names_(&names) {}
 
-  // An empty name is made up.
+  // Returns a new dimension symbol. If `name` is empty, messages show the symbol as $N.
   Expr NewSymbol(const std::string& name = "");
-  // With the names that the model uses.
+  // Formats an expression or a shape for a message, with the model's own names for its symbols.
   std::string Show(const Expr& expr) const;
   std::string Show(const Exprs& shape) const;
 
-  // Simplified by the equalities that have been required.
+  // Returns `expr` simplified with the equalities that have been required so far.
   Expr Normal(const Expr& expr) const;
-  // The same, and as a new symbol if it has grown long.
+  // Like Normal, but if the result is long, defines a symbol for it and returns that. `expr` must
+  // be a size, because a symbol is never negative.
   Expr Short(Builder& b, const Expr& expr);
 
-  // These throw an invalid-input error with `message` if the condition can never hold.
+  // These append a run-time check, unless the condition is proved to hold. They throw an
+  // invalid-input error with `message` if it is proved never to hold.
   void RequireAtMost(Builder& b, const Expr& low, const Expr& high, const std::string& message);
   void RequireEqual(Builder& b, const Expr& x, const Expr& y, const std::string& message);
-  // The size that two dimensions broadcast to.
+  // Returns the size that two dimensions broadcast to, and requires that they are compatible.
   Expr Broadcast(Builder& b, const Expr& x, const Expr& y, const std::string& message);
 
-  // An element of an int64 tensor that is known only at run time, clamped to 2^40 in magnitude.
+  // Appends nodes that read one element of an int64 tensor at run time, and returns an expression
+  // for it. Its magnitude is clamped to 2^40. Unless `may_be_negative`, a negative element reads as
+  // 0.
   Expr Read(Builder& b, Value tensor, int64_t position, bool may_be_negative);
 
  private:
   Expr Define(Builder& b, const Expr& value);
 
   SymbolNames* names_;
-  Substitution equal_;  // By the text of an atom.
+  Substitution equal_;  // Known equalities, keyed by the text of what they replace.
   std::set<std::string> required_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,18 +8,18 @@
 #include <ranges>
 #include <unordered_set>
 
+#include "base/error.h"
 #include "compiler/ir/scanner.h"
-#include "protocol/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr int kDeepestCall = 100;
 
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
-// libonnx's inliner has no limits of its own, and a few nested calls can stand for billions of
-// nodes.
+// Counts the nodes that a model would have after inlining. libonnx's inliner has no limits of its
+// own, and a few nested calls can expand to billions of nodes.
 class CallCounter {
  public:
   explicit CallCounter(const onnx::ModelProto& model) {
@@ -112,4 +112,4 @@ void KeepOnly(const std::vector<std::string>& outputs, onnx::GraphProto& graph) 
          [&](const auto& tensor) { return needed.contains(tensor.name()); });
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,7 +8,7 @@
 #include "compiler/ir/scanner.h"
 #include "compiler/onnx/tensor_proto.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Dimension = onnx::TensorShapeProto::Dimension;
@@ -105,4 +105,4 @@ std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShape
   return inputs;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

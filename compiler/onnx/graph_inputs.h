@@ -10,16 +10,17 @@ namespace onnx {
 class GraphProto;
 }
 
-namespace kiln {
+namespace kiln::compiler {
 
 struct GraphInput {
   std::string name;
   TensorType type;
 };
 
-// The inputs that are not initializers. A dimension that `fixed` leaves open becomes a symbol, the
-// same one wherever it has the same name.
+// Returns the graph's inputs, other than those that are initializers. A dimension that `fixed`
+// leaves open becomes a symbol, and dimensions of the same name share one. Throws an invalid-input
+// error if `fixed` names an unknown input or dimension, or contradicts the model.
 std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShapes& fixed,
                                  Dimensions& dimensions);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

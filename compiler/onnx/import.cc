@@ -13,10 +13,11 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/tensor_proto.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// How messages name a node. Many exporters leave nodes unnamed, but never their outputs.
+// Returns the name that messages use for a node. Many exporters leave nodes unnamed, so the name of
+// the first output is the fallback.
 std::string NameOf(const onnx::NodeProto& node) {
   return Quote(node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name());
 }
@@ -73,7 +74,9 @@ int DefaultOpset(const onnx::ModelProto& model) {
   return static_cast<int>(found->version());
 }
 
-// ONNX Runtime's optimiser writes these two into the default domain of any opset.
+// Checks a node of the default domain against ONNX's schema. The two layer normalisations are
+// accepted without a schema, because ONNX Runtime's optimiser writes them into the default domain
+// of any opset.
 void CheckAgainstSchema(const onnx::NodeProto& node, int opset) {
   if (!IsDefaultDomain(node.domain())) return;
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
@@ -118,7 +121,8 @@ onnx::FunctionProto FunctionFor(const onnx::NodeProto& node, const onnx::OpSchem
   return function;
 }
 
-// Gives a function body the call's attributes or their defaults, and drops those that have neither.
+// Replaces each attribute reference in a function body by the call's attribute or its default. A
+// reference that has neither is dropped.
 void BindAttributes(const onnx::NodeProto& call, const onnx::OpSchema& schema,
                     onnx::GraphProto& body) {
   for (onnx::NodeProto& node : *body.mutable_node()) {
@@ -140,13 +144,13 @@ void BindAttributes(const onnx::NodeProto& call, const onnx::OpSchema& schema,
   }
 }
 
-// The names of one ONNX graph or function body, and the import of its nodes.
+// Imports the nodes of one ONNX graph or function body, and maps its names to values.
 class Scope {
  public:
   struct Setting {
     int opset;
-    int64_t* nodes_left;  // Loops are written out, so this is shared by all scopes.
-    std::string origin;   // Inside a function body, that of the call.
+    int64_t* nodes_left;  // Shared by all scopes, because unrolled loops count too.
+    std::string origin;   // Inside a function body, the origin of the call. Otherwise empty.
     Scope* parent = nullptr;
     Capturer capture;
   };
@@ -311,4 +315,4 @@ NodesByOperator UnsupportedOperators(std::string_view stripped) {
   return found;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,22 +7,25 @@
 
 #include "compiler/ir/model.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 inline constexpr int kOldestOpset = 7;
 
-// What fixes open dimensions of a model's inputs. The others become symbols.
+// The sizes that the user gives for open dimensions of a model's inputs. Dimensions that stay open
+// become symbols.
 struct InputShapes {
   std::map<std::string, std::vector<int64_t>> shapes;  // By the name of an input.
   std::map<std::string, int64_t> dimensions;           // By the name of a dimension.
 };
 
-// Translates the stripped form of a ModelFile. Errors name the node; if operators are not
-// supported, one error lists them all.
+// Translates the stripped form of a ModelFile to the graph IR. An error in a node names that node.
+// If the model has unsupported operators, one error lists them all.
 Model Import(std::string_view stripped, const InputShapes& fixed);
 
 using NodesByOperator = std::map<std::string, std::vector<std::string>>;
 
+// Returns each operator of the model that Kiln cannot import, with the names of the nodes that use
+// it. The result is empty if all are supported.
 NodesByOperator UnsupportedOperators(std::string_view stripped);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,10 +2,8 @@
 
 #include <utility>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
-
-constexpr ElementType kInt64 = ElementType::kInt64;
 
 Attributes AlongOneAxis(OnnxNode& n, Value data, Value indices, int64_t axis) {
   const std::string message =
@@ -51,7 +49,8 @@ Value PutAlong(OnnxNode& n, Value data, Value indices, Value updates, int64_t ax
                 data.type().Plain(), std::move(attributes));
 }
 
-// The places that are false all go to one spare element at the end.
+// Scatters each true element's index to its rank among the true ones. The false elements all go to
+// one spare element at the end, which is sliced off.
 Value TruePlaces(OnnxNode& n, Value mask) {
   const Expr size = mask.shape()[0];
   const Value ones = n.Cast(mask, kInt64);
@@ -80,4 +79,4 @@ Value PlaceOfExtreme(OnnxNode& n, Op combiner, Value x, int64_t axis, bool last)
                 {{"combiner", Cat(combiner)}, {"axes", Exprs{axis}}, {"last", Expr(last ? 1 : 0)}});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -4,23 +4,26 @@
 
 #include "compiler/onnx/onnx_node.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
+// Casts `indices` to int64. Throws an invalid-input error if they are not integers.
 Value AsIndices(OnnxNode& n, Value indices);
 
-// As NumPy's take, and take_along_axis.
+// These are NumPy's take and take_along_axis.
 Value Take(OnnxNode& n, Value data, Value indices, int64_t axis);
 Value TakeAlong(OnnxNode& n, Value data, Value indices, int64_t axis);
-// The inverse of TakeAlong: a copy of `data` with `updates` combined into it.
+// The inverse of TakeAlong. Returns a copy of `data` with `updates` combined into it at `indices`.
 Value PutAlong(OnnxNode& n, Value data, Value indices, Value updates, int64_t axis,
                Op combiner = Op::kCopy);
 
-// The places where a vector of bools is true, in order. How many there are is read at run time.
+// Returns the indices at which a vector of bools is true, in order. Their number is read at run
+// time.
 Value TruePlaces(OnnxNode& n, Value mask);
-// The coordinates of the true elements, one vector for each axis.
+// Returns the coordinates of the true elements of `mask`, as one vector for each axis.
 Values TrueCoordinates(OnnxNode& n, Value mask);
 
-// The place of the first or last extreme along an axis, which is kept with extent 1.
+// Returns the index of the minimum or maximum along `axis`, which is kept with extent 1. A tie goes
+// to the first such element, or with `last` to the last.
 Value PlaceOfExtreme(OnnxNode& n, Op combiner, Value x, int64_t axis, bool last = false);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,7 +7,7 @@
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/indexing.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Elements = KnownValues::Elements;
@@ -15,7 +15,8 @@ using Elements = KnownValues::Elements;
 constexpr int64_t kBudget = int64_t{1} << 20;
 constexpr size_t kLongestFollowed = 400;
 
-// Narrower and unsigned types wrap where a size would not.
+// Returns whether arithmetic in `type` can be tracked as expressions. Narrower and unsigned types
+// wrap around where an expression would not.
 bool HoldsSizes(ElementType type) {
   return type == ElementType::kBool || (IsSigned(type) && BytesOf(type) >= 4);
 }
@@ -74,8 +75,9 @@ std::optional<Expr> ApplyIfKnown(Op op, ElementType result, const Elements& oper
   const std::optional<Expr> value = Apply(op, result, known);
   if (!value || value->ToString().size() > kLongestFollowed) return std::nullopt;
   return Ranges().Simplify(*value);
-} catch (const Error&) {
-  return std::nullopt;  // It overflows.
+} catch (const Error& error) {
+  if (!error.is_refusal()) throw;
+  return std::nullopt;  // The arithmetic overflowed.
 }
 
 Elements Mapped(const Node& node, const std::vector<const Elements*>& operands) {
@@ -104,7 +106,9 @@ Elements Reduced(const Node& node, const Elements& operand) {
   return result;
 }
 
-// Runs the node on the elements' numbers, to see where each lands. `indices` are a gather's.
+// Returns the elements of a node that only moves data. It numbers the operands' elements and
+// evaluates the node on the numbers, to see where each lands. `indices` holds the index operands of
+// a gather, and is otherwise empty.
 Elements Moved(const Node& node, const std::vector<const Elements*>& operands,
                std::vector<Tensor> indices) {
   Elements all = {0};
@@ -130,8 +134,9 @@ Elements Moved(const Node& node, const std::vector<const Elements*>& operands,
   return result;
 }
 
-// Calls `visit` on each value after the operands that `wanted` accepts and `done` does not. A chain
-// may be as long as the graph, so the walk keeps its own stack.
+// Calls `visit` on `start` and its transitive operands, operands first. It skips operands that
+// `wanted` rejects and values that `done` accepts. A chain may be as long as the graph, so the walk
+// keeps its own stack.
 template <typename Wanted, typename Done, typename Visit>
 void WalkOperands(Value start, const Wanted& wanted, const Done& done, const Visit& visit) {
   for (Values stack = {start}; !stack.empty();) {
@@ -172,7 +177,7 @@ const Tensor* KnownValues::Find(Value value) {
 
 bool KnownValues::CanFollow(Value value) {
   return !IsFloat(value.element()) && std::ranges::all_of(value.shape(), &Expr::is_constant) &&
-         value.type().elements().value() <= kMostFollowed;
+         value.type().elements().value() <= kMaxFollowed;
 }
 
 Elements& KnownValues::Follow(Value value) {
@@ -217,4 +222,4 @@ Elements KnownValues::Work(Value value) {
   return moves ? Moved(node, operands, std::move(indices)) : result;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,24 +6,25 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The most elements of a tensor that are followed as expressions.
-inline constexpr int64_t kMostFollowed = 64;
+// The largest number of elements that a tensor may have for them to be tracked as expressions.
+inline constexpr int64_t kMaxFollowed = 64;
 
 // Works out, while a graph is being built, the values that do not depend on the data.
 class KnownValues {
  public:
   using Elements = std::vector<std::optional<Expr>>;
 
-  // Null if the value depends on more than literals, or would take too long to work out. The tensor
-  // lives as long as this object.
+  // Returns the contents of `value`, or null if it depends on anything but literals or would be too
+  // expensive to evaluate. The tensor lives as long as this object.
   const Tensor* Find(Value value);
 
-  // Whether this is a small tensor of integers or bools, with a fixed shape.
+  // Returns whether Follow accepts `value`: it must be a small tensor of integers or bools, with a
+  // fixed shape.
   static bool CanFollow(Value value);
-  // The elements of such a tensor, in terms of dimension symbols, where they are known. The caller
-  // may fill in those of an input.
+  // Returns the elements of `value` as expressions over dimension symbols, with nothing for each
+  // element that is unknown. The caller may fill in the elements of an input through the reference.
   Elements& Follow(Value value);
 
  private:
@@ -33,4 +34,4 @@ class KnownValues {
   std::map<Value, Elements> elements_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -12,12 +12,12 @@
 #include "compiler/onnx/roles.h"
 #include "compiler/onnx/tensor_proto.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 namespace fs = std::filesystem;
 
-// libonnx's parser recurses without a limit of its own.
+// Rejects deeply nested text, because libonnx's parser recurses without a limit of its own.
 void CheckNesting(std::string_view text) {
   int depth = 0;
   for (size_t i = 0; i < text.size(); ++i) {
@@ -62,7 +62,8 @@ onnx::ModelProto ParseBinary(std::string_view bytes) {
   return model;
 }
 
-// Leaves the node alone if it holds a kind of value that has no element type.
+// Moves the value of a Constant node into `tensor`. Returns false, and leaves the node alone, if it
+// is not a Constant or if its attribute is of another kind, such as a string or a sparse tensor.
 bool ConstantToTensor(onnx::NodeProto& node, onnx::TensorProto& tensor) {
   if (node.op_type() != "Constant" || !node.domain().empty() || node.attribute_size() != 1 ||
       node.output_size() != 1)
@@ -140,8 +141,8 @@ class Stripper {
     Require(source.opset_import_size() > 0, "the file is truncated, or names no opset");
     InlineFunctions(source);
     if (!outputs.empty()) KeepOnly(outputs, *source.mutable_graph());
-    // Only what affects the result is kept, so that notes and version strings do not change the
-    // key.
+    // Only what affects the result is kept, so that doc strings and producer versions do not change
+    // the cache key.
     onnx::ModelProto model;
     model.mutable_opset_import()->Swap(source.mutable_opset_import());
     onnx::GraphProto& graph = *model.mutable_graph() = Essentials(*source.mutable_graph());
@@ -172,8 +173,9 @@ class Stripper {
     }
   }
 
-  // Links are followed first. Model caches keep each file as a link into one folder of blobs, so
-  // the folder that the model itself resolves to counts as the model's too.
+  // Maps an external data file, which must lie within the model's folder once symbolic links are
+  // resolved. Model caches keep each file as a link into one folder of blobs, so the folder that
+  // the model itself resolves to is allowed too.
   std::string_view MapExternal(const std::string& location) try {
     const fs::path folder = fs::absolute(path_).parent_path();
     const fs::path target = fs::weakly_canonical(folder / location);
@@ -209,7 +211,8 @@ class Stripper {
     return bytes.substr(offset, length);
   }
 
-  // A tensor of an unsupported type loses its data; the importer refuses it if it is used.
+  // Stores the tensor's data inline if `keep_data`, and otherwise replaces it by a weight index. A
+  // tensor of an unsupported type loses its data; the importer rejects it if it is used.
   void StripTensor(onnx::TensorProto& tensor, bool keep_data) try {
     onnx::TensorProto stripped;
     stripped.set_name(tensor.name());
@@ -257,4 +260,4 @@ std::vector<std::string_view> ModelFile::Sources() const {
   return sources;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

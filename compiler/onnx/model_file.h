@@ -8,17 +8,18 @@
 #include <string_view>
 #include <vector>
 
+#include "base/mapped_file.h"
 #include "compiler/ir/tensor.h"
-#include "protocol/mapped_file.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 inline constexpr size_t kMaxStrippedBytes = size_t{128} << 20;
 inline constexpr int kMaxTextNesting = 100;
 
-// In lower case, with its dot.
+// Returns the path's extension in lower case, including the dot.
 std::string ExtensionOf(const std::filesystem::path& path);
 
+// One weight of a model. The ModelFile that it came from owns the bytes.
 struct WeightView {
   ElementType type;
   std::vector<int64_t> shape;
@@ -28,35 +29,37 @@ struct WeightView {
 };
 
 // A `.onnx` or `.onnxtxt` file, split into its weights, which stay in the mapped files, and a small
-// model that refers to them by number. Every constant is a weight unless its value decides a shape,
-// an axis or an exponent. So retraining a model does not change its stripped form.
+// "stripped" model that refers to them by index. Every constant is a weight unless its value
+// decides a shape, an axis or an exponent, so retraining a model does not change its stripped form.
 class ModelFile {
  public:
-  // With `outputs`, it holds only what those values need. Throws an error that does not name the
-  // file.
+  // Opens and strips the model. If `outputs` is not empty, those values become the outputs, and
+  // only what they need is kept. Errors about the contents do not name the file, so the caller
+  // should add its name.
   explicit ModelFile(const std::filesystem::path& path,
                      const std::vector<std::string>& outputs = {});
 
-  // A serialised ModelProto, for Import.
+  // Returns the model without its weights, as the serialised ModelProto that Import takes.
   const std::string& stripped() const { return stripped_; }
 
   const std::set<std::string>& input_names() const { return input_names_; }
-  // Of the inputs' open dimensions.
+  // Returns the names of the inputs' open dimensions. An unnamed dimension appears as "".
   const std::set<std::string>& dimension_names() const { return dimension_names_; }
 
-  // Valid while this object lives.
+  // Returns the weights by index. Their bytes are valid while this object lives.
   const std::vector<WeightView>& weights() const { return weights_; }
   Tensor WeightTensor(int64_t index) const { return weights_.at(index).ToTensor(); }
 
-  // The bytes of its file, and then of the external data files that it uses, by their names. Text
-  // comes without a byte order mark or carriage returns.
+  // Returns the contents of the model file, followed by those of the external data files that it
+  // uses, ordered by name. A text model is returned without its byte order mark and carriage
+  // returns.
   std::vector<std::string_view> Sources() const;
 
  private:
   friend class Stripper;
 
   std::map<std::filesystem::path, MappedFile> files_;
-  std::map<std::string, std::string_view> sources_;  // The model's own has no name.
+  std::map<std::string, std::string_view> sources_;  // By location. The model file's key is "".
   std::deque<std::string> decoded_;  // Tensors that the file does not hold as plain bytes.
   std::vector<WeightView> weights_;
   std::string stripped_;
@@ -64,4 +67,4 @@ class ModelFile {
   std::set<std::string> dimension_names_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,7 +6,7 @@
 
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 OnnxNode OnnxNode::Within(Graph& region, Knowledge& knowledge) const {
   NodeDescription description = node_;
@@ -116,4 +116,4 @@ Axes AxisRange(int64_t first, int64_t end) {
   return axes;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kiln {
+namespace kiln::compiler {
 
 Values OpRow::Translate(OnnxNode& node) const {
   return std::visit([&](auto function) { return Values{function(node)}; }, translate);
@@ -39,4 +39,4 @@ Values FunctionBody(OnnxNode& n) {
   return n.ImportGraph("", inputs);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

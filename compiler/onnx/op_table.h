@@ -8,16 +8,18 @@
 
 #include "compiler/onnx/onnx_node.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// What the importer needs of an input. OpRow::roles has one letter for each.
+// What the importer needs to know about an input at compile time. OpRow::roles has one letter for
+// each input, and inputs past its end are kData.
 enum class Role : char {
-  kData = '.',           // Nothing: a constant there is a weight.
-  kKnown = 'k',          // Its value.
-  kKnownIfScalar = 's',  // Its value helps, if it is a constant with one element.
+  kData = '.',           // Its value is not needed, so a constant there is a weight.
+  kKnown = 'k',          // Its value is needed, so the constants behind it are not weights.
+  kKnownIfScalar = 's',  // Its value is used if it is a constant with one element.
   kTypeOnly = 't',       // Only its type and shape are read.
 };
 
+// One row of the operator table: a qualified name, its translation function and its inputs' roles.
 struct OpRow {
   OpRow(std::string_view name, Value (*function)(OnnxNode&), std::string_view roles = "")
       : name(name), translate(function), roles(roles) {}
@@ -38,17 +40,18 @@ inline bool IsDefaultDomain(std::string_view domain) {
   return domain.empty() || domain == "ai.onnx";
 }
 
-// With its domain in front, unless that is the default.
+// Returns the operator's name with its domain and a dot in front, unless the domain is the default.
 std::string QualifiedName(std::string_view domain, std::string_view name);
 
-// Sorted by qualified name.
+// Returns the whole operator table, sorted by qualified name.
 const std::vector<OpRow>& AllOps();
-// Null if the operator is not supported.
+// Returns the operator's row, or null if it is not supported.
 const OpRow* FindOp(std::string_view domain, std::string_view name);
 
-// The translation of an operator that ONNX defines by a function body.
+// Translates an operator by importing the function body that ONNX defines it with.
 Values FunctionBody(OnnxNode& n);
 
+// Each of these returns the rows of one ops_*.cc file.
 std::vector<OpRow> ControlOps();
 std::vector<OpRow> DetectionOps();
 std::vector<OpRow> EinsumOps();
@@ -63,4 +66,4 @@ std::vector<OpRow> SequenceOps();
 std::vector<OpRow> TransformerOps();
 std::vector<OpRow> WindowOps();
 
-}  // namespace kiln
+}  // namespace kiln::compiler

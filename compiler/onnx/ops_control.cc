@@ -1,4 +1,5 @@
-// Branches and loops. What is known at compile time is written out; the launch plan runs the rest.
+// Branches and loops. Branches and short loops that are decided at compile time are inlined or
+// unrolled. The launch plan runs the rest.
 
 #include <algorithm>
 #include <optional>
@@ -6,12 +7,12 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/regions.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kMostUnrolled = 8;
-// A loop that builds a sequence can only be written out.
-constexpr int64_t kMostUnrolledForSequences = 4096;
+constexpr int64_t kMaxUnrolled = 8;
+// A loop that carries a sequence cannot run in the launch plan, so it is unrolled much further.
+constexpr int64_t kMaxUnrolledForSequences = 4096;
 
 Values Tail(const Values& values, size_t first) {
   return {values.begin() + static_cast<ptrdiff_t>(first), values.end()};
@@ -34,7 +35,8 @@ Values LoopInputs(OnnxNode& n, const Expr& counter, Values carried) {
   return carried;
 }
 
-// Without a condition among the loop's inputs, the body's own is ignored.
+// Splits the outputs of a Loop's body. If the Loop has no condition input, the condition that the
+// body returns is ignored.
 Iteration IterationOf(OnnxNode& n, const Values& outputs, size_t carried, bool conditional) {
   Require(outputs.size() > carried && !IsSequence(outputs[0]),
           "the body must give a condition and each carried value");
@@ -42,7 +44,8 @@ Iteration IterationOf(OnnxNode& n, const Values& outputs, size_t carried, bool c
           conditional ? n.SizeIn(outputs[0]) : 1};
 }
 
-// Nothing if the loop turns out to depend on data, or to be too long.
+// Unrolls a Loop and returns its results. Returns nothing if its condition turns out to be known
+// only at run time, or if it takes more than `most` iterations.
 std::optional<Values> Unroll(OnnxNode& n, int64_t limit, Values carried, int64_t most) {
   std::vector<Values> stacks;
   Expr again = 1;
@@ -73,8 +76,8 @@ Values Loop(OnnxNode& n) {
   if (limit.is_constant() && start.is_constant()) {
     const int64_t count = start == 0 ? 0 : limit.value();
     const bool gives_all = count > 0 || n.output_count() <= initial.size();
-    if (gives_all && (has_sequence || count <= kMostUnrolled)) {
-      if (std::optional<Values> results = Unroll(n, count, initial, kMostUnrolledForSequences))
+    if (gives_all && (has_sequence || count <= kMaxUnrolled)) {
+      if (std::optional<Values> results = Unroll(n, count, initial, kMaxUnrolledForSequences))
         return *results;
     }
   }
@@ -87,7 +90,7 @@ Values Loop(OnnxNode& n) {
                    });
 }
 
-// `x` at one index of `axis`, without that axis.
+// Returns the slice of `x` at one index of `axis`, with that axis removed.
 Value At(OnnxNode& n, Value x, int64_t axis, const Expr& index) {
   return n.Reshape(n.Slice(x, axis, index, 1),
                    Joined({Part(x.shape(), 0, axis), Part(x.shape(), axis + 1, x.rank())}));
@@ -132,8 +135,8 @@ Values Scan(OnnxNode& n) {
   if (n.HasInput(0)) throw Unsupported("sequence_lens is not supported");
   Require(n.In(1).rank() > 0, "the inputs need a batch axis");
   const int64_t batch = n.In(1).shape()[0].value();
-  if (batch < 1 || batch > kMostUnrolledForSequences)
-    throw Unsupported("the batch must be from 1 to ", kMostUnrolledForSequences);
+  if (batch < 1 || batch > kMaxUnrolledForSequences)
+    throw Unsupported("the batch must be from 1 to ", kMaxUnrolledForSequences);
   std::vector<Values> stacks;
   for (int64_t entry = 0; entry < batch; ++entry) {
     Values inputs;
@@ -156,4 +159,4 @@ Values Scan(OnnxNode& n) {
 
 std::vector<OpRow> ControlOps() { return {{"If", If, "k"}, {"Loop", Loop, "kk"}, {"Scan", Scan}}; }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

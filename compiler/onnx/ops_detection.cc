@@ -7,13 +7,13 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/regions.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// The low and the high side along each of the two axes.
+// The low and the high coordinate of each box, along each of the two axes.
 using Boxes = std::array<std::array<Value, 2>, 2>;
 
-// Each side is [batch, 1, box].
+// Splits `boxes` into its four coordinates, each of shape [batch, 1, box].
 Boxes SidesOf(OnnxNode& n, Value boxes) {
   const auto column = [&](int k) {
     return n.Reshape(n.Slice(boxes, 2, k, 1), {boxes.shape()[0], 1, boxes.shape()[1]});
@@ -47,7 +47,7 @@ Value Overlap(OnnxNode& n, const Boxes& a, const Boxes& b) {
   return n.Div(both, n.Sub(n.Add(first, area(b)), both));
 }
 
-// Each iteration keeps the best box that is left of every image and class at once.
+// Each iteration selects the best remaining box, for every image and class at once.
 Value NonMaxSuppression(OnnxNode& outer) {
   const Value all_scores = outer.In(1);
   Require(all_scores.rank() == 3, "the scores must have rank 3");
@@ -101,4 +101,4 @@ Value NonMaxSuppression(OnnxNode& outer) {
 
 std::vector<OpRow> DetectionOps() { return {{"NonMaxSuppression", NonMaxSuppression, "..k"}}; }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,10 +8,11 @@
 
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// Letters stand for themselves. The axes under an ellipsis are -1, -2 and so on from its right.
+// One label for each axis. A letter's label is its character code. The axes that an ellipsis covers
+// are labelled -1, -2 and so on, from the right.
 using Labels = std::vector<int>;
 
 struct Term {
@@ -132,4 +133,4 @@ std::vector<OpRow> EinsumOps() {
   return {{"Einsum", +[](OnnxNode& n) { return Einsum(n).Run(); }}};
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,7 +7,7 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/tensor_proto.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -29,7 +29,7 @@ Value Variadic(OnnxNode& n) {
   return result;
 }
 
-// Whole numbers are their own floor, ceiling and nearest.
+// Floor, Ceil and Round leave integers unchanged.
 template <Op kOp>
 Value Rounding(OnnxNode& n) {
   return IsFloat(n.In(0).element()) ? Direct<kOp>(n) : n.In(0);
@@ -58,7 +58,7 @@ Value Logistic(OnnxNode& n, Value x) {
 
 Value IsInf(OnnxNode& n) {
   const Value x = n.In(0);
-  // Nothing equals a NaN, so it stands for a side that is not detected.
+  // A sign that is not to be detected is compared with NaN, which equals no value.
   const auto is = [&](const char* side, double infinity) {
     return n.Map(Op::kEqual, {x, n.Scalar(x, n.Flag(side, true) ? infinity : std::nan(""))});
   };
@@ -71,7 +71,7 @@ Value Sign(OnnxNode& n) {
 }
 
 // Without fmod, the result has the sign of the divisor.
-Value Mod(OnnxNode& n) {
+Value Modulo(OnnxNode& n) {
   const Value rest = n.Map(Op::kRem, n.inputs());
   if (n.Flag("fmod")) return rest;
   const Value divisor = n.In(1);
@@ -144,8 +144,8 @@ Value Ramp(OnnxNode& n, double alpha, double beta) {
 Value HardSigmoid(OnnxNode& n) { return Ramp(n, n.Real("alpha", 0.2), n.Real("beta", 0.5)); }
 Value HardSwish(OnnxNode& n) { return n.Mul(n.In(0), Ramp(n, 1.0 / 6, 0.5)); }
 
-// max(x, 0) + log(1 + u) with u = exp(-|x|), which cannot overflow. For a small u, 1 + u would
-// lose it, so two terms of the series stand in.
+// Computes max(x, 0) + log(1 + u) with u = exp(-|x|), which cannot overflow. A small u would be
+// rounded away in 1 + u, so the first two terms of the logarithm's series are used instead.
 Value Softplus(OnnxNode& n) {
   const Value x = n.In(0);
   const Value u = Exp(n, n.Map(Op::kNeg, {n.Map(Op::kAbs, {x})}));
@@ -224,7 +224,7 @@ std::vector<OpRow> ElementwiseOps() {
       {"Mean", Mean},
       {"Min", Variadic<Op::kMin>},
       {"Mish", Mish},
-      {"Mod", Mod},
+      {"Mod", Modulo},
       {"Mul", Direct<Op::kMul>},
       {"Neg", Direct<Op::kNeg>},
       {"Not", Direct<Op::kNot>},
@@ -254,4 +254,4 @@ std::vector<OpRow> ElementwiseOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,14 +1,12 @@
-// Operators that pick, place or order elements by data.
+// Operators that gather, scatter, scan or sort elements.
 
 #include <algorithm>
 
 #include "compiler/onnx/indexing.h"
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
-
-constexpr ElementType kInt64 = ElementType::kInt64;
 
 int64_t AxisOf(OnnxNode& n, int64_t otherwise) {
   return NormalAxis(n.Int("axis", otherwise), n.In(0).rank());
@@ -18,7 +16,7 @@ Value Counting(OnnxNode& n, Value x, int64_t axis) {
   return n.Iota(AlongAxis(x.shape()[axis], axis, x.rank()), Expr::Variable("i0"));
 }
 
-// One fixed index is a slice, which needs no check at run time and fuses as a view.
+// A single constant index becomes a slice, which needs no check in the kernel and fuses as a view.
 Value Gather(OnnxNode& n) {
   const Value x = n.In(0);
   const int64_t axis = AxisOf(n, 0);
@@ -38,9 +36,9 @@ Value Gather(OnnxNode& n) {
 
 Value GatherElements(OnnxNode& n) { return TakeAlong(n, n.In(0), n.In(1), AxisOf(n, 0)); }
 
-// Indices whose last axis holds coordinates into the data.
+// The parts of a GatherND or a ScatterND, whose indices hold coordinates along their last axis.
 struct Coordinates {
-  Exprs shape;  // Of what they pick.
+  Exprs shape;  // The shape of the elements that the indices select.
   Values operands;
   Attributes attributes;
 };
@@ -201,4 +199,4 @@ std::vector<OpRow> IndexingOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,12 +8,11 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/tensor_proto.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr ElementType kInt64 = ElementType::kInt64;
-
-// A model's own Constant nodes have become initializers. These are in ONNX's function bodies.
+// A model's own Constant nodes have already become initializers. This translates the ones in the
+// function bodies that ONNX defines operators with.
 Value Constant(OnnxNode& n) {
   Require(n.attributes().size() == 1, "it takes one attribute");
   const auto& [name, given] = *n.attributes().begin();
@@ -70,8 +69,8 @@ Value Range(OnnxNode& n) {
   return n.Add(n.Mul(n.Cast(steps, type), scalars[2]), scalars[0]);
 }
 
-// A size that is a sum or a product of dimensions is taken as it is. Any other may turn out to be
-// 0, which copies a dimension, or -1, which takes what is left.
+// A symbolic size that cannot be negative is taken as it is. Any other size may turn out to be 0,
+// which copies the input's dimension, or -1, which is inferred from the number of elements.
 Value Reshape(OnnxNode& n) {
   const Value x = n.In(0);
   const Exprs given = n.SizesIn(n.In(1));
@@ -246,7 +245,8 @@ Value Pad(OnnxNode& n) {
   return n.Remap(x, shape, index);
 }
 
-// Column minus row, for a matrix with the last two dimensions of `x`.
+// Returns a matrix with the last two dimensions of `x`, in which each element is its column minus
+// its row.
 Value Diagonal(OnnxNode& n, Value x) {
   Require(x.rank() >= 2, "the input must be a matrix");
   return n.Iota(Part(x.shape(), x.rank() - 2, x.rank()),
@@ -341,4 +341,4 @@ std::vector<OpRow> MovementOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,13 +3,15 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/tensor_proto.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr ElementType kInt32 = ElementType::kInt32;
 constexpr ElementType kFloat32 = ElementType::kFloat32;
 
-// A scale or a zero point for the whole of `x`, each index of an axis, or each block of one.
+// Returns the scale or zero point at `input`, shaped to broadcast against `x`. It may be given per
+// tensor, per index of `axis`, or per block of `axis`. Returns an empty value if the input is
+// absent.
 Value Parameter(OnnxNode& n, size_t input, Value x, int64_t axis) {
   if (!n.HasInput(input)) return {};
   const Value given = n.In(input);
@@ -24,13 +26,13 @@ Value Parameter(OnnxNode& n, size_t input, Value x, int64_t axis) {
                  Resized(index, axis, FloorDiv(index[axis], block)));
 }
 
-// An input less its zero point.
+// Returns an input minus its zero point, in int32.
 Value Centred(OnnxNode& n, size_t input, size_t zero_point, int64_t axis) {
   const Value x = n.Cast(n.In(input), kInt32);
   return n.HasInput(zero_point) ? n.Sub(x, n.Cast(Parameter(n, zero_point, x, axis), kInt32)) : x;
 }
 
-// The cast saturates.
+// Rounds `scaled`, adds the zero point if there is one, and casts to `type`. The cast saturates.
 Value Rounded(OnnxNode& n, Value scaled, Value zero_point, ElementType type) {
   Require(IsInteger(type), "cannot quantise to ", type);
   const Value whole = n.Map(Op::kRound, {n.Cast(scaled, kFloat32)});
@@ -50,7 +52,7 @@ Value QuantizeLinear(OnnxNode& n) {
       n.HasInput(2) ? n.In(2).element() : TypeAttribute(n, "output_dtype", ElementType::kUint8));
 }
 
-// From the inputs at `first`: the data, its scale and its zero point.
+// Dequantises the three inputs that start at `first`: the data, its scale and its zero point.
 Value Dequantized(OnnxNode& n, size_t first) {
   const Value x = n.Cast(Centred(n, first, first + 2, n.Int("axis", 1)), kFloat32);
   return n.Mul(x, n.Cast(Parameter(n, first + 1, x, n.Int("axis", 1)), kFloat32));
@@ -60,7 +62,7 @@ Value DequantizeLinear(OnnxNode& n) {
   return n.Cast(Dequantized(n, 0), TypeAttribute(n, "output_dtype", n.In(1).element()));
 }
 
-// The range always holds zero. A tensor of nothing else gets the scale 1.
+// The quantised range always includes zero. A tensor that is all zeros gets the scale 1.
 Values DynamicQuantizeLinear(OnnxNode& n) {
   const Value x = n.In(0);
   const Value zero = n.Scalar(x, 0);
@@ -86,7 +88,8 @@ Value ConvInteger(OnnxNode& n) {
   return n.Call("Conv", {Centred(n, 0, 2, 1), Centred(n, 1, 3, 0)}, n.attributes())[0];
 }
 
-// With the scales at inputs 1, 4 and 6, and the result's zero point at 7.
+// Quantises the int32 sums of QLinearMatMul or QLinearConv. Both have their scales at inputs 1, 4
+// and 6, and the result's zero point at input 7.
 Value Requantized(OnnxNode& n, Value sum, int64_t left_axis, int64_t right_axis) {
   const auto scale = [&](size_t input, int64_t axis) {
     return n.Cast(Parameter(n, input, sum, axis), kFloat32);
@@ -108,7 +111,7 @@ Value QLinearConv(OnnxNode& n) {
       1, 1);
 }
 
-// An ordinary operator between dequantised inputs and a quantised result.
+// Dequantises the inputs, applies the ordinary operator `op`, and quantises its result.
 Value ThroughFloats(OnnxNode& n, const std::string& op, size_t inputs) {
   Values real;
   for (size_t i = 0; i < inputs; ++i) real.push_back(Dequantized(n, 3 * i));
@@ -162,4 +165,4 @@ std::vector<OpRow> QuantizedOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM: one product for all the inputs, and then a loop over time.
+// RNN, GRU and LSTM. One matrix product projects the inputs of all time steps, and a loop over time
+// does the rest.
 
 #include <functional>
 #include <map>
@@ -6,7 +7,7 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/onnx/regions.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 enum Input : uint8_t { kX, kW, kR, kB, kLengths, kInitialH, kInitialC, kPeepholes };
@@ -16,7 +17,8 @@ struct Activation {
   OnnxAttributes attributes;
 };
 
-// Those that take an alpha or a beta use up the lists in order.
+// Returns the activations of all directions. Those that take an alpha or a beta consume the entries
+// of `activation_alpha` and `activation_beta` in order.
 std::vector<Activation> ActivationsOf(OnnxNode& n, const std::vector<std::string>& defaults,
                                       int64_t directions) {
   std::vector<std::string> names =
@@ -46,14 +48,14 @@ std::vector<Activation> ActivationsOf(OnnxNode& n, const std::vector<std::string
   return activations;
 }
 
-// One step of one direction. Its tensors are [batch, hidden].
+// What one time step of one direction works with. The states and the gates are [batch, hidden].
 struct Cell {
   OnnxNode& n;
   Expr hidden;
   std::span<const Activation> activations;
   Value projected;   // The input times W, plus W's bias: [batch, gates * hidden].
   Value recurrence;  // R, transposed: [hidden, gates * hidden].
-  Value bias;        // R's: [gates * hidden].
+  Value bias;        // R's bias: [gates * hidden].
   Value peepholes;
 
   Value Gates(Value all, int first, int count = 1) const {
@@ -144,7 +146,7 @@ class Recurrence {
  private:
   Value TimeFirst(Value x) { return n_.Flag("layout") ? n_.Transpose(x, {1, 0, 2}) : x; }
 
-  // One direction's share of an input, which is zeros if it is absent.
+  // Returns the part of an input that belongs to direction `d`, or zeros if the input is absent.
   Value Share(Input input, int64_t d, const Exprs& shape) {
     if (!n_.HasInput(input)) return n_.Broadcast(n_.Scalar(x_, 0), shape);
     const Value all =
@@ -152,7 +154,7 @@ class Recurrence {
     return n_.Reshape(n_.Slice(n_.Fit(all, Joined({{directions_}, shape})), 0, d, 1), shape);
   }
 
-  // The final states, and then the hidden state at each time.
+  // Returns the final states, followed by one tensor with the hidden state at every time step.
   Values RunDirection(int64_t d) {
     const bool backwards = d == 1 || direction_ == "reverse";
     const Expr length = x_.shape()[0];
@@ -213,4 +215,4 @@ Values Lstm(OnnxNode& n) {
 
 std::vector<OpRow> RecurrentOps() { return {{"GRU", Gru}, {"LSTM", Lstm}, {"RNN", Rnn}}; }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,7 +6,7 @@
 #include "compiler/onnx/indexing.h"
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 // Drops the axes that were reduced, unless `keepdims` says otherwise.
@@ -52,7 +52,8 @@ Value LogSum(OnnxNode& n, Value x, const Axes& axes) {
   return n.Map(Op::kLog, {n.Reduce(Op::kAdd, AsReal(n, x), axes)});
 }
 
-// Shifted by the maximum so that nothing overflows; an infinite maximum would turn into NaN.
+// The input is shifted by its maximum so that exp cannot overflow. An infinite maximum is not
+// subtracted, because that would give NaN.
 Value LogSumExp(OnnxNode& n, Value x, const Axes& axes) {
   x = AsReal(n, x);
   const Value most = n.Reduce(Op::kMax, x, axes);
@@ -121,7 +122,8 @@ Value RMSNormalization(OnnxNode& n) {
   return n.Mul(n.Cast(n.Mul(x, n.Div(n.Scalar(x, 1), root)), n.In(1).element()), n.In(1));
 }
 
-// An input with one value for each index of axis 1 of `x`, ready to broadcast against it.
+// Returns an input that has one value for each channel (axis 1) of `x`, shaped to broadcast against
+// `x`.
 Value PerChannel(OnnxNode& n, size_t input, Value x) {
   Require(x.rank() >= 2, "the input needs a channel axis");
   Exprs shape(x.rank() - 1, 1);
@@ -236,4 +238,4 @@ std::vector<OpRow> ReductionOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,13 +6,12 @@
 #include "compiler/onnx/indexing.h"
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr ElementType kInt64 = ElementType::kInt64;
-constexpr int64_t kMostTaps = 256;
+constexpr int64_t kMaxTaps = 256;
 
-// Arithmetic on values of the graph, written as arithmetic.
+// Wraps a value of the graph, so that formulas can be written with C++ operators.
 struct Real {
   OnnxNode* n;
   Value value;
@@ -24,7 +23,7 @@ struct Real {
   Real Clamped(const Real& low, const Real& high) const {
     return With(Op::kMax, low).With(Op::kMin, high);
   }
-  // Of a condition.
+  // Treats this value as a condition, and selects `yes` where it is true and `no` elsewhere.
   Real Then(const Real& yes, const Real& no) const {
     return {n, n->Select(value, yes.value, no.value)};
   }
@@ -58,11 +57,12 @@ struct Tap {
   Real weight;
 };
 
-// `sharpness` below 1 widens the kernel, for antialiasing.
+// Returns the input positions and weights that interpolate at `at`. A `sharpness` below 1 widens
+// the kernel, for antialiasing.
 std::vector<Tap> TapsAround(const Real& at, bool cubic, double coefficient, double sharpness = 1) {
   const double radius = std::ceil((cubic ? 2 : 1) / sharpness);
-  if (radius * 2 > kMostTaps)
-    throw Unsupported("antialiasing with more than ", kMostTaps, " taps is not supported");
+  if (radius * 2 > kMaxTaps)
+    throw Unsupported("antialiasing with more than ", kMaxTaps, " taps is not supported");
   std::vector<Tap> taps;
   for (int k = 1 - static_cast<int>(radius); k <= radius; ++k) {
     const Real place = at.Of(Op::kFloor) + k;
@@ -102,7 +102,8 @@ class Resizer {
             "there is no mode '", mode_, "'");
   }
 
-  // The innermost axis goes first, while the image is small: the others then read whole rows.
+  // The innermost axis is resized first, while the image is still small. The other axes then read
+  // whole rows.
   Value Run() {
     Value x = n_.In(0);
     const ElementType type = x.element();
@@ -123,7 +124,7 @@ class Resizer {
     return n_.HasInput(input) && n_.In(input).type().elements() != 0;
   }
 
-  // NaN if it is not known.
+  // Returns the scale of an axis, or NaN if it is not known at compile time.
   double ScaleOf(const Scaling& s) const {
     if (s.numerator.value == s.denominator.value) return 1;
     const Tensor* known = n_.knowledge().values.Find((s.numerator / s.denominator).value);
@@ -164,7 +165,8 @@ class Resizer {
     return all;
   }
 
-  // In float32, as ONNX's own shape inference does it.
+  // Returns the resized extent of an axis. The product is rounded to float32, as in ONNX's own
+  // shape inference.
   Expr ScaledSize(const Scaling& s) const {
     const double scale = ScaleOf(s);
     Require(!(scale <= 0), "a scale must be above zero");
@@ -189,7 +191,7 @@ class Resizer {
     }
   }
 
-  // Where each element of the result lies in the input.
+  // Returns the input coordinate of each element of the result, along one axis.
   Real Source(const Scaling& s) const {
     const Real at{&n_, n_.Cast(n_.Iota({s.to}, Expr::Variable("i0")), ElementType::kFloat64)};
     const Real last = one_.Sized(s.from - 1);
@@ -211,7 +213,8 @@ class Resizer {
                         (s.roi_start + s.roi_end) * 0.5 * last);
   }
 
-  // Before opset 11 there is no rule; ONNX Runtime rounds up when it shrinks.
+  // Before opset 11, ONNX specifies no rounding. This follows ONNX Runtime, which rounds up when it
+  // downsamples and down otherwise.
   Real Nearest(const Real& at, const Scaling& s) const {
     if (old_) return (s.numerator < s.denominator).Then(at.Of(Op::kCeil), at.Of(Op::kFloor));
     const std::string rule = n_.String("nearest_mode", "round_prefer_floor");
@@ -274,7 +277,8 @@ Real Reflected(const Real& at, const Real& low, const Real& high) {
   return low + phase.With(Op::kMin, period - phase);
 }
 
-// The taps along one axis, whose places are inside the image, and NaN for those that are padding.
+// Returns the taps along one axis. Each tap's position is inside the image, or is NaN if the tap
+// reads zero padding.
 std::vector<Tap> GridTaps(OnnxNode& n, const Real& given, const Expr& size) {
   const std::string mode = n.String("mode", "linear");
   const std::string padding = n.String("padding_mode", "zeros");
@@ -297,7 +301,8 @@ std::vector<Tap> GridTaps(OnnxNode& n, const Real& given, const Expr& size) {
   return taps;
 }
 
-// Sums over the taps of the axes from `places.size()` on. A NaN becomes the index 0.
+// Sums over the taps of the axes from `places.size()` on. A NaN position is cast to the index 0,
+// and what it reads is replaced by zero.
 Value Sample(OnnxNode& n, Value x, const std::vector<std::vector<Tap>>& taps, const Exprs& shape,
              Values places) {
   if (places.size() == taps.size()) {
@@ -342,4 +347,4 @@ std::vector<OpRow> SamplingOps() {
   return {{"GridSample", GridSample}, {"Resize", Resize, ".kkk"}, {"Upsample", Resize, ".k"}};
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

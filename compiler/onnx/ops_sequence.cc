@@ -2,10 +2,10 @@
 
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kMostParts = 4096;
+constexpr int64_t kMaxParts = 4096;
 
 Values Items(OnnxNode& n) {
   Require(IsSequence(n.Any(0)), "input 0 must be a sequence");
@@ -57,8 +57,8 @@ Value SplitToSequence(OnnxNode& n) {
   const int64_t whole = x.shape()[axis].value();
   const int64_t size = n.HasInput(1) ? n.KnownInteger(1) : 1;
   Require(size > 0, "the parts must not be empty");
-  if (whole / size > kMostParts)
-    throw Unsupported("a sequence holds at most ", kMostParts, " tensors");
+  if (whole / size > kMaxParts)
+    throw Unsupported("a sequence holds at most ", kMaxParts, " tensors");
   Values parts;
   for (int64_t start = 0; start < whole; start += size) {
     const Value part = n.Slice(x, axis, start, std::min(size, whole - start));
@@ -87,4 +87,4 @@ std::vector<OpRow> SequenceOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,17 +8,17 @@
 #include "compiler/onnx/indexing.h"
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 Value Optional(OnnxNode& n, size_t input) { return n.HasInput(input) ? n.In(input) : Value(); }
 Value Plus(OnnxNode& n, Value x, Value bias) { return bias ? n.Add(x, bias) : x; }
-Value Counting(OnnxNode& n, const Exprs& shape) { return n.Iota(shape, Expr::Variable("i0")); }
-OnnxAttributes Epsilon(OnnxNode& n) {
+Value CountingOver(OnnxNode& n, const Exprs& shape) { return n.Iota(shape, Expr::Variable("i0")); }
+OnnxAttributes EpsilonAttribute(OnnxNode& n) {
   return {{"epsilon", {.reals = {n.Real("epsilon", 1e-12F)}}}};
 }
 
-Value Gelu(OnnxNode& n) { return n.Call("Gelu", {Plus(n, n.In(0), Optional(n, 1))})[0]; }
+Value GeluWithBias(OnnxNode& n) { return n.Call("Gelu", {Plus(n, n.In(0), Optional(n, 1))})[0]; }
 Value FastGelu(OnnxNode& n) {
   return n.Call("Gelu", {Plus(n, n.In(0), Optional(n, 1))},
                 {{"approximate", {.strings = {"tanh"}}}})[0];
@@ -42,15 +42,18 @@ Value FusedMatMul(OnnxNode& n) {
   return n.Real("alpha", 1) == 1 ? product : n.Mul(product, n.Parameter("alpha", 1));
 }
 
-// The second and third outputs are for training.
+// The second and third outputs are only for training, and are not supported.
 Values SkipLayerNormalization(OnnxNode& n) {
   const Value sum = Plus(n, n.Add(n.In(0), n.In(1)), Optional(n, 4));
-  return {n.Call("LayerNormalization", {sum, n.In(2), Optional(n, 3)}, Epsilon(n))[0], {}, {}, sum};
+  return {n.Call("LayerNormalization", {sum, n.In(2), Optional(n, 3)}, EpsilonAttribute(n))[0],
+          {},
+          {},
+          sum};
 }
 
 Values SkipSimplifiedLayerNormalization(OnnxNode& n) {
   const Value sum = Plus(n, n.Add(n.In(0), n.In(1)), Optional(n, 3));
-  return {n.Call("RMSNormalization", {sum, n.In(2)}, Epsilon(n))[0], {}, {}, sum};
+  return {n.Call("RMSNormalization", {sum, n.In(2)}, EpsilonAttribute(n))[0], {}, {}, sum};
 }
 
 Values EmbedLayerNormalization(OnnxNode& n) {
@@ -58,16 +61,17 @@ Values EmbedLayerNormalization(OnnxNode& n) {
   Require(ids.rank() == 2 && n.In(2).rank() == 2 && n.In(3).rank() == 2,
           "the ids and the embeddings must be matrices");
   const Value words = Take(n, n.In(2), ids, 0);
-  Value sum =
-      n.Add(words, Take(n, n.In(3), n.HasInput(8) ? n.In(8) : Counting(n, {ids.shape()[1]}), 0));
+  Value sum = n.Add(
+      words, Take(n, n.In(3), n.HasInput(8) ? n.In(8) : CountingOver(n, {ids.shape()[1]}), 0));
   if (n.HasInput(1)) sum = n.Add(sum, n.Call("Gather", {n.In(4), n.In(1)})[0]);
   const Value mask =
       n.HasInput(7) ? n.Fit(n.In(7), ids.shape()) : n.Broadcast(n.Scalar(ids, 0), ids.shape());
-  return {n.Call("LayerNormalization", {sum, n.In(5), n.In(6)}, Epsilon(n))[0],
+  return {n.Call("LayerNormalization", {sum, n.In(5), n.In(6)}, EpsilonAttribute(n))[0],
           n.Reshape(n.Reduce(Op::kAdd, mask, {1}), {ids.shape()[0]}), sum};
 }
 
-// From [batch, sequence, heads * size] to [batch, heads, sequence, size], and back.
+// SplitHeads turns [batch, sequence, heads * size] into [batch, heads, sequence, size], and
+// JoinHeads is its inverse.
 Value SplitHeads(OnnxNode& n, Value x, const Expr& heads) {
   Require(x.rank() == 3 && heads != 0 && ProveAtMost(0, heads),
           "it takes inputs of rank 3 and a positive num_heads");
@@ -81,7 +85,8 @@ Value JoinHeads(OnnxNode& n, Value x) {
   return n.Reshape(n.Transpose(x, {0, 2, 1, 3}), {s[0], s[2], s[1] * s[3]});
 }
 
-// Whether each key may be seen, from a mask of lengths, of ends and starts, or of ones and zeros.
+// Returns whether each key may be attended to. The mask holds the sequences' lengths, or their ends
+// followed by their starts, or ones and zeros.
 Value Visible(OnnxNode& n, Value mask, const Exprs& scores) {
   const Expr& batch = scores[0];
   mask = AsIndices(n, mask);
@@ -96,11 +101,12 @@ Value Visible(OnnxNode& n, Value mask, const Exprs& scores) {
   const auto limits = [&](const Expr& first) {
     return n.Reshape(n.Slice(mask, 0, first, batch), {batch, 1, 1, 1});
   };
-  const Value keys = Counting(n, {scores[3]});
+  const Value keys = CountingOver(n, {scores[3]});
   return n.Map(Op::kAnd, {n.Less(keys, limits(0)), n.Map(Op::kLessEqual, {limits(batch), keys})});
 }
 
-// All are split into heads.
+// Computes scaled dot-product attention. `query`, `key` and `value` are split into heads, and the
+// result has its heads joined. `mask` and `bias` may be empty.
 Value Attend(OnnxNode& n, Value query, Value key, Value value, Value mask, Value bias) {
   const Value product = n.MatMul(query, n.Transpose(key, {0, 1, 3, 2}));
   const double scale = n.Real("scale", 0) != 0
@@ -152,7 +158,7 @@ Values Attention(OnnxNode& n) {
           present.empty() ? Value() : n.Concat(present, 0)};
 }
 
-// ONNX 1.22 changed what two of the modes give, without a new opset.
+// ONNX 1.22 changed the meaning of qk_matmul_output_mode 1 and 2 without a new opset.
 Values StandardAttention(OnnxNode& n) {
   const int64_t mode = n.Int("qk_matmul_output_mode", 0);
   if (n.output_count() > 3 && (mode == 1 || mode == 2))
@@ -161,7 +167,7 @@ Values StandardAttention(OnnxNode& n) {
   return FunctionBody(n);
 }
 
-// Keys and values that come split into heads have had their bias already.
+// Keys and values that arrive split into heads already include their bias.
 Values MultiHeadAttention(OnnxNode& n) {
   if (!n.HasInput(2) || n.HasInput(8))
     throw Unsupported("packed inputs and shared buffers are not supported");
@@ -218,7 +224,7 @@ Value RotaryEmbedding(OnnxNode& n) {
   return Rotate(n, cos, cache(2), n.Int("num_heads", 0));
 }
 
-// A single position is where the sequence starts.
+// Position ids of rank below 2 hold one number, which is the position of the first token.
 Value MicrosoftRotaryEmbedding(OnnxNode& n) {
   const Value x = n.In(0);
   if (n.Flag("is_packed_batching") || n.Real("scale", 1) != 1)
@@ -227,7 +233,7 @@ Value MicrosoftRotaryEmbedding(OnnxNode& n) {
           "the input needs a sequence axis, and the caches must be matrices");
   Value positions = AsIndices(n, n.In(1));
   if (positions.rank() < 2)
-    positions = n.Add(n.Reshape(positions, {1, 1}), Counting(n, {x.shape()[x.rank() - 2]}));
+    positions = n.Add(n.Reshape(positions, {1, 1}), CountingOver(n, {x.shape()[x.rank() - 2]}));
   const Value cos = Take(n, n.In(2), positions, 0);
   return Rotate(
       n, cos, Take(n, n.In(3), positions, 0),
@@ -242,11 +248,11 @@ std::vector<OpRow> TransformerOps() {
       {"RotaryEmbedding", RotaryEmbedding},
       {"SimplifiedLayerNormalization", SimplifiedLayerNormalization},
       {"com.microsoft.Attention", Attention},
-      {"com.microsoft.BiasGelu", Gelu},
+      {"com.microsoft.BiasGelu", GeluWithBias},
       {"com.microsoft.EmbedLayerNormalization", EmbedLayerNormalization},
       {"com.microsoft.FastGelu", FastGelu},
       {"com.microsoft.FusedMatMul", FusedMatMul},
-      {"com.microsoft.Gelu", Gelu},
+      {"com.microsoft.Gelu", GeluWithBias},
       {"com.microsoft.MultiHeadAttention", MultiHeadAttention},
       {"com.microsoft.QuickGelu", QuickGelu},
       {"com.microsoft.RotaryEmbedding", MicrosoftRotaryEmbedding},
@@ -255,4 +261,4 @@ std::vector<OpRow> TransformerOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

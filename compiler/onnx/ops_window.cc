@@ -7,12 +7,12 @@
 #include "compiler/onnx/indexing.h"
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kMostPhases = 1024;
+constexpr int64_t kMaxPhases = 1024;
 
-// Each list has one entry for each spatial axis.
+// The geometry of a sliding window. Each list has one entry for each spatial axis.
 struct Sliding {
   Exprs kernel, strides, dilations, before, after, output;
 };
@@ -90,7 +90,8 @@ Value Conv(OnnxNode& n) {
   return WithBias(n, y);
 }
 
-// What is cut from the start of an axis of the full result, and the size that is left.
+// For spatial axis `d` of a transposed convolution, returns how much is cropped from the start of
+// the full result, and the size that remains.
 std::pair<Expr, Expr> TransposedCrop(OnnxNode& n, int64_t d, int64_t rank, const Expr& full,
                                      const Expr& same) {
   const std::string auto_pad = n.String("auto_pad", "NOTSET");
@@ -113,13 +114,14 @@ struct PhaseTaps {
   Expr tap;
 };
 
-// One entry serves all phases if they have equally many taps. No product is with a filled-in zero,
-// which would waste time and turn an infinity into NaN.
+// Returns one entry for each phase, or a single entry for all if there is no dilation and the
+// stride divides the filter. Splitting by phase avoids multiplying by zeros inserted between the
+// input's elements, which would waste time and turn an infinity into NaN.
 std::vector<PhaseTaps> TapsByPhase(int64_t taps, int64_t stride, int64_t dilation, const Expr& q,
                                    const Expr& phase, const Expr& r) {
   if (dilation == 1 && taps % stride == 0)
     return {{stride, taps / stride, q - r, phase + r * stride}};
-  if (stride > kMostPhases)
+  if (stride > kMaxPhases)
     throw Unsupported("a stride of ", stride, " that does not divide the filter is not supported");
   const int64_t common = std::gcd(stride, dilation);
   std::vector<PhaseTaps> all(stride, {1, 0, 0, 0});
@@ -188,8 +190,8 @@ Value ConvTranspose(OnnxNode& n) {
     Require(ProveAtMost(0, before), "pads must not be negative");
     contractions *= std::ssize(axes.emplace_back(
         TapsByPhase(taps.value(), stride, dilation, i[1 + d], i[1 + rank + d], r[d])));
-    if (contractions > kMostPhases)
-      throw Unsupported("strides with more than ", kMostPhases,
+    if (contractions > kMaxPhases)
+      throw Unsupported("strides with more than ", kMaxPhases,
                         " phases that do not divide the filter are not supported");
     sum.shape[1 + d] = CeilDiv(before + size, stride);
     shape.push_back(size);
@@ -210,7 +212,8 @@ Value Slide(OnnxNode& n, Op combiner, Value x, const Sliding& s) {
 
 Sliding Pooling(OnnxNode& n) { return SlidingOf(n, ToExprs(n.Get("kernel_shape").integers)); }
 
-// The place of each maximum is found among the window's taps, laid out along one more axis.
+// For the indices output, each window's taps are laid out along an extra axis, which is searched
+// for the first tap that equals the maximum.
 Values MaxPool(OnnxNode& n) {
   const Value x = n.In(0);
   const Sliding s = Pooling(n);
@@ -240,7 +243,8 @@ Values MaxPool(OnnxNode& n) {
                           most.shape())};
 }
 
-// The divisor is the same pooling of ones, over the image or over the image with its padding.
+// The divisor comes from applying the same pooling to a tensor of ones, which covers the padding
+// too if count_include_pad is set.
 Value AveragePool(OnnxNode& n) {
   const Value x = n.In(0);
   Sliding s = Pooling(n);
@@ -287,4 +291,4 @@ std::vector<OpRow> WindowOps() {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 void RequireTensors(const Values& values) {
@@ -12,7 +12,8 @@ void RequireTensors(const Values& values) {
         "a sequence may pass only through control flow that is known at compile time");
 }
 
-// Puts a new symbol wherever `type` differs from `other`, or depends on what `other` does not have.
+// Replaces each dimension in which `type` differs from `other` by a new symbol, which is added to
+// `defines`, unless it is such a symbol already. Returns whether any was replaced.
 bool Generalize(TensorType& type, const TensorType& other, Dimensions& dimensions, Exprs& defines) {
   Require(type.element == other.element, "a value is ", type.element, " on one path and ",
           other.element, " on another");
@@ -27,8 +28,8 @@ bool Generalize(TensorType& type, const TensorType& other, Dimensions& dimension
   return defines.size() > before;
 }
 
-// A stacked value must have one shape in all iterations. Each size that may not becomes a symbol
-// that outlives the loop, and is checked against the iteration before.
+// A stacked value must have the same shape in all iterations. Each size that might vary becomes a
+// symbol that outlives the loop, and is checked against the previous iteration's.
 Value WithSteadyShape(OnnxNode& outer, OnnxNode& inner, Value value, const Expr& counter) {
   Exprs shape = value.shape();
   for (Expr& size : shape) {
@@ -153,4 +154,4 @@ Values BuildLoop(OnnxNode& n, const Expr& limit, const Expr& start, const Values
   return results;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,27 +1,30 @@
 #pragma once
 
-// Building the regions of branches and loops.
+// Helpers that build `if` and `loop` nodes and their regions.
 
 #include <functional>
 #include <map>
 
 #include "compiler/onnx/onnx_node.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // A region being built inside the translation of a node.
 class Body {
  public:
   explicit Body(OnnxNode& outer);
 
-  // Builds in the region. It has the outer node's attributes, and no inputs.
+  // Returns the builder that appends to the region. It has the outer node's attributes, but no
+  // inputs.
   OnnxNode& node() { return inner_; }
-  // What stands inside for a value outside. What is known of it stays known.
+  // Returns the value that stands for `outer` inside the region. Constants, iotas and weights are
+  // copied in, and other tensors become inputs. What is known about its elements stays known.
   Value Capture(Value outer);
   // Imports one of the node's graph attributes into the region.
   Values Import(const std::string& attribute, const Values& inputs);
 
-  // Adds the region to `holder`, and what it captured to the operands.
+  // Moves the region into `holder`, and appends the captured values to its operands. The body must
+  // not be used afterwards.
   void AttachTo(Node& holder, const Values& outputs);
 
  private:
@@ -35,20 +38,23 @@ class Body {
   std::map<Value, Value> copies_;
 };
 
-// Dimensions in which the branches' results differ become new symbols.
+// Appends an `if` node and returns its results. `build` is called once for each branch. Dimensions
+// in which the branches' results differ become new symbols.
 Values BuildIf(OnnxNode& n, const Expr& condition,
                const std::function<Values(Body&, bool then)>& build);
 
+// What the body of a loop produces. The loop continues while `again` is above zero.
 struct Iteration {
   Values carried;
-  Values stacked;  // Each gives a result with one more axis in front, for the iterations.
+  Values stacked;  // Each is stacked over the iterations, along a new first axis.
   Expr again = 1;
 };
 using BuildIteration = std::function<Iteration(Body&, const Expr& counter, const Values& carried)>;
 
-// Runs at most `limit` iterations, the first only if `start` is above zero. Returns the carried
-// values and then the stacked ones. `build` is called again if a carried value changes its shape.
+// Appends a loop that runs at most `limit` iterations, and none unless `start` is above zero.
+// Returns the final carried values and then the stacked ones. If a carried value changes its shape
+// in the body, those dimensions become symbols and `build` is called again.
 Values BuildLoop(OnnxNode& n, const Expr& limit, const Expr& start, const Values& initial,
                  const BuildIteration& build);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,10 +8,11 @@
 
 #include "compiler/onnx/op_table.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// Names are taken as one space across nested graphs. Where siblings share one, more is kept.
+// Treats the names of all nested graphs as one namespace. If sibling graphs reuse a name, the only
+// effect is that more constants are kept out of the weights.
 class RoleFinder {
  public:
   std::unordered_set<std::string> Run(const onnx::GraphProto& graph) {
@@ -48,8 +49,9 @@ class RoleFinder {
         if (attribute.has_g()) known &= WalkBody(node, attribute.g());
       }
       if (known) knowable_.insert(node.output().begin(), node.output().end());
-      // A size that depends on data is read at run time, and the weights behind it stay weights.
-      // But it may be joined with fixed sizes.
+      // A size that depends on data is read at run time, so the weights behind it stay weights.
+      // Concat is the exception, because it may join such a size with constant ones that are
+      // needed.
       for (int i = 0; i < node.input_size() && (known || node.op_type() == "Concat"); ++i) {
         if (row->RoleOf(i) == Role::kTypeOnly) continue;
         for (const std::string& output : node.output()) sources_[output].push_back(node.input(i));
@@ -57,7 +59,7 @@ class RoleFinder {
     }
   }
 
-  // Returns whether all that it gives is knowable.
+  // Returns whether all of the body's outputs can be known at compile time.
   bool WalkBody(const onnx::NodeProto& node, const onnx::GraphProto& body) {
     const bool loop = node.op_type() == "Loop";
     for (int i = 0; i < body.input_size(); ++i) {
@@ -77,7 +79,7 @@ class RoleFinder {
         body.output(), [&](const auto& output) { return knowable_.contains(output.name()); });
   }
 
-  std::unordered_set<std::string> knowable_;  // Without running the model.
+  std::unordered_set<std::string> knowable_;  // Values that can be known at compile time.
   std::unordered_set<std::string> scalars_;
   std::unordered_map<std::string, std::vector<std::string>> sources_;
   std::vector<std::string> wanted_;
@@ -89,4 +91,4 @@ std::unordered_set<std::string> ValuesNeededAtCompileTime(const onnx::GraphProto
   return RoleFinder().Run(graph);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

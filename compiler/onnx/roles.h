@@ -7,10 +7,10 @@ namespace onnx {
 class GraphProto;
 }
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The names of the values that the importer will have to know, because a shape, an axis or an
-// exponent is computed from them. Needs Constant nodes to have become initializers.
+// Returns the names of the values that the importer needs at compile time, because a shape, an axis
+// or an exponent is computed from them. Constant nodes must already have become initializers.
 std::unordered_set<std::string> ValuesNeededAtCompileTime(const onnx::GraphProto& graph);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

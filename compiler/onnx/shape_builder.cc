@@ -5,7 +5,7 @@
 
 #include "compiler/ir/ranges.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 bool IsFixed(const Exprs& shape) { return std::ranges::all_of(shape, &Expr::is_constant); }
@@ -183,4 +183,4 @@ Exprs AlongAxis(const Expr& size, int64_t axis, int64_t rank) {
   return Resized(Exprs(rank - axis, 1), 0, size);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -10,14 +10,19 @@
 #include "compiler/onnx/dimensions.h"
 #include "compiler/onnx/known_values.h"
 
-namespace kiln {
+namespace kiln::compiler {
+
+// The element type of indices and shapes.
+inline constexpr ElementType kInt64 = ElementType::kInt64;
 
 // What has been learnt about the graph or the region that is being built.
 struct Knowledge {
   Dimensions dimensions;
   KnownValues values;
   std::deque<Node> sequences;
-  // By tensor, position and sign. A read is clamped, so it never stands for the element as data.
+  // The elements that have been read at run time, by tensor, position and whether they may be
+  // negative. A read is clamped, so it can serve as a size but must not replace the element as
+  // data.
   std::map<std::tuple<Value, size_t, bool>, Expr> reads;
 };
 
@@ -25,8 +30,8 @@ struct Knowledge {
 // operands are its tensors.
 inline bool IsSequence(Value value) { return value && value.node->types.empty(); }
 
-// A builder for shapes that may agree only at run time: where the plain one would refuse them, it
-// adds a check to the graph.
+// A builder for shapes that may turn out to agree only at run time. Where Builder would reject
+// them, it adds a run-time check to the graph. `knowledge` must outlive the builder.
 class ShapeBuilder : public Builder {
  public:
   ShapeBuilder(const Builder& builder, Knowledge& knowledge)
@@ -44,19 +49,23 @@ class ShapeBuilder : public Builder {
   Value Concat(const Values& parts, int64_t axis) override;
   Value MatMul(Value a, Value b) override;
 
-  // `x` with a shape that must be the same at run time.
+  // Returns `x` with the shape `shape`, and requires its own shape to equal that at run time.
   Value Fit(Value x, const Exprs& shape);
   Exprs BroadcastShape(const Exprs& a, const Exprs& b);
   void RequireAtMost(const Expr& low, const Expr& high, const std::string& message) {
     dimensions().RequireAtMost(*this, low, high, message);
   }
-  // `x` with its dimensions and, if they are sizes, its elements in their simplest known form.
+  // Returns `x` with its dimensions in their simplest known form. A small integer tensor whose
+  // elements are all known is rebuilt from their expressions.
   Value Simplest(Value x);
 
-  // The elements of a tensor of integers or bools. Those that depend on data are read at run time.
+  // Returns the elements of a tensor of integers or bools as expressions. Those that depend on data
+  // are read at run time. Throws an unsupported error if the tensor is neither known nor small and
+  // of fixed shape.
   Exprs SizesIn(Value x, bool may_be_negative = true);
+  // Like SizesIn, for a tensor that must have exactly one element.
   Expr SizeIn(Value x, bool may_be_negative = true);
-  // A vector of int64.
+  // Returns an int64 vector whose elements are `values`.
   Value Integers(const Exprs& values);
   Value Sequence(Values tensors) {
     return knowledge_.sequences.emplace_back(Op::kConcat, std::move(tensors)).result();
@@ -69,11 +78,13 @@ class ShapeBuilder : public Builder {
   Knowledge& knowledge_;
 };
 
+// Returns the dimensions of `shape` from `first` up to but not including `end`.
 Exprs Part(const Exprs& shape, int64_t first, int64_t end);
 Exprs Joined(std::initializer_list<Exprs> parts);
-// `shape` with another size at one axis.
+// Returns `shape` with the dimension at `axis` replaced by `size`.
 Exprs Resized(Exprs shape, int64_t axis, const Expr& size);
-// The shape that puts a vector along `axis` of a tensor of rank `rank`, when it is broadcast.
+// Returns the shape [size, 1, ..., 1] that lines a vector up with `axis` when it is broadcast
+// against a tensor of rank `rank`.
 Exprs AlongAxis(const Expr& size, int64_t axis, int64_t rank);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

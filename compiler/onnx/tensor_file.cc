@@ -4,12 +4,12 @@
 
 #include <climits>
 
+#include "base/error.h"
+#include "base/mapped_file.h"
 #include "compiler/onnx/tensor_proto.h"
-#include "protocol/describe.h"
-#include "protocol/error.h"
-#include "protocol/mapped_file.h"
+#include "protocol/bundle/describe.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 TensorFile ReadTensorFile(const std::filesystem::path& path) try {
   const MappedFile file(path);
@@ -22,10 +22,10 @@ TensorFile ReadTensorFile(const std::filesystem::path& path) try {
                     ElementTypeOf(proto.data_type()),
                     {proto.dims().begin(), proto.dims().end()},
                     InlineBytes(proto)};
-  RequireBytesOfShape(tensor.type, tensor.shape, tensor.bytes.size());
+  protocol::RequireBytesOfShape(tensor.type, tensor.shape, tensor.bytes.size());
   return tensor;
 } catch (const Error& error) {
   throw InvalidInput(path.string(), ": ", error.what());
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

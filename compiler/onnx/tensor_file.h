@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "protocol/element_type.h"
+#include "base/element_type.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // A TensorProto in a file of its own, as in ONNX's test_data_set folders.
 struct TensorFile {
@@ -16,7 +16,8 @@ struct TensorFile {
   std::string bytes;
 };
 
-// Throws an error that names the file.
+// Reads a serialised TensorProto. Throws an invalid-input error that names the file if it cannot be
+// read or does not hold a supported tensor.
 TensorFile ReadTensorFile(const std::filesystem::path& path);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,9 +2,9 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 ElementType ElementTypeOf(int onnx_type) {
   if (const std::optional<ElementType> type = ElementTypeNumbered(onnx_type)) return *type;
@@ -43,4 +43,4 @@ std::string InlineBytes(const onnx::TensorProto& tensor) {
   return bytes;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

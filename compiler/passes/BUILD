@@ -1,42 +1,53 @@
-load("//tools:kiln.bzl", "identity_sources", "kiln_test")
+load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
-FRAMEWORK = [
-    "instruments",
-    "pass_manager",
-    "rewrite",
-]
-
-cc_library(
-    name = "manager",
-    srcs = [name + ".cc" for name in FRAMEWORK],
-    hdrs = [name + ".h" for name in FRAMEWORK],
-    visibility = [
-        "//compiler:users",
-        "//fusion:__pkg__",
-    ],
-    deps = ["//compiler/ir"],
-)
-
-cc_library(
+kiln_library(
     name = "passes",
     srcs = glob(
         ["*.cc"],
-        exclude = ["*_test.cc"] + [name + ".cc" for name in FRAMEWORK],
+        exclude = ["*_test.cc"] + [
+            "instruments.cc",
+            "pass_manager.cc",
+            "rewrite.cc",
+        ],
     ),
     hdrs = glob(
         ["*.h"],
-        exclude = [name + ".h" for name in FRAMEWORK],
+        exclude = [
+            "instruments.h",
+            "pass_manager.h",
+            "rewrite.h",
+        ],
     ),
-    visibility = ["//compiler:users"],
     deps = [
         ":manager",
+        "//compiler/ir",
         "//compiler/reference",
     ],
+)
+
+# The part that fusion/ may use too.
+kiln_library(
+    name = "manager",
+    srcs = [
+        "instruments.cc",
+        "pass_manager.cc",
+        "rewrite.cc",
+    ],
+    hdrs = [
+        "instruments.h",
+        "pass_manager.h",
+        "rewrite.h",
+    ],
+    deps = ["//compiler/ir"],
 )
 
 identity_sources()
 
 kiln_test(
     name = "passes_test",
-    deps = [":passes"],
+    deps = [
+        ":manager",
+        ":passes",
+        "//compiler/ir",
+    ],
 )

@@ -5,13 +5,13 @@
 #include "compiler/ir/ranges.h"
 #include "compiler/passes/rewrite.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// With fewer channels than this, testing each tap for the edge costs more than a padded copy.
+// With fewer channels than this, a bounds check for each tap costs more than a padded copy.
 constexpr int64_t kFewChannels = 16;
 
-// The order that leaves the elements of a transpose where its operand has them.
+// Returns the axis order for a transpose's result in which no element moves in memory.
 std::vector<int> TransposedOrder(const Node& transpose) {
   const Axes permutation = transpose.integers("permutation");
   std::vector<int> order;
@@ -21,8 +21,8 @@ std::vector<int> TransposedOrder(const Node& transpose) {
   return order;
 }
 
-// The same for a reshape of a tensor with its channels last, such as the one that turns an image's
-// patches into tokens. Empty if there is no such order.
+// Like TransposedOrder, for a reshape of a channels-last tensor, such as the one that turns an
+// image's patches into tokens. Returns an empty order if there is no such order.
 std::vector<int> ReshapedOrder(const Node& reshape) {
   const TensorType& from = reshape.operands[0].type();
   if (from.layout.order.empty() || from.layout.order.back() == from.rank() - 1) return {};
@@ -46,7 +46,8 @@ std::vector<int> ReshapedOrder(const Node& reshape) {
   return order;
 }
 
-// Empty if the node has no reason to leave the plain order.
+// Returns the axis order that a node takes from its operands, or an empty one if it has no reason
+// to leave the plain order.
 std::vector<int> InheritedOrder(const Node& node) {
   if (node.op == Op::kTranspose) return TransposedOrder(node);
   if (node.op == Op::kReshape) return ReshapedOrder(node);
@@ -58,7 +59,8 @@ std::vector<int> InheritedOrder(const Node& node) {
   return {};
 }
 
-// Gives a convolution its input with channels last, padded too if there are few of them.
+// Returns a convolution that reads a channels-last copy of its input, which is also padded if it
+// has few channels. Returns an empty value if no copy is needed.
 Value CopyInput(const Node& conv, Builder& b) {
   const Value x = conv.operands[0];
   const TensorType wanted = x.type().WithOrder(conv.type().layout.order);
@@ -100,4 +102,4 @@ bool AssignLayouts(Graph& graph, PassListener& listener) {
   return changed || copied;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,10 +2,10 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Carries the channels-last layout of convolutions through the operations after them, and copies
-// the input of a convolution that arrives in another layout. Only speed depends on this.
+// Propagates the channels-last layout of convolutions through the operations after them, and copies
+// the input of a convolution that arrives in another layout. The pass affects only speed.
 bool AssignLayouts(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

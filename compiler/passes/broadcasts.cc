@@ -6,7 +6,7 @@
 #include "compiler/ir/verify.h"
 #include "compiler/passes/rewrite.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 Value Unbroadcast(Value value) { return value.op() == Op::kBroadcast ? value.operand(0) : value; }
@@ -69,4 +69,4 @@ bool RemoveNeedlessBroadcasts(Graph& graph, PassListener& listener) {
                           {"extreme of a broadcast", ExtremeOfBroadcast}});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,13 +2,13 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // Gives the operands of every map the shape of its result. Fusion and lowering need this.
 bool MakeBroadcastsExplicit(Graph& graph, PassListener& listener);
 
-// Merges broadcasts, and moves them after the maps and extremes that would repeat their work.
-// Keeps them explicit.
+// Merges chains of broadcasts, and moves a broadcast after a map or a min or max reduction that
+// would otherwise repeat its work. Broadcasts stay explicit.
 bool RemoveNeedlessBroadcasts(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -4,7 +4,7 @@
 
 #include "compiler/passes/rewrite.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 // Lowering reads every part of a concat for each element, so wide ones become trees.
@@ -106,4 +106,4 @@ bool Decompose(Graph& graph, PassListener& listener) {
   });
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,7 +7,7 @@
 #include "compiler/passes/rewrite.h"
 #include "compiler/reference/evaluate.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 bool IsLiteral(Value value) {
@@ -51,11 +51,12 @@ bool FoldConstants(Graph& graph, PassListener& listener, int64_t budget) {
       operands.push_back(&values.emplace_back(LiteralValue(operand)));
     try {
       return AsLiteral(EvaluateNode(node, operands), b);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (!error.is_refusal()) throw;
       listener.Count("left to fail at run time", 1);
       return Value();
     }
   });
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,13 +2,13 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// In steps of the reference evaluator, for one node.
+// The most that folding one node may cost, in steps of the reference evaluator.
 inline constexpr int64_t kFoldingBudget = int64_t{1} << 16;
 
-// Evaluates the nodes whose operands are all literals, unless one would cost more than `budget`.
-// Weights are not literals: see PrecomputeWeights.
+// Replaces each node whose operands are all literals by its value, unless evaluating it would cost
+// more than `budget`. Weights are not literals: see PrecomputeWeights.
 bool FoldConstants(Graph& graph, PassListener& listener, int64_t budget = kFoldingBudget);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

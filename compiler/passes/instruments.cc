@@ -4,7 +4,7 @@
 
 #include "compiler/ir/graph_text.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 void IrPrinter::BeforePass(const Pass& pass, const Graph& graph) {
   if (options_.before) Print("before", pass, graph);
@@ -39,4 +39,4 @@ void PassStatistics::Report(std::ostream& out) const {
   for (const auto& [name, count] : counts_) out << std::setw(10) << count << "  " << name << "\n";
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -10,15 +10,16 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
+// Prints the graph before or after the selected passes. `out` must outlive the printer.
 class IrPrinter : public Instrumentation {
  public:
   struct Options {
     bool before = false;
     bool after = false;
-    bool changed = false;          // After a pass, but only if it changed something.
-    std::set<std::string> passes;  // Empty means all.
+    bool changed = false;          // Print after a pass only if it changed the graph.
+    std::set<std::string> passes;  // The names of the passes to print at. Empty means all.
   };
 
   IrPrinter(Options options, std::ostream& out) : options_(std::move(options)), out_(out) {}
@@ -58,4 +59,4 @@ class PassStatistics : public Instrumentation {
   std::map<std::string, int64_t> counts_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

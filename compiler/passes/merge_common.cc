@@ -6,7 +6,7 @@
 #include "compiler/ir/graph_text.h"
 #include "compiler/passes/rewrite.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 bool MergeCommon(Graph& graph, PassListener& listener) {
   std::map<std::pair<Values, std::string>, Value> seen;
@@ -19,4 +19,4 @@ bool MergeCommon(Graph& graph, PassListener& listener) {
   });
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

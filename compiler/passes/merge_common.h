@@ -2,9 +2,10 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Common subexpressions: makes the users of a node read an earlier one that computes the same.
+// Eliminates common subexpressions: the users of a node are made to read an earlier node that
+// computes the same value.
 bool MergeCommon(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,22 +7,23 @@
 #include "compiler/ir/ranges.h"
 #include "compiler/passes/rewrite.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using enum ElementType;
 
-// So many products of differences of bytes fit an int32.
+// A sum of up to this many products, each of two differences of bytes, fits in an int32.
 constexpr int64_t kDeepestExactSum = int64_t{1} << 15;
 
-// A dot-product instruction takes 32 bits of each operand at a time.
+// Returns whether `node` is a contraction whose innermost extent fills whole 32-bit words of
+// `narrow` elements. A dot-product instruction takes one such word of each operand at a time.
 bool SumsWholeWords(const Node& node, ElementType narrow) {
   if (node.op != Op::kContract || node.exprs("extents").empty()) return false;
   const Expr& run = node.exprs("extents").back();
   return run.is_constant() && run != 0 && Mod(run, 4 / BytesOf(narrow)) == 0;
 }
 
-// The views that lead from a value's source to the value, last first.
+// Returns the chain of views that ends in `value`, starting with the last one applied.
 std::vector<const Node*> ViewsOf(Value value) {
   std::vector<const Node*> views;
   for (; IsView(value.op()); value = value.operand(0)) views.push_back(value.node);
@@ -48,20 +49,21 @@ Value RoundProduct(const Node& node, Builder& b) {
                 element);
 }
 
-// A tensor, and where a contraction reads it.
+// A tensor, and the index at which a contraction reads it.
 struct Access {
   Value value;
   Exprs index;
 };
 
-// An operand that is (bytes - zero) * scale. The last two may be absent.
+// An operand of the form (bytes - zero) * scale. The zero point and the scale may be absent.
 struct Quantized {
   Access bytes;
   Access zero;
   Access scale;
 };
 
-// The sum of (a - za)(w - zw) is that of aw, less za times that of w, less zw times that of a - za.
+// Rewrites one quantised contraction of activations a and weights w, with zero points za and zw. It
+// uses sum((a - za) * (w - zw)) = sum(a * w) - za * sum(w) - zw * sum(a - za).
 class QuantizedProduct {
  public:
   QuantizedProduct(const Node& node, Builder& b)
@@ -109,13 +111,15 @@ class QuantizedProduct {
         [&](const Expr& index, const Expr& extent) { return ranges_.ProveWithin(index, extent); });
   }
 
-  // What is outside a view is zero, and need not be outside its source.
+  // Follows an access back through views while it stays within their bounds. A read outside a view
+  // gives zero, but the same read of the view's source might hit a real element.
   void SeeThroughViews(Access& access) const {
     for (; IsView(access.value.op()) && IsInside(access); access.value = access.value.operand(0))
       access.index = ranges_.Simplify(SourceIndex(*access.value.node, access.index));
   }
 
-  // Takes `op` with a second operand that is the same throughout a sum off the top of `access`.
+  // If `access` reads the result of `op`, whose second operand is constant within each sum, stores
+  // that operand in `parameter`, moves `access` to the first operand, and returns true.
   bool Peel(Op op, Access& access, Access& parameter) const {
     const Value value = access.value;
     if (value.op() != op || value.operand(0).shape() != value.shape()) return false;
@@ -146,7 +150,8 @@ class QuantizedProduct {
     return found;
   }
 
-  // The axes of a weight that a sum runs along, if it reads each of their elements once.
+  // Returns the axes of a weight that the sum runs along, or nothing unless the sum reads each
+  // element along them exactly once.
   std::optional<Axes> SummedAxes(const Access& weight) const {
     Axes axes;
     std::set<std::string> seen;
@@ -179,7 +184,8 @@ class QuantizedProduct {
     Pad(operand.bytes, operand.zero.value.operand(0));
   }
 
-  // The instructions multiply unsigned bytes by signed ones.
+  // Converts an operand between int8 and uint8, and shifts its zero point to match. The
+  // instructions multiply unsigned bytes by signed ones.
   void FlipSign(Quantized& operand) const {
     Value& bytes = operand.bytes.value;
     if (!operand.zero.value) Pad(operand.bytes, b_.Scalar(bytes, 0));
@@ -190,7 +196,7 @@ class QuantizedProduct {
     operand.zero.value = operand.zero.value ? b_.Add(operand.zero.value, shift) : shift;
   }
 
-  // The result's shape, with 1 along each axis that `index` does not depend on.
+  // Returns the result's shape, with 1 along each axis that `index` does not depend on.
   Exprs ShapeFor(const Exprs& index) const {
     Exprs shape = node_.type().shape;
     for (size_t d = 0; d < shape.size(); ++d) {
@@ -246,4 +252,4 @@ bool MultiplyQuantizedBytes(Graph& graph, PassListener& listener) {
   });
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,16 +1,17 @@
-// Contractions with a weight whose operands become narrower than their sums, which is the form that
-// dot-product instructions take.
+// Passes that rewrite a contraction with a weight so that its operands have a narrower type than
+// its sums. That is the form that dot-product instructions take.
 #pragma once
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Rounds both operands of such float contractions to bfloat16. The sums stay float32.
+// Rounds both operands of each float32 contraction with a weight to bfloat16, if its innermost
+// extent is even. The sums are float32, also for contractions that are bfloat16 already.
 bool RoundProductsToBFloat16(Graph& graph, PassListener& listener);
 
-// Where both operands come from bytes by a zero point and a scale, multiplies the bytes, and
-// applies the rest to the sums.
+// Where both operands are dequantised bytes, multiplies the bytes themselves with int32 sums, and
+// applies the zero points and scales to the sums.
 bool MultiplyQuantizedBytes(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -4,7 +4,7 @@
 
 #include "compiler/ir/verify.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 void PassManager::Run(const std::vector<Pass>& passes, Graph& graph) {
   for (const Pass& pass : passes) {
@@ -42,4 +42,4 @@ void PassManager::Count(const std::string& statistic, int64_t amount) {
   for (Instrumentation* watcher : watchers_) watcher->Count(statistic, amount);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,29 +7,32 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// How a pass reports what it does.
+// Receives a pass's reports of what it does. The base class ignores them.
 class PassListener {
  public:
   virtual ~PassListener() = default;
-  // Every use of `from` now reads `to`. Both are alive during the call.
+  // Called when the uses of `from` are redirected to `to`. Both values are alive during the call.
   virtual void ValueReplaced(Value /*from*/, Value /*to*/) {}
   virtual void Count(const std::string& /*statistic*/, int64_t /*amount*/) {}
 };
 
+// A named transformation of a graph.
 struct Pass {
-  // A pass over the model also runs on each region of its control flow.
+  // A kModel pass runs on the model's graph and on each region of its control flow. A kEachGroup
+  // pass runs on the region of each fusion group.
   enum class Scope : uint8_t { kModel, kEachGroup };
 
   std::string name;
-  int level = 0;  // The least optimisation level that runs it.
+  int level = 0;  // The lowest optimisation level at which the pass runs.
   // Returns whether it changed the graph.
   std::function<bool(Graph&, PassListener&)> run;
   Scope scope = Scope::kModel;
 };
 
-// Watches a whole pipeline. The graph that it is shown is always the model's.
+// Observes a whole pipeline. It is always shown the model's top-level graph, even for a pass that
+// runs on regions.
 class Instrumentation : public PassListener {
  public:
   virtual void BeforePass(const Pass& /*pass*/, const Graph& /*graph*/) {}
@@ -38,15 +41,17 @@ class Instrumentation : public PassListener {
 
 inline constexpr int kHighestLevel = 2;
 
+// Runs a list of passes over a graph, skipping those above its optimisation level.
 class PassManager : private PassListener {
  public:
   explicit PassManager(int level) : level_(level) {}
 
-  // `instrumentation` must outlive the manager. They nest: the last added is closest to the pass.
+  // Adds an observer, which must outlive the manager. Observers nest: the last one added is called
+  // last before a pass and first after it.
   void Watch(Instrumentation& instrumentation) { watchers_.push_back(&instrumentation); }
 
-  // Verifies the graph after each pass that changes it; a failure is an internal error that names
-  // the pass.
+  // Runs the passes in order, and verifies the graph after each pass that changes it. If
+  // verification fails, throws an internal error that names the pass.
   void Run(const std::vector<Pass>& passes, Graph& graph);
 
  private:
@@ -58,4 +63,4 @@ class PassManager : private PassListener {
   std::vector<Instrumentation*> watchers_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

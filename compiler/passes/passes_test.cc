@@ -13,7 +13,7 @@
 #include "compiler/passes/pipeline.h"
 #include "compiler/passes/rewrite.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using testing::AllOf;
@@ -126,4 +126,4 @@ TEST(PassManager, HonoursLevelsAndReportsToInstruments) {
 
 }  // namespace
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -11,7 +11,7 @@
 #include "compiler/passes/separate_outputs.h"
 #include "compiler/passes/simplify.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 std::vector<Pass> GraphPasses(bool bfloat16_products) {
   return {
@@ -37,4 +37,4 @@ std::vector<Pass> GraphPasses(bool bfloat16_products) {
   };
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,9 +2,9 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The passes from an imported graph to one that is ready for fusion.
+// Returns the passes that take an imported graph to one that is ready for fusion.
 std::vector<Pass> GraphPasses(bool bfloat16_products = false);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

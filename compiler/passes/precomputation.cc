@@ -6,7 +6,7 @@
 #include "compiler/passes/rewrite.h"
 #include "compiler/reference/evaluate.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using enum ElementType;
@@ -99,4 +99,4 @@ std::string_view Precomputation::Result(size_t index) {
   return rounded_;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

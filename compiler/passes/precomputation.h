@@ -8,28 +8,32 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Whether the node is worked out straight from a weight's bytes, and so at any size: a rounding to
-// bfloat16, or the int32 sums of bytes along neighbouring axes.
+// Returns whether the node is computed directly from a weight's bytes, without the reference
+// evaluator, and so is affordable at any size. Such nodes are roundings to bfloat16, and int32 sums
+// of bytes along adjacent axes.
 bool IsStreamed(const Node& node);
 
+// Computes the outputs of a `precompute` region from a model's weights.
 class Precomputation {
  public:
-  // A model's weight by its index. The bytes need to last only until the next call.
+  // Returns the bytes of a model's weight by its index. They need to stay valid only until the next
+  // call.
   using Weights = std::function<std::string_view(int64_t index)>;
 
-  // `check_in` is called often, and may throw.
+  // Evaluates the graph. `check_in` is called between nodes, and may throw to abandon the work.
   Precomputation(Graph graph, Weights weights, const std::function<void()>& check_in);
 
-  // The bytes last until the next call. Roundings are done here, so that only one is in memory.
+  // Returns the bytes of output `index`, which stay valid until the next call. Weights are rounded
+  // to bfloat16 here, on demand, so that only one rounded weight is in memory at a time.
   std::string_view Result(size_t index);
 
  private:
   Weights weights_;
   std::vector<std::string> results_;
-  std::map<size_t, int64_t> roundings_;  // From a result to its weight.
+  std::map<size_t, int64_t> roundings_;  // From an output's index to the weight that it rounds.
   std::string rounded_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,7 +7,7 @@
 #include "compiler/passes/rewrite.h"
 #include "compiler/reference/evaluate.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 bool IsSource(const Node& node) { return InfoOf(node.op).op_class == OpClass::kSource; }
@@ -27,7 +27,8 @@ bool WorthMoving(const Node& node) {
 
 bool PrecomputeWeights(Graph& graph, PassListener& listener) {
   Graph region;
-  std::unordered_map<const Node*, Value> copies;  // In the region, of the nodes that can run there.
+  // Maps each node that can be precomputed to its copy in the region.
+  std::unordered_map<const Node*, Value> copies;
   for (const auto& node : graph.nodes) {
     Values operands;
     for (const Value operand : node->operands) {
@@ -37,7 +38,7 @@ bool PrecomputeWeights(Graph& graph, PassListener& listener) {
         !node->regions.empty() || !SymbolsOf(*node).empty()) {
       continue;
     }
-    // A cast that is too dear by itself may be part of something streamed.
+    // A cast that is too expensive by itself may still be the operand of a streamed sum.
     if (IsAffordable(*node) || (node->op == Op::kCast && node->operands[0].op() == Op::kWeight)) {
       Node* copy = region.Add(node->With(operands));
       copy->types[0].layout = {};
@@ -76,4 +77,4 @@ bool PrecomputeWeights(Graph& graph, PassListener& listener) {
   return true;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

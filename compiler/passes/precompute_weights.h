@@ -2,9 +2,10 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// In steps of the reference evaluator, for one node. Dearer work is left to kernels.
+// The most that precomputing one node may cost, in steps of the reference evaluator. More expensive
+// work is left to kernels.
 inline constexpr int64_t kPrecomputeBudget = int64_t{1} << 21;
 
 // Moves what depends only on weights and literals, such as the scale of a batch norm, into one
@@ -12,4 +13,4 @@ inline constexpr int64_t kPrecomputeBudget = int64_t{1} << 21;
 // every literal outside it is a scalar, which lowering needs.
 bool PrecomputeWeights(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

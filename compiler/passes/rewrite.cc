@@ -5,7 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
-namespace kiln {
+namespace kiln::compiler {
 
 bool RewriteOnce(Graph& graph, PassListener& listener, const Rewriter& rewriter) {
   std::unordered_map<const Node*, Value> replacements;
@@ -63,4 +63,4 @@ bool RemoveDeadCode(Graph& graph, PassListener& listener) {
   return removed > 0;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,17 +7,19 @@
 #include "compiler/ir/builder.h"
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Returns a value to use instead of the node's only result, or an empty one to leave it. It must
-// add no node in the second case. What the builder makes goes before the node and has its origin.
+// Returns a value to use instead of the node's only result, or an empty value to keep the node. In
+// the second case it must not add nodes. Nodes made with the builder are inserted before the node
+// and inherit its origin.
 using Rewriter = std::function<Value(Node&, Builder&)>;
 
-// Offers each node that has one result, control flow aside, to `rewriter`, in order, with its
-// operands already replaced. Replaced nodes stay in the graph, unused. Returns whether any was
+// Calls `rewriter` on each node that has one result and is not control flow, in order, with its
+// operands already replaced. Replaced nodes stay in the graph, unused. Returns whether any node was
 // replaced.
 bool RewriteOnce(Graph& graph, PassListener& listener, const Rewriter& rewriter);
 
+// A rewriter, with the name under which the pass statistics count its matches.
 struct Pattern {
   std::string name;
   Rewriter rewriter;
@@ -33,4 +35,4 @@ bool RewriteGreedily(Graph& graph, PassListener& listener, const std::vector<Pat
 // Removes the nodes, other than inputs and control flow, that no output needs.
 bool RemoveDeadCode(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,7 +6,7 @@
 #include "compiler/ir/builder.h"
 #include "compiler/ir/control.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 bool IsComputed(Value value) {
@@ -26,7 +26,7 @@ bool SeparateOutputs(Graph& graph, PassListener& listener) {
   };
   for (auto& node : std::exchange(graph.nodes, {})) {
     for (size_t i = 0; IsControl(node->op) && i < node->operands.size(); ++i) {
-      // A loop takes over the memory of what it carries.
+      // A loop takes over the memory of the values that it carries, so they are always copied.
       const bool carried = node->op == Op::kLoop && i < CarriedBy(*node);
       Value& operand = node->operands[i];
       if (carried || (!IsComputed(operand) && operand.op() != Op::kInput)) copy(operand);
@@ -40,4 +40,4 @@ bool SeparateOutputs(Graph& graph, PassListener& listener) {
   return changed;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,11 +2,11 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Adds copies until each output is a distinct value in plain layout that some kernel computes, and
-// each operand of control flow is in memory in plain layout. Run it last: other passes may merge
-// the copies again.
+// Adds copies so that each output is a distinct value in plain layout that a kernel or control flow
+// writes, and each operand of control flow is in memory in plain layout. Run it after the other
+// rewrites, which could merge the copies again.
 bool SeparateOutputs(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

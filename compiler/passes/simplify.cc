@@ -4,7 +4,7 @@
 
 #include "compiler/passes/rewrite.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr int kLargestExpandedPower = 8;
@@ -55,4 +55,4 @@ bool Simplify(Graph& graph, PassListener& listener) {
                           {"division by a power of two", DivisionByPowerOfTwo}});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,9 +2,10 @@
 
 #include "compiler/passes/pass_manager.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Merges chains of views, and turns small whole powers into products. Needs Decompose.
+// Merges consecutive reshapes and consecutive transposes, and turns small integer powers and
+// divisions by a power of two into multiplications. Decompose must have run first.
 bool Simplify(Graph& graph, PassListener& listener);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

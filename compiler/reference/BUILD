@@ -2,7 +2,6 @@ load("//tools:kiln.bzl", "identity_sources", "kiln_library")
 
 kiln_library(
     name = "reference",
-    visibility = ["//compiler:users"],
     deps = ["//compiler/ir"],
 )
 

@@ -6,7 +6,7 @@
 #include "compiler/ir/builder.h"
 #include "compiler/ir/control.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 // Holds each node's results only until their last use, and loads weights only when they are used.
@@ -153,4 +153,4 @@ std::vector<Tensor> Evaluate(const Graph& graph, std::vector<Tensor> inputs,
   return GraphEvaluator(hooks, dimensions).Run(graph, std::move(inputs));
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,5 +1,6 @@
-// The reference evaluator: each operation by its definition, one element at a time, with sums in
-// double precision. It shares no code with decomposition or lowering, so that it can judge them.
+// The reference evaluator. It computes each operation by its definition, one element at a time,
+// with sums in double precision. It shares no code with decomposition or lowering, so it can be
+// used to check them.
 #pragma once
 
 #include <functional>
@@ -8,26 +9,28 @@
 
 #include "compiler/ir/graph.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 struct EvaluationHooks {
-  // Gives the value of a `weight` node.
+  // Returns the value of a `weight` node. It must be set if the graph reads weights.
   std::function<Tensor(int64_t index)> weight;
-  // Sees each node of the outermost graph, and its results.
+  // If set, is called with each node of the outermost graph, other than inputs and weights, and
+  // with its results.
   std::function<void(const Node&, std::span<const Tensor>)> observe;
 };
 
-// Open dimensions that are not in `dimensions` take their values from the inputs.
-// Throws an invalid-input error for inputs of
-// the wrong type and for an index out of range.
+// Runs `graph` and returns its outputs. Open dimensions that are not in `dimensions` take their
+// values from the inputs. Throws an invalid-input error if an input has the wrong type or shape, an
+// index is out of range, or a `require` node fails.
 std::vector<Tensor> Evaluate(const Graph& graph, std::vector<Tensor> inputs,
                              const EvaluationHooks& hooks = {}, Substitution dimensions = {});
 
-// One node without regions. `dimensions` has the values of any symbols in it.
+// Evaluates one computation that has no regions. `dimensions` gives the values of any symbols in
+// it. Throws an unsupported error if the result would be too large.
 Tensor EvaluateNode(const Node& node, const std::vector<const Tensor*>& operands,
                     const Substitution& dimensions = {});
 
-// The number of steps that EvaluateNode takes, for budgets.
+// Estimates the number of steps that EvaluateNode takes, for comparison with a budget.
 Expr EvaluationCost(const Node& node);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -6,11 +6,11 @@
 #include "compiler/reference/indexing.h"
 #include "compiler/reference/scalar_ops.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kMostEvaluatedElements = int64_t{1} << 28;
-constexpr Element kZero = {.integer = 0};  // Of every type.
+constexpr int64_t kMaxEvaluatedElements = int64_t{1} << 28;
+constexpr Element kZero = {.integer = 0};  // These bits are zero in every element type.
 
 // Reads a tensor through an index map.
 class Reader {
@@ -18,7 +18,7 @@ class Reader {
   Reader(const Tensor& tensor, const Exprs& index)
       : tensor_(tensor), functions_(index.begin(), index.end()), index_(index.size()) {}
 
-  // Nothing if the map leaves the tensor.
+  // Returns the row-major position that the map reads, or nothing if it is outside the tensor.
   std::optional<int64_t> Position(const Index& outer, const Index& inner) {
     for (size_t d = 0; d < index_.size(); ++d) index_[d] = functions_[d](outer, inner);
     return PositionOf(tensor_.shape, index_);
@@ -47,7 +47,7 @@ class NodeEvaluator {
         shape_(ValuesOf(Substitute(node.type().shape, dimensions))) {}
 
   Tensor Run() const {
-    if (CountElements(shape_) > kMostEvaluatedElements)
+    if (CountElements(shape_) > kMaxEvaluatedElements)
       throw Unsupported("a tensor of shape [", Join(shape_),
                         "] is too large for the reference evaluator");
     if (IsMap(node_.op)) return Map();
@@ -176,7 +176,8 @@ class NodeEvaluator {
     });
   }
 
-  // The indices among the last operands, at `at`, counted from the start.
+  // Returns the values that the index operands, which come last, have at `at`. Negative indices are
+  // counted from the end, and one that is out of range throws.
   Index Picked(const Index& limits, const Index& at) const {
     Index picked(limits.size());
     for (size_t k = 0; k < limits.size(); ++k) {
@@ -208,7 +209,8 @@ class NodeEvaluator {
     return Rounding(std::move(result));
   }
 
-  // Element k of a line along the axis is at outer * length + k * step + inner.
+  // Calls `visit(outer, inner, step, length)` for each line along the node's axis. Element k of the
+  // line is at position outer * length + k * step + inner.
   template <typename Visit>
   void ForEachLine(const Index& shape, const Visit& visit) const {
     const int64_t axis = node_.expr("axis").value();
@@ -252,7 +254,7 @@ class NodeEvaluator {
     return result;
   }
 
-  // These three do not round.
+  // Reduce, Mean and Combine do not round their results, so composites keep double precision.
   Tensor Reduce(Op combiner, const Tensor& source) const {
     Index shape = source.shape;
     for (const int64_t axis : Numbers("axes")) shape[axis] = 1;
@@ -345,7 +347,7 @@ class NodeEvaluator {
     });
   }
 
-  // Row by row, so that both matrices are read in order.
+  // Works row by row, so that both matrices are read in memory order.
   Tensor MatMul() const {
     const Tensor& b = *operands_[1];
     const int64_t depth = x().shape.back();
@@ -367,7 +369,8 @@ class NodeEvaluator {
     return Rounding(std::move(result));
   }
 
-  // For each tap of the filter and each output position, the input position that it reads.
+  // Returns, for each tap of the filter and each output position, the input position that it reads,
+  // or nothing if it reads padding.
   std::vector<std::vector<std::optional<int64_t>>> ConvTaps() const {
     const auto spatial = [](const Index& shape) { return Index(shape.begin() + 2, shape.end()); };
     const Index strides = Numbers("strides");
@@ -431,4 +434,4 @@ Expr EvaluationCost(const Node& node) {
   return cost;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

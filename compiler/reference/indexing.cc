@@ -1,6 +1,6 @@
 #include "compiler/reference/indexing.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 std::optional<int64_t> PositionOf(const Index& shape, const Index& index) {
   int64_t position = 0;
@@ -50,4 +50,4 @@ int64_t IndexFunction::operator()(const Index& outer, const Index& inner) const 
   return sum;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

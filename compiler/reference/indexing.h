@@ -1,4 +1,4 @@
-// Walking and indexing tensors with plain numbers.
+// Helpers that iterate over and index tensors whose shapes are plain numbers.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 #include "compiler/ir/expr.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 using Index = std::vector<int64_t>;
 
@@ -26,12 +26,14 @@ void ForEachIndex(const Index& shape, const Visit& visit) {
   }
 }
 
-// The row-major position of `index`, or nothing if it is outside `shape`.
+// Returns the row-major position of `index`, or nothing if it is outside `shape`.
 std::optional<int64_t> PositionOf(const Index& shape, const Index& index);
-// The position that a tensor of `shape` supplies when it is broadcast and read at `index`.
+// Returns the row-major position that is read in a tensor of `shape` when it is broadcast and read
+// at `index`.
 int64_t BroadcastPosition(const Index& shape, std::span<const int64_t> index);
 
-// An expression over i0, i1... and one more family of variables, such as r0, r1...
+// An expression prepared for repeated evaluation. The variables i0, i1... take their values from
+// `outer`, and those of one other family, such as r0, r1..., take theirs from `inner`.
 class IndexFunction {
  public:
   explicit IndexFunction(const Expr& expr);
@@ -54,4 +56,4 @@ class IndexFunction {
   std::vector<Term> terms_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

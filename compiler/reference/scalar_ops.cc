@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 double OnReals(Op op, double a, double b) {
@@ -71,7 +71,8 @@ double OnReals(Op op, double a, double b) {
   }
 }
 
-// Wide enough that no operation on 64-bit values of either sign overflows, but for mul and shifts.
+// This type is wide enough that no operation on signed or unsigned 64-bit values overflows, except
+// for multiplication and shifts.
 using Wide = __int128;
 
 Wide OnIntegers(Op op, int bits, Wide a, Wide b) {
@@ -143,4 +144,4 @@ Element CastElement(ElementType from, ElementType to, Element value) {
   return FromInteger(to, value.integer);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,9 +2,10 @@
 
 #include "compiler/ir/op.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// A map of one or two operands of `type`, other than a cast. Floats come back unrounded.
+// Applies an elementwise operation, other than a cast or a select, to operands of `type`. A unary
+// operation ignores `b`. A float result is not rounded to `type`.
 Element ApplyMap(Op op, ElementType type, Element a, Element b);
 
 Element CastElement(ElementType from, ElementType to, Element value);
@@ -14,4 +15,4 @@ inline Element Rounded(ElementType type, Element value) {
   return IsFloat(type) ? FromReal(type, value.real) : value;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

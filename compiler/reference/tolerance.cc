@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -37,4 +37,4 @@ double ToleranceFor(ElementType type) {
   return type == ElementType::kFloat16 ? 1e-2 : 1e-4;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

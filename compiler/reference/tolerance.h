@@ -3,13 +3,14 @@
 
 #include "compiler/ir/tensor.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// The largest difference as a share of the largest expected magnitude. Infinite if the shapes, any
-// integers, or the places of NaNs and infinities differ.
+// Returns the largest absolute difference, divided by the largest finite magnitude in `expected`.
+// Returns infinity if the types, the shapes, any integers, or the positions of NaNs and infinities
+// differ.
 double RelativeError(const Tensor& expected, const Tensor& actual);
 
-// What rounding may explain in a tensor of this type.
+// Returns the largest RelativeError that is put down to rounding in a tensor of this type.
 double ToleranceFor(ElementType type);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,9 +1,21 @@
-load("//tools:kiln.bzl", "identity_sources", "kiln_library")
+load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "schedule",
-    visibility = ["//compiler:users"],
-    deps = ["//compiler/loop"],
+    deps = [
+        "//compiler/ir",
+        "//compiler/loop",
+    ],
 )
 
 identity_sources()
+
+kiln_test(
+    name = "schedule_test",
+    deps = [
+        ":schedule",
+        "//base",
+        "//compiler/ir",
+        "//compiler/loop",
+    ],
+)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 std::vector<Scalar> ReadsOf(const Planner& p, const std::string& anchor, const std::string& out) {
@@ -59,4 +59,4 @@ Exprs OffsetsOf(const Planner& p, const std::string& anchor, const std::string& 
   return offsets;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,4 +1,5 @@
-// A contraction or a window, seen from the loops of the stage that reads it.
+// Describes a contraction or a window, the `anchor`, in terms of the loops of the output stage
+// `out` that reads it.
 #pragma once
 
 #include <string>
@@ -6,8 +7,9 @@
 
 #include "compiler/schedule/planner.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
+// A buffer that the anchor loads from, and the offset of that load in elements.
 struct Operand {
   std::string buffer;
   Expr offset;
@@ -16,12 +18,14 @@ struct Operand {
   bool DependsOn(const std::string& loop) const { return offset.Uses(loop); }
 };
 
-// Whether `anchor` is a contraction or a window of which each element of `out` reads its own.
+// Returns whether `anchor` is a contraction or a window that `out` reads element by element: always
+// at the same index, which depends on every loop of `out` that does not reduce.
 bool IsTileable(const Planner& p, const std::string& anchor, const std::string& out);
 
-// These two need that. Offsets are over the loops of `out`, and the reducing ones of `anchor`.
+// These return the anchor's operands, or just their offsets, and require IsTileable to hold. The
+// offsets are expressions over the loops of `out` and the reducing loops of `anchor`.
 std::vector<Operand> OperandsOf(const Planner& p, const std::string& anchor,
                                 const std::string& out);
 Exprs OffsetsOf(const Planner& p, const std::string& anchor, const std::string& out);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

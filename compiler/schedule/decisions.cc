@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kiln {
+namespace kiln::compiler {
 
 int64_t Decisions::Make(const std::string& name, int64_t by_rule, std::vector<int64_t> options) {
   options.push_back(by_rule);
@@ -13,6 +13,11 @@ int64_t Decisions::Make(const std::string& name, int64_t by_rule, std::vector<in
   const bool departs =
       wanted != wanted_.end() && std::ranges::binary_search(options, wanted->second);
   return (made_[name] = {departs ? wanted->second : by_rule, by_rule, std::move(options)}).value;
+}
+
+bool Decisions::departs() const {
+  return std::ranges::any_of(
+      made_, [](const auto& entry) { return entry.second.value != entry.second.by_rule; });
 }
 
 std::vector<int64_t> Between(int64_t least, int64_t most) {
@@ -35,4 +40,4 @@ std::vector<int64_t> DivisorsOf(int64_t number, int64_t least, int64_t most) {
   return divisors;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

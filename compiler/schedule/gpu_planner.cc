@@ -6,13 +6,13 @@
 #include "compiler/loop/block_product.h"
 #include "compiler/schedule/primitives.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kMostLanesOfChunk = 8;
-// A thread keeps up to so many elements of a row, from so many loads, in its registers.
-constexpr int64_t kMostKeptElements = 32;
-constexpr int64_t kMostKeptLoads = 8;
+constexpr int64_t kMaxLanesOfChunk = 8;
+// The most elements of a row that a thread keeps in registers, and the most loads that fetch them.
+constexpr int64_t kMaxKeptElements = 32;
+constexpr int64_t kMaxKeptLoads = 8;
 constexpr int64_t kLoadsInFlight = 4;
 
 }  // namespace
@@ -28,8 +28,8 @@ int64_t ChunkOf(const Planner& p, const std::string& stage, const std::string& l
   int64_t lanes = 1;
   for (const Buffer& buffer : p.kernel().buffers) {
     if (buffer.is_argument() && buffer.type.element != ElementType::kBool)
-      lanes =
-          std::max(lanes, std::min(kChunkBytes / BytesOf(buffer.type.element), kMostLanesOfChunk));
+      lanes = std::max(lanes,
+                       std::min(kGpuChunkBytes / BytesOf(buffer.type.element), kMaxLanesOfChunk));
   }
   while (Mod(p.ExtentOf(stage, loop), lanes) != 0) lanes /= 2;
   return lanes;
@@ -49,7 +49,7 @@ void SpreadOverTeam(Planner& p, const std::string& stage, const Names& loops, in
   const Loop innermost = p.kernel().stage(stage).loops.back();
   const int64_t lanes = innermost.mode == LoopMode::kVector ? innermost.extent.value() : 1;
   std::string all = p.Fuse(stage, loops);
-  const int64_t most = std::min(kMostKeptLoads, kMostKeptElements / lanes);
+  const int64_t most = std::min(kMaxKeptLoads, kMaxKeptElements / lanes);
   if (!ProveAtMost(p.ExtentOf(stage, all), most * team) || !p.ExtentOf(stage, all).is_constant())
     all = p.Split(stage, all, kLoadsInFlight * team).second;
   const auto [turns, members] = p.Split(stage, all, team);
@@ -82,4 +82,4 @@ void PackWeight(Planner& p, const std::string& stage, const std::string& buffer)
     p.Do(Primitive::kPack, p.AddStage(Primitive::kCacheRead, stage, {buffer}));
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,27 +3,31 @@
 
 #include "compiler/schedule/planner.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// Inlines every local stage that does not reduce. What several passes over a row work out alike,
-// LLVM keeps in registers.
+// Inlines every local stage that does not reduce, except those in `kept`. If several passes over a
+// row then compute the same value, LLVM keeps it in registers.
 void InlineAllBut(Planner& p, const Names& kept);
 
-// How many iterations of the loop make one aligned access of up to 16 bytes.
+// Returns how many iterations of the loop make one chunk, which is an aligned access of up to 16
+// bytes. The result divides the loop's extent.
 int64_t ChunkOf(const Planner& p, const std::string& stage, const std::string& loop);
 
 // Vectorises chunks of the last of `loops`, which is the stage's innermost. Returns the loops that
 // are left outside them.
 Names VectorizeChunks(Planner& p, const std::string& stage, Names loops);
 
-// Has the members of a team take the iterations of adjacent loops in turns.
+// Fuses adjacent loops, and has the `team` threads of a team take their iterations in turns.
 void SpreadOverTeam(Planner& p, const std::string& stage, const Names& loops, int64_t team);
 
-// The same in chunks, for all of a stage's reducing loops, or else for the given ones.
+// Like SpreadOverTeam, but each thread takes a vectorised chunk at a time. ReduceOverTeam spreads
+// all of the stage's reducing loops, or does nothing if partial results cannot be combined.
+// MapOverTeam spreads the given loops.
 void ReduceOverTeam(Planner& p, const std::string& stage, int64_t team);
 void MapOverTeam(Planner& p, const std::string& stage, const Names& loops, int64_t team);
 
-// Has a weight stored in the order in which the stage's loops now read it, if that can be done.
+// Packs a weight in the order in which the stage's loops now read it. Does nothing if the buffer
+// cannot be packed.
 void PackWeight(Planner& p, const std::string& stage, const std::string& buffer);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

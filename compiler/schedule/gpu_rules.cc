@@ -4,6 +4,7 @@
 #include <bit>
 #include <optional>
 #include <ranges>
+#include <variant>
 
 #include "compiler/loop/grid.h"
 #include "compiler/loop/verify_kernel.h"
@@ -12,19 +13,19 @@
 #include "compiler/schedule/gpu_products.h"
 #include "compiler/schedule/tile_shape.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr int64_t kThreads = 128;
 constexpr int64_t kLargestTeam = 512;
 constexpr int64_t kWarp = 32;
-// So many neighbours reading chunks use a whole line of the cache.
-constexpr int64_t kLeastTeamAlongMemory = 8;
-// So many threads keep a multiprocessor's share of the memory busy.
+// This many neighbouring threads, each reading a chunk, use a whole cache line.
+constexpr int64_t kMinTeamAlongMemory = 8;
+// This many threads saturate a multiprocessor's share of the memory bandwidth.
 constexpr int64_t kBusyThreads = 1024;
 constexpr int64_t kChunksPerThread = 4;
-constexpr int64_t kMostUnrolledTaps = 25;
-constexpr int64_t kLeastLengthForTeam = 32;
+constexpr int64_t kMaxUnrolledGpuTaps = 25;
+constexpr int64_t kMinLengthForTeam = 32;
 
 int64_t PowerOfTwoFrom(int64_t least) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(least));
@@ -38,7 +39,7 @@ int64_t ThreadsOfBlock(const Planner& p) {
   return p.Decide("threads", kThreads, PowersOfTwo(kWarp, kLargestTeam));
 }
 
-void ScheduleMap(Planner& p, const std::string& out) {
+void ScheduleGpuMap(Planner& p, const std::string& out) {
   p.SplitAtDivisions(out, [&] { return p.AddressesOf(out); });
   const Names loops = VectorizeChunks(p, out, p.Collapse(out, p.LoopsOf(out)));
   const int64_t threads = ThreadsOfBlock(p);
@@ -52,7 +53,8 @@ void ScheduleMap(Planner& p, const std::string& out) {
   SpreadOverTeam(p, out, {within}, threads);
 }
 
-// Reductions and windows: each row goes to a team, which may be one thread or a whole block.
+// Schedules reductions and windows. Each row goes to a team, which may be one thread or a whole
+// block.
 class RowScheduler {
  public:
   RowScheduler(Planner& p, const std::string& out)
@@ -104,7 +106,7 @@ class RowScheduler {
     }
   }
 
-  // Gives the rows to blocks and teams, and moves the reductions in there.
+  // Distributes the rows over blocks and teams, and moves the reductions inside those loops.
   void GiveRowsTo(int64_t team) {
     const int64_t threads = team > kWarp || rows_.empty() ? team : ThreadsOfBlock(p_);
     p_.Do(Primitive::kThreads, out_, {}, threads);
@@ -131,7 +133,7 @@ class RowScheduler {
     const int64_t chunks = DivideUp(length_, ChunkOf(p_, stages_[0], reducing.back()));
     const bool many = FillsTheGpu(p_, p_.Estimate(out_, rows_) * chunks / kChunksPerThread);
     const int64_t team = std::max(DivideUp(chunks, many ? kChunksPerThread : 1),
-                                  std::min(chunks, kLeastTeamAlongMemory));
+                                  std::min(chunks, kMinTeamAlongMemory));
     // Rows of an open length, if there may be many, tend to be short.
     const auto is_open = [&](const std::string& stage, const Names& loops) {
       return std::ranges::any_of(
@@ -153,15 +155,15 @@ class RowScheduler {
 
   int64_t TeamAcross() const {
     int64_t team = 1;
-    while (combines_ && length_ >= kLeastLengthForTeam && team < kLargestTeam &&
+    while (combines_ && length_ >= kMinLengthForTeam && team < kLargestTeam &&
            2 * team * kChunksPerThread <= length_ &&
            !FillsTheGpu(p_, 4 * team * p_.Estimate(out_, rows_)))
       team *= 2;
     return team;
   }
 
-  // A chunk holds one element of each of several rows. Where there is work enough, a thread takes
-  // two neighbouring windows too, which share their loads.
+  // A chunk holds one element of each of several rows. Where there is enough work, a thread also
+  // takes two neighbouring windows, which share their loads.
   void ScheduleAcross() {
     Names inside;
     if (const int64_t lanes = ChunkOf(p_, out_, rows_.back()); lanes > 1)
@@ -169,7 +171,7 @@ class RowScheduler {
     const Names lanes = inside;
     const int64_t team = DecideTeam(TeamAcross());
     if (team == 1 && within_.empty() && rows_.size() > 1) {
-      const bool pays = length_ <= kMostUnrolledTaps && FillsTheGpu(p_, p_.Estimate(out_, rows_));
+      const bool pays = length_ <= kMaxUnrolledGpuTaps && FillsTheGpu(p_, p_.Estimate(out_, rows_));
       std::string& neighbours = rows_[rows_.size() - 2];
       if (const int64_t count = p_.Decide("windows", pays ? 2 : 1, {1, 2, 4}); count > 1)
         std::tie(neighbours, *inside.emplace(inside.begin())) = p_.Split(out_, neighbours, count);
@@ -189,7 +191,7 @@ class RowScheduler {
     int64_t taps = 1;
     for (const std::string& loop : loops | std::views::reverse) {
       taps *= p_.Estimate(stage, {loop});
-      if (taps <= kMostUnrolledTaps) p_.Mark(Primitive::kUnroll, stage, {loop});
+      if (taps <= kMaxUnrolledGpuTaps) p_.Mark(Primitive::kUnroll, stage, {loop});
     }
   }
 
@@ -202,16 +204,34 @@ class RowScheduler {
   bool combines_ = true;  // Whether threads can share every reduction.
 };
 
-bool ScheduleOverGrid(Planner& p) {
+// Declines a kernel with an ordered stage or an empty loop, which only the single-block rule
+// handles.
+std::optional<Declined> DeclineIrregular(const Kernel& kernel) {
+  for (const Stage& stage : kernel.stages) {
+    if (!stage.ordered_name.empty())
+      return Declined{"it updates a buffer in order, so it runs in one block", true};
+    if (std::ranges::count(stage.loops, Expr(0), &Loop::extent) > 0)
+      return Declined{"one of its loops is empty"};
+  }
+  return std::nullopt;
+}
+
+std::optional<Declined> ScheduleProducts(Planner& p, bool tf32) {
+  if (std::optional<Declined> declined = DeclineIrregular(p.kernel())) return declined;
+  return TileProducts(p, tf32);
+}
+
+std::optional<Declined> ScheduleOverGrid(Planner& p) {
+  if (std::optional<Declined> declined = DeclineIrregular(p.kernel())) return declined;
   InlineAllBut(p, {});
   const std::string out = p.kernel().stages.back().name();
   p.FollowLayout(out);
-  LocalStages(p.kernel()).empty() ? ScheduleMap(p, out) : RowScheduler(p, out).Run();
-  return true;
+  LocalStages(p.kernel()).empty() ? ScheduleGpuMap(p, out) : RowScheduler(p, out).Run();
+  return std::nullopt;
 }
 
-// For any kernel: one block does the stages in turn, with a barrier after each.
-bool ScheduleInOneBlock(Planner& p) {
+// The rule of last resort: one block runs the stages in turn, with a barrier after each.
+std::optional<Declined> ScheduleInOneBlock(Planner& p) {
   p.Do(Primitive::kThreads, p.kernel().stages.back().name(), {}, kLargestTeam / 2);
   for (const Stage& stage : std::vector(p.kernel().stages)) {
     Names loops = p.LoopsOf(stage.name());
@@ -223,54 +243,53 @@ bool ScheduleInOneBlock(Planner& p) {
     if (!loops.empty())
       p.Do(Primitive::kBind, stage.name(), {p.Fuse(stage.name(), loops), "thread"});
   }
-  return true;
+  return std::nullopt;
 }
 
-// Changes the kernel only if the rule applies and a GPU can follow it.
-std::optional<Schedule> Attempt(Kernel& kernel, const Target& target, Decisions* decisions,
-                                const std::function<bool(Planner&)>& rule) try {
+using Rule = std::function<std::optional<Declined>(Planner&)>;
+
+// Changes the kernel only if the rule applies and a GPU can run the result.
+std::variant<Schedule, Declined> TryRule(const Rule& rule, Kernel& kernel, const Target& target,
+                                         Decisions& decisions) {
   Kernel trial = kernel;
   Planner p(trial, target, decisions);
-  if (!rule(p)) return std::nullopt;
+  if (std::optional<Declined> declined = rule(p)) return *declined;
   for (const Stage& stage : std::vector(trial.stages)) {
     if (trial.BufferOf(stage).role == Buffer::Role::kStatus && !stage.loops.empty())
       p.Do(Primitive::kBind, stage.name(),
            {p.Fuse(stage.name(), p.LoopsOf(stage.name(), true)), "thread"});
   }
   VerifyKernel(trial);
-  PlanGrid(trial);
+  if (const std::optional<std::string> limit = LimitPassedOnGpu(trial))
+    return Declined{*limit, true};
   kernel = std::move(trial);
   return p.schedule();
-} catch (const Error&) {
-  return std::nullopt;
-}
-
-bool IsRegular(const Kernel& kernel) {
-  return std::ranges::all_of(kernel.stages, [](const Stage& stage) {
-    return stage.ordered_name.empty() &&
-           std::ranges::count(stage.loops, Expr(0), &Loop::extent) == 0;
-  });
-}
-
-std::optional<Schedule> AttemptProducts(Kernel& kernel, const Target& target, bool tf32,
-                                        Decisions* decisions) {
-  return Attempt(kernel, target, decisions,
-                 [&](Planner& p) { return IsRegular(kernel) && TileProducts(p, tf32); });
 }
 
 }  // namespace
 
-Schedule ScheduleForGpu(Kernel& kernel, const Target& target, bool tf32, Decisions* decisions) {
-  std::optional<Schedule> schedule = AttemptProducts(kernel, target, tf32, decisions);
-  if (!schedule && IsRegular(kernel))
-    schedule = Attempt(kernel, target, decisions, ScheduleOverGrid);
-  if (!schedule) schedule = Attempt(kernel, target, decisions, ScheduleInOneBlock);
-  return schedule.value_or(Schedule());
+RuleSchedule ScheduleForGpu(Kernel& kernel, const Target& target, bool tf32, Decisions& decisions) {
+  const Rule products = [tf32](Planner& p) { return ScheduleProducts(p, tf32); };
+  RuleSchedule result;
+  for (const Rule& rule : {products, Rule(ScheduleOverGrid), Rule(ScheduleInOneBlock)}) {
+    std::variant<Schedule, Declined> outcome = TryRule(rule, kernel, target, decisions);
+    if (auto* steps = std::get_if<Schedule>(&outcome)) {
+      result.steps = std::move(*steps);
+      break;
+    }
+    const Declined& declined = std::get<Declined>(outcome);
+    if (declined.slows_kernel && result.fallback.empty()) result.fallback = declined.reason;
+  }
+  return result;
 }
 
-bool CanTileOnGpu(const Kernel& kernel, const Target& target, bool tf32) {
+bool CanTileOnGpu(const Kernel& kernel, const Target& target, bool tf32) try {
   Kernel trial = kernel;
-  return AttemptProducts(trial, target, tf32, nullptr).has_value();
+  Decisions by_rule;
+  const Rule products = [tf32](Planner& p) { return ScheduleProducts(p, tf32); };
+  return std::holds_alternative<Schedule>(TryRule(products, trial, target, by_rule));
+} catch (const Error& error) {
+  throw AsFaultOfRules(error);
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

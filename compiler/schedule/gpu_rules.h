@@ -1,15 +1,16 @@
+// The scheduling rules for GPUs.
 #pragma once
 
-#include "compiler/loop/target.h"
-#include "compiler/schedule/decisions.h"
-#include "compiler/schedule/schedule.h"
+#include "compiler/schedule/rules.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// ScheduleByRules for a GPU.
-Schedule ScheduleForGpu(Kernel& kernel, const Target& target, bool tf32, Decisions* decisions);
+// The part of ScheduleByRules for GPUs. It tries tiled products, then a grid of blocks, and then a
+// single block, and takes the first that applies.
+RuleSchedule ScheduleForGpu(Kernel& kernel, const Target& target, bool tf32, Decisions& decisions);
 
-// Whether a freshly lowered kernel's products get tiles within the limits of a block.
+// Returns whether the rules can tile the products of a freshly lowered kernel within the limits of
+// one block.
 bool CanTileOnGpu(const Kernel& kernel, const Target& target, bool tf32);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -4,12 +4,13 @@
 
 #include "compiler/schedule/primitives.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
-// In one iteration, unless it has so many products for each.
-constexpr int64_t kMostPrefetches = 4;
+// An iteration issues at most kMaxPrefetches hints. One with many products may issue more: one for
+// every kProductsPerPrefetch products.
+constexpr int64_t kMaxPrefetches = 4;
 constexpr int64_t kProductsPerPrefetch = 2048;
 
 void RequireUnused(const Kernel& kernel, const std::string& name) {
@@ -50,7 +51,7 @@ void ReplaceLoops(Kernel& kernel, Stage& stage, size_t position, size_t count,
   }
 }
 
-// No fewer than the iterations that the guards leave.
+// Returns an upper bound on the iterations of `loop` that the guards let through.
 Expr TripsOf(const Kernel& kernel, const Loop& loop) {
   Expr trips = loop.extent;
   for (const Stage& stage : kernel.stages) {
@@ -149,9 +150,9 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
     steps = steps * TripsOf(kernel, *loop);
   }
   const int64_t line = kCacheLineBytes / BytesOf(type.element);
-  // Where the pace is not known, every hint is given in every iteration, so there are fewer.
+  // If the pace is known only at run time, every hint is issued in every iteration, so allow fewer.
   const int64_t most =
-      std::clamp(products / kProductsPerPrefetch, kMostPrefetches, 4 * kMostPrefetches);
+      std::clamp(products / kProductsPerPrefetch, kMaxPrefetches, 4 * kMaxPrefetches);
   const int64_t fastest = line * (steps.is_constant() ? most : most / 2);
   const Expr pace = Min(CeilDiv(stride, steps), fastest);
   for (int64_t ahead = 0; ahead < (pace.is_constant() ? pace.value() : fastest); ahead += line) {
@@ -160,4 +161,4 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -3,17 +3,19 @@
 #include <algorithm>
 #include <bit>
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kGuessedExtent = 128;
-constexpr int64_t kFewestLanes = 4;
+constexpr int64_t kMinLanes = 4;
 // Below about this many vector instructions, waking another thread costs more than it saves.
-constexpr int64_t kLeastParallelWork = 20'000;
-
-int64_t Guess(const Expr& extent) { return extent.is_constant() ? extent.value() : kGuessedExtent; }
+constexpr int64_t kMinParallelWork = 20'000;
 
 }  // namespace
+
+Error AsFaultOfRules(const Error& error) {
+  if (error.kind() != ErrorKind::kInvalidInput) return error;
+  return Internal("the scheduling rules took a step that does not apply: ", error.what());
+}
 
 Names LocalStages(const Kernel& kernel) {
   Names names;
@@ -118,10 +120,14 @@ Expr Planner::ExtentOf(const std::string& stage, const std::string& loop) const 
   return nest.loops[nest.PositionOf(loop)].extent;
 }
 
+Exprs Planner::ExtentsOf(const std::string& stage, const Names& loops) const {
+  Exprs extents;
+  for (const std::string& loop : loops) extents.push_back(ExtentOf(stage, loop));
+  return extents;
+}
+
 int64_t Planner::Estimate(const std::string& stage, const Names& loops) const {
-  int64_t product = 1;
-  for (const std::string& loop : loops) product *= Guess(ExtentOf(stage, loop));
-  return product;
+  return EstimateOf(ExtentsOf(stage, loops));
 }
 
 int64_t Planner::LanesFor(const std::string& stage, int64_t extent) const {
@@ -135,7 +141,7 @@ int64_t Planner::LanesFor(const std::string& stage, int64_t extent) const {
   });
   const int64_t lanes = std::min<int64_t>(target_.vector_bytes / widest,
                                           static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)));
-  return lanes > kFewestLanes && Whether("half_vectors", false) ? lanes / 2 : lanes;
+  return lanes > kMinLanes && Whether("half_vectors", false) ? lanes / 2 : lanes;
 }
 
 Exprs Planner::AddressesOf(const std::string& stage) const {
@@ -211,15 +217,16 @@ void Planner::Parallelize(const std::string& stage, const Names& loops) {
   for (const Stage& each : kernel_.stages) {
     auto instructions = static_cast<double>(CostOf(each) + 1);
     for (const Loop& loop : kernel_.ScopeOf(each)) {
-      if (loop.mode != LoopMode::kVector) instructions *= static_cast<double>(Guess(loop.extent));
+      if (loop.mode != LoopMode::kVector)
+        instructions *= static_cast<double>(EstimateOf(loop.extent));
     }
     work += instructions;
   }
-  const bool shares = work >= kLeastParallelWork || !kernel_.symbols.empty();
+  const bool shares = work >= kMinParallelWork || !kernel_.symbols.empty();
   const int64_t count =
       Decide("parallel_loops", shares ? std::ssize(loops) : 0, Between(0, std::ssize(loops)));
   if (count > 0)
     Do(Primitive::kParallel, stage, {Fuse(stage, {loops.begin(), loops.begin() + count})});
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -1,5 +1,6 @@
-// What each step of a schedule does. `stage` is one of the kernel's; those that add or remove a
-// stage leave that reference dangling. All throw an invalid-input error where they do not apply.
+// The primitives that implement the steps of a schedule. `stage` must be one of the kernel's
+// stages, and a primitive that adds or removes a stage leaves that reference dangling. Each throws
+// an invalid-input error if it does not apply.
 #pragma once
 
 #include <string>
@@ -7,22 +8,23 @@
 
 #include "compiler/loop/kernel.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-// loop = outer * factor + inner. If the factor may not divide the extent, the stage gets a guard.
+// Splits a loop in two, so that loop = outer * factor + inner. If the factor may not divide the
+// extent, the stage gets a guard.
 void Split(Kernel& kernel, Stage& stage, const std::string& loop, const std::string& outer,
            const std::string& inner, int64_t factor);
-// The two must be adjacent.
+// Replaces two adjacent loops by one loop named `fused`.
 void Fuse(Kernel& kernel, Stage& stage, const std::string& outer, const std::string& inner,
           const std::string& fused);
-// Puts the named loops in this order, in the places that they hold now.
+// Puts the named loops in this order, within the positions that they occupy now.
 void Reorder(const Kernel& kernel, Stage& stage, const std::vector<std::string>& order);
 // While the stage works on one iteration of `tile`, fetches the part of `buffer` that the next one
 // reads, a little in each iteration of its own loop `at`.
 void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
                   const std::string& tile, const std::string& at);
 
-// Replaces each load of the stage's buffer by its value.
+// Replaces each load of the stage's buffer by its value, and removes the stage.
 void Inline(Kernel& kernel, Stage& stage);
 
 // Moves a top-level stage into a loop of `host`, where it computes only what one iteration reads.
@@ -31,7 +33,8 @@ void Inline(Kernel& kernel, Stage& stage);
 // is; along any other axis it computes all of them.
 void ComputeAt(Kernel& kernel, Stage& stage, const std::string& host, const std::string& loop);
 
-// Has a stage that only its host reads skip what the host's guards on `loop` keep from being read.
+// Copies the host's guards on `loop` to a nested stage, which then skips the elements that the host
+// never reads. Only the host may read the stage.
 void Trim(const Kernel& kernel, Stage& stage, const std::string& loop);
 
 // Adds a top-level stage `name` that copies what `stage` reads of `buffer`, in the order in which
@@ -43,9 +46,10 @@ void CacheRead(Kernel& kernel, Stage& stage, const std::string& buffer, const st
 // iterations, and the old one combines them.
 void CacheWrite(Kernel& kernel, Stage& stage, const std::string& name, const std::string& kept);
 
-// Has a stage that CacheRead made of a weight run when the bundle is assembled.
+// Removes a stage that CacheRead added for a weight, and has the weight stored in that stage's
+// layout when the bundle is assembled.
 void Pack(Kernel& kernel, Stage& stage);
-// Whether CacheRead and Pack apply to this load of `stage`.
+// Returns whether CacheRead and Pack apply to this load of `stage`.
 bool CanPack(const Kernel& kernel, const Stage& stage, const ScalarNode& load);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,14 +8,15 @@
 #include "compiler/schedule/planner.h"
 #include "compiler/schedule/tile_contraction.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kLeastCostToKeep = 5;
+constexpr int64_t kMinCostToKeep = 5;
 constexpr int64_t kShortestVector = 4;
-constexpr int64_t kMostUnrolledVectors = 8;
+constexpr int64_t kMaxUnrolledVectors = 8;
 
-// A dear value that several passes over a row read, such as softmax's exponential, is kept.
+// An expensive value that several passes over a row read, such as softmax's exponential, is kept in
+// a buffer instead of being inlined.
 bool WorthKeeping(const Planner& p, const Stage& stage) {
   const Kernel& kernel = p.kernel();
   int readers = 0;
@@ -36,10 +37,10 @@ bool WorthKeeping(const Planner& p, const Stage& stage) {
     readers += reads ? 1 : 0;
   }
   return readers > 1 && reduced &&
-         p.Whether("keep." + stage.name(), CostOf(stage) >= kLeastCostToKeep);
+         p.Whether("keep." + stage.name(), CostOf(stage) >= kMinCostToKeep);
 }
 
-// Readers first, so that a value used twice is copied into them once.
+// Inlines readers before their producers, so that a value used twice is copied into them once.
 void InlineMaps(Planner& p) {
   for (const Names names = LocalStages(p.kernel());
        const std::string& name : names | std::views::reverse) {
@@ -60,10 +61,10 @@ Names VectorizeInnermost(Planner& p, const std::string& stage, Names loops) {
   }
   const int64_t width = p.LanesFor(stage, extent);
   const int64_t vectors =
-      p.Decide("vectors." + stage, 1, Between(1, std::min(kMostUnrolledVectors, extent / width)));
+      p.Decide("vectors." + stage, 1, Between(1, std::min(kMaxUnrolledVectors, extent / width)));
   auto [outer, lanes] = p.Split(stage, loops.back(), vectors * width);
-  // The instructions of one wide vector come interleaved, which hides their latency.
-  if (vectors > 1 && (vectors * width > kMostLanes || !p.Whether("interleave." + stage, true))) {
+  // The instructions of one wide vector are interleaved, which hides their latency.
+  if (vectors > 1 && (vectors * width > kMaxLanes || !p.Whether("interleave." + stage, true))) {
     const auto [vector, within] = p.Split(stage, lanes, width);
     p.Mark(Primitive::kUnroll, stage, {vector});
     lanes = within;
@@ -89,7 +90,7 @@ void ReduceAlongLanes(Planner& p, const std::string& stage) {
   const int64_t width = p.LanesFor(stage, extent);
   const int64_t vectors =
       p.Decide("vectors." + stage, extent >= 16 * width ? 4 : (extent >= 4 * width ? 2 : 1),
-               Between(1, std::min(kMostUnrolledVectors, extent / width)));
+               Between(1, std::min(kMaxUnrolledVectors, extent / width)));
   const std::string partials = p.Split(stage, loops.back(), vectors * width).second;
   const std::string wide = p.AddStage(Primitive::kFactor, stage, {partials});
   const auto [wide_vector, wide_lanes] = p.Split(wide, partials, width);
@@ -154,11 +155,9 @@ void ScheduleRows(Planner& p, const std::string& out) {
   p.Parallelize(out, rows);
 }
 
-}  // namespace
-
-Schedule ScheduleByRules(Kernel& kernel, const Target& target, bool tf32, Decisions* decisions) {
-  if (target.is_gpu()) return ScheduleForGpu(kernel, target, tf32, decisions);
-  if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name)) return {};
+RuleSchedule ScheduleForCpu(Kernel& kernel, const Target& target, Decisions& decisions) {
+  if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name))
+    return {.fallback = "it updates a buffer in order, so it runs as scalar loops on one thread"};
   Planner p(kernel, target, decisions);
   InlineMaps(p);
   const auto is_empty = [](const Stage& stage) {
@@ -170,12 +169,27 @@ Schedule ScheduleByRules(Kernel& kernel, const Target& target, bool tf32, Decisi
     const Names stages = LocalStages(kernel);
     if (stages.empty()) {
       ScheduleMap(p, out);
-    } else if (stages.size() > 1 || !TileContraction(p, stages[0], out)) {
+    } else if (const bool tiled = stages.size() == 1 && !TileContraction(p, stages[0], out);
+               !tiled) {
       ScheduleRows(p, out);
     }
   }
   VerifyKernel(kernel);
-  return p.schedule();
+  return {p.schedule()};
 }
 
-}  // namespace kiln
+}  // namespace
+
+RuleSchedule ScheduleByRules(Kernel& kernel, const Target& target, bool tf32,
+                             Decisions* decisions) {
+  Decisions by_rule;
+  Decisions& made = decisions == nullptr ? by_rule : *decisions;
+  try {
+    return target.is_gpu() ? ScheduleForGpu(kernel, target, tf32, made)
+                           : ScheduleForCpu(kernel, target, made);
+  } catch (const Error& error) {
+    throw made.departs() ? error : AsFaultOfRules(error);
+  }
+}
+
+}  // namespace kiln::compiler

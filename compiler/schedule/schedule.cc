@@ -5,7 +5,7 @@
 #include "compiler/loop/verify_kernel.h"
 #include "compiler/schedule/primitives.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 std::string StepText(const Step& step) {
@@ -112,4 +112,4 @@ Schedule ParseSchedule(std::string_view text) {
   return schedule;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -8,7 +8,7 @@
 
 #include "compiler/loop/kernel.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 // docs/ir.md gives the arguments of each.
 enum class Primitive : uint8_t {
@@ -48,13 +48,15 @@ struct Step {
 
 using Schedule = std::vector<Step>;
 
-// Throws an invalid-input error, naming the step, if it does not apply. The kernel may then be
-// half changed. A whole schedule is verified too.
+// These apply one step, or a whole schedule, to the kernel. If a step does not apply, they throw an
+// invalid-input error that names it, and may leave the kernel partly changed. The second also
+// verifies the resulting kernel.
 void Apply(const Step& step, Kernel& kernel);
 void Apply(const Schedule& schedule, Kernel& kernel);
 
-// One step on each line, as in `split(out0, i1, v0, v1, 64)`.
+// The text form has one step on each line, as in `split(out0, i1, v0, v1, 64)`. ParseSchedule
+// throws an invalid-input error for malformed text.
 std::string PrintSchedule(const Schedule& schedule);
 Schedule ParseSchedule(std::string_view text);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

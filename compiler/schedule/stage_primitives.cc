@@ -4,7 +4,7 @@
 
 #include "compiler/schedule/primitives.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Kind = ScalarNode::Kind;
@@ -93,8 +93,8 @@ bool IsAffine(const Expr& expr) {
 
 // What the readers of a stage agree on, seen from the loop that it moves to.
 struct Demand {
-  std::vector<std::optional<Expr>> index;  // For each axis; nothing where they differ.
-  std::vector<Loop> inner;                 // The readers' loops, inside that one, in those indices.
+  std::vector<std::optional<Expr>> index;  // For each axis, or nothing where readers differ.
+  std::vector<Loop> inner;                 // The readers' inner loops that `index` uses.
   Bounds guards;                           // Where one fails, nothing is read.
 };
 
@@ -130,8 +130,9 @@ Demand DemandOn(const Kernel& kernel, const Stage& stage, const std::string& hos
   return *demand;
 }
 
-// An expression that equals `expr` wherever the guard holds. A last tile that runs past the end
-// would otherwise keep divisions, such as the one that finds a channel's group, in the addresses.
+// Returns a simpler expression that equals `expr` wherever the guard holds. A last tile that runs
+// past the end would otherwise keep divisions, such as the one that finds a channel's group, in the
+// addresses.
 Expr SimplifyUnder(const Bound& guard, const std::vector<Loop>& loops, Ranges ranges,
                    const Expr& expr) {
   const auto unit = std::ranges::find_if(loops, [&](const Loop& loop) {
@@ -336,4 +337,4 @@ void Pack(Kernel& kernel, Stage& stage) {
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

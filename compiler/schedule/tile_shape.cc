@@ -5,15 +5,16 @@
 
 #include "compiler/loop/dot_product.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
+constexpr int64_t kGuessedExtent = 128;
 // Each row may need a pointer in a general register, and a way of the L1 cache.
-constexpr int64_t kMostRows = 8;
-constexpr int64_t kLeastPartOfTile = 4;
-constexpr int64_t kLeastBlockedRun = 16;
-constexpr int64_t kLeastBlockedSteps = 128;
-constexpr int64_t kMostBlockedSteps = 768;
+constexpr int64_t kMaxRows = 8;
+constexpr int64_t kMinPartOfTile = 4;
+constexpr int64_t kMinBlockedRun = 16;
+constexpr int64_t kMinBlockedSteps = 128;
+constexpr int64_t kMaxBlockedSteps = 768;
 
 // Where the target has no dot instruction, each word is taken apart into two registers.
 int64_t RegistersFor(const Target& target, Tile tile, int64_t dot_width) {
@@ -25,15 +26,25 @@ int64_t RegistersFor(const Target& target, Tile tile, int64_t dot_width) {
 
 }  // namespace
 
-// The fewest cycles by a simple model: an FMA each, a little for loads, enough accumulators to hide
-// latency, and the rate at which the panel streams from the cache.
+int64_t EstimateOf(const Expr& extent) {
+  return extent.is_constant() ? extent.value() : kGuessedExtent;
+}
+
+int64_t EstimateOf(std::span<const Expr> extents) {
+  int64_t product = 1;
+  for (const Expr& extent : extents) product *= EstimateOf(extent);
+  return product;
+}
+
+// Minimises cycles by a simple model: one FMA for each accumulator, a small cost for loads, a
+// minimum that stands for latency, and the rate at which the panel streams from the cache.
 Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps, int64_t dot_width,
               int64_t given_vectors) {
   Tile best{1, std::max<int64_t>(given_vectors, 1)};
-  const int64_t most_vectors = given_vectors > 0 ? given_vectors : kMostTileVectors;
+  const int64_t most_vectors = given_vectors > 0 ? given_vectors : kMaxTileVectors;
   double least = std::numeric_limits<double>::infinity();
   for (int64_t vectors = best.vectors; vectors <= most_vectors; ++vectors) {
-    for (int64_t rows = 1; rows <= kMostRows; ++rows) {
+    for (int64_t rows = 1; rows <= kMaxRows; ++rows) {
       if (RegistersFor(target, {rows, vectors}, dot_width) > target.vector_registers) continue;
       const bool fits = steps * vectors * target.vector_bytes <= target.l2_bytes / 2;
       const double lines = static_cast<double>(vectors * target.vector_bytes) / 64;
@@ -51,8 +62,8 @@ Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps
 }
 
 int64_t WordsInTile(const Target& target, int64_t height, int64_t width, int64_t run) {
-  if (!target.has_tiles || height < kLeastPartOfTile || width < 2) return 0;
-  for (int64_t words = kTileSide; words >= kLeastPartOfTile; --words) {
+  if (!target.has_tiles || height < kMinPartOfTile || width < 2) return 0;
+  for (int64_t words = kTileSide; words >= kMinPartOfTile; --words) {
     if (run % words == 0) return words;
   }
   return 0;
@@ -61,20 +72,20 @@ int64_t WordsInTile(const Target& target, int64_t height, int64_t width, int64_t
 Tile SlidingTile(int64_t height) {
   Tile best;
   const auto loads = [&](int64_t rows) { return DivideUp(height, rows) * (rows + 2); };
-  for (int64_t rows = 2; rows <= kMostRows; ++rows) {
+  for (int64_t rows = 2; rows <= kMaxRows; ++rows) {
     if (loads(rows) <= loads(best.rows)) best.rows = rows;
   }
   return best;
 }
 
 int64_t DepthBlock(const Target& target, int64_t steps, int64_t run) {
-  if (steps * kMostTileVectors * target.vector_bytes <= target.l2_bytes / 4) return run;
+  if (steps * kMaxTileVectors * target.vector_bytes <= target.l2_bytes / 4) return run;
   const int64_t taps = steps / run;
-  for (int64_t block = kMostBlockedSteps / taps;
-       block >= kLeastBlockedRun && block * taps >= kLeastBlockedSteps; --block) {
+  for (int64_t block = kMaxBlockedSteps / taps;
+       block >= kMinBlockedRun && block * taps >= kMinBlockedSteps; --block) {
     if (run % block == 0) return block;
   }
   return run;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

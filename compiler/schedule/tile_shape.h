@@ -1,38 +1,48 @@
-// The sizes of a contraction's tiles, from the target's registers and caches.
+// Chooses the sizes of a contraction's tiles from the target's registers and caches.
 #pragma once
 
 #include <cstdint>
+#include <span>
 
+#include "compiler/ir/expr.h"
 #include "compiler/loop/target.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
-inline constexpr int64_t kMostTileVectors = 4;
+inline constexpr int64_t kMaxTileVectors = 4;
 
 inline int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// The accumulators of a register tile.
+// Returns the value of a constant extent, or a guess for one that is known only at run time.
+int64_t EstimateOf(const Expr& extent);
+// Returns the product of the estimates of several extents.
+int64_t EstimateOf(std::span<const Expr> extents);
+
+// The shape of a register tile, which has `rows` times `vectors` accumulators.
 struct Tile {
   int64_t rows = 1;
   int64_t vectors = 1;
+
+  friend bool operator==(const Tile&, const Tile&) = default;
 };
 
-// For a product of `height` rows and `width` vectors. `dot_width` is that of DotWidthOf, and
-// `steps` is how many vectors of the panel one column of a tile reads. The tile has
-// `given_vectors`, unless that is 0.
+// Returns the fastest tile for a product of `height` rows and `width` vectors. `dot_width` is as
+// DotWidthOf returns it, and `steps` is how many vectors of the panel one column of a tile reads.
+// Unless `given_vectors` is 0, the tile is exactly that many vectors wide.
 Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps, int64_t dot_width,
               int64_t given_vectors = 0);
 
-// How many of a run of words the instruction "tiles" should take at a time, or 0 if it does not
-// pay.
+// Returns how many of the `run` words in the innermost reducing loop the instruction "tiles" should
+// take at a time. Returns 0 if the target lacks the instruction or the product does not suit it.
 int64_t WordsInTile(const Target& target, int64_t height, int64_t width, int64_t run);
 
-// For a window that slides along the rows.
+// Returns the tile that needs the fewest loads for a window that slides along `height` rows.
 Tile SlidingTile(int64_t height);
 
-// How many of the innermost `run` of the panel's `steps` to sum at a time, so that the part of the
-// panel in use and the next one both stay in the cache. That is all of them if the panel is small,
-// or if no block divides the run.
+// Returns how many iterations of the innermost reducing loop to sum at a time, so that the part of
+// the panel in use and the next part both stay in the cache. That loop has `run` iterations, and
+// all the reducing loops together have `steps`. Returns `run` if the panel is small, or if no
+// suitable block size divides it.
 int64_t DepthBlock(const Target& target, int64_t steps, int64_t run);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,14 +2,18 @@ load("//tools:kiln.bzl", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "tuning",
-    visibility = ["//compiler:users"],
     deps = [
+        "//base",
+        "//compiler/ir",
         "//compiler/schedule",
-        "//protocol:tuning_schema",
+        "//protocol/schema",
     ],
 )
 
 kiln_test(
     name = "tuning_test",
-    deps = [":tuning"],
+    deps = [
+        ":tuning",
+        "//base",
+    ],
 )

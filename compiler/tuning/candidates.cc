@@ -1,9 +1,9 @@
 #include "compiler/tuning/candidates.h"
 
+#include "base/message.h"
 #include "compiler/ir/graph_text.h"
-#include "protocol/message.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 Departures ReadDepartures(DepartureList::Reader list) {
   Departures departures;
@@ -40,4 +40,4 @@ std::string FamilyOf(const Graph& group) {
   return text;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

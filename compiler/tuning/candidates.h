@@ -1,21 +1,22 @@
-// Decisions, to and from messages.
+// Converts tuning candidates to and from messages, and groups similar kernels into families.
 #pragma once
 
 #include "compiler/ir/graph.h"
 #include "compiler/schedule/decisions.h"
-#include "protocol/tuning.capnp.h"
+#include "protocol/schema/tuning.capnp.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 using DepartureList = capnp::List<schema::Departure>;
 
 Departures ReadDepartures(DepartureList::Reader list);
-// The list must be as long.
+// `list` must already have one element for each departure.
 void WriteDepartures(const Departures& departures, DepartureList::Builder list);
+// Writes each decision with its options, and lists those that depart from the rules.
 void WriteCandidate(const Decisions& decisions, schema::Candidate::Builder out);
 
-// Text that is the same for groups with the same contraction or window, whatever else they do.
-// Empty for a group with neither.
+// Returns a key that is equal for groups with the same contractions and windows, whatever else they
+// compute. Returns an empty string for a group with neither.
 std::string FamilyOf(const Graph& group);
 
-}  // namespace kiln
+}  // namespace kiln::compiler

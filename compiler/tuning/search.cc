@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "protocol/message.h"
+#include "base/message.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
 using Candidate = schema::Candidate::Reader;
@@ -12,7 +12,8 @@ using Candidate = schema::Candidate::Reader;
 constexpr size_t kParents = 6;
 constexpr size_t kAttemptsForEach = 100;
 
-// Without the departures that the candidate has no use for, or has made its own way already.
+// Returns the departures that would change the candidate: those that name one of its decisions and
+// choose another of that decision's options.
 Departures Applicable(Departures departures, Candidate candidate) {
   Departures kept;
   for (const auto decision : candidate.getDecisions()) {
@@ -37,7 +38,7 @@ void Search::Mutate(Candidate parent, Departures& child) {
   std::vector<int64_t> others = ToVector(decision.getOptions());
   std::erase(others, decision.getValue());
   if (others.empty()) return;
-  // Half the time a neighbour, since sizes that are close tend to do alike.
+  // Half the time, take a neighbouring option, since close sizes tend to perform alike.
   const size_t above = std::ranges::lower_bound(others, decision.getValue()) - others.begin();
   const size_t neighbour = std::clamp<size_t>(above + Below(2), 1, others.size()) - 1;
   child[AsString(decision.getName())] = others[Below(2) == 0 ? neighbour : Below(others.size())];
@@ -86,4 +87,4 @@ std::vector<Departures> Search::Propose(schema::TuningHistory::Reader history,
   return proposed;
 }
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -2,14 +2,14 @@
 
 #include <cmath>
 
-#include "compiler/tuning/contest.h"
+#include "base/message.h"
 #include "compiler/tuning/search.h"
-#include "protocol/message.h"
+#include "compiler/tuning/tournament.h"
 
-namespace kiln {
+namespace kiln::compiler {
 namespace {
 
-// A machine that changes its pace, and now and then is held up.
+// Simulates a machine whose speed drifts, and that stalls now and then.
 class NoisyClock {
  public:
   NoisyClock(uint64_t seed, std::vector<double> times) : random_(seed), times_(std::move(times)) {}
@@ -26,28 +26,28 @@ class NoisyClock {
   double pace_ = 1;
 };
 
-// In a thousand contests.
+// Returns how many of a thousand tournaments `entrant` wins.
 int WinsOf(size_t entrant, size_t champion, const std::vector<double>& times) {
   int wins = 0;
   for (uint64_t seed = 0; seed < 1000; ++seed)
     wins +=
-        HoldContest(times.size(), champion, NoisyClock(seed, times)).champion == entrant ? 1 : 0;
+        RunTournament(times.size(), champion, NoisyClock(seed, times)).champion == entrant ? 1 : 0;
   return wins;
 }
 
-TEST(Contest, LuckSeldomBeatsTheChampion) {
+TEST(Tournament, LuckSeldomBeatsTheChampion) {
   EXPECT_GE(WinsOf(0, 0, std::vector(12, 1.0)), 980);
   EXPECT_EQ(WinsOf(1, 1, {1, 0.9, 0.95, 0.95, 0.95, 0.95}), 1000);
 }
 
-TEST(Contest, AClearGainWins) {
+TEST(Tournament, AClearGainWins) {
   EXPECT_GE(WinsOf(3, 0, {1, 1.2, 3, 0.9, 1, 1.02}), 930);
   EXPECT_GE(WinsOf(0, 1, {1, 1.1, 1.3}), 930);
 }
 
-TEST(Contest, AGainOfAFractionOfAPercentIsNotKept) {
+TEST(Tournament, AGainOfAFractionOfAPercentIsNotKept) {
   const Standings standings =
-      HoldContest(3, 0, [](size_t i) { return std::array{2., 1.99, 4.}[i]; });
+      RunTournament(3, 0, [](size_t i) { return std::array{2., 1.99, 4.}[i]; });
   EXPECT_EQ(standings.champion, 0);
   EXPECT_THAT(standings.ratios, testing::ElementsAre(1, 0.995, 2));
   EXPECT_EQ(standings.seconds, 2);
@@ -97,7 +97,7 @@ TEST_F(Searching, EndsWhenAllIsTriedAndRepeatsNothingAfterARestart) {
   decisions_ = 1;
   EXPECT_EQ(Round().size(), 7);
   search_ = Search(2);
-  EXPECT_LE(Round().size(), 1);  // That which names the rule's own value.
+  EXPECT_LE(Round().size(), 1);  // The departure that names the rule's own value.
   EXPECT_THAT(Round(), testing::IsEmpty());
 }
 
@@ -110,4 +110,4 @@ TEST_F(Searching, TriesSeedsFirstAndLearnsFromOtherKernels) {
 }
 
 }  // namespace
-}  // namespace kiln
+}  // namespace kiln::compiler

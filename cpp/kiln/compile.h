@@ -13,9 +13,9 @@
 namespace kiln::inline v1 {
 
 struct CompileOptions {
-  // Any of `kiln compile`, such as "--target=x86-64-v3" or "--farm=tcp://farm:7070".
+  // Flags for `kiln compile`, such as "--target=x86-64-v3" or "--farm=tcp://farm:7070".
   std::vector<std::string> flags = {};
-  // Compiling runs the `kiln` command, by default that on PATH.
+  // The `kiln` command that does the compiling. By default it is looked up on PATH.
   std::string command = "kiln";
 };
 
@@ -25,6 +25,7 @@ inline Error SystemError(const std::string& what, int number) {
   return Error(what + ": " + std::generic_category().message(number));
 }
 
+// A temporary folder, which is removed when this object is destroyed.
 struct Scratch {
   Scratch() : path(std::filesystem::temp_directory_path() / "kiln-XXXXXX") {
     if (mkdtemp(path.data()) == nullptr) throw SystemError("cannot make " + path, errno);
@@ -39,7 +40,7 @@ struct Scratch {
   std::string path;
 };
 
-// Throws what the command wrote to standard error, if it fails.
+// Runs a command. If it fails, throws an Error with what it wrote to standard error.
 inline void RunCommand(std::vector<std::string> words) {
   const Scratch scratch;
   const std::string log = scratch.path + "/errors";
@@ -66,7 +67,8 @@ inline void RunCommand(std::vector<std::string> words) {
 
 }  // namespace detail
 
-// Compiles a .onnx or .onnxtxt file into a bundle, whose name ends in .kiln.
+// Compiles a .onnx or .onnxtxt file into a bundle, whose name must end in .kiln. Throws Error on
+// failure.
 inline void Compile(const std::filesystem::path& model, const std::filesystem::path& bundle,
                     const CompileOptions& options = {}) {
   if (bundle.extension() != ".kiln") throw Error(bundle.string() + " does not end in .kiln");
@@ -76,6 +78,7 @@ inline void Compile(const std::filesystem::path& model, const std::filesystem::p
   detail::RunCommand(std::move(words));
 }
 
+// Compiles a graph that was built in memory, in the same way.
 inline void Compile(const Graph& graph, const std::filesystem::path& bundle,
                     const CompileOptions& options = {}) {
   const detail::Scratch scratch;

@@ -13,20 +13,20 @@
 
 namespace kiln::inline v1 {
 
-// A size, or the name of one that stays open.
+// A fixed size, or the name of a size that is known only at run time.
 using Dimension = std::variant<int64_t, std::string>;
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<float>;
 using Attributes = std::map<std::string, std::variant<int64_t, double, std::string, Ints, Floats>>;
 
-// An input, a constant or a result in one graph. `Value()` is an optional operand that is left out.
+// An input, a constant or a result in one graph. Pass `Value()` to omit an optional operand.
 class Value {
   friend class Graph;
   std::string name_;
   std::shared_ptr<const int> graph_;
 };
 
-// A model made of ONNX's operators. Types and shapes are checked when it is compiled.
+// Builds a model from ONNX operators. Types and shapes are checked only when it is compiled.
 class Graph {
  public:
   explicit Graph(int opset = 21) : opset_(std::make_shared<const int>(opset)) {}
@@ -39,7 +39,7 @@ class Graph {
     return Named(name);
   }
 
-  // Copies the elements.
+  // Adds a constant, with a copy of `elements`. Throws if their number does not match the shape.
   template <std::ranges::contiguous_range Range>
   Value Constant(const Ints& shape, const Range& elements) {
     const ElementType type = TypeOf<std::ranges::range_value_t<Range>>();
@@ -50,12 +50,14 @@ class Graph {
     return value;
   }
 
+  // Adds a node with one result. `type` is the name of an ONNX operator, such as "Relu".
   Value Op(const std::string& type, const std::vector<Value>& operands,
            const Attributes& attributes = {}) {
     return OpWithResults(1, type, operands, attributes)[0];
   }
 
-  // Errors name it by its type and its number, from 0, as in "Relu 3".
+  // Adds a node with `count` results. Error messages name a node by its type and its number, which
+  // counts from 0, as in "Relu 3".
   std::vector<Value> OpWithResults(size_t count, const std::string& type,
                                    const std::vector<Value>& operands,
                                    const Attributes& attributes = {}) {
@@ -76,7 +78,8 @@ class Graph {
     outputs_.push_back(Text(name));
   }
 
-  // Writes ONNX's text, for a path that ends in .onnxtxt, and beside it the constants as PATH.data.
+  // Writes the model in ONNX's text format to `path`, which should end in .onnxtxt. The constants
+  // go into a second file, whose name is `path` with ".data" added.
   void Save(const std::filesystem::path& path) const {
     const std::filesystem::path data_path = path.string() + ".data";
     std::ofstream data(data_path, std::ios::binary);

@@ -8,7 +8,8 @@
 
 namespace kiln::inline v1 {
 
-// Runs a bundle, which is machine code: open only those that you trust. One run at a time.
+// Loads and runs a bundle. A bundle is machine code, so open only those that you trust. A session
+// does one run at a time. Failures throw Error.
 class Session {
  public:
   // 0 threads means one for each CPU that the process may use.
@@ -23,7 +24,8 @@ class Session {
     session_.reset(session);
   }
 
-  // The outputs last until the next run, which may take them as inputs.
+  // Runs the model. The outputs are views of the session's memory, and are valid until the next
+  // run, which may take them as inputs.
   std::map<std::string, Tensor> Run(const std::map<std::string, Tensor>& inputs) {
     std::vector<KilnTensor> given;
     for (const auto& [name, x] : inputs)

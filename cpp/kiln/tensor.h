@@ -11,7 +11,7 @@
 
 namespace kiln::inline v1 {
 
-// All that goes wrong in this API. The message names the file, node or input.
+// The exception for every failure in this API. The message names the file, node or input.
 class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -22,7 +22,7 @@ enum class BFloat16 : uint16_t {};
 
 struct ElementType {
   KilnType number;
-  const char* name;  // In ONNX's text.
+  const char* name;  // Its name in ONNX's text format.
   size_t bytes;
 };
 
@@ -78,7 +78,7 @@ class Tensor {
     return count;
   }
 
-  // Throws if the elements have another type.
+  // Returns the elements. Throws if their type is not T.
   template <typename T>
   std::span<const T> As() const {
     if (TypeOf<T>().number != type_)

@@ -12,13 +12,15 @@ from .runtime import KilnError, Session, load
 
 
 class KilnRep(base.BackendRep):  # type: ignore[misc, unused-ignore]
+    """A compiled and loaded model, as `prepare` returns it."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self._inputs = [port.name for port in session.get_inputs()]
         self._result = base.namedtupledict("Outputs", [x.name for x in session.get_outputs()])
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
-        """Takes a mapping by name, a list in the model's order, or the only input."""
+        """Runs the model on a mapping by name, a list in the model's order, or its only input."""
         if not isinstance(inputs, Mapping):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
             if len(values) != len(self._inputs):
@@ -29,7 +31,10 @@ class KilnRep(base.BackendRep):  # type: ignore[misc, unused-ignore]
 
 
 def _model_of(node: onnx.NodeProto, inputs: Mapping[str, Any], opset: int) -> onnx.ModelProto:
-    """The inputs are constants in it, because Kiln must know those that are axes or shapes."""
+    """Returns a model of one node.
+
+    The inputs become constants, because Kiln must know axes and shapes when it compiles.
+    """
     constants = [onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in inputs.items()]
     outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name]
     graph = onnx.helper.make_graph([node], "node", [], outputs, constants)
@@ -37,11 +42,14 @@ def _model_of(node: onnx.NodeProto, inputs: Mapping[str, Any], opset: int) -> on
 
 
 class KilnBackend(base.Backend):  # type: ignore[misc, unused-ignore]
-    """Keywords other than `threads` go to `kiln.compile`."""
+    """Kiln as an ONNX backend. Keyword arguments other than `threads` go to `kiln.compile`."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        """A GPU is named by `target`, because ONNX's "CUDA" does not say which."""
+        """Returns True only for the CPU.
+
+        To use a GPU, give `prepare` a `target` too, because ONNX's "CUDA" does not say which kind.
+        """
         return device.partition(":")[0] == "CPU"
 
     @classmethod

@@ -1,4 +1,4 @@
-"""`kiln compile` for one model."""
+"""Compiles one model by running the `kiln compile` command."""
 
 import json
 import os
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Bundle(os.PathLike[str]):
-    """A compiled model's file, for `load`."""
+    """The file of a compiled model. It is path-like, so it can be passed to `load`."""
 
     def __init__(self, path: Path, report: dict[str, Any]) -> None:
         self.path = path
@@ -35,7 +35,10 @@ class Bundle(os.PathLike[str]):
 
 
 def _saved(model: "onnx.ModelProto", folder: Path) -> Path:
-    """With the large weights beside it, because a model's own file holds at most 2 GB."""
+    """Saves a copy of the model in `folder`, and returns its path.
+
+    Large weights go into a separate file, because a model's own file holds at most 2 GB.
+    """
     import onnx
     from onnx.external_data_helper import uses_external_data
 
@@ -59,7 +62,7 @@ def _run(model: Path, output: Path, flags: Sequence[str], folder: Path) -> dict[
         try:
             errors = process.communicate()[1].strip()
         finally:
-            # On an interrupt, this lets it remove its half-written files.
+            # On an interrupt, SIGTERM lets the command remove its half-written files.
             process.terminate()
     if process.returncode != 0:
         raise KilnError(errors.removeprefix("kiln: ") or f"kiln ended with {process.returncode}")
@@ -90,16 +93,19 @@ def compile(
     timeout: float | None = None,
     flags: Sequence[str] = (),
 ) -> Bundle:
-    """Compiles a model here, or on a farm. Raises KilnError if it cannot.
+    """Compiles a model on this machine or on a farm. Raises KilnError if it cannot.
 
     Args:
-        model: A .onnx or .onnxtxt file, or a ModelProto, which is left as it is.
-        output: The bundle, ending in .kiln. Without one, a file that goes with the result.
-        shapes: Fixes inputs' shapes, as `dims` does named dimensions. The rest stay open.
-        outputs: Computes only these values.
-        farm: As in "tcp://farm:7070", with a `key` file, $KILN_KEY or `no_auth`.
-        timeout: In seconds.
-        flags: Any others of `kiln compile`, such as "--tuning=none".
+        model: A .onnx or .onnxtxt file, or a ModelProto, which is not modified.
+        output: The path of the bundle, which must end in .kiln. By default it is a temporary
+            file, which is removed when the returned Bundle is garbage collected.
+        shapes: Fixed shapes, by the name of the input.
+        dims: Fixed sizes, by the name of the dimension. Dimensions that are fixed neither here
+            nor in `shapes` stay open until run time.
+        outputs: The names of the values to compute, in place of the model's outputs.
+        farm: An address such as "tcp://farm:7070". It needs a `key` file, $KILN_KEY or `no_auth`.
+        timeout: The time limit, in seconds.
+        flags: Any other flags of `kiln compile`, such as "--tuning=none".
     """
     if output is not None and not os.fspath(output).endswith(".kiln"):
         raise ValueError(f"a bundle's name ends in .kiln, and {os.fspath(output)!r} does not")

@@ -4,11 +4,11 @@
 #include <map>
 #include <utility>
 
-#include "protocol/steps.h"
+#include "protocol/bundle/steps.h"
 #include "runtime/cuda/work_queue.h"
 #include "runtime/slot.h"
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 OnGpu<CUstream> NewStream(const Gpu& gpu) {
@@ -34,11 +34,12 @@ class CudaDevice : public Device {
     CUevent event = nullptr;
     KILN_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
     last_run_ = {event, {&gpu_}};
-    ForEachLaunch(bundle.description().getProgram().getSteps(), [&](schema::Launch::Reader launch) {
-      if (!loaded_.kernel(launch.getKernel()).checks) return;
-      status_of_[launch.getNumber()] = checking_.size();
-      checking_.push_back(launch);
-    });
+    protocol::ForEachLaunch(bundle.description().getProgram().getSteps(),
+                            [&](schema::Launch::Reader launch) {
+                              if (!loaded_.kernel(launch.getKernel()).checks) return;
+                              status_of_[launch.getNumber()] = checking_.size();
+                              checking_.push_back(launch);
+                            });
     statuses_ = AllocateOnGpu(gpu_, StatusBytes(), "the kernels' statuses");
   }
 
@@ -121,6 +122,7 @@ class CudaDevice : public Device {
   }
 
  private:
+  // GPU memory that holds one value at a time, as a Slot does on the host.
   struct Room {
     OnGpu<char*> memory;
     int64_t capacity = 0;
@@ -133,10 +135,10 @@ class CudaDevice : public Device {
 
   int64_t StatusBytes() const { return 4 * std::ssize(checking_); }
 
-  // A value that grows from run to run, as a KV cache does, gets room to spare.
+  // Makes `room` large enough for a new value. It grows by at least a quarter, so that a value that
+  // grows from run to run, such as a KV cache, is not reallocated each time.
   char* MakeRoom(Room& room, int64_t bytes) {
-    Require(bytes >= 0 && bytes < kMostTensorBytes, "the inputs make a tensor of ", bytes,
-            " bytes");
+    Require(bytes >= 0 && bytes < kMaxTensorBytes, "the inputs make a tensor of ", bytes, " bytes");
     if (bytes > room.capacity || guarded_) {
       const int64_t capacity = guarded_ ? bytes : std::max(bytes, room.capacity / 4 * 5);
       OnGpu<char*> larger = AllocateOnGpu(gpu_, capacity, "a tensor");
@@ -153,7 +155,8 @@ class CudaDevice : public Device {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const std::string_view given = BytesOf(*inputs[i]);
       if (on_device && !given.empty()) RequireOnDevice(*inputs[i]);
-      if (given.empty() || (on_device && AsDevicePointer(given.data()) % kGpuAlignment == 0)) {
+      if (given.empty() ||
+          (on_device && AsDevicePointer(given.data()) % protocol::kGpuAlignment == 0)) {
         addresses.push_back(given.data());
         continue;
       }
@@ -175,7 +178,7 @@ class CudaDevice : public Device {
     return addresses;
   }
 
-  // A kernel that met a host's address would leave the whole context unusable.
+  // A kernel that read a host address would leave the whole CUDA context unusable.
   static void RequireOnDevice(const TensorView& input) {
     CUdeviceptr address = 0;
     const CUresult result = KILN_DRIVER(cuPointerGetAttribute)(
@@ -190,7 +193,7 @@ class CudaDevice : public Device {
     host_outputs_.resize(outputs.size());
     for (size_t i = 0; !options.outputs_on_device && i < outputs.size(); ++i) {
       const std::string_view value = BytesOf(outputs[i]);
-      // The old one may be an input that is still on its way.
+      // The previous output may be an input of this run that is still being copied to the GPU.
       old_host_outputs_.resize(outputs.size());
       std::swap(host_outputs_[i], old_host_outputs_[i]);
       outputs[i].data = host_outputs_[i].Reserve(std::ssize(value));
@@ -206,7 +209,7 @@ class CudaDevice : public Device {
     if (bytes > 0) KILN_CUDA(cuMemcpyDtoHAsync, to, AsDevicePointer(from), bytes, stream_);
   }
 
-  // Throws if a kernel has met a bad index.
+  // Waits for the stream. Throws if a kernel has reported an index that is out of range.
   void Synchronize() {
     host_statuses_.assign(std::exchange(is_unchecked_, false) ? checking_.size() : 0, 0);
     CopyToHost(host_statuses_.data(), statuses_.get(), 4 * host_statuses_.size());
@@ -226,25 +229,25 @@ class CudaDevice : public Device {
   const Gpu& gpu_;
   bool guarded_;
   OnGpu<CUstream> own_stream_;
-  CUstream stream_ = nullptr;  // Of the run in hand.
+  CUstream stream_ = nullptr;  // The stream of the current run.
   OnGpu<CUevent> last_run_;
-  bool is_busy_ = false;  // The last run was not waited for.
+  bool is_busy_ = false;  // Whether the last run returned without waiting for the GPU.
 
   std::vector<Room> slots_;
-  std::vector<Room> spares_;
-  std::vector<Room> copies_;  // Of inputs.
+  std::vector<Room> spares_;  // For each slot, memory to swap in when it holds an input.
+  std::vector<Room> copies_;  // The copies of inputs that cannot be used in place.
   Room scratch_;
-  std::vector<OnGpu<char*>> retired_;  // Outgrown, but queued work may use them still.
+  std::vector<OnGpu<char*>> retired_;  // Outgrown memory that queued work may still use.
   std::vector<Slot> host_outputs_;
   std::vector<Slot> old_host_outputs_;
 
-  // The launches that check indices, and an int32 for each.
+  // The launches that check indices. Each has an int32 in statuses_.
   std::vector<schema::Launch::Reader> checking_;
-  std::map<uint32_t, size_t> status_of_;  // By a launch's number.
+  std::map<uint32_t, size_t> status_of_;  // Indices into checking_, by launch number.
   OnGpu<char*> statuses_;
   std::vector<int32_t> host_statuses_;
-  bool is_unchecked_ = false;
-  bool has_failed_ = true;  // The statuses may be other than zero.
+  bool is_unchecked_ = false;  // Whether any launch's status has yet to be read back.
+  bool has_failed_ = true;     // Whether the statuses must be zeroed before the next run.
 
   WorkQueue queue_;
   std::vector<uint64_t> parameters_;
@@ -260,4 +263,4 @@ int CapabilityOfGpu(int ordinal) { return Gpu(ordinal).capability(); }
 
 std::string NameOfGpu(int ordinal) { return Gpu(ordinal).name(); }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdio>
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 constexpr const char* kLibrary = "libcuda.so.1";
@@ -111,4 +111,4 @@ OnGpu<char*> AllocateOnGpu(const Gpu& gpu, int64_t bytes, std::string_view purpo
   return {reinterpret_cast<char*>(address), {&gpu}};  // NOLINT(performance-no-int-to-ptr)
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

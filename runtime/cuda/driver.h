@@ -1,4 +1,4 @@
-// NVIDIA's driver, which is loaded on first use, and owners for what it hands out.
+// Access to NVIDIA's driver, which is loaded on first use, and owning handles for its resources.
 #pragma once
 
 #include <cuda.h>
@@ -6,18 +6,21 @@
 #include <memory>
 #include <type_traits>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
-// Throws an unsupported error if there is no driver, or if it lacks the function.
+// Returns the address of a driver function. Throws an unsupported error if there is no driver, or
+// if it lacks the function.
 void* DriverSymbol(const char* name);
-// Throws an error of the kind that the result stands for.
+// Unless `result` is CUDA_SUCCESS, throws an error of the matching kind that names `function`.
 void CheckDriver(CUresult result, const char* function);
-// For where nothing can be thrown: tells of a failure on standard error, and returns false.
+// Like CheckDriver, for code that must not throw. It reports a failure on standard error, and
+// returns whether `result` is CUDA_SUCCESS.
 bool WarnOfDriver(CUresult result, const char* function) noexcept;
 
-// The same for a call, which throws if the driver lacks the function.
+// Passes the result of `call` to WarnOfDriver. If `call` throws because the driver lacks the
+// function, that is reported as a failure too.
 template <typename Call>
 bool CallOrWarn(const Call& call, const char* function) noexcept try {
   return WarnOfDriver(call(), function);
@@ -25,19 +28,21 @@ bool CallOrWarn(const Call& call, const char* function) noexcept try {
   return WarnOfDriver(CUDA_ERROR_NOT_FOUND, function);
 }
 
-// cuda.h turns some names into those of their current versions.
+// cuda.h defines some function names as macros for their current versions, so a name must be
+// expanded before it is quoted.
 #define KILN_QUOTED(name) #name
-#define KILN_DRIVER(function)                                                                 \
-  [] {                                                                                        \
-    static const auto kFunction =                                                             \
-        reinterpret_cast<decltype(&(function))>(::kiln::DriverSymbol(KILN_QUOTED(function))); \
-    return kFunction;                                                                         \
+#define KILN_DRIVER(function)                                              \
+  [] {                                                                     \
+    static const auto kFunction = reinterpret_cast<decltype(&(function))>( \
+        ::kiln::runtime::DriverSymbol(KILN_QUOTED(function)));             \
+    return kFunction;                                                      \
   }()
-#define KILN_CUDA(function, ...) ::kiln::CheckDriver(KILN_DRIVER(function)(__VA_ARGS__), #function)
+#define KILN_CUDA(function, ...) \
+  ::kiln::runtime::CheckDriver(KILN_DRIVER(function)(__VA_ARGS__), #function)
 #define KILN_CUDA_OR_WARN(function, ...) \
-  ::kiln::CallOrWarn([&] { return KILN_DRIVER(function)(__VA_ARGS__); }, #function)
+  ::kiln::runtime::CallOrWarn([&] { return KILN_DRIVER(function)(__VA_ARGS__); }, #function)
 
-// A GPU's primary context, which is the one that the CUDA runtime and PyTorch use too.
+// Holds a reference to a GPU's primary context, which the CUDA runtime and PyTorch use too.
 class Gpu {
  public:
   explicit Gpu(int ordinal);
@@ -54,12 +59,13 @@ class Gpu {
     Scope& operator=(const Scope&) = delete;
   };
 
-  // Ten times the major number, plus the minor.
+  // Returns the compute capability, as 10 * major + minor.
   int capability() const { return capability_; }
-  // As in "GPU 0 (NVIDIA H100)".
+  // Returns a name for messages, such as "GPU 0 (NVIDIA H100)".
   const std::string& name() const { return name_; }
 
-  // Runs a destructor's work with the context current.
+  // Runs cleanup work with the context current. It never throws, and skips the work if the context
+  // cannot be made current.
   template <typename Work>
   void Release(const Work& work) const noexcept {
     if (!KILN_CUDA_OR_WARN(cuCtxPushCurrent, context_)) return;
@@ -74,7 +80,7 @@ class Gpu {
   std::string name_;
 };
 
-// The GPU must outlive what it owns.
+// The deleter of OnGpu handles. The Gpu must outlive them.
 struct ReleaseOnGpu {
   const Gpu* gpu = nullptr;
 
@@ -93,7 +99,8 @@ inline CUdeviceptr AsDevicePointer(const void* address) {
   return reinterpret_cast<CUdeviceptr>(address);
 }
 
-// The context must be current. `purpose` is for the message if there is no room.
+// Allocates GPU memory. The context must be current. If there is not enough memory, throws a
+// transient error that names `purpose`.
 OnGpu<char*> AllocateOnGpu(const Gpu& gpu, int64_t bytes, std::string_view purpose);
 
-}  // namespace kiln
+}  // namespace kiln::runtime

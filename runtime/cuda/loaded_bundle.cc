@@ -1,8 +1,8 @@
 #include "runtime/cuda/loaded_bundle.h"
 
-#include "protocol/message.h"
+#include "base/message.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 LoadedBundle::LoadedBundle(const Bundle& bundle, int ordinal) : gpu_(ordinal) {
   const schema::Target::Reader target = bundle.description().getTarget();
@@ -31,11 +31,11 @@ void LoadedBundle::LoadKernel(schema::Kernel::Reader kernel, const char* image) 
   modules_.emplace_back(module, ReleaseOnGpu{&gpu_});
   CUfunction function = nullptr;
   KILN_CUDA(cuModuleGetFunction, &function, module,
-            Cat(kGpuEntryPrefix, AsString(kernel.getName())).c_str());
+            Cat(protocol::kGpuEntryPrefix, AsString(kernel.getName())).c_str());
   const schema::GpuKernel::Reader needs = kernel.getGpu();
   KILN_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             needs.getSharedBytes());
   kernels_.push_back({function, needs.getThreads(), needs.getSharedBytes(), needs.getChecks()});
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

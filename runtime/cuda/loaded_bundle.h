@@ -5,7 +5,7 @@
 #include "runtime/bundle.h"
 #include "runtime/cuda/driver.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 // A bundle's kernels and weights on one GPU. It never changes, so sessions share it.
 class LoadedBundle {
@@ -17,7 +17,8 @@ class LoadedBundle {
     bool checks;
   };
 
-  // Refuses a GPU that is older than the bundle's target.
+  // Loads the kernels and uploads the weights. Throws an unsupported error if the GPU is older than
+  // the bundle's target.
   LoadedBundle(const Bundle& bundle, int ordinal);
 
   const Gpu& gpu() const { return gpu_; }
@@ -33,4 +34,4 @@ class LoadedBundle {
   OnGpu<char*> weights_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -3,12 +3,12 @@
 #include <limits>
 #include <utility>
 
-namespace kiln {
+namespace kiln::runtime {
 namespace {
 
 constexpr uint64_t kCopy = std::numeric_limits<uint64_t>::max();
 constexpr size_t kHeaderWords = 3;
-constexpr size_t kMostGraphs = 64;
+constexpr size_t kMaxGraphs = 64;
 constexpr size_t kLongBatchWords = size_t{1} << 16;
 
 }  // namespace
@@ -32,7 +32,7 @@ void WorkQueue::Submit(CUstream stream) {
   Batch batch = std::exchange(batch_, {});
   // One command alone is quicker without a graph.
   if (batch.empty() || batch.size() == kHeaderWords + batch[2]) return Issue(batch, stream);
-  if (graphs_.size() >= kMostGraphs && !graphs_.contains(batch)) graphs_.clear();
+  if (graphs_.size() >= kMaxGraphs && !graphs_.contains(batch)) graphs_.clear();
   const auto [known, is_new] = graphs_.try_emplace(batch);
   if (is_new) return Issue(batch, stream);
   if (!known->second) known->second = Capture(batch);
@@ -56,7 +56,7 @@ void WorkQueue::Issue(Batch& batch, CUstream stream) const {
   }
 }
 
-// On the session's own stream, because the default stream cannot be captured.
+// Captures on the session's own stream, because the default stream cannot be captured.
 OnGpu<CUgraphExec> WorkQueue::Capture(Batch& batch) const {
   const ReleaseOnGpu release{&bundle_.gpu()};
   CUgraph graph = nullptr;
@@ -74,4 +74,4 @@ OnGpu<CUgraphExec> WorkQueue::Capture(Batch& batch) const {
   return {ready, release};
 }
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -1,10 +1,20 @@
+load("//tools:kiln.bzl", "kiln_library")
+
 # Built by every build, so that it stays in step with the code.
-cc_library(
+kiln_library(
     name = "readers",
     srcs = ["readers.cc"],
     deps = [
+        "//base",
+        "//client/build",
+        "//compiler/ir",
+        "//compiler/loop",
+        "//compiler/schedule",
         "//coordinator",
-        "//tools/client",
+        "//protocol/bundle",
+        "//protocol/transport",
+        "//runtime:session",
+        "//worker/jobs",
     ],
     alwayslink = True,
 )

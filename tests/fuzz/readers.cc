@@ -7,19 +7,19 @@
 #include <fstream>
 #include <iostream>
 
-#include "artifacts/temporary_folder.h"
+#include "base/checksum.h"
+#include "base/temporary_folder.h"
+#include "client/build/request.h"
 #include "compiler/ir/graph_text.h"
 #include "compiler/loop/kernel_text.h"
 #include "compiler/schedule/schedule.h"
 #include "coordinator/coordinator.h"
-#include "protocol/checksum.h"
-#include "protocol/describe.h"
-#include "protocol/pieces.h"
+#include "protocol/bundle/describe.h"
+#include "protocol/transport/pieces.h"
 #include "runtime/bundle.h"
-#include "tools/client/request.h"
-#include "worker/jobs.h"
+#include "worker/jobs/run_job.h"
 
-namespace kiln {
+namespace kiln::tests {
 namespace {
 
 namespace fs = std::filesystem;
@@ -44,31 +44,33 @@ void ReadText(std::string_view text) {
 }
 
 void ReadModel(const fs::path& path) {
-  RunJob(schema::JobKind::PLAN, PlanJobFor(ModelFile(path).stripped(), {}, "x86-64-v3", {}));
+  worker::RunJob(schema::JobKind::PLAN,
+                 client::PlanJobFor(compiler::ModelFile(path).stripped(), {}, "x86-64-v3", {}));
 }
 
-// With its checksum mended, so that the readers behind that are reached.
+// With its checksum corrected, so that the readers behind that are reached.
 void ReadBundle(std::string_view given) {
   std::string bytes(given);
-  BundleHeader header;
-  if (bytes.size() >= sizeof(header) + sizeof(BundleTrailer)) {
+  protocol::BundleHeader header;
+  if (bytes.size() >= sizeof(header) + sizeof(protocol::BundleTrailer)) {
     std::memcpy(&header, bytes.data(), sizeof(header));
-    BundleTrailer trailer;
+    protocol::BundleTrailer trailer;
     trailer.program_checksum = ChecksumOf(
         Cat(given.substr(0, sizeof(header) + header.description_bytes + header.code_bytes),
             trailer.source()));
     std::memcpy(&bytes[bytes.size() - sizeof(trailer)], &trailer, sizeof(trailer));
   }
-  DescribeLaunchPlan(Bundle(Saved(bytes, "bundle.kiln"), false).description());
+  protocol::DescribeLaunchPlan(runtime::Bundle(Saved(bytes, "bundle.kiln"), false).description());
 }
 
 // A coordinator, and a peer with every role whose results always name the lease that it holds.
 class Conversation {
  public:
   void Send(std::string_view message) {
-    PieceQueue queue;
+    protocol::PieceQueue queue;
     queue.Push(WithLease(message));
-    coordinator_.Receive({{"1peer", Peer::Proof::kLoopback}, PieceJoiner().Add(queue.Front())});
+    coordinator_.Receive(
+        {{"1peer", protocol::Peer::Proof::kLoopback}, protocol::PieceJoiner().Add(queue.Front())});
     coordinator_.Tick();
   }
 
@@ -86,7 +88,7 @@ class Conversation {
 
   uint64_t lease_ = 0;
   TemporaryFolder folder_;
-  Coordinator coordinator_{
+  coordinator::Coordinator coordinator_{
       folder_.path(), {}, [this](const std::string&, const std::string& bytes) {
         if (const Parsed<schema::FromCoordinator> sent(bytes); sent->isJob())
           lease_ = sent->getJob().getLease();
@@ -106,7 +108,7 @@ void ReadMessages(std::string_view bytes) {
     conversation->Send(message);
     rest.remove_prefix(message.size());
   }
-  PieceJoiner().Add(bytes);
+  protocol::PieceJoiner().Add(bytes);
 }
 
 using Reader = void (*)(std::string_view);
@@ -115,9 +117,9 @@ Reader ChosenReader() {
   const std::map<std::string, Reader> readers = {
       {"message", ReadMessages},
       {"bundle", ReadBundle},
-      {"graph", ReadText<ParseGraph, PrintGraph>},
-      {"loop", ReadText<ParseKernel, PrintKernel>},
-      {"schedule", ReadText<ParseSchedule, PrintSchedule>},
+      {"graph", ReadText<compiler::ParseGraph, compiler::PrintGraph>},
+      {"loop", ReadText<compiler::ParseKernel, compiler::PrintKernel>},
+      {"schedule", ReadText<compiler::ParseSchedule, compiler::PrintSchedule>},
       {"onnx", [](std::string_view bytes) { ReadModel(Saved(bytes, "model.onnx")); }},
       {"onnxtxt", [](std::string_view bytes) { ReadModel(Saved(bytes, "model.onnxtxt")); }}};
   const char* name = std::getenv("KILN_READER");  // NOLINT(concurrency-mt-unsafe)
@@ -125,10 +127,10 @@ Reader ChosenReader() {
 }
 
 }  // namespace
-}  // namespace kiln
+}  // namespace kiln::tests
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const kiln::Reader kReader = kiln::ChosenReader();
+  static const tests::Reader kReader = tests::ChosenReader();
   try {
     kReader({reinterpret_cast<const char*>(data), size});
   } catch (...) {

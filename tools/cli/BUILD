@@ -2,11 +2,18 @@ load("//tools:kiln.bzl", "kiln_library")
 
 kiln_library(
     name = "cli",
-    visibility = ["//tools:__pkg__"],
     deps = [
+        "//base",
+        "//base:digest",
+        "//client/admin",
+        "//client/build",
+        "//client/check",
+        "//client/local",
+        "//client/registry",
+        "//client/report",
+        "//client/rpc",
+        "//client/tuning",
         "//third_party:pugixml",
-        "//tools/client",
-        "//worker:process",
     ],
     alwayslink = True,
 )

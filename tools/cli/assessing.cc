@@ -5,21 +5,29 @@
 
 #include "tools/cli/terminal.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using client::Farm;
+using client::Report;
+using client::RunResult;
 
 using Status = RunResult::Status;
 
+// Connects to the farm again after the build, with what is left of the timeout. Returns null if the
+// farm has failed or cannot be reached.
 std::unique_ptr<Farm> FarmAfter(const Report& report, FarmArguments arguments) try {
   arguments.workers = 0;
-  if (arguments.timeout) *arguments.timeout -= Seconds(report.seconds);
-  return StatusOf(report) == kFarmFailed ? nullptr : std::make_unique<Farm>(SettingsOf(arguments));
+  if (arguments.timeout) *arguments.timeout -= client::Seconds(report.seconds);
+  if (StatusOf(report) == kFarmFailed) return nullptr;
+  return std::unique_ptr<Farm>(new Farm(client::Connect(SettingsOf(arguments))));
 } catch (const Error&) {
   return nullptr;
 }
 
-// Nothing for a model whose error has been printed.
-std::string LineFor(const ModelResult& model, bool quiet) {
+// Returns the line to print for a model. It is empty if the model did not compile, since that error
+// has been printed already.
+std::string LineFor(const client::ModelResult& model, bool quiet) {
   const std::string subject = Cat(model.name, " for ", model.target, ": ");
   const bool checked = model.check.status != Status::kNotAsked;
   const RunResult& run = checked ? static_cast<const RunResult&>(model.check) : model.bench;
@@ -40,22 +48,22 @@ std::string LineFor(const ModelResult& model, bool quiet) {
 
 }  // namespace
 
-void AssessAll(const std::vector<Request>& requests, const CompileArguments& arguments,
+void AssessAll(const std::vector<client::Request>& requests, const CompileArguments& arguments,
                Report& report) {
   const std::unique_ptr<Farm> farm = FarmAfter(report, arguments.farm);
   report.seed = arguments.assess.seed;
   for (size_t i = 0; i < requests.size(); ++i) {
-    Assess(requests[i], arguments.assess, farm.get(), report.models[i]);
+    client::Assess(requests[i], arguments.assess, farm.get(), report.models[i]);
     std::cerr << Printable(LineFor(report.models[i], arguments.reporting.quiet));
   }
 }
 
 std::string AssessmentSummary(const Report& report) {
   std::map<Status, int64_t> counts;
-  for (const ModelResult& model : report.models) ++counts[model.check.status];
+  for (const client::ModelResult& model : report.models) ++counts[model.check.status];
   if (counts[Status::kNotAsked] == std::ssize(report.models)) return "";
   return Cat("checks: ", counts[Status::kPassed], " passed, ", counts[Status::kFailed], " failed, ",
              counts[Status::kNotRun], " not checked\n");
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -1,16 +1,18 @@
 #pragma once
 
-// `kiln compile --check` and `--bench`.
+// Runs `kiln compile --check` and `--bench`, and prints their results.
 
 #include "tools/cli/commands.h"
 
-namespace kiln {
+namespace kiln::cli {
 
-// One model after the other, so that none disturbs another's timing. Says how each went.
-void AssessAll(const std::vector<Request>& requests, const CompileArguments& arguments,
-               Report& report);
+// Checks and times the models one after another, so that none disturbs another's timing. It records
+// each outcome in `report`, and prints it on standard error.
+void AssessAll(const std::vector<client::Request>& requests, const CompileArguments& arguments,
+               client::Report& report);
 
-// A line of counts, or nothing if no check was asked for.
-std::string AssessmentSummary(const Report& report);
+// Returns a line that counts the checks by their outcome, or an empty string if no check was asked
+// for.
+std::string AssessmentSummary(const client::Report& report);
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -1,38 +1,27 @@
-// The commands about a build that the farm keeps, apart from `wait`.
+// `kiln submit`, `status`, `cancel`, `trace` and `replay`.
 
 #include <sys/resource.h>
 
 #include <format>
 #include <iostream>
 
-#include "artifacts/atomic_file.h"
-#include "coordinator/status_json.h"
+#include "base/atomic_file.h"
+#include "client/build/replay.h"
+#include "client/build/status.h"
+#include "client/build/submit.h"
+#include "client/local/capabilities.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/records.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/submit.h"
-#include "tools/client/watch.h"
-#include "worker/identity.h"
-#include "worker/jobs.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using client::Connect;
+using client::Farm;
+using client::Request;
 
-Json BuildWithFailuresJson(Farm& farm, const std::string& id) {
-  std::map<uint32_t, Json> failures;
-  const Farm::Answer last = Watch(farm, id).CatchUp([&](schema::ModelResult::Reader result) {
-    if (!result.hasFailure()) return;
-    failures[result.getIndex()] = {{"name", AsString(result.getLabel().getName())},
-                                   {"target", AsString(result.getLabel().getTarget())},
-                                   {"error", AsString(result.getFailure().getMessage())}};
-  });
-  Json build = BuildJson(last->getProgress().getStatus());
-  Json& list = build["failures"] = Json::array();
-  for (const auto& [index, failure] : failures) list.push_back(failure);
-  return build;
-}
+using Json = nlohmann::ordered_json;
 
 void PrintBuilds(const Json& builds) {
   PrintRecords(
@@ -47,12 +36,12 @@ void PrintBuilds(const Json& builds) {
   }
 }
 
-Submitted SubmitTo(Farm& farm, std::vector<Request> requests, const CompileArguments& arguments,
-                   const std::string& only_failed) {
-  if (requests.empty()) return SubmitFailuresAgain(only_failed, arguments.build, farm);
-  if (!only_failed.empty()) requests = OnlyFailed(std::move(requests), only_failed, farm);
+client::Submitted SubmitTo(Farm& farm, std::vector<Request> requests,
+                           const CompileArguments& arguments, const std::string& only_failed) {
+  if (requests.empty()) return client::SubmitFailuresAgain(only_failed, arguments.build, farm);
+  if (!only_failed.empty()) requests = client::OnlyFailed(std::move(requests), only_failed, farm);
   ProgressLine line;
-  return Submit(requests, arguments.build, farm, [&](size_t sent) {
+  return client::Submit(requests, arguments.build, farm, [&](size_t sent) {
     if (!arguments.reporting.quiet)
       line.Show(static_cast<double>(sent) / static_cast<double>(requests.size()),
                 Cat(sent, "/", requests.size(), " models sent"));
@@ -62,19 +51,19 @@ Submitted SubmitTo(Farm& farm, std::vector<Request> requests, const CompileArgum
 }  // namespace
 
 int SubmitCommand(const CompileArguments& arguments, const std::string& only_failed) {
-  const Overrides& overrides = arguments.overrides;
+  const client::Overrides& overrides = arguments.overrides;
   if (arguments.inputs.empty() && only_failed.empty())
     throw UsageError("give an INPUT, or --only-failed");
   if (arguments.inputs.empty() &&
       (!overrides.targets.empty() || !overrides.shapes.shapes.empty() ||
-       !overrides.shapes.dimensions.empty() || overrides.choices != Choices()))
+       !overrides.shapes.dimensions.empty() || overrides.choices != client::Choices()))
     throw UsageError(
         "to change the targets, shapes or options of the failed models, give the INPUT too");
   std::vector<Request> requests =
       arguments.inputs.empty() ? std::vector<Request>() : RequestsOf(arguments);
   const DeferredInterrupts deferred;
-  Farm farm(SettingsOf(arguments.farm));
-  const Submitted submitted = SubmitTo(farm, std::move(requests), arguments, only_failed);
+  Farm farm = Connect(SettingsOf(arguments.farm));
+  const client::Submitted submitted = SubmitTo(farm, std::move(requests), arguments, only_failed);
   std::cout << submitted.id << "\n" << std::flush;
   for (const Error& error : submitted.unreadable)
     std::cerr << "kiln: warning: " << Printable(error.what()) << "\n";
@@ -83,17 +72,14 @@ int SubmitCommand(const CompileArguments& arguments, const std::string& only_fai
   std::cerr << Counted(static_cast<int64_t>(submitted.models), "model") << " submitted; "
             << SizeText(submitted.bytes_sent) << " of " << SizeText(submitted.weight_bytes)
             << " of weights sent\n";
-  const std::string obstacle =
-      AsString(Watch(farm, submitted.id).Next()->getProgress().getStatus().getObstacle());
+  const std::string obstacle = client::ObstacleOf(submitted.id, farm);
   if (!obstacle.empty()) std::cerr << "kiln: the build is waiting: " << Printable(obstacle) << "\n";
   return kSuccess;
 }
 
 int StatusCommand(const FarmArguments& arguments, const std::string& id, bool json) {
-  Farm farm(SettingsOf(arguments));
-  const Json status =
-      id.empty() ? OverviewJson(farm.Ask([](auto call) { call.setOverview(); })->getOverview())
-                 : BuildWithFailuresJson(farm, id);
+  Farm farm = Connect(SettingsOf(arguments));
+  const Json status = id.empty() ? client::StatusOfFarm(farm) : client::StatusOfBuild(id, farm);
   if (json) {
     PrintJson(status);
     return kSuccess;
@@ -111,42 +97,35 @@ int StatusCommand(const FarmArguments& arguments, const std::string& id, bool js
 }
 
 int CancelCommand(const FarmArguments& arguments, const std::string& id, bool forget) {
-  Farm(SettingsOf(arguments)).Ask(About(id, [&](auto request) {
-    forget ? request.setForget() : request.setCancel();
-  }));
+  Farm farm = Connect(SettingsOf(arguments));
+  forget ? client::ForgetBuild(id, farm) : client::CancelBuild(id, farm);
   return kSuccess;
 }
 
 int TraceCommand(const FarmArguments& arguments, const std::string& id,
                  const std::filesystem::path& file) {
-  Farm farm(SettingsOf(arguments));
-  Trace trace;
-  Watch(farm, id).CatchUp([&](schema::ModelResult::Reader result) { trace.Add(result); });
-  WriteFile(file, trace.Json());
+  Farm farm = Connect(SettingsOf(arguments));
+  WriteFile(file, client::TraceOf(id, farm).Json());
   return kSuccess;
 }
 
 int ReplayCommand(const std::filesystem::path& file) try {
-  const Parsed<schema::Reproducer> job(MappedFile(file).bytes());
-  Require(job->getVersion() == schema::Reproducer::FORMAT_VERSION,
-          "it is no reproducer of version ", schema::Reproducer::FORMAT_VERSION);
-  std::cerr << Printable(Cat("a ", NameOf(job->getKind()),
-                             " job, of which the farm said: ", AsString(job->getFailure()), "\n"));
-  if (AsString(job->getCompiler()) != CompilerIdentity())
-    std::cerr << Printable(Cat("kiln: warning: it ran on the compiler ",
-                               AsString(job->getCompiler()), ", and this is ", CompilerIdentity(),
-                               "\n"));
+  const client::FailedJob job = client::ReadReproducer(file);
+  std::cerr << Printable(
+      Cat("a ", protocol::NameOf(job.kind), " job, of which the farm said: ", job.failure, "\n"));
+  if (job.compiler != client::OwnCompiler())
+    std::cerr << Printable(Cat("kiln: warning: it ran on the compiler ", job.compiler,
+                               ", and this is ", client::OwnCompiler(), "\n"));
   const auto start = std::chrono::steady_clock::now();
-  const Outcome outcome = RunJob(job->getKind(), AsView(job->getInput()));
-  if (const auto* error = std::get_if<Error>(&outcome)) throw *error;
+  client::Replay(job);
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   std::cerr << std::format("here it succeeded, in {:.2f} s and {}\n",
-                           Seconds(std::chrono::steady_clock::now() - start).count(),
+                           client::Seconds(std::chrono::steady_clock::now() - start).count(),
                            SizeText(usage.ru_maxrss * 1024));
   return kSuccess;
 } catch (...) {
   throw CurrentError().In(file.string());
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -2,56 +2,35 @@
 #include <format>
 #include <iostream>
 
-#include "artifacts/temporary_folder.h"
-#include "compiler/ir/graph_text.h"
-#include "protocol/mapped_file.h"
+#include "client/check/check_model.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
 
-// A bundle that is open, and whose file is gone already, so that Ctrl-C leaves nothing.
-struct Compiled {
-  int status = kSuccess;
-  std::unique_ptr<Bundle> bundle;
-  Graph grouped;  // Only with listings.
-};
-
-Compiled CompileOne(Request request, const CompileArguments& arguments, bool listings) {
-  const TemporaryFolder folder;
-  request.bundle = folder.path() / "checked.kiln";
-  request.options.listings = listings;
-  request.dump = listings ? folder.path() : "";
-  Compiled compiled{StatusOf(CompileRequests({request}, arguments))};
-  if (compiled.status != kSuccess) return compiled;
-  compiled.bundle = std::make_unique<Bundle>(request.bundle);
-  if (listings) compiled.grouped = ParseGraph(MappedFile(folder.path() / "model.graph").bytes());
-  return compiled;
-}
+using client::Request;
 
 int CheckOne(const Request& request, const CompileArguments& arguments, const RunArguments& run) {
-  Arrays inputs = ReadInputs(run);
-  const Compiled compiled = CompileOne(request, arguments, false);
-  if (compiled.status != kSuccess) return compiled.status;
-  const ModelFile model(request.source, request.options.outputs);
-  FillInputs(compiled.bundle->description().getProgram(), request.test, run.seed, inputs);
-  Session session(*compiled.bundle, {.threads = run.threads, .guarded = true});
-  const std::vector<TensorView>& actual = session.Run(ViewsOf(inputs));
-  const std::vector<OutputCheck> checks =
-      CheckOutputs(request, ReferenceOutputs(request, model, inputs), actual);
-  for (const OutputCheck& check : checks) {
+  int status = kSuccess;
+  const client::CompileRequest compile = [&](const Request& one) {
+    status = StatusOf(CompileRequests({one}, arguments));
+    return status == kSuccess;
+  };
+  client::Arrays inputs = client::ReadInputs(run.inputs);
+  const auto checks = client::CheckModel(request, compile, run.threads, run.seed, inputs);
+  if (!checks) return status;
+  for (const client::OutputCheck& check : *checks) {
     std::cout << Printable(std::format(
         "{} {} for {}: output '{}' is off by {:.2g} of its largest value; the limit is {:g}\n",
         check.passed() ? "ok  " : "FAIL", request.name, request.target, check.name, check.error,
         check.tolerance));
   }
-  if (std::ranges::all_of(checks, &OutputCheck::passed)) return kSuccess;
-  if (const Compiled listed = CompileOne(request, arguments, true); listed.status == kSuccess) {
-    const std::string group = FirstDifferingGroup(*listed.bundle, model, listed.grouped, inputs);
-    std::cout << (group.empty() ? "Each group is right on its own. Rounding has built up, or a "
-                                  "pass is wrong: try -O0 and --no-fuse."
-                                : "The first to differ is " + Printable(group))
+  if (std::ranges::all_of(*checks, &client::OutputCheck::passed)) return kSuccess;
+  if (const std::optional<std::string> group = client::LocateDifference(request, compile, inputs)) {
+    std::cout << (group->empty() ? "Each group is right on its own. Rounding has built up, or a "
+                                   "pass is wrong: try -O0 and --no-fuse."
+                                 : "The first to differ is " + Printable(*group))
               << "\n";
   }
   return kModelFailed;
@@ -73,4 +52,4 @@ int CheckCommand(CompileArguments compile, const RunArguments& run) {
   return status;
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

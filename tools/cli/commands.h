@@ -8,16 +8,18 @@
 #include <string>
 #include <vector>
 
-#include "tools/cli/remote_settings.h"
-#include "tools/client/assess.h"
-#include "tools/client/check.h"
-#include "tools/client/compare.h"
-#include "tools/client/farm.h"
-#include "tools/client/inputs.h"
-#include "tools/client/report.h"
-#include "tools/client/tune.h"
+#include "client/build/inputs.h"
+#include "client/build/remote_settings.h"
+#include "client/check/assess.h"
+#include "client/check/compare.h"
+#include "client/check/run_bundle.h"
+#include "client/local/local_farm.h"
+#include "client/local/services.h"
+#include "client/report/report.h"
+#include "client/rpc/farm.h"
+#include "client/tuning/tune.h"
 
-namespace kiln {
+namespace kiln::cli {
 
 enum ExitStatus : uint8_t { kSuccess = 0, kModelFailed = 1, kWrongUsage = 2, kFarmFailed = 3 };
 
@@ -26,16 +28,14 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-using Seconds = std::chrono::duration<double>;
-
 struct FarmArguments {
   std::filesystem::path store;  // Empty means the default.
-  std::string endpoint;         // In place of a store.
+  std::string endpoint;         // A coordinator to use in place of a local store.
   std::filesystem::path key;
   bool no_auth = false;
   std::string team;
   int workers = 0;
-  std::optional<Seconds> timeout;
+  std::optional<client::Seconds> timeout;
 };
 
 struct Reporting {
@@ -46,23 +46,23 @@ struct Reporting {
 
 struct CompileArguments {
   std::vector<std::filesystem::path> inputs;
-  Overrides overrides;
+  client::Overrides overrides;
   FarmArguments farm;
-  BuildOptions build;
+  client::BuildOptions build;
   Reporting reporting;
-  RemoteArguments remote;
-  AssessOptions assess;
+  client::RemoteArguments remote;
+  client::AssessOptions assess;
 };
 
 struct TuneArguments {
-  TuneOptions options;
-  std::map<std::string, int64_t> sizes;  // Of open dimensions.
+  client::TuneOptions options;
+  std::map<std::string, int64_t> sizes;  // The sizes to tune for, of open dimensions.
 };
 
 struct DiffArguments {
   std::filesystem::path old;
   std::filesystem::path fresh;
-  CompareOptions options;
+  client::CompareOptions options;
   std::filesystem::path junit;
   std::filesystem::path markdown;
 };
@@ -82,24 +82,11 @@ struct RunArguments {
   uint64_t seed = 0;
   std::filesystem::path output_folder;
   std::vector<std::filesystem::path> trusted;
-  // For `bench`.
-  InputShapes sizes;
+  // The remaining fields are only for `kiln bench`.
+  compiler::InputShapes sizes;
   int runs = 0;  // 0 means as many as fit in about a second.
   bool json = false;
   bool profile = false;
-};
-
-// What is not given has the coordinator's own default.
-struct CoordinatorArguments {
-  std::filesystem::path store;
-  std::string listen;
-  std::string http;
-  bool no_auth = false;
-  std::optional<Seconds> keep;
-  std::optional<Seconds> job_timeout;
-  std::optional<Seconds> lease;
-  std::optional<int> tries;
-  RemoteArguments remote;
 };
 
 struct WorkerArguments {
@@ -108,25 +95,25 @@ struct WorkerArguments {
   std::vector<std::string> runs;
   bool no_measure = false;
   uint64_t job_memory = uint64_t{4} << 30;
-  std::optional<Seconds> idle;
+  std::optional<client::Seconds> idle;
   std::filesystem::path ready_file;
 };
 
 struct SlurmArguments {
   WorkerArguments worker;
   int workers = 0;
-  Seconds time = std::chrono::hours(4);
-  Seconds drain = std::chrono::minutes(2);
+  client::Seconds time = std::chrono::hours(4);
+  client::Seconds drain = std::chrono::minutes(2);
   std::string partition;
   std::string account;
-  std::vector<std::string> options;  // For sbatch.
+  std::vector<std::string> options;  // Further options for sbatch.
   std::filesystem::path logs = ".";
-  std::filesystem::path program;  // Empty means this one.
+  std::filesystem::path program;  // The kiln command on the nodes. Empty means this one.
   bool measure = false;
   bool print = false;
 };
 
-// The number of this release.
+// Returns the version number of this release.
 const char* Version();
 
 int RunCommandLine(int argc, char** argv);
@@ -134,7 +121,8 @@ int RunCommandLine(int argc, char** argv);
 int CompileCommand(const CompileArguments& arguments);
 int TuneCommand(const TuneArguments& arguments, const CompileArguments& compile);
 int CheckCommand(CompileArguments compile, const RunArguments& run);
-// Prints the groups, or draws them if `picture` is not empty.
+// Prints the groups, or draws them into the file `picture` if that is not empty. If `against` names
+// an earlier report, it also says why each kernel would miss that build's cache.
 int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture,
                    const std::filesystem::path& against);
 int DiffCommand(const DiffArguments& arguments);
@@ -143,9 +131,9 @@ int RunCommand(const RunArguments& arguments);
 int BenchCommand(const RunArguments& arguments);
 int InspectCommand(const RunArguments& arguments);
 
-int PublishCommand(const FarmArguments& farm, const RemoteArguments& remote,
+int PublishCommand(const FarmArguments& farm, const client::RemoteArguments& remote,
                    const std::vector<std::filesystem::path>& bundles, const std::string& tag);
-int FetchCommand(const FarmArguments& farm, const RemoteArguments& remote,
+int FetchCommand(const FarmArguments& farm, const client::RemoteArguments& remote,
                  const FetchArguments& arguments);
 int ListTagsCommand(const FarmArguments& farm, const std::string& prefix, bool history, bool json);
 // `to` is one tag, or the digests of some bundles.
@@ -153,7 +141,7 @@ int MoveTagCommand(const FarmArguments& farm, const std::string& tag,
                    const std::vector<std::string>& to);
 int RollBackTagCommand(const FarmArguments& farm, const std::string& tag);
 int RemoveTagCommand(const FarmArguments& farm, const std::string& tag);
-// With no output, in place.
+// If `output` is empty, the bundle is signed in place.
 int SignCommand(const std::filesystem::path& bundle, const std::filesystem::path& key,
                 const std::filesystem::path& output);
 
@@ -165,7 +153,7 @@ int TraceCommand(const FarmArguments& farm, const std::string& id,
                  const std::filesystem::path& file);
 int ReplayCommand(const std::filesystem::path& file);
 
-int CoordinatorCommand(const CoordinatorArguments& arguments);
+int CoordinatorCommand(client::CoordinatorOptions options, const client::RemoteArguments& remote);
 int WorkerCommand(const WorkerArguments& arguments);
 int SlurmCommand(const SlurmArguments& arguments);
 
@@ -188,23 +176,29 @@ int ExportCommand(const FarmArguments& farm, const std::filesystem::path& file,
 int ImportCommand(const FarmArguments& farm, const std::filesystem::path& file,
                   const std::vector<std::filesystem::path>& trusted, bool unsigned_too);
 
-// What several share. Failed models are reported on standard error.
-std::vector<Request> RequestsOf(const CompileArguments& arguments);
-BuildOptions BuildOptionsOf(const CompileArguments& arguments);
-Report CompileRequests(const std::vector<Request>& requests, const CompileArguments& arguments);
+// The functions below are shared by several commands.
+//
+// Expands the inputs into requests. Throws a UsageError if that fails.
+std::vector<client::Request> RequestsOf(const CompileArguments& arguments);
+client::BuildOptions BuildOptionsOf(const CompileArguments& arguments);
+// Compiles the requests, and reports progress and failed models on standard error.
+client::Report CompileRequests(const std::vector<client::Request>& requests,
+                               const CompileArguments& arguments);
 void WarnOfUnusedNames(const std::vector<std::string>& names);
+// Both return an exit status. A transient error gives kFarmFailed, and any other kModelFailed. A
+// report gives the worst status of its models, checks and audits.
 int StatusOf(const Error& error);
-int StatusOf(const Report& report);
+int StatusOf(const client::Report& report);
 
 std::filesystem::path StoreOrDefault(const std::filesystem::path& store);
-// Those of the targets that this machine's CPU or GPU is, and does not merely run.
-std::vector<std::string> MeasuredHere(std::vector<std::string> targets);
-// Throws a UsageError, or one for the key file.
-FarmSettings SettingsOf(const FarmArguments& arguments);
-// The same, but a mistyped folder does not pass for an empty store in good order.
-FarmSettings OfExistingStore(const FarmArguments& arguments);
+// Throws a UsageError if the key is missing or cannot be read, or if --no-auth is given for an
+// address that is not a loopback one.
+client::FarmSettings SettingsOf(const FarmArguments& arguments);
+// Like SettingsOf, but it throws a transient error if --store names a folder with no store, so that
+// a mistyped folder does not pass for an empty store.
+client::FarmSettings OfExistingStore(const FarmArguments& arguments);
 
-// Runs `read`, for which any error is one of usage.
+// Returns the result of `read`, and rethrows any error of it as a UsageError.
 template <typename Read>
 auto AsUsage(const Read& read) try {
   return read();
@@ -212,6 +206,7 @@ auto AsUsage(const Read& read) try {
   throw UsageError(CurrentError().what());
 }
 
-Arrays ReadInputs(const RunArguments& arguments);
+// Reads the files of --trust. Throws a UsageError.
+protocol::TrustedKeys TrustedKeysOf(const std::vector<std::filesystem::path>& files);
 
-}  // namespace kiln
+}  // namespace kiln::cli

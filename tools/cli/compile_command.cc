@@ -6,16 +6,22 @@
 #include <iostream>
 #include <set>
 
-#include "artifacts/atomic_file.h"
+#include "base/atomic_file.h"
+#include "client/build/compile.h"
+#include "client/build/wait.h"
+#include "client/report/report_file.h"
 #include "tools/cli/assessing.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/compile.h"
-#include "tools/client/report_file.h"
-#include "tools/client/wait.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using client::BuildObserver;
+using client::BuildOptions;
+using client::ModelResult;
+using client::Report;
+using client::Request;
 
 class TerminalObserver : public BuildObserver {
  public:
@@ -37,6 +43,11 @@ class TerminalObserver : public BuildObserver {
     if (result.error || quiet_) return;
     Print(Cat(result.bundle.empty() ? result.name : result.bundle.string(), "  ", result.target,
               ", ", Counted(result.groups, "group"), "\n"));
+    for (const auto& [reason, kernels] : client::FallbacksOf(result)) {
+      Print(Cat("kiln: note: ", result.name, " has slower code for ",
+                Counted(std::ssize(kernels), "kernel"), ", such as that of ", kernels[0]->origin,
+                ": ", reason, "\n"));
+    }
   }
 
  private:
@@ -49,7 +60,7 @@ class TerminalObserver : public BuildObserver {
   ProgressLine line_;
 };
 
-// Times a build, and prints its failures at the end, where they are seen.
+// Runs and times a build. Its failures are printed at the end, where they will be seen.
 Report Observed(bool quiet, const std::function<Report(BuildObserver&)>& build) {
   const auto start = std::chrono::steady_clock::now();
   Report report = [&] {
@@ -57,7 +68,7 @@ Report Observed(bool quiet, const std::function<Report(BuildObserver&)>& build) 
     TerminalObserver observer(quiet);
     return build(observer);
   }();
-  report.seconds = Seconds(std::chrono::steady_clock::now() - start).count();
+  report.seconds = client::Seconds(std::chrono::steady_clock::now() - start).count();
   std::set<std::string> shown;
   for (const ModelResult& model : report.models) {
     if (model.error && shown.insert(model.error->what()).second)
@@ -66,7 +77,7 @@ Report Observed(bool quiet, const std::function<Report(BuildObserver&)>& build) 
       std::cerr << "  kiln replay runs that job again from " << Printable(model.reproducer.string())
                 << "\n";
   }
-  for (const DifferingKernel& kernel : report.differing_kernels) {
+  for (const client::DifferingKernel& kernel : report.differing_kernels) {
     std::cerr << Printable(Cat("kiln: audit: the kernel ", kernel.key, " of ", kernel.model,
                                ", as '", kernel.supplier,
                                "' supplied it, is not what compiling it again gives\n"));
@@ -76,7 +87,7 @@ Report Observed(bool quiet, const std::function<Report(BuildObserver&)>& build) 
 }
 
 void PrintSummary(const Report& report, bool downloaded) {
-  if (const auto ranking = BlockingOperators(report);
+  if (const auto ranking = client::BlockingOperators(report);
       !ranking.empty() && report.models.size() > 1) {
     std::cerr << "unsupported operators, by the models that each blocks:\n";
     for (const auto& [op, models] : ranking)
@@ -92,14 +103,14 @@ void PrintSummary(const Report& report, bool downloaded) {
             << " compiled, " << report.distinct_kernels - report.compiled_kernels << " cached"
             << (report.audited_kernels > 0 ? Cat(", ", report.audited_kernels, " audited") : "")
             << "; " << std::format("{:.2f}", report.seconds) << " s\n"
-            << (report.tuning == kNoTuning ? "" : Cat("tuning ", report.tuning, "\n"))
+            << (report.tuning == protocol::kNoTuning ? "" : Cat("tuning ", report.tuning, "\n"))
             << AssessmentSummary(report);
 }
 
 int Conclude(const Report& report, const CompileArguments& arguments) {
   const Reporting& reporting = arguments.reporting;
   if (!reporting.quiet) PrintSummary(report, !arguments.overrides.output.empty());
-  if (!reporting.report.empty()) WriteReport(reporting.report, report);
+  if (!reporting.report.empty()) client::WriteReport(reporting.report, report);
   if (!reporting.trace.empty()) WriteFile(reporting.trace, report.trace.Json());
   return StatusOf(report);
 }
@@ -107,12 +118,12 @@ int Conclude(const Report& report, const CompileArguments& arguments) {
 }  // namespace
 
 std::vector<Request> RequestsOf(const CompileArguments& arguments) {
-  return AsUsage([&] { return ExpandInputs(arguments.inputs, arguments.overrides); });
+  return AsUsage([&] { return client::ExpandInputs(arguments.inputs, arguments.overrides); });
 }
 
 BuildOptions BuildOptionsOf(const CompileArguments& arguments) {
   BuildOptions build = arguments.build;
-  build.remote = RemoteSettingsOf(arguments.remote);
+  build.remote = AsUsage([&] { return client::RemoteSettingsOf(arguments.remote); });
   if (!build.remote.empty() && !arguments.farm.endpoint.empty())
     throw UsageError("a farm's remote cache is chosen with kiln coordinator --remote-cache");
   return build;
@@ -122,12 +133,12 @@ Report CompileRequests(const std::vector<Request>& requests, const CompileArgume
   const BuildOptions build = BuildOptionsOf(arguments);
   return Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
     try {
-      Farm farm(SettingsOf(arguments.farm));
-      return CompileAll(requests, build, farm, observer);
+      client::Farm farm = client::Connect(SettingsOf(arguments.farm));
+      return client::CompileAll(requests, build, farm, observer);
     } catch (const Error& error) {
       Report report;
       for (const Request& request : requests)
-        report.models.emplace_back(ResultFor(request)).error = error;
+        report.models.emplace_back(client::ResultFor(request)).error = error;
       return report;
     }
   });
@@ -147,8 +158,8 @@ int StatusOf(const Report& report) {
   int status = report.differing_kernels.empty() ? kSuccess : kModelFailed;
   for (const ModelResult& model : report.models) {
     if (model.error) status = std::max(status, StatusOf(*model.error));
-    if (model.check.status == RunResult::Status::kFailed ||
-        model.bench.status == RunResult::Status::kFailed)
+    if (model.check.status == client::RunResult::Status::kFailed ||
+        model.bench.status == client::RunResult::Status::kFailed)
       status = std::max<int>(status, kModelFailed);
   }
   return status;
@@ -163,10 +174,10 @@ int CompileCommand(const CompileArguments& arguments) {
 
 int WaitCommand(const CompileArguments& arguments, const std::string& id) {
   const Report report = Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
-    Farm farm(SettingsOf(arguments.farm));
-    return WaitFor(id, arguments.overrides.output, farm, observer);
+    client::Farm farm = client::Connect(SettingsOf(arguments.farm));
+    return client::WaitFor(id, arguments.overrides.output, farm, observer);
   });
   return Conclude(report, arguments);
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

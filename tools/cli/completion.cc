@@ -3,13 +3,13 @@
 #include <iostream>
 #include <span>
 
-#include "compiler/loop/target.h"
+#include "client/local/capabilities.h"
 #include "tools/cli/flags.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
 
-// Each offers files when Kiln has no word.
+// Returns the script for each shell. Each falls back on file names when Kiln suggests nothing.
 const std::map<std::string, std::string>& Scripts() {
   static const std::map<std::string, std::string> scripts = {{"bash", R"sh(_kiln() {
   mapfile -t COMPREPLY < <(kiln complete -- "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
@@ -38,7 +38,7 @@ std::vector<std::string> ValuesOf(const CLI::Option& option) {
   const std::string type = option.get_type_name();
   if (type.starts_with("TARGET")) {
     values.emplace_back("host");
-    for (const Target& target : AllTargets()) values.emplace_back(target.name);
+    for (const std::string& target : client::TargetNames()) values.push_back(target);
   } else if (const size_t brace = type.find('{'); brace != std::string::npos) {
     values = CLI::detail::split(type.substr(brace + 1, type.find('}') - brace - 1), ',');
   }
@@ -75,7 +75,7 @@ std::vector<std::string> WordsAfter(const CLI::App& root, std::span<const std::s
   return words;
 }
 
-// The last word is the one being typed.
+// Prints the completions of the last of `words`, which is the one being typed.
 int Complete(const CLI::App& root, std::vector<std::string> words) {
   if (words.empty() || words.back() == "=") words.emplace_back();
   std::string start = words.back();
@@ -94,9 +94,10 @@ int Complete(const CLI::App& root, std::vector<std::string> words) {
 
 }  // namespace
 
-void AddCompletionCommands(Menu& menu) {
-  auto& shell = menu.Value<std::string>();
-  menu.Add({"completion",
+void AddCompletionCommands(CommandLine& command_line) {
+  auto& shell = command_line.Value<std::string>();
+  command_line
+      .Add({"completion",
             "Print the script that completes kiln's words in a shell",
             {"completion bash > ~/.local/share/bash-completion/completions/kiln"}},
            [&] {
@@ -106,11 +107,12 @@ void AddCompletionCommands(Menu& menu) {
       .add_option("SHELL", shell)
       ->required()
       ->check(CLI::IsMember(Scripts()));
-  auto& words = menu.Value<std::vector<std::string>>();
-  menu.Add({"complete", "Print the words that may come next", {"complete -- compile --tar"}},
-           [&] { return Complete(menu.root(), words); })
+  auto& words = command_line.Value<std::vector<std::string>>();
+  command_line
+      .Add({"complete", "Print the words that may come next", {"complete -- compile --tar"}},
+           [&] { return Complete(command_line.root(), words); })
       .group("")
       ->add_option("WORD", words);
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

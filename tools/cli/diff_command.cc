@@ -6,13 +6,15 @@
 #include <pugixml.hpp>
 #include <utility>
 
-#include "artifacts/atomic_file.h"
+#include "base/atomic_file.h"
+#include "client/report/report_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/report_file.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using client::Comparison;
 
 using Comparisons = std::vector<Comparison>;
 using Verdict = Comparison::Verdict;
@@ -36,7 +38,7 @@ std::string Summary(const Comparisons& all) {
   return Cat(Counted(std::ssize(all), "model"), ": ", Join(counts));
 }
 
-// On one line, and without what XML has no way to hold.
+// Returns the text on one line, and without the characters that XML cannot hold.
 std::string Line(const std::string& text) {
   std::string line = Printable(text);
   std::ranges::replace(line, '\n', ' ');
@@ -69,8 +71,8 @@ std::string Text(const Comparisons& all) {
   return text + Summary(all) + "\n";
 }
 
-// As a code span, in which nothing is markup, a link or a mention. Its fence is longer than any run
-// of backticks in it.
+// Returns the line as a Markdown code span, in which nothing is markup, a link or a mention. Its
+// fence is longer than any run of backticks in it.
 std::string Code(const std::string& line) {
   size_t longest = 0;
   for (size_t run = 0; const char c : line)
@@ -123,13 +125,13 @@ std::string Junit(const Comparisons& all) {
 }  // namespace
 
 int DiffCommand(const DiffArguments& arguments) {
-  const Report old = AsUsage([&] { return ReadReport(arguments.old); });
-  const Report fresh = AsUsage([&] { return ReadReport(arguments.fresh); });
-  const Comparisons all = Compare(old, fresh, arguments.options);
+  const client::Report old = AsUsage([&] { return client::ReadReport(arguments.old); });
+  const client::Report fresh = AsUsage([&] { return client::ReadReport(arguments.fresh); });
+  const Comparisons all = client::Compare(old, fresh, arguments.options);
   std::cout << Text(all) << std::flush;
   if (!arguments.junit.empty()) WriteFile(arguments.junit, Junit(all));
   if (!arguments.markdown.empty()) WriteFile(arguments.markdown, Markdown(all));
   return CountOf(all, Verdict::kRegressed) > 0 ? kModelFailed : kSuccess;
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

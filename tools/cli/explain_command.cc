@@ -1,39 +1,42 @@
 #include <iostream>
 
-#include "artifacts/atomic_file.h"
-#include "compiler/onnx/op_table.h"
+#include "base/atomic_file.h"
+#include "client/build/misses.h"
+#include "client/local/capabilities.h"
+#include "client/report/report_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/misses.h"
-#include "tools/client/report_file.h"
 
-namespace kiln {
+namespace kiln::cli {
 
 namespace {
 
-// A store that is not there has no records, and is not made for this.
-TuningSet RecordsFor(const CompileArguments& arguments) {
+// Returns the tuning records that a build would get. A local store that does not exist has none,
+// and is not created just to ask it.
+artifacts::TuningSet RecordsFor(const CompileArguments& arguments) {
   const std::string& setting = arguments.build.tuning;
-  const FarmSettings farm = SettingsOf(arguments.farm);
-  if (setting == kNoTuning ||
-      (setting.empty() && !farm.store.empty() && !std::filesystem::exists(farm.store / "db")))
+  const client::FarmSettings settings = SettingsOf(arguments.farm);
+  if (setting == protocol::kNoTuning ||
+      (setting.empty() && !settings.store.empty() && !client::HasStore(settings.store)))
     return {};
-  return TuningSet::From(
-      AsView(Farm(farm).Ask(ToTuning([&](auto request) { request.setGet(setting); }))->getChunk()));
+  client::Farm farm = client::Connect(settings);
+  return client::FetchTuningSet(setting, farm);
 }
 
 }  // namespace
 
 int ExplainCommand(const CompileArguments& arguments, const std::filesystem::path& picture,
                    const std::filesystem::path& against) {
-  const std::vector<Request> requests = RequestsOf(arguments);
+  const std::vector<client::Request> requests = RequestsOf(arguments);
   if (requests.size() != 1) throw UsageError("explain takes one model and one target");
-  const Report old = against.empty() ? Report() : AsUsage([&] { return ReadReport(against); });
+  const client::Report old =
+      against.empty() ? client::Report() : AsUsage([&] { return client::ReadReport(against); });
   try {
-    std::vector<ExplainedGroup> groups = Explain(requests[0], RecordsFor(arguments));
-    const int64_t misses = against.empty() ? 0 : ExplainMisses(requests[0], old, groups);
-    if (!picture.empty()) WriteFile(picture, ExplanationSvg(groups));
-    if (picture.empty()) std::cout << Printable(ExplanationText(groups));
+    std::vector<client::ExplainedGroup> groups =
+        client::Explain(requests[0], RecordsFor(arguments));
+    const int64_t misses = against.empty() ? 0 : client::ExplainMisses(requests[0], old, groups);
+    if (!picture.empty()) WriteFile(picture, client::ExplanationSvg(groups));
+    if (picture.empty()) std::cout << Printable(client::ExplanationText(groups));
     if (!against.empty()) std::cout << Counted(misses, "kernel") << " missed\n";
   } catch (const Error& error) {
     throw error.In(requests[0].source.string());
@@ -51,16 +54,10 @@ int OpsCommand(bool markdown) {
            "compiled code and not a weight. [Models](models.md) has the forms that are refused.\n\n"
            "| operator | inputs that are baked in |\n|---|---|\n";
   }
-  for (const OpRow& row : AllOps()) {
-    std::vector<std::string> baked;
-    for (size_t i = 0; i < row.roles.size(); ++i) {
-      if (row.RoleOf(i) == Role::kKnown) baked.push_back(Cat(i));
-      if (row.RoleOf(i) == Role::kKnownIfScalar)
-        baked.push_back(Cat(i, " (if it has one element)"));
-    }
-    std::cout << (markdown ? Cat("| ", row.name, " | ", Join(baked), " |") : Cat(row.name)) << "\n";
-  }
+  for (const client::SupportedOperator& op : client::SupportedOperators())
+    std::cout << (markdown ? Cat("| ", op.name, " | ", Join(op.baked_inputs), " |") : op.name)
+              << "\n";
   return kSuccess;
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -1,15 +1,18 @@
-// The menu, and the flags of the commands that talk to a farm.
+// The parser of the command line, and the flags of the commands that talk to a farm.
 
 #include "tools/cli/flags.h"
 
 #include <limits>
 
-#include "artifacts/digest.h"
-#include "runtime/cpu.h"
-#include "worker/identity.h"
+#include "base/digest.h"
+#include "base/system.h"
+#include "client/local/capabilities.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using client::BuildOptions;
+using client::Seconds;
 
 namespace fs = std::filesystem;
 
@@ -20,7 +23,7 @@ template <typename Enum>
 std::map<std::string, Enum> Names(Enum last) {
   std::map<std::string, Enum> names;
   for (uint16_t i = 0; i <= static_cast<uint16_t>(last); ++i)
-    names[NameOf(static_cast<Enum>(i))] = static_cast<Enum>(i);
+    names[protocol::NameOf(static_cast<Enum>(i))] = static_cast<Enum>(i);
   return names;
 }
 
@@ -35,7 +38,7 @@ CLI::Option* AddChoice(CLI::App& command, const std::string& flag, Enum& value, 
 }
 
 CLI::Validator IsName(const std::string& what) {
-  return Checked([what](const std::string& text) { PlainName(text, what); });
+  return Checked([what](const std::string& text) { protocol::PlainName(text, what); });
 }
 
 CLI::Option* AddId(CLI::App& command, std::string& id) {
@@ -44,11 +47,11 @@ CLI::Option* AddId(CLI::App& command, std::string& id) {
       ->check(IsName("a build"));
 }
 
-void AddBuildCommands(Menu& menu) {
-  CompileArguments& arguments = menu.compiling;
-  auto& id = menu.Value<std::string>();
+void AddBuildCommands(CommandLine& command_line) {
+  CompileArguments& arguments = command_line.compiling;
+  auto& id = command_line.Value<std::string>();
   CLI::App& submit =
-      AddFarmCommand(menu,
+      AddFarmCommand(command_line,
                      {"submit",
                       "Leave a build with a farm, and print its id",
                       {"submit fleet.toml --farm tcp://farm:7070",
@@ -64,9 +67,9 @@ void AddBuildCommands(Menu& menu) {
       ->check(IsName("a build"));
   submit.add_flag("-q,--quiet", arguments.reporting.quiet, "Print only the id and errors");
 
-  auto& json = menu.Value<bool>();
+  auto& json = command_line.Value<bool>();
   CLI::App& status =
-      AddFarmCommand(menu,
+      AddFarmCommand(command_line,
                      {"status",
                       "Show a build and its failures, or all builds and workers",
                       {"status --farm tcp://farm:7070", "status 5f0c2e9d41b7a863 --json"}},
@@ -75,10 +78,10 @@ void AddBuildCommands(Menu& menu) {
   status.add_flag("--json", json, "Print JSON");
 
   CLI::App& wait =
-      menu.Add({"wait",
-                "Wait for a build, and download its bundles",
-                {"wait 5f0c2e9d41b7a863 -o bundles --timeout 8h --farm tcp://farm:7070"}},
-               [&] { return WaitCommand(arguments, id); });
+      command_line.Add({"wait",
+                        "Wait for a build, and download its bundles",
+                        {"wait 5f0c2e9d41b7a863 -o bundles --timeout 8h --farm tcp://farm:7070"}},
+                       [&] { return WaitCommand(arguments, id); });
   AddId(wait, id)->required();
   wait.add_option("-o", arguments.overrides.output,
                   "The folder for the bundles (default: download none)")
@@ -86,15 +89,16 @@ void AddBuildCommands(Menu& menu) {
   AddFarmFlags(wait, arguments.farm, true);
   AddWaitingFlags(wait, arguments);
 
-  auto& forget = menu.Value<bool>();
+  auto& forget = command_line.Value<bool>();
   CLI::App& cancel = AddFarmCommand(
-      menu, {"cancel", "Stop a build; the models that are done stay", {"cancel 5f0c2e9d41b7a863"}},
+      command_line,
+      {"cancel", "Stop a build; the models that are done stay", {"cancel 5f0c2e9d41b7a863"}},
       [&] { return CancelCommand(arguments.farm, id, forget); });
   AddId(cancel, id)->required();
   cancel.add_flag("--forget", forget, "Drop it too, so that its weights can be collected");
 
-  auto& file = menu.Value<fs::path>();
-  CLI::App& trace = AddFarmCommand(menu,
+  auto& file = command_line.Value<fs::path>();
+  CLI::App& trace = AddFarmCommand(command_line,
                                    {"trace",
                                     "Write a build's jobs as a trace for Perfetto",
                                     {"trace 5f0c2e9d41b7a863 -o trace.json"}},
@@ -102,26 +106,27 @@ void AddBuildCommands(Menu& menu) {
   AddId(trace, id)->required();
   trace.add_option("-o", file, "The trace")->required()->type_name("FILE.json");
 
-  menu.Add({"replay", "Run a failed job again, in this process", {"replay bundles/model.repro"}},
+  command_line
+      .Add({"replay", "Run a failed job again, in this process", {"replay bundles/model.repro"}},
            [&] { return ReplayCommand(file); })
       .add_option("FILE", file, "A .repro file")
       ->required()
       ->type_name("");
 }
 
-CLI::App& AddKeyCommands(Menu& menu) {
-  const FarmArguments& farm = menu.compiling.farm;
+CLI::App& AddKeyCommands(CommandLine& command_line) {
+  const FarmArguments& farm = command_line.compiling.farm;
   CLI::App& keys =
-      menu.Add({"keys",
-                "Make, list and revoke a farm's keys",
-                {"keys create ci --role submitter --team vision --store /var/lib/kiln"}},
-               nullptr);
-  auto& name = menu.Value<std::string>();
-  auto& role = menu.Value<schema::Role>();
-  auto& file = menu.Value<fs::path>();
-  auto& trusting = menu.Value<std::vector<std::string>>();
+      command_line.Add({"keys",
+                        "Make, list and revoke a farm's keys",
+                        {"keys create ci --role submitter --team vision --store /var/lib/kiln"}},
+                       nullptr);
+  auto& name = command_line.Value<std::string>();
+  auto& role = command_line.Value<schema::Role>();
+  auto& file = command_line.Value<fs::path>();
+  auto& trusting = command_line.Value<std::vector<std::string>>();
   CLI::App& create = AddFarmCommand(
-      menu,
+      command_line,
       {"create",
        "Make a key, and write its file",
        {"keys create host1 --role worker -o host1.key"}},
@@ -134,13 +139,13 @@ CLI::App& AddKeyCommands(Menu& menu) {
       ->type_name("TEAM")
       ->check(IsName("a team"));
   create.add_option("-o", file, "The key file (default: NAME.key)")->type_name("FILE");
-  auto& json = menu.Value<bool>();
+  auto& json = command_line.Value<bool>();
   AddFarmCommand(
-      menu, {"list", "List the keys", {"keys list"}}, [&] { return ListKeysCommand(farm, json); },
-      &keys)
+      command_line, {"list", "List the keys", {"keys list"}},
+      [&] { return ListKeysCommand(farm, json); }, &keys)
       .add_flag("--json", json, "Print JSON");
   CLI::App& revoke = AddFarmCommand(
-      menu, {"revoke", "Refuse a key from now on", {"keys revoke host1"}},
+      command_line, {"revoke", "Refuse a key from now on", {"keys revoke host1"}},
       [&] { return RevokeKeyCommand(farm, name); }, &keys);
   for (CLI::App* command : {&create, &revoke})
     command->add_option("NAME", name, "Of the key")
@@ -150,31 +155,32 @@ CLI::App& AddKeyCommands(Menu& menu) {
   return keys;
 }
 
-CLI::App& AddStoreCommands(Menu& menu) {
-  FarmArguments& farm = menu.compiling.farm;
-  CLI::App& store = menu.Add({"store",
-                              "Look after a store, also while a coordinator has it",
-                              {"store stats", "store gc --limit 10GB"}},
-                             nullptr);
-  auto& json = menu.Value<bool>();
+CLI::App& AddStoreCommands(CommandLine& command_line) {
+  FarmArguments& farm = command_line.compiling.farm;
+  CLI::App& store = command_line.Add({"store",
+                                      "Look after a store, also while a coordinator has it",
+                                      {"store stats", "store gc --limit 10GB"}},
+                                     nullptr);
+  auto& json = command_line.Value<bool>();
   AddFarmCommand(
-      menu, {"stats", "Show its size, by team", {"store stats --json"}},
+      command_line, {"stats", "Show its size, by team", {"store stats --json"}},
       [&] { return StoreStatsCommand(farm, json); }, &store)
       .add_flag("--json", json, "Print JSON");
   AddFarmCommand(
-      menu, {"verify", "Check every entry, and drop those that are corrupt", {"store verify"}},
+      command_line,
+      {"verify", "Check every entry, and drop those that are corrupt", {"store verify"}},
       [&] { return VerifyCommand(farm); }, &store);
 
-  auto& bytes = menu.Value(std::numeric_limits<uint64_t>::max());
+  auto& bytes = command_line.Value(std::numeric_limits<uint64_t>::max());
   AddSize(AddFarmCommand(
-              menu,
+              command_line,
               {"gc",
                "Remove the least recently used entries until the limits hold",
                {"store gc", "store gc --limit 10GB"}},
               [&] { return CollectCommand(farm, bytes); }, &store),
           "--limit", bytes, "A lower limit, for this once");
   AddSize(AddFarmCommand(
-              menu,
+              command_line,
               {"limit",
                "Set the size limit, or with --team a quota",
                {"store limit 2TB", "store limit 200GB --team vision"}},
@@ -182,9 +188,9 @@ CLI::App& AddStoreCommands(Menu& menu) {
           "SIZE", bytes, "0 for none")
       ->required();
 
-  auto& key = menu.Value<std::string>();
+  auto& key = command_line.Value<std::string>();
   AddFarmCommand(
-      menu,
+      command_line,
       {"purge",
        "Remove what the workers with one key supplied, and build it again",
        {"store purge host1"}},
@@ -193,13 +199,13 @@ CLI::App& AddStoreCommands(Menu& menu) {
       ->required()
       ->type_name("");
 
-  auto& backups = menu.Value<fs::path>();
-  CLI::App& backup = menu.Add(
+  auto& backups = command_line.Value<fs::path>();
+  CLI::App& backup = command_line.Add(
       {"backup",
        "Add the store's present state to a folder of backups",
        {"store backup /mnt/backups --store /var/lib/kiln"}},
       [&] { return BackupCommand(farm, backups); }, &store);
-  CLI::App& restore = menu.Add(
+  CLI::App& restore = command_line.Add(
       {"restore",
        "Make a new store of the latest backup",
        {"store restore /mnt/backups --store /var/lib/kiln"}},
@@ -264,7 +270,7 @@ CLI::Option* AddRouteFlags(CLI::App& command, FarmArguments& arguments) {
   CLI::Option* farm =
       command.add_option("--farm", arguments.endpoint, "The coordinator")
           ->type_name("tcp://HOST:PORT")
-          ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
+          ->check(Checked([](const std::string& text) { protocol::Address::FromEndpoint(text); }));
   command.add_option("--key", arguments.key, "The key for that farm, from kiln keys create")
       ->type_name("FILE")
       ->envname("KILN_KEY");
@@ -277,9 +283,10 @@ void AddJobsFlag(CLI::App& command, int& workers, const std::string& help) {
   command.add_option("-j,--jobs", workers, help)->check(CLI::Range(1, kMaxWorkers));
 }
 
-CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action, CLI::App* parent) {
-  CLI::App& command = menu.Add(entrance, std::move(action), parent);
-  AddFarmFlags(command, menu.compiling.farm);
+CLI::App& AddFarmCommand(CommandLine& command_line, const Subcommand& subcommand, Action action,
+                         CLI::App* parent) {
+  CLI::App& command = command_line.Add(subcommand, std::move(action), parent);
+  AddFarmFlags(command, command_line.compiling.farm);
   return command;
 }
 
@@ -319,7 +326,7 @@ void AddTuningFlag(CLI::App& command, BuildOptions& options) {
                   "Use just this set of tuning records, or none (default: the latest)")
       ->type_name("DIGEST|none")
       ->check(Checked([](const std::string& text) {
-        Require(text == kNoTuning || Digest::FromText(text), "'", text,
+        Require(text == protocol::kNoTuning || Digest::FromText(text), "'", text,
                 "' is neither none nor the 64 digits of a report's \"tuning\"");
       }));
 }
@@ -356,10 +363,11 @@ void AddWaitingFlags(CLI::App& command, CompileArguments& arguments) {
   command.add_flag("-q,--quiet", arguments.reporting.quiet, "Print only errors");
 }
 
-Menu::Menu() : app_("Kiln compiles ONNX models into bundles of machine code and weights.", "kiln") {
+CommandLine::CommandLine()
+    : app_("Kiln compiles ONNX models into bundles of machine code and weights.", "kiln") {
   app_.require_subcommand(1);
   app_.get_formatter()->enable_footer_formatting(false);
-  app_.set_version_flag("--version", Cat("kiln ", Version(), ", compiler ", CompilerIdentity()));
+  app_.set_version_flag("--version", Cat("kiln ", Version(), ", compiler ", client::OwnCompiler()));
   app_.footer(
       "Examples:\n  kiln compile model.onnx -o model.kiln\n  kiln run model.kiln --input x=x.npy "
       "--output-dir out\n  kiln compile --help\n\n"
@@ -367,15 +375,15 @@ Menu::Menu() : app_("Kiln compiles ONNX models into bundles of machine code and 
       "store failed.");
 }
 
-CLI::App& Menu::Add(const Entrance& entrance, Action action, CLI::App* parent) {
+CLI::App& CommandLine::Add(const Subcommand& subcommand, Action action, CLI::App* parent) {
   CLI::App& command =
-      *(parent == nullptr ? app_ : *parent).add_subcommand(entrance.name, entrance.help);
-  command.footer("Examples:\n  kiln " + Join(entrance.examples, "\n  kiln "));
+      *(parent == nullptr ? app_ : *parent).add_subcommand(subcommand.name, subcommand.help);
+  command.footer("Examples:\n  kiln " + Join(subcommand.examples, "\n  kiln "));
   if (!action) return *command.require_subcommand(1);
   return *command.final_callback([this, action = std::move(action)] { chosen_ = action; });
 }
 
-int Menu::Run(int argc, char** argv) {
+int CommandLine::Run(int argc, char** argv) {
   try {
     app_.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -385,14 +393,14 @@ int Menu::Run(int argc, char** argv) {
 }
 
 int RunCommandLine(int argc, char** argv) {
-  Menu menu;
-  AddModelCommands(menu);
-  AddBuildCommands(menu);
-  AddServiceCommands(menu);
-  CLI::App& keys = AddKeyCommands(menu);
-  AddSharingCommands(menu, keys, AddStoreCommands(menu));
-  AddCompletionCommands(menu);
-  return menu.Run(argc, argv);
+  CommandLine command_line;
+  AddModelCommands(command_line);
+  AddBuildCommands(command_line);
+  AddServiceCommands(command_line);
+  CLI::App& keys = AddKeyCommands(command_line);
+  AddSharingCommands(command_line, keys, AddStoreCommands(command_line));
+  AddCompletionCommands(command_line);
+  return command_line.Run(argc, argv);
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

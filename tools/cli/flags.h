@@ -9,28 +9,32 @@
 
 #include "tools/cli/commands.h"
 
-namespace kiln {
+namespace kiln::cli {
 
+// Runs a subcommand, and returns its exit status.
 using Action = std::function<int()>;
 
 // A subcommand, as --help shows it.
-struct Entrance {
+struct Subcommand {
   std::string name;
   std::string help;
   std::vector<std::string> examples;
 };
 
-class Menu {
+// The parser of the `kiln` command. It owns the values that the flags are parsed into.
+class CommandLine {
  public:
-  Menu();
+  CommandLine();
 
-  // With no action, it only holds other subcommands.
-  CLI::App& Add(const Entrance& entrance, Action action, CLI::App* parent = nullptr);
-  // A place for a flag's value.
+  // Adds a subcommand under `parent`, or at the top if that is null. With a null action, it only
+  // groups other subcommands.
+  CLI::App& Add(const Subcommand& subcommand, Action action, CLI::App* parent = nullptr);
+  // Returns a new variable for a flag's value, which lives as long as this object.
   template <typename T>
   T& Value(T initial = {}) {
     return values_.emplace_back().emplace<T>(std::move(initial));
   }
+  // Parses the arguments, runs the chosen subcommand, and returns the exit status.
   int Run(int argc, char** argv);
 
   CLI::App& root() { return app_; }
@@ -44,51 +48,57 @@ class Menu {
   std::deque<std::any> values_;
 };
 
-// Kiln's own check of a value, as CLI11 wants it.
+// Makes a CLI11 validator from a function that throws an Error for a bad value.
 CLI::Validator Checked(const std::function<void(const std::string&)>& check);
-// 0.05 for "5%". Throws an invalid-input error.
+// Parses a percentage, so that "5%" gives 0.05. Throws an invalid-input error if it is malformed or
+// negative.
 double ShareOf(const std::string& text);
-void AddDuration(CLI::App& command, const std::string& flag, std::function<void(Seconds)> set,
-                 double least, const std::string& help);
+// Adds a flag that takes a duration such as 90s or 8h, of at least `least` seconds.
+void AddDuration(CLI::App& command, const std::string& flag,
+                 std::function<void(client::Seconds)> set, double least, const std::string& help);
 template <typename Duration>
 void AddDuration(CLI::App& command, const std::string& flag, Duration& value, double least,
                  const std::string& help) {
-  AddDuration(command, flag, std::function([&value](Seconds given) { value = given; }), least,
-              help);
+  AddDuration(command, flag, std::function([&value](client::Seconds given) { value = given; }),
+              least, help);
 }
 CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes,
                      const std::string& help);
 CLI::Option* AddStoreFlag(CLI::App& command, std::filesystem::path& store);
-// Returns the --farm option.
+// Adds --farm, --key and --no-auth, and returns the --farm option.
 CLI::Option* AddRouteFlags(CLI::App& command, FarmArguments& arguments);
 void AddJobsFlag(CLI::App& command, int& workers, const std::string& help);
-// A subcommand with the flags that reach a farm.
-CLI::App& AddFarmCommand(Menu& menu, const Entrance& entrance, Action action,
+// Adds a subcommand that has the flags for reaching a farm.
+CLI::App& AddFarmCommand(CommandLine& command_line, const Subcommand& subcommand, Action action,
                          CLI::App* parent = nullptr);
-// A repeatable flag that takes NAME=VALUE. `add` returns whether the name is new.
+// Adds a repeatable flag that takes NAME=VALUE. `add` stores a pair, and returns false if the name
+// was given before, which is an error.
 void AddPairs(CLI::App& command, const std::string& flag, const std::string& form,
               const std::string& help,
               const std::function<bool(const std::string&, const std::string&)>& add);
 
-// Returns the INPUT option.
+// Adds INPUT and the flags that say how to compile it, and returns the INPUT option.
 CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments);
 void AddFarmFlags(CLI::App& command, FarmArguments& arguments, bool brings_workers = false);
-void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& default_priority);
-void AddPriorityFlag(CLI::App& command, BuildOptions& options, const std::string& by_default);
-void AddTuningFlag(CLI::App& command, BuildOptions& options);
-void AddBudgetFlag(CLI::App& command, Seconds& budget);
+void AddBuildFlags(CLI::App& command, client::BuildOptions& options,
+                   const std::string& default_priority);
+void AddPriorityFlag(CLI::App& command, client::BuildOptions& options,
+                     const std::string& by_default);
+void AddTuningFlag(CLI::App& command, client::BuildOptions& options);
+void AddBudgetFlag(CLI::App& command, client::Seconds& budget);
 void AddWaitingFlags(CLI::App& command, CompileArguments& arguments);
 
-// What a command may write to a remote cache, if a flag says so.
+// What a command can write to a remote cache, which decides the flag that it gets for turning
+// writes on.
 enum class RemoteWrites : uint8_t { kNothing, kKernels, kBundles };
-void AddRemoteFlags(CLI::App& command, RemoteArguments& arguments,
+void AddRemoteFlags(CLI::App& command, client::RemoteArguments& arguments,
                     RemoteWrites writes = RemoteWrites::kKernels);
 CLI::Option* AddTrustFlag(CLI::App& command, std::vector<std::filesystem::path>& keys,
                           const std::string& help);
 
-void AddModelCommands(Menu& menu);
-void AddServiceCommands(Menu& menu);
-void AddCompletionCommands(Menu& menu);
-void AddSharingCommands(Menu& menu, CLI::App& keys, CLI::App& store);
+void AddModelCommands(CommandLine& command_line);
+void AddServiceCommands(CommandLine& command_line);
+void AddCompletionCommands(CommandLine& command_line);
+void AddSharingCommands(CommandLine& command_line, CLI::App& keys, CLI::App& store);
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -4,11 +4,13 @@
 #include <limits>
 #include <ranges>
 
-#include "runtime/cpu.h"
 #include "tools/cli/flags.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using client::RunOn;
+using runtime::kMaxThreads;
 
 void AddSizesFlag(CLI::App& command, const std::string& flag, const std::string& help,
                   std::map<std::string, int64_t>& sizes) {
@@ -16,21 +18,21 @@ void AddSizesFlag(CLI::App& command, const std::string& flag, const std::string&
            [&sizes](const std::string& name, const std::string& text) {
              Require(!text.empty() && text.find_first_not_of("0123456789") == std::string::npos,
                      "'", text, "' is not a size");
-             return sizes.emplace(name, ParseShape(text)[0]).second;
+             return sizes.emplace(name, client::ParseShape(text)[0]).second;
            });
 }
 
-void AddShapeFlags(CLI::App& command, InputShapes& shapes) {
+void AddShapeFlags(CLI::App& command, compiler::InputShapes& shapes) {
   AddPairs(command, "--shape", "NAME=1x3x224x224", "Fix the shape of an input",
            [&shapes](const std::string& name, const std::string& text) {
-             return shapes.shapes.emplace(name, ParseShape(text)).second;
+             return shapes.shapes.emplace(name, client::ParseShape(text)).second;
            });
   AddSizesFlag(command, "--dim", "Fix a named dimension", shapes.dimensions);
 }
 
-void AddDiagnosticFlags(CLI::App& command, Overrides& overrides) {
+void AddDiagnosticFlags(CLI::App& command, client::Overrides& overrides) {
   CLI::App& group = *command.add_option_group("Looking inside");
-  Diagnostics& wanted = overrides.options.diagnostics;
+  client::Diagnostics& wanted = overrides.options.diagnostics;
   group
       .add_option("--dump", overrides.dump,
                   "Write the launch plan, and each group's graph, loop IR, LLVM IR and assembly")
@@ -64,10 +66,12 @@ void AddRunFlags(CLI::App& command, RunArguments& arguments) {
       ->check(CLI::Range(1, kMaxThreads));
 }
 
-CLI::App& AddBundleCommand(Menu& menu, const Entrance& entrance, Action action) {
-  CLI::App& command = menu.Add(entrance, std::move(action));
-  command.add_option("BUNDLE", menu.running.bundle, "A .kiln file")->required()->type_name("");
-  AddTrustFlag(command, menu.running.trusted, "Open it only if this public key signed it");
+CLI::App& AddBundleCommand(CommandLine& command_line, const Subcommand& subcommand, Action action) {
+  CLI::App& command = command_line.Add(subcommand, std::move(action));
+  command.add_option("BUNDLE", command_line.running.bundle, "A .kiln file")
+      ->required()
+      ->type_name("");
+  AddTrustFlag(command, command_line.running.trusted, "Open it only if this public key signed it");
   return command;
 }
 
@@ -75,7 +79,7 @@ void AddSeedFlag(CLI::App& command, RunArguments& arguments) {
   command.add_option("--seed", arguments.seed, "For the random data of inputs that are not given");
 }
 
-void AddAssessFlags(CLI::App& command, AssessOptions& options) {
+void AddAssessFlags(CLI::App& command, client::AssessOptions& options) {
   CLI::App& group = *command.add_option_group("Checking and timing");
   group.add_flag("--check", options.check,
                  "Run each bundle, and compare with its test data or the reference evaluator");
@@ -92,13 +96,14 @@ void AddAssessFlags(CLI::App& command, AssessOptions& options) {
   group.add_option("--seed", options.seed, "For the inputs of models without test data");
 }
 
-void AddDiff(Menu& menu) {
-  auto& arguments = menu.Value<DiffArguments>();
-  CLI::App& diff = menu.Add({"diff",
-                             "Compare two reports of kiln compile, and fail on a regression",
-                             {"diff old.json new.json --junit junit.xml --markdown summary.md",
-                              "diff old.json new.json --threshold time=5% --expect retired"}},
-                            [&] { return DiffCommand(arguments); });
+void AddDiff(CommandLine& command_line) {
+  auto& arguments = command_line.Value<DiffArguments>();
+  CLI::App& diff =
+      command_line.Add({"diff",
+                        "Compare two reports of kiln compile, and fail on a regression",
+                        {"diff old.json new.json --junit junit.xml --markdown summary.md",
+                         "diff old.json new.json --threshold time=5% --expect retired"}},
+                       [&] { return DiffCommand(arguments); });
   diff.add_option("OLD", arguments.old, "The report to compare with")->required()->type_name("");
   diff.add_option("NEW", arguments.fresh, "The report to judge")->required()->type_name("");
   auto& thresholds = arguments.options.thresholds;
@@ -122,9 +127,9 @@ void AddDiff(Menu& menu) {
   diff.add_option("--markdown", arguments.markdown, "Write Markdown too")->type_name("FILE.md");
 }
 
-void AddCompile(Menu& menu) {
-  CompileArguments& arguments = menu.compiling;
-  CLI::App& compile = menu.Add(
+void AddCompile(CommandLine& command_line) {
+  CompileArguments& arguments = command_line.compiling;
+  CLI::App& compile = command_line.Add(
       {"compile",
        "Compile models into bundles",
        {"compile model.onnx -o model.kiln", "compile bert.onnx --dim batch=1 --dim sequence=128",
@@ -149,15 +154,15 @@ void AddCompile(Menu& menu) {
   AddDiagnosticFlags(compile, arguments.overrides);
 }
 
-void AddTune(Menu& menu) {
-  CompileArguments& compiling = menu.compiling;
-  auto& arguments = menu.Value<TuneArguments>();
-  CLI::App& tune =
-      menu.Add({"tune",
-                "Search for faster schedules, which kiln compile then uses",
-                {"tune model.onnx --budget 10m", "tune bert.onnx --at batch=1 --at sequence=128",
-                 "tune fleet.toml --budget 8h --farm tcp://farm:7070 --key nightly.key"}},
-               [&] { return TuneCommand(arguments, compiling); });
+void AddTune(CommandLine& command_line) {
+  CompileArguments& compiling = command_line.compiling;
+  auto& arguments = command_line.Value<TuneArguments>();
+  CLI::App& tune = command_line.Add(
+      {"tune",
+       "Search for faster schedules, which kiln compile then uses",
+       {"tune model.onnx --budget 10m", "tune bert.onnx --at batch=1 --at sequence=128",
+        "tune fleet.toml --budget 8h --farm tcp://farm:7070 --key nightly.key"}},
+      [&] { return TuneCommand(arguments, compiling); });
   AddBudgetFlag(tune, arguments.options.budget);
   AddCompilerFlags(tune, compiling);
   tune.remove_option(tune.get_option("--schedule"));
@@ -174,9 +179,9 @@ void AddTune(Menu& menu) {
   tune.add_flag("-q,--quiet", compiling.reporting.quiet, "Print only errors and warnings");
 }
 
-void AddRunAndBench(Menu& menu) {
-  RunArguments& running = menu.running;
-  CLI::App& run = AddBundleCommand(menu,
+void AddRunAndBench(CommandLine& command_line) {
+  RunArguments& running = command_line.running;
+  CLI::App& run = AddBundleCommand(command_line,
                                    {"run",
                                     "Run a bundle, and write output_0.npy, output_1.npy and so on",
                                     {"run model.kiln --input image=cat.npy --output-dir out"}},
@@ -187,7 +192,7 @@ void AddRunAndBench(Menu& menu) {
       ->type_name("DIR");
 
   CLI::App& bench =
-      AddBundleCommand(menu,
+      AddBundleCommand(command_line,
                        {"bench",
                         "Time a bundle",
                         {"bench model.kiln --threads 1 --json", "bench model.kiln --profile"}},
@@ -226,7 +231,7 @@ void AddPairs(CLI::App& command, const std::string& flag, const std::string& for
 }
 
 CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
-  Choices& options = arguments.overrides.choices;
+  client::Choices& options = arguments.overrides.choices;
   CLI::Option* inputs =
       command
           .add_option("INPUT", arguments.inputs,
@@ -247,7 +252,7 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
       ->allow_extra_args(false)
       ->type_name("NAME");
   command.add_option("-O", options.level, "Optimisation level (default: 2)")
-      ->check(CLI::Range(0, kHighestLevel));
+      ->check(CLI::Range(0, compiler::kHighestLevel));
   command.add_flag_callback(
       "--no-fuse", [&options] { options.fuse = false; }, "Give each ONNX node a kernel of its own");
   command
@@ -259,57 +264,58 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
   command
       .add_option_function<std::string>(
           "--precision",
-          [&options](const std::string& name) { options.precision = PrecisionNamed(name); },
+          [&options](const std::string& name) { options.precision = client::PrecisionNamed(name); },
           "Round the operands of products: bf16 for those with weights, tf32 for all on a GPU "
           "(default: fp32)")
       ->check(CLI::IsMember({"fp32", "bf16", "tf32"}));
   return *inputs;
 }
 
-void AddModelCommands(Menu& menu) {
-  AddCompile(menu);
-  AddTune(menu);
-  AddRunAndBench(menu);
+void AddModelCommands(CommandLine& command_line) {
+  AddCompile(command_line);
+  AddTune(command_line);
+  AddRunAndBench(command_line);
 
-  CLI::App& check =
-      menu.Add({"check",
-                "Compile, run, and compare with the reference evaluator",
-                {"check model.onnx", "check bert.onnx --input input_ids=ids.npy --no-fuse"}},
-               [&] { return CheckCommand(menu.compiling, menu.running); });
-  AddCompilerFlags(check, menu.compiling);
-  AddFarmFlags(check, menu.compiling.farm, true);
-  AddBuildFlags(check, menu.compiling.build, "high");
-  AddRemoteFlags(check, menu.compiling.remote);
-  AddRunFlags(check, menu.running);
-  AddSeedFlag(check, menu.running);
-  AddDiff(menu);
+  CLI::App& check = command_line.Add(
+      {"check",
+       "Compile, run, and compare with the reference evaluator",
+       {"check model.onnx", "check bert.onnx --input input_ids=ids.npy --no-fuse"}},
+      [&] { return CheckCommand(command_line.compiling, command_line.running); });
+  AddCompilerFlags(check, command_line.compiling);
+  AddFarmFlags(check, command_line.compiling.farm, true);
+  AddBuildFlags(check, command_line.compiling.build, "high");
+  AddRemoteFlags(check, command_line.compiling.remote);
+  AddRunFlags(check, command_line.running);
+  AddSeedFlag(check, command_line.running);
+  AddDiff(command_line);
 
-  AddBundleCommand(menu,
+  AddBundleCommand(command_line,
                    {"inspect",
                     "Show a bundle's target, inputs, outputs, kernels and launch plan",
                     {"inspect model.kiln"}},
-                   [&] { return InspectCommand(menu.running); });
+                   [&] { return InspectCommand(command_line.running); });
 
-  auto& picture = menu.Value<std::filesystem::path>();
-  auto& against = menu.Value<std::filesystem::path>();
+  auto& picture = command_line.Value<std::filesystem::path>();
+  auto& against = command_line.Value<std::filesystem::path>();
   CLI::App& explain =
-      menu.Add({"explain",
-                "List a model's fusion groups, why each ends where it does, and their keys",
-                {"explain model.onnx", "explain model.onnx --svg groups.svg"}},
-               [&] { return ExplainCommand(menu.compiling, picture, against); });
-  AddCompilerFlags(explain, menu.compiling);
+      command_line.Add({"explain",
+                        "List a model's fusion groups, why each ends where it does, and their keys",
+                        {"explain model.onnx", "explain model.onnx --svg groups.svg"}},
+                       [&] { return ExplainCommand(command_line.compiling, picture, against); });
+  AddCompilerFlags(explain, command_line.compiling);
   CLI::Option* svg =
       explain.add_option("--svg", picture, "Draw them instead")->type_name("FILE.svg");
   explain.add_option("--against", against, "Say why each kernel is not one of this report's")
       ->type_name("OLD.json")
       ->excludes(svg);
-  AddFarmFlags(explain, menu.compiling.farm);
-  AddTuningFlag(explain, menu.compiling.build);
+  AddFarmFlags(explain, command_line.compiling.farm);
+  AddTuningFlag(explain, command_line.compiling.build);
 
-  auto& markdown = menu.Value<bool>();
-  menu.Add({"ops", "List the supported ONNX operators", {"ops"}},
+  auto& markdown = command_line.Value<bool>();
+  command_line
+      .Add({"ops", "List the supported ONNX operators", {"ops"}},
            [&] { return OpsCommand(markdown); })
       .add_flag("--markdown", markdown, "As the table of the docs");
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -2,10 +2,10 @@
 
 #include <iostream>
 
-#include "protocol/text.h"
+#include "base/text.h"
 #include "tools/cli/terminal.h"
 
-namespace kiln {
+namespace kiln::cli {
 
 void PrintJson(const nlohmann::ordered_json& value) {
   std::cout << value.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) << "\n";
@@ -34,4 +34,4 @@ void PrintRecords(const nlohmann::ordered_json& records, const std::vector<std::
   }
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -2,48 +2,46 @@
 
 #include <iostream>
 
-#include "artifacts/atomic_file.h"
-#include "coordinator/status_json.h"
+#include "client/registry/registry.h"
+#include "client/registry/tags.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/records.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/registry.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using artifacts::RemoteCache;
+using client::Connect;
+using client::Farm;
+using client::RemoteArguments;
 
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-constexpr std::chrono::seconds kRemotePatience(60);
-
 std::unique_ptr<RemoteCache> RemoteOf(const RemoteArguments& arguments) {
-  const std::string settings = RemoteSettingsOf(arguments);
-  if (settings.empty()) return nullptr;
-  return std::make_unique<RemoteCache>(*Parsed<schema::RemoteCache>(settings), kRemotePatience);
+  return client::OpenRemoteCache(AsUsage([&] { return client::RemoteSettingsOf(arguments); }));
 }
 
-void Print(const Transfer& transfer, const std::string& name, const char* moved) {
+void Print(const client::Transfer& transfer, const std::string& name, const char* moved) {
   std::cout << transfer.digest.Hex() << "\n" << std::flush;
   std::cerr << Printable(Cat(name, "  ", transfer.target, ", ", SizeText(transfer.bytes), "; ",
                              SizeText(transfer.moved), " ", moved, "\n"));
 }
 
-// One for each bundle. Version 0 is the present one.
-void AddRows(schema::Tag::Reader tag, bool history, Json& rows) {
-  for (uint32_t age = 0; age < tag.getVersions().size() && (history || age == 0); ++age) {
-    const auto version = tag.getVersions()[age];
-    for (const auto bundle : version.getBundles()) {
-      rows.push_back({{"tag", AsString(tag.getName())},
-                      {"age", age},
-                      {"target", AsString(bundle.getTarget())},
-                      {"digest", Digest::FromBytes(AsView(bundle.getDigest())).Hex()},
-                      {"source_digest", Digest::FromBytes(AsView(bundle.getSourceDigest())).Hex()},
-                      {"bytes", bundle.getSize()},
-                      {"time", TimeJson(version.getTime())},
-                      {"by", AsString(version.getBy())}});
-    }
+Json RowsOf(const std::vector<client::TaggedBundle>& bundles) {
+  Json rows = Json::array();
+  for (const client::TaggedBundle& bundle : bundles) {
+    rows.push_back({{"tag", bundle.tag},
+                    {"age", bundle.age},
+                    {"target", bundle.target},
+                    {"digest", bundle.digest.Hex()},
+                    {"source_digest", bundle.source_digest.Hex()},
+                    {"bytes", bundle.bytes},
+                    {"time", TimeText(bundle.time)},
+                    {"by", bundle.by}});
   }
+  return rows;
 }
 
 void PrintRows(const Json& rows) {
@@ -51,9 +49,7 @@ void PrintRows(const Json& rows) {
 }
 
 int PrintTag(const std::string& name, Farm& farm) {
-  Json rows = Json::array();
-  AddRows(*TagNamed(name, farm), false, rows);
-  PrintRows(rows);
+  PrintRows(RowsOf(client::BundlesOfTag(name, farm)));
   return kSuccess;
 }
 
@@ -61,29 +57,29 @@ int PrintTag(const std::string& name, Farm& farm) {
 
 int PublishCommand(const FarmArguments& arguments, const RemoteArguments& remote,
                    const std::vector<fs::path>& bundles, const std::string& tag) {
-  AsUsage([&] { return TagName(tag); });
+  AsUsage([&] { return protocol::TagName(tag); });
   const std::unique_ptr<RemoteCache> cache = RemoteOf(remote);
-  Farm farm(SettingsOf(arguments));
-  for (const Transfer& transfer : Publish(bundles, tag, farm, cache.get()))
+  Farm farm = Connect(SettingsOf(arguments));
+  for (const client::Transfer& transfer : client::Publish(bundles, tag, farm, cache.get()))
     Print(transfer, tag, "sent");
   return kSuccess;
 }
 
 int FetchCommand(const FarmArguments& arguments, const RemoteArguments& remote,
                  const FetchArguments& fetch) {
-  const FetchOptions options{fetch.target, fetch.output, fetch.reuse, TrustedKeysOf(fetch.trusted)};
+  const client::FetchOptions options{fetch.target, fetch.output, fetch.reuse,
+                                     TrustedKeysOf(fetch.trusted)};
   const std::unique_ptr<RemoteCache> cache = RemoteOf(remote);
   const DeferredInterrupts deferred;
-  Farm farm(cache ? SettingsOf(arguments) : OfExistingStore(arguments));
-  Print(Fetch(fetch.name, options, farm, cache.get()), fetch.output.string(), "received");
+  Farm farm = Connect(cache ? SettingsOf(arguments) : OfExistingStore(arguments));
+  Print(client::Fetch(fetch.name, options, farm, cache.get()), fetch.output.string(), "received");
   return kSuccess;
 }
 
 int ListTagsCommand(const FarmArguments& arguments, const std::string& prefix, bool history,
                     bool json) {
-  Farm farm(OfExistingStore(arguments));
-  Json rows = Json::array();
-  ForEachTag(prefix, farm, [&](schema::Tag::Reader tag) { AddRows(tag, history, rows); });
+  Farm farm = Connect(OfExistingStore(arguments));
+  const Json rows = RowsOf(client::ListTags(prefix, history, farm));
   json ? PrintJson({{"tags", rows}}) : PrintRows(rows);
   return kSuccess;
 }
@@ -96,36 +92,28 @@ int MoveTagCommand(const FarmArguments& arguments, const std::string& tag,
   }
   if (to.size() > 1 && digests.size() < to.size())
     throw UsageError("a tag moves to one other tag, or to digests");
-  Farm farm(OfExistingStore(arguments));
-  digests.empty() ? ChangeTag(tag, farm, [&](auto request) { request.setCopy(to[0]); })
-                  : PointTag(tag, digests, farm);
+  Farm farm = Connect(OfExistingStore(arguments));
+  digests.empty() ? client::CopyTag(tag, to[0], farm) : client::PointTag(tag, digests, farm);
   return PrintTag(tag, farm);
 }
 
 int RollBackTagCommand(const FarmArguments& arguments, const std::string& tag) {
-  Farm farm(OfExistingStore(arguments));
-  ChangeTag(tag, farm, [](auto request) { request.setRollBack(); });
+  Farm farm = Connect(OfExistingStore(arguments));
+  client::RollBackTag(tag, farm);
   return PrintTag(tag, farm);
 }
 
 int RemoveTagCommand(const FarmArguments& arguments, const std::string& tag) {
-  Farm farm(OfExistingStore(arguments));
-  TagNamed(tag, farm);
-  ChangeTag(tag, farm, [](auto request) { request.setRemove(); });
+  Farm farm = Connect(OfExistingStore(arguments));
+  client::RemoveTag(tag, farm);
   return kSuccess;
 }
 
 int SignCommand(const fs::path& path, const fs::path& key, const fs::path& output) {
-  const SigningKey signer = AsUsage([&] { return SigningKey::Read(key); });
-  const Bundle bundle(path);
-  const std::string_view content = bundle.layout().content;
-  const std::string seal = signer.Seal(kBundlePurpose, content);
-  AtomicFile file(output.empty() ? path : output);
-  file.Append(content);
-  file.Append(seal);
-  file.Commit();
-  std::cerr << "signed by " << SignerOf(seal) << "\n";
+  const protocol::SigningKey signer = AsUsage([&] { return protocol::SigningKey::Read(key); });
+  const std::string signed_by = client::SignBundle(path, signer, output.empty() ? path : output);
+  std::cerr << "signed by " << signed_by << "\n";
   return kSuccess;
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -1,30 +1,31 @@
 // The flags of the commands that run a farm.
 
-#include "compiler/loop/target.h"
-#include "runtime/cpu.h"
+#include "base/system.h"
+#include "client/local/capabilities.h"
 #include "tools/cli/flags.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
 
 constexpr int kSlurmCpus = 4;
 constexpr int kLargestArray = 100'000;
 
-void AddCoordinator(Menu& menu) {
-  auto& serving = menu.Value<CoordinatorArguments>();
-  CLI::App& coordinator = menu.Add(
+void AddCoordinator(CommandLine& command_line) {
+  auto& serving = command_line.Value<client::CoordinatorOptions>();
+  auto& remote = command_line.Value<client::RemoteArguments>();
+  CLI::App& coordinator = command_line.Add(
       {"coordinator",
        "Serve a store to clients and workers",
        {"coordinator --store /var/lib/kiln --listen tcp://0.0.0.0:7070 --http 0.0.0.0:9090"}},
-      [&] { return CoordinatorCommand(serving); });
+      [&] { return CoordinatorCommand(serving, remote); });
   AddStoreFlag(coordinator, serving.store);
   coordinator.add_option("--listen", serving.listen, "With port 0, any that is free")
       ->required()
       ->type_name("tcp://HOST:PORT")
-      ->check(Checked([](const std::string& text) { Address::FromEndpoint(text); }));
+      ->check(Checked([](const std::string& text) { protocol::Address::FromEndpoint(text); }));
   coordinator.add_option("--http", serving.http, "Serve the dashboard, /metrics and /health")
       ->type_name("HOST:PORT")
-      ->check(Checked([](const std::string& text) { Address::FromHostAndPort(text); }));
+      ->check(Checked([](const std::string& text) { protocol::Address::FromHostAndPort(text); }));
   coordinator.add_flag("--no-auth", serving.no_auth, "Check no keys; only on a loopback address");
   AddDuration(coordinator, "--keep", serving.keep, 0,
               "How long a finished build is kept (default: 7d)");
@@ -36,29 +37,30 @@ void AddCoordinator(Menu& menu) {
       .add_option("--tries", serving.tries, "Of a job whose workers die or hang (default: 3)")
       ->check(CLI::Range(1, 100));
 
-  AddRemoteFlags(coordinator, serving.remote);
+  AddRemoteFlags(coordinator, remote);
 }
 
-// Those that a cluster hands on to its workers.
+// Adds the flags that `kiln worker` shares with `kiln cluster`, which passes them on to its
+// workers.
 void AddWorkerFlags(CLI::App& command, WorkerArguments& working, const std::string& default_idle) {
   AddRouteFlags(command, working.farm)->required();
   command
       .add_option("--target", working.targets, "Take only jobs for this target; may be repeated")
       ->allow_extra_args(false)
       ->type_name("TARGET")
-      ->check(Checked([](const std::string& text) { TargetNamed(text); }));
+      ->check(Checked([](const std::string& text) { client::ResolveTarget(text); }));
   AddSize(command, "--job-memory", working.job_memory,
           "The most that a job may take, or 0 for no limit (default: 4GiB)");
   AddDuration(command, "--idle", working.idle, 2,
               "Leave after this long without a job (default: " + default_idle + ")");
 }
 
-void AddWorker(Menu& menu) {
-  auto& working = menu.Value<WorkerArguments>({.farm = {.workers = UsableCpus()}});
-  CLI::App& worker = menu.Add({"worker",
-                               "Take jobs from a coordinator, until SIGTERM",
-                               {"worker --farm tcp://farm:7070 --key host1.key -j 16"}},
-                              [&] { return WorkerCommand(working); });
+void AddWorker(CommandLine& command_line) {
+  auto& working = command_line.Value<WorkerArguments>({.farm = {.workers = UsableCpus()}});
+  CLI::App& worker = command_line.Add({"worker",
+                                       "Take jobs from a coordinator, until SIGTERM",
+                                       {"worker --farm tcp://farm:7070 --key host1.key -j 16"}},
+                                      [&] { return WorkerCommand(working); });
   AddWorkerFlags(worker, working, "stay");
   AddJobsFlag(worker, working.farm.workers, "Worker processes (default: one for each CPU)");
   worker
@@ -75,14 +77,15 @@ void AddWorker(Menu& menu) {
       ->type_name("FILE");
 }
 
-void AddCluster(Menu& menu) {
+void AddCluster(CommandLine& command_line) {
   const std::vector<std::string> examples = {
       "cluster slurm --workers 50 --farm tcp://farm:7070 --key hosts.key --time 8h",
       "cluster slurm --workers 8 -j 32 --sbatch=--mem=64G --farm tcp://farm:7070 --print"};
-  CLI::App& cluster = menu.Add({"cluster", "Start workers on a cluster", examples}, nullptr);
-  auto& job = menu.Value<SlurmArguments>(
+  CLI::App& cluster =
+      command_line.Add({"cluster", "Start workers on a cluster", examples}, nullptr);
+  auto& job = command_line.Value<SlurmArguments>(
       {.worker = {.farm = {.workers = kSlurmCpus}, .idle = std::chrono::minutes(5)}});
-  CLI::App& slurm = menu.Add(
+  CLI::App& slurm = command_line.Add(
       {"slurm", "Submit workers as a job array, and print its id", examples},
       [&] { return SlurmCommand(job); }, &cluster);
   slurm.add_option("-n,--workers", job.workers, "The size of the array")
@@ -108,10 +111,10 @@ void AddCluster(Menu& menu) {
 
 }  // namespace
 
-void AddServiceCommands(Menu& menu) {
-  AddCoordinator(menu);
-  AddWorker(menu);
-  AddCluster(menu);
+void AddServiceCommands(CommandLine& command_line) {
+  AddCoordinator(command_line);
+  AddWorker(command_line);
+  AddCluster(command_line);
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

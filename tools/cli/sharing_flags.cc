@@ -1,11 +1,13 @@
 // The flags of remote caches, signatures and the registry.
 
-#include "artifacts/digest.h"
-#include "compiler/loop/target.h"
+#include "base/digest.h"
+#include "client/local/capabilities.h"
 #include "tools/cli/flags.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using client::RemoteArguments;
 
 namespace fs = std::filesystem;
 
@@ -20,12 +22,12 @@ CLI::Option* AddWord(CLI::App& command, const std::string& name, auto& value,
   return command.add_option(name, value, help)->required()->type_name("");
 }
 
-void AddPublishAndFetch(Menu& menu) {
-  const FarmArguments& farm = menu.compiling.farm;
-  RemoteArguments& remote = menu.compiling.remote;
-  auto& words = menu.Value<std::vector<std::string>>();
+void AddPublishAndFetch(CommandLine& command_line) {
+  const FarmArguments& farm = command_line.compiling.farm;
+  RemoteArguments& remote = command_line.compiling.remote;
+  auto& words = command_line.Value<std::vector<std::string>>();
   CLI::App& publish = AddFarmCommand(
-      menu,
+      command_line,
       {"publish",
        "Put bundles in the store under a tag, one for each target",
        {"publish bert.kiln bert:v7", "publish bert.x86-64-v3.kiln bert.aarch64.kiln bert:v7"}},
@@ -34,8 +36,8 @@ void AddPublishAndFetch(Menu& menu) {
       ->expected(2, -1);
   AddRemoteFlags(publish, remote, RemoteWrites::kBundles);
 
-  auto& fetching = menu.Value<FetchArguments>();
-  CLI::App& fetch = AddFarmCommand(menu,
+  auto& fetching = command_line.Value<FetchArguments>();
+  CLI::App& fetch = AddFarmCommand(command_line,
                                    {"fetch",
                                     "Get a published bundle, verified",
                                     {"fetch bert:prod -o bert.kiln --trust release.pub",
@@ -43,7 +45,7 @@ void AddPublishAndFetch(Menu& menu) {
                                    [&] { return FetchCommand(farm, remote, fetching); });
   AddWord(fetch, "NAME", fetching.name, "NAME:TAG, or a bundle's digest")
       ->check(Checked([](const std::string& text) {
-        if (!Digest::FromText(text)) TagName(text);
+        if (!Digest::FromText(text)) protocol::TagName(text);
       }));
   fetch
       .add_option("-o", fetching.output, "The bundle. Chunks of one that is there need not travel")
@@ -51,66 +53,71 @@ void AddPublishAndFetch(Menu& menu) {
       ->type_name("FILE.kiln");
   fetch.add_option("--target", fetching.target, "Default: the best that this CPU runs")
       ->type_name("TARGET")
-      ->check(Checked([](const std::string& text) { TargetNamed(text); }));
+      ->check(Checked([](const std::string& text) { client::ResolveTarget(text); }));
   fetch.add_option("--reuse", fetching.reuse, "Take chunks from this bundle too; may be repeated")
       ->allow_extra_args(false)
       ->type_name("FILE.kiln");
   AddTrustFlag(fetch, fetching.trusted, "Write it only if this public key signed it");
   AddRemoteFlags(fetch, remote, RemoteWrites::kNothing);
 
-  auto& bundle = menu.Value<fs::path>();
-  auto& output = menu.Value<fs::path>();
-  CLI::App& sign = menu.Add({"sign", "Sign a bundle", {"sign bert.kiln --signing-key release.pem"}},
-                            [&] { return SignCommand(bundle, remote.signing_key, output); });
+  auto& bundle = command_line.Value<fs::path>();
+  auto& output = command_line.Value<fs::path>();
+  CLI::App& sign =
+      command_line.Add({"sign", "Sign a bundle", {"sign bert.kiln --signing-key release.pem"}},
+                       [&] { return SignCommand(bundle, remote.signing_key, output); });
   AddWord(sign, "BUNDLE", bundle, "A .kiln file");
   AddSigningKeyFlag(sign, remote.signing_key)->required();
   sign.add_option("-o", output, "The signed bundle (default: in place)")->type_name("FILE.kiln");
 }
 
-void AddTagCommands(Menu& menu) {
-  const FarmArguments& farm = menu.compiling.farm;
-  CLI::App& tags = menu.Add({"tag",
-                             "List, move, roll back and remove the tags of published bundles",
-                             {"tag list", "tag move bert:prod bert:v7", "tag rollback bert:prod"}},
-                            nullptr);
-  auto& tag = menu.Value<std::string>();
-  auto& history = menu.Value<bool>();
-  auto& json = menu.Value<bool>();
+void AddTagCommands(CommandLine& command_line) {
+  const FarmArguments& farm = command_line.compiling.farm;
+  CLI::App& tags =
+      command_line.Add({"tag",
+                        "List, move, roll back and remove the tags of published bundles",
+                        {"tag list", "tag move bert:prod bert:v7", "tag rollback bert:prod"}},
+                       nullptr);
+  auto& tag = command_line.Value<std::string>();
+  auto& history = command_line.Value<bool>();
+  auto& json = command_line.Value<bool>();
   CLI::App& list = AddFarmCommand(
-      menu, {"list", "List the team's tags", {"tag list bert: --history"}},
+      command_line, {"list", "List the team's tags", {"tag list bert: --history"}},
       [&] { return ListTagsCommand(farm, tag, history, json); }, &tags);
   list.add_option("PREFIX", tag, "Only those that start with this")->type_name("");
   list.add_flag("--history", history, "With their earlier versions");
   list.add_flag("--json", json, "Print JSON");
 
-  auto& to = menu.Value<std::vector<std::string>>();
+  auto& to = command_line.Value<std::vector<std::string>>();
   CLI::App& move = AddFarmCommand(
-      menu, {"move", "Make a tag, or point it at other bundles", {"tag move bert:prod bert:v7"}},
+      command_line,
+      {"move", "Make a tag, or point it at other bundles", {"tag move bert:prod bert:v7"}},
       [&] { return MoveTagCommand(farm, tag, to); }, &tags);
   CLI::App& roll_back = AddFarmCommand(
-      menu, {"rollback", "Give a tag the bundles that it had before", {"tag rollback bert:prod"}},
+      command_line,
+      {"rollback", "Give a tag the bundles that it had before", {"tag rollback bert:prod"}},
       [&] { return RollBackTagCommand(farm, tag); }, &tags);
   CLI::App& remove = AddFarmCommand(
-      menu,
+      command_line,
       {"remove",
        "Drop a tag and its history, so that its bundles can be collected",
        {"tag remove bert:v1"}},
       [&] { return RemoveTagCommand(farm, tag); }, &tags);
   for (CLI::App* command : {&move, &roll_back, &remove})
-    AddWord(*command, "TAG", tag, "NAME:TAG")->check(Checked(TagName));
+    AddWord(*command, "TAG", tag, "NAME:TAG")->check(Checked(protocol::TagName));
   AddWord(move, "TO", to, "Another tag, or the digests of bundles");
 }
 
-void AddKeyCommands(Menu& menu, CLI::App& keys) {
-  auto& stem = menu.Value<std::string>();
-  AddWord(menu.Add(
+void AddSigningAndToken(CommandLine& command_line, CLI::App& keys) {
+  auto& stem = command_line.Value<std::string>();
+  AddWord(command_line.Add(
               {"signing",
                "Make a key that signs, as NAME.pem, and its public half, as NAME.pub",
                {"keys signing release"}},
               [&] { return SigningKeyCommand(stem); }, &keys),
           "NAME", stem, "The path of both files, without an extension");
-  fs::path& key = menu.compiling.farm.key;
-  menu.Add(
+  fs::path& key = command_line.compiling.farm.key;
+  command_line
+      .Add(
           {"token", "Print a key's token for the dashboard", {"keys token --key ci.key"}},
           [&] { return TokenCommand(key); }, &keys)
       .add_option("--key", key, "From kiln keys create")
@@ -119,13 +126,13 @@ void AddKeyCommands(Menu& menu, CLI::App& keys) {
       ->envname("KILN_KEY");
 }
 
-void AddStoreCommands(Menu& menu, CLI::App& store) {
-  const FarmArguments& farm = menu.compiling.farm;
-  RemoteArguments& keys = menu.compiling.remote;
-  auto& file = menu.Value<fs::path>();
-  auto& references = menu.Value<bool>();
+void AddExportAndImport(CommandLine& command_line, CLI::App& store) {
+  const FarmArguments& farm = command_line.compiling.farm;
+  RemoteArguments& keys = command_line.compiling.remote;
+  auto& file = command_line.Value<fs::path>();
+  auto& references = command_line.Value<bool>();
   CLI::App& out = AddFarmCommand(
-      menu,
+      command_line,
       {"export",
        "Write the store's kernels as one file",
        {"store export cache.kilnstore --signing-key ci.pem"}},
@@ -134,9 +141,9 @@ void AddStoreCommands(Menu& menu, CLI::App& store) {
   AddSigningKeyFlag(out, keys.signing_key);
   out.add_flag("--references", references, "Add the reference outputs that checks have cached");
 
-  auto& unsigned_too = menu.Value<bool>();
+  auto& unsigned_too = command_line.Value<bool>();
   CLI::App& in = AddFarmCommand(
-      menu,
+      command_line,
       {"import",
        "Add the entries of an exported file",
        {"store import cache.kilnstore --trust ci.pub"}},
@@ -186,11 +193,11 @@ void AddRemoteFlags(CLI::App& command, RemoteArguments& arguments, RemoteWrites 
       ->type_name("FILE.pem");
 }
 
-void AddSharingCommands(Menu& menu, CLI::App& keys, CLI::App& store) {
-  AddPublishAndFetch(menu);
-  AddTagCommands(menu);
-  AddKeyCommands(menu, keys);
-  AddStoreCommands(menu, store);
+void AddSharingCommands(CommandLine& command_line, CLI::App& keys, CLI::App& store) {
+  AddPublishAndFetch(command_line);
+  AddTagCommands(command_line);
+  AddSigningAndToken(command_line, keys);
+  AddExportAndImport(command_line, store);
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

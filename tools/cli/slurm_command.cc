@@ -10,18 +10,19 @@
 #include <iomanip>
 #include <iostream>
 
-#include "artifacts/atomic_file.h"
-#include "artifacts/temporary_folder.h"
+#include "base/atomic_file.h"
+#include "base/temporary_folder.h"
 #include "tools/cli/commands.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Slurm may send a signal this much earlier than it was asked to, and takes no longer notice.
-constexpr Seconds kSignalSlack(60);
-constexpr Seconds kLongestNotice(65535);
+// Slurm may send a signal up to kSignalSlack earlier than it was asked to, and cannot be asked for
+// more notice than kLongestNotice.
+constexpr client::Seconds kSignalSlack(60);
+constexpr client::Seconds kLongestNotice(65535);
 
 std::string ShellWord(std::string_view text) {
   std::string word = "'";
@@ -29,7 +30,8 @@ std::string ShellWord(std::string_view text) {
   return word + "'";
 }
 
-// sbatch reads these lines itself. Between its quotes a backslash escapes, and nothing expands.
+// Returns the #SBATCH line for an option. sbatch parses these lines itself: within double quotes a
+// backslash escapes, and nothing is expanded.
 std::string Directive(const std::string& option) {
   const size_t equals = std::min(option.find('='), option.size());
   const std::string name = option.substr(0, equals);
@@ -42,7 +44,8 @@ std::string Directive(const std::string& option) {
   return Cat("#SBATCH ", name, "=", std::quoted(option.substr(equals + 1)), "\n");
 }
 
-// Slurm expands % in the whole path, and after a backslash nothing.
+// Slurm expands % anywhere in the path, so the folder's are doubled. A backslash would turn all
+// expansion off.
 std::string LogPattern(const fs::path& folder) {
   Require(fs::is_directory(folder), "--logs: there is no folder ", folder.string());
   std::string pattern;
@@ -98,7 +101,7 @@ std::string ScriptOf(const SlurmArguments& job) {
   return script + "\n";
 }
 
-// sbatch prints the id, or why there is none.
+// Runs sbatch, which itself prints the job's id or the reason for refusing it.
 void Submit(const std::string& script) {
   const TemporaryFolder folder;
   std::array<std::string, 3> words = {"sbatch", "--parsable", folder.path() / "kiln-workers"};
@@ -114,7 +117,7 @@ void Submit(const std::string& script) {
 }  // namespace
 
 int SlurmCommand(const SlurmArguments& arguments) {
-  // A bad key is found here, and not in every log.
+  // Read the key now, so that a bad one is reported here and not in every worker's log.
   SettingsOf(arguments.worker.farm);
   const std::string script = AsUsage([&] { return ScriptOf(arguments); });
   if (arguments.print) {
@@ -125,4 +128,4 @@ int SlurmCommand(const SlurmArguments& arguments) {
   return kSuccess;
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -11,9 +11,9 @@
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
-#include "protocol/text.h"
+#include "base/text.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -25,7 +25,7 @@ std::atomic<int> pending_signal = 0;
 
 void NoteSignal(int number) { pending_signal = number; }
 
-// A signal that the caller ignores, as nohup does, stays ignored.
+// If SIGHUP is being ignored, as it is under nohup, it stays ignored.
 void HandleSignals(void (*handler)(int)) {
   for (const int number : kSignals) {
     if (std::signal(number, handler) == SIG_IGN && number == SIGHUP)
@@ -42,10 +42,6 @@ std::string Printable(std::string_view text) {
                                                   : std::string(1, static_cast<char>(c));
   }
   return safe;
-}
-
-std::string Counted(int64_t count, std::string_view noun) {
-  return Cat(count, " ", noun, count == 1 ? "" : "s");
 }
 
 std::string SizeText(uint64_t bytes) {
@@ -72,7 +68,7 @@ void ProgressLine::Show(double fraction, const std::string& text) {
   if (!state_ || Clock::now() < state_->next_redraw) return;
   state_->next_redraw = Clock::now() + kRedrawInterval;
   state_->bar.set_option(indicators::option::PostfixText(text));
-  // A full bar would end its line.
+  // It stops at 99%, because a full bar would end its line.
   state_->bar.set_progress(static_cast<size_t>(99 * fraction));
 }
 
@@ -90,4 +86,4 @@ void ThrowIfInterrupted() {
     throw Interrupted{pending_signal};  // NOLINT(bugprone-std-exception-baseclass)
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

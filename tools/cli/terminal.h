@@ -1,22 +1,21 @@
 #pragma once
 
+// Output to the terminal, and the handling of Ctrl-C.
+
 #include <memory>
 #include <string>
 #include <string_view>
 
-namespace kiln {
+namespace kiln::cli {
 
-// Text from a model or a file name, with control characters made visible, so that it cannot drive
-// the terminal.
+// Returns the text with its control characters, except newlines, escaped. Use it for text from a
+// model or a file name, which must not be able to drive the terminal.
 std::string Printable(std::string_view text);
 
-// As in "1 model" and "2 models".
-std::string Counted(int64_t count, std::string_view noun);
-
-// As in "1.5 GB".
+// Formats a size in decimal units, as in "1.5 GB".
 std::string SizeText(uint64_t bytes);
 
-// A progress bar on standard error if that is a terminal, and nothing otherwise.
+// A progress bar on standard error. It shows nothing if that is not a terminal.
 class ProgressLine {
  public:
   ProgressLine();
@@ -24,7 +23,7 @@ class ProgressLine {
 
   bool visible() const { return state_ != nullptr; }
   void Show(double fraction, const std::string& text);
-  // Call this before printing anything else.
+  // Erases the bar. Call this before printing anything else.
   void Clear();
 
  private:
@@ -32,20 +31,23 @@ class ProgressLine {
   std::unique_ptr<State> state_;
 };
 
-// Thrown by ThrowIfInterrupted. It is no std::exception, so that only `main` catches it.
+// Thrown by ThrowIfInterrupted. It is not a std::exception, so that only `main` catches it.
 struct Interrupted {
   int signal;
 };
 
-// While one lives, Ctrl-C and its like are noted rather than fatal, so that files can be removed.
+// While one of these exists, SIGINT, SIGTERM and SIGHUP are recorded instead of killing the
+// process, so that temporary files can be removed.
 class DeferredInterrupts {
  public:
   DeferredInterrupts();
   ~DeferredInterrupts();
 };
 
+// Throws Interrupted if a signal has been recorded.
 void ThrowIfInterrupted();
-// For a service, which stops in its own way. Whether one has come since the last call.
+// Returns whether a signal has been recorded since the last call, and clears it. This is for
+// services, which stop in their own way.
 bool TakeInterrupt();
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -2,29 +2,34 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "artifacts/atomic_file.h"
+#include "base/atomic_file.h"
+#include "client/build/compile.h"
+#include "client/local/capabilities.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
-#include "tools/client/compile.h"
 
-namespace kiln {
+namespace kiln::cli {
 namespace {
+
+using client::ModelResult;
+using client::Request;
+using client::TuningProgress;
 
 using Json = nlohmann::ordered_json;
 
 constexpr int kReportVersion = 1;
-// A log gets about so many lines of progress.
+// When standard error is not a terminal, about this many lines of progress are printed.
 constexpr double kLogLines = 20;
 
 std::string GainOf(const TuningProgress::Times& times) {
   return std::format("{:+.1f}%", 100 * (times.speedup() - 1));
 }
 
-class TerminalObserver : public TuningObserver, public BuildObserver {
+class TuningPrinter : public client::TuningObserver, public client::BuildObserver {
  public:
-  TerminalObserver(bool quiet, double budget) : quiet_(quiet), budget_(budget) {}
+  TuningPrinter(bool quiet, double budget) : quiet_(quiet), budget_(budget) {}
 
-  using BuildObserver::Progressed;
+  using client::BuildObserver::Progressed;
   void Progressed(const TuningProgress& progress) override {
     if (quiet_) return;
     if (progress.resumed_at > 0 && !std::exchange(resumed_, true))
@@ -56,7 +61,7 @@ class TerminalObserver : public TuningObserver, public BuildObserver {
 
 struct Outcomes {
   TuningProgress progress;
-  Report compiled;
+  client::Report compiled;
 };
 
 Json ReportOf(const Outcomes& outcomes) {
@@ -93,7 +98,7 @@ Json ReportOf(const Outcomes& outcomes) {
           {"seconds", progress.seconds}};
 }
 
-void PrintSummary(const Outcomes& outcomes) {
+void PrintTuningSummary(const Outcomes& outcomes) {
   const TuningProgress& progress = outcomes.progress;
   for (const auto& [number, times] : progress.models) {
     const ModelResult& model = outcomes.compiled.models.at(number);
@@ -106,29 +111,30 @@ void PrintSummary(const Outcomes& outcomes) {
       outcomes.compiled.tuning);
 }
 
-// The first build takes in the remote cache's records. The second gives it the new ones, and leaves
-// their kernels compiled.
+// Tuning runs between two builds. The first pulls the remote cache's tuning records into the store.
+// The second sends the new records to that cache, and leaves their kernels compiled.
 Outcomes TuneAll(const std::vector<Request>& requests, const TuneArguments& arguments,
                  const CompileArguments& compile) {
-  const BuildOptions build = BuildOptionsOf(compile);
-  FarmSettings settings = SettingsOf(compile.farm);
+  const client::BuildOptions build = BuildOptionsOf(compile);
+  client::FarmSettings settings = SettingsOf(compile.farm);
   if (compile.farm.endpoint.empty()) {
     std::set<std::string> targets;
     for (const Request& request : requests) targets.insert(request.target);
-    settings.measures = MeasuredHere({targets.begin(), targets.end()});
+    settings.measures = client::MeasuredHere({targets.begin(), targets.end()});
     if (settings.measures.empty())
       throw UsageError(Cat("this machine is no ", Join(targets, " or "),
                            "; tune on one that is, or on a farm that has one"));
   }
   const DeferredInterrupts deferred;
-  TerminalObserver observer(compile.reporting.quiet, arguments.options.budget.count());
-  Farm farm(settings);
-  CompileAll({requests[0]}, build, farm, observer);
-  const TuningTasks found = TasksOf(requests, arguments.options.threads, farm);
+  TuningPrinter observer(compile.reporting.quiet, arguments.options.budget.count());
+  client::Farm farm = client::Connect(settings);
+  client::CompileAll({requests[0]}, build, farm, observer);
+  const client::TuningTasks found = client::TasksOf(requests, arguments.options.threads, farm);
   for (const auto& [number, error] : found.failures)
     observer.Print(Cat("kiln: ", error.what(), "\n"));
-  Outcomes outcomes{Tune(found.tasks, requests.size(), arguments.options, build, farm, observer),
-                    CompileAll(requests, build, farm, observer)};
+  Outcomes outcomes{
+      client::Tune(found.tasks, requests.size(), arguments.options, build, farm, observer),
+      client::CompileAll(requests, build, farm, observer)};
   for (size_t number = 0; ModelResult& model : outcomes.compiled.models) {
     if (const auto failure = found.failures.find(number++); failure != found.failures.end()) {
       model.error = failure->second;
@@ -150,11 +156,11 @@ int TuneCommand(const TuneArguments& arguments, const CompileArguments& compile)
   }
   const Outcomes outcomes = TuneAll(requests, arguments, compile);
   WarnOfUnusedNames(outcomes.compiled.unused_names);
-  if (!compile.reporting.quiet) PrintSummary(outcomes);
+  if (!compile.reporting.quiet) PrintTuningSummary(outcomes);
   if (!compile.reporting.report.empty())
     WriteFile(compile.reporting.report,
               ReportOf(outcomes).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   return StatusOf(outcomes.compiled);
 }
 
-}  // namespace kiln
+}  // namespace kiln::cli

@@ -1,4 +1,4 @@
-"""Runs Kiln's bundles. This package is `kiln.runtime`, and alone `kiln_runtime`."""
+"""Runs Kiln's bundles. This package is `kiln.runtime`, or `kiln_runtime` if installed alone."""
 
 from ._library import KilnError
 from ._tensors import GpuTensor

@@ -1,4 +1,4 @@
-"""The head of DLPack's structure, as dlpack.h lays it out."""
+"""DLPack's DLTensor, which starts the structure in a capsule, as dlpack.h lays it out."""
 
 import ctypes
 from typing import Any
@@ -28,5 +28,8 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def tensor_in(capsule: Any) -> DLTensor:
-    """It lasts as long as the capsule, which stays unused and so frees it."""
+    """Returns the tensor in a DLPack capsule, which is valid as long as the capsule is.
+
+    The capsule is not marked as consumed, so it still frees the tensor.
+    """
     return DLTensor.from_address(_pointer_of(capsule, b"dltensor"))

@@ -1,4 +1,4 @@
-"""kiln_runtime.h for ctypes, which releases the GIL during each call."""
+"""Bindings to kiln_runtime.h through ctypes, which releases the GIL during each call."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ SKIP_WEIGHT_CHECK = 1
 
 
 class KilnError(Exception):
-    """A model, a bundle, an input or a farm that Kiln cannot work with. The message says why."""
+    """Raised for a model, bundle, input or farm that Kiln cannot use. The message says why."""
 
 
 class Tensor(ctypes.Structure):
@@ -68,7 +68,7 @@ outputs_free = _function("outputs_free", None, c_void_p)
 
 
 def _release_here(release: Callable[[c_void_p], None], pointer: c_void_p, maker: int) -> None:
-    # After a fork, a session would wait forever for threads that were left behind.
+    # After a fork, destroying a session would wait forever for threads that the child lacks.
     if release is not session_destroy or os.getpid() == maker:
         release(pointer)
 

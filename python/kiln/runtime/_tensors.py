@@ -10,7 +10,7 @@ from ._library import KilnError
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
-# By ONNX's number: NumPy's type, ONNX's name, and DLPack's code.
+# Maps ONNX's number for a type to NumPy's type, ONNX's name and DLPack's code.
 _TYPES: dict[int, tuple[Any, str, int]] = {
     1: (np.float32, "float", 2),
     2: (np.uint8, "uint8", 1),
@@ -46,7 +46,10 @@ def array_at(
     owner: object,
     strides: tuple[int, ...] | None = None,
 ) -> Array:
-    """Keeps `owner` alive. It reads nothing, so it can describe a GPU's memory too."""
+    """Returns an array over the memory at `address`, which keeps `owner` alive.
+
+    The memory is not read, so the array can describe a GPU's memory too.
+    """
     if 0 in shape:
         return np.empty(shape, dtype)
     interface = {
@@ -60,10 +63,10 @@ def array_at(
 
 
 class GpuTensor:
-    """An output that stayed on a GPU. Hand it to a run, or to a `from_dlpack`."""
+    """An output in a GPU's memory. Pass it to another run, or to a library's `from_dlpack`."""
 
     def __init__(self, layout: Array, gpu: int) -> None:
-        self._layout = layout  # Never read.
+        self._layout = layout  # Describes GPU memory, so its elements must never be read.
         self.gpu = gpu
         self.shape: tuple[int, ...] = layout.shape
         self.dtype: np.dtype[Any] = layout.dtype
@@ -79,7 +82,7 @@ class GpuTensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """The run has ended, so the data is ready on any stream."""
+        """Returns a DLPack capsule. The run has finished, so the data is ready on any stream."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a GpuTensor is shared where it is, and never copied")
         # NumPy's capsule brings a deleter that any thread may call.
@@ -116,7 +119,7 @@ def _from_dlpack(name: str, value: Any) -> tuple[Array, int | None]:
 
 
 def dense(name: str, value: Any, wanted: np.dtype[Any] | None) -> tuple[Array, int | None]:
-    """Gives the value as the runtime takes it, and the GPU that it is on, if any."""
+    """Returns the value as a dense, aligned array, and the number of its GPU or None."""
     gpu = None
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
@@ -134,7 +137,7 @@ def dense(name: str, value: Any, wanted: np.dtype[Any] | None) -> tuple[Array, i
 
 
 def _from_list(name: str, value: Any, wanted: np.dtype[Any] | None) -> Array:
-    """Python's numbers take the model's type, unless that would cut them."""
+    """Converts Python numbers to the type `wanted`. Raises if an integer type cannot hold them."""
     try:
         given = np.asarray(value)
         if given.dtype.kind not in "biuf":

@@ -17,7 +17,7 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. An open dimension is text, such as "batch"."""
+    """An input or an output of a model. A size that is not fixed is text, such as "batch"."""
 
     name: str
     type: str  # As in "tensor(float)".
@@ -69,12 +69,15 @@ def _arrays(outputs: Any, chosen: Sequence[int], owner: object) -> list[Array]:
 
 
 class _Lease:
-    """While it lives, a session's memory holds outputs, and the session does not run."""
+    """Keeps a session out of the idle list for as long as its memory holds GPU outputs."""
 
 
 class Session:
-    """Any number of threads may run it at once. Each run in flight has memory and threads of its
-    own, which later runs use again."""
+    """A loaded bundle, as `load` returns it.
+
+    Any number of threads may run it at once. Each concurrent run has memory and threads of its own,
+    which later runs reuse.
+    """
 
     def __init__(self, bundle: Handle, threads: int, gpu: int) -> None:
         self._bundle = bundle
@@ -85,7 +88,7 @@ class Session:
         self.target: str = c.bundle_target(bundle).decode()
         self._gpu = gpu if self.target.startswith("cuda") else None
         self._threads = threads
-        # By process, because threads do not survive a fork.
+        # The idle sessions are kept by process id, because their threads do not survive a fork.
         self._idle = {os.getpid(): [self._new_session()]}
 
     def get_inputs(self) -> list[Port]:
@@ -95,10 +98,10 @@ class Session:
         return list(self._outputs)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
-        """Returns the named outputs, or with None all of them, as arrays that are the caller's.
+        """Runs the model and returns the named outputs, or all of them if `output_names` is None.
 
         An input is a NumPy array, anything with `__dlpack__`, or a list. One that is dense and
-        row-major is not copied, and neither are the outputs.
+        row-major is not copied, and neither are the outputs. The caller owns the returned arrays.
         """
         chosen = self._chosen(output_names)
         idle, session = self._take_session()
@@ -111,7 +114,10 @@ class Session:
     def run_on_gpu(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> list[GpuTensor]:
-        """The same, but the outputs stay on the GPU, and hold the run's memory until they go."""
+        """Like `run`, but leaves the outputs on the GPU.
+
+        The run's memory is not reused until all of its outputs have been released.
+        """
         if self._gpu is None:
             raise KilnError(f"the bundle is for {self.target}, and not for a GPU")
         chosen = self._chosen(output_names)
@@ -173,10 +179,10 @@ def load(
     """Opens a bundle, which is machine code: load only those that you trust.
 
     Args:
-        threads: For each run. 0 means one for each CPU that the process may use.
-        gpu: The driver's number for it, if the bundle is for a GPU.
-        trust: Files of public keys. With them, one of those keys must have signed the bundle.
-        check_weights: False saves reading all the weights, and does not notice damage to them.
+        threads: The number of threads for each run. 0 means one for each usable CPU.
+        gpu: Which GPU to use, as the driver numbers them, if the bundle is for a GPU.
+        trust: Files of public keys. If given, one of those keys must have signed the bundle.
+        check_weights: If False, loading does not read the weights, so damage goes unnoticed.
     """
     keys = [trust] if isinstance(trust, str | os.PathLike) else trust
     return Session(_open(path, keys, check_weights), threads, gpu)

@@ -1,0 +1,104 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "artifacts/bundle/bundle_writer.h"
+#include "artifacts/bundle/pack.h"
+#include "base/atomic_file.h"
+#include "base/digest.h"
+#include "base/mapped_file.h"
+#include "base/message.h"
+#include "protocol/bundle/bundle_header.h"
+
+namespace kiln::artifacts {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string RandomBytes(size_t size, std::mt19937& random) {
+  std::string bytes(size, '\0');
+  for (char& byte : bytes) byte = static_cast<char>(random());
+  return bytes;
+}
+
+TEST(WriteBundle, KeepsTheFileJustWhenItIsTheSame) {
+  const fs::path path = fs::path(testing::TempDir()) / "update/file";
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    std::string weight = RandomBytes(1 + random() % 300'000, random);
+    Draft<schema::Manifest> manifest;
+    manifest->initBundle();
+    manifest->setWeightBytes(protocol::AlignUp(weight.size()));
+    manifest->initRecipes(1)[0].initSource().setElementBytes(1);
+    manifest->getRecipes()[0].getSource().setElements(weight.size());
+    const BundleInputs inputs{.weight = [&](auto) { return std::string_view(weight); },
+                              .source_digest = [&] { return DigestOf(weight); }};
+    WriteBundle(*manifest, inputs, path);
+    std::string old(MappedFile(path).bytes());
+    if (seed % 6 == 1) old[random() % old.size()] ^= 1;
+    if (seed % 6 == 2) old.resize(random() % old.size());
+    if (seed % 6 == 3) old += std::string(96, 's');
+    if (seed % 6 == 4) weight[random() % weight.size()] ^= 1;
+    if (seed % 6 == 5) manifest->getBundle().setAssembly(AsData("another"));
+    WriteFile(path, old);
+    const fs::path link = path.parent_path() / Cat(seed);
+    fs::create_hard_link(path, link);
+    const fs::file_time_type before = fs::last_write_time(path) - std::chrono::hours(1);
+    fs::last_write_time(path, before);
+
+    const Digest wanted = WriteBundle(*manifest, inputs, path.parent_path() / Cat(seed, ".new"));
+    ASSERT_EQ(WriteBundle(*manifest, inputs, path), wanted) << seed;
+    ASSERT_TRUE(DigestOf(MappedFile(path).bytes()) == wanted && MappedFile(link).bytes() == old)
+        << seed;
+    ASSERT_EQ(fs::equivalent(path, link), seed % 6 == 0) << seed;
+    ASSERT_GT(fs::last_write_time(path), before) << seed;
+  }
+}
+
+TEST(WriteBundle, ReturnsTheDigestOfTheFile) {
+  const fs::path path = fs::path(testing::TempDir()) / "digest.kiln";
+  for (const size_t size : {0, 1000, 9'000'001}) {
+    std::mt19937 random(size);
+    const std::string weight = RandomBytes(size, random);
+    Draft<schema::Manifest> manifest;
+    manifest->initBundle();
+    schema::WeightSource::Builder source = manifest->initRecipes(1)[0].initSource();
+    source.setElementBytes(1);
+    source.setElements(size);
+    const Digest digest =
+        WriteBundle(*manifest, {[&](auto) { return std::string_view(weight); }}, path);
+    EXPECT_EQ(digest, DigestOf(MappedFile(path).bytes())) << size;
+  }
+}
+
+TEST(Pack, FollowsItsDefinition) {
+  for (unsigned seed = 0; seed < 2000; ++seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int limit) { return static_cast<int64_t>(random() % limit); };
+    const int bytes = 1 << below(4);
+    const int64_t elements = below(200);
+    const std::string source = RandomBytes(elements * bytes, random);
+    const std::vector<int64_t> extents = {below(4), 1 + below(seed % 2 == 0 ? 3 : 40),
+                                          1 + below(seed % 100 == 1 ? 20'000 : 5)};
+    const std::vector<int64_t> strides = {below(9) - 2, below(7) - 1, below(5) - 1};
+    Draft<schema::Packing> packing;
+    Fill(packing->initExtents(3), extents);
+    Fill(packing->initStrides(3), strides);
+    const int64_t start = below(30) - 2;
+    packing->setStart(start);
+    std::string expected;
+    for (int64_t k = 0; k < extents[0] * extents[1] * extents[2]; ++k) {
+      const int64_t at = start + k / extents[2] / extents[1] * strides[0] +
+                         k / extents[2] % extents[1] * strides[1] + k % extents[2] * strides[2];
+      expected +=
+          at >= 0 && at < elements ? source.substr(bytes * at, bytes) : std::string(bytes, '\0');
+    }
+    std::string packed;
+    Pack(source, bytes, *packing, [&](std::string_view piece) { packed += piece; });
+    ASSERT_TRUE(packed == expected) << seed;
+  }
+}
+
+}  // namespace
+
+}  // namespace kiln::artifacts

@@ -1,0 +1,174 @@
+#include "artifacts/bundle/bundle_writer.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <future>
+
+#include "artifacts/bundle/pack.h"
+#include "base/atomic_file.h"
+#include "base/checksum.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "base/message.h"
+#include "protocol/bundle/bundle_layout.h"
+
+namespace kiln::artifacts {
+namespace {
+
+using protocol::AlignUp;
+
+constexpr size_t kPieceBytes = size_t{128} << 10;
+constexpr size_t kBatchBytes = size_t{4} << 20;
+
+template <typename Record>
+std::string_view BytesOfRecord(const Record& record) {
+  return {reinterpret_cast<const char*>(&record), sizeof(record)};
+}
+
+// SHA-256 takes about as long as packing and writing together, so it runs on another thread.
+class BackgroundHasher {
+ public:
+  void Add(std::string_view bytes) {
+    if (waiting_.size() + bytes.size() > kBatchBytes) {
+      Wait();
+      hashing_.swap(waiting_);
+      waiting_.clear();
+      job_ = std::async(std::launch::async, [this] { hasher_.Add(hashing_); });
+    }
+    waiting_ += bytes;
+  }
+
+  Digest Finish() {
+    Wait();
+    hasher_.Add(waiting_);
+    return hasher_.Finish();
+  }
+
+ private:
+  void Wait() {
+    if (job_.valid()) job_.get();
+  }
+
+  Hasher hasher_;
+  std::string waiting_;
+  std::string hashing_;
+  std::future<void> job_;  // Last, because its destructor waits for the thread.
+};
+
+// Returns the part of the bundle before the weights: the header, the description and the code.
+std::string ProgramOf(schema::Manifest::Reader manifest) {
+  const std::string description = CanonicalBytes(manifest.getBundle());
+  const std::string_view code = AsView(manifest.getCode());
+  const protocol::BundleHeader header{.description_bytes = AlignUp(description.size()),
+                                      .code_bytes = AlignUp(code.size()),
+                                      .weight_bytes = manifest.getWeightBytes()};
+  std::string program;
+  for (const std::string_view section :
+       {BytesOfRecord(header), std::string_view(description), code}) {
+    program += section;
+    program.resize(AlignUp(program.size()));
+  }
+  return program;
+}
+
+// If the file at `path` already is the bundle that would be written, updates its modification time
+// and returns its digest. Otherwise returns nothing.
+std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& inputs,
+                                  const std::filesystem::path& path) {
+  std::optional<MappedFile> file;
+  std::optional<protocol::BundleLayout> old;
+  try {
+    if (!inputs.source_digest || !std::filesystem::is_regular_file(path)) return std::nullopt;
+    old.emplace(file.emplace(path).bytes());
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+  if (old->program != program || !old->signature_block.empty()) return std::nullopt;
+  // The source's digest is asked for last, because it may still be being computed.
+  Hasher hasher;
+  Checksum weights;
+  hasher.Add(program);
+  for (size_t done = 0; done < old->weights.size(); done += kPieceBytes) {
+    inputs.check_in();
+    hasher.Add(old->weights.substr(done, kPieceBytes));
+    weights.Add(old->weights.substr(done, kPieceBytes));
+  }
+  hasher.Add(BytesOfRecord(old->trailer));
+  // The modification time is updated for the sake of tools such as make.
+  if (weights.value() != old->trailer.weight_checksum ||
+      inputs.source_digest().view() != old->trailer.source() ||
+      utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0)
+    return std::nullopt;
+  return hasher.Finish();
+}
+
+class BundleWriter {
+ public:
+  BundleWriter(const BundleInputs& inputs, const std::filesystem::path& path)
+      : inputs_(inputs), file_(path) {}
+
+  Digest Write(schema::Manifest::Reader manifest, std::string_view program_bytes) {
+    Checksum program;
+    Append(program_bytes, program);
+    Checksum weights;
+    const uint64_t start = size_;
+    for (const auto recipe : manifest.getRecipes()) {
+      if (size_ - start != recipe.getOffset())
+        throw Internal("a weight is not where the manifest says");
+      AppendWeight(recipe, weights);
+    }
+    protocol::BundleTrailer trailer{.weight_checksum = weights.value()};
+    if (inputs_.source_digest)
+      std::ranges::copy(inputs_.source_digest().view(), trailer.source_digest.begin());
+    program.Add(trailer.source());
+    trailer.program_checksum = program.value();
+    Append(BytesOfRecord(trailer), weights);
+    file_.Commit();
+    return hasher_.Finish();
+  }
+
+ private:
+  void AppendWeight(schema::Manifest::Recipe::Reader recipe, Checksum& checksum) {
+    const schema::WeightSource::Reader source = recipe.getSource();
+    const std::string_view bytes = inputs_.weight(source);
+    if (bytes.size() != source.getElements() * source.getElementBytes())
+      throw Internal("a weight is not of the size that the manifest says");
+    if (recipe.hasPacking()) {
+      Pack(bytes, source.getElementBytes(), recipe.getPacking(),
+           [&](std::string_view piece) { Append(piece, checksum); });
+    } else {
+      Append(bytes, checksum);
+    }
+    Align(checksum);
+  }
+
+  void Append(std::string_view bytes, Checksum& checksum) {
+    for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
+      const std::string_view piece = bytes.substr(done, kPieceBytes);
+      inputs_.check_in();
+      checksum.Add(piece);
+      hasher_.Add(piece);
+      file_.Append(piece);
+    }
+    size_ += bytes.size();
+  }
+
+  void Align(Checksum& checksum) { Append(std::string(AlignUp(size_) - size_, '\0'), checksum); }
+
+  const BundleInputs& inputs_;
+  AtomicFile file_;
+  BackgroundHasher hasher_;
+  uint64_t size_ = 0;
+};
+
+}  // namespace
+
+Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
+                   const std::filesystem::path& path) {
+  const std::string program = ProgramOf(manifest);
+  if (const std::optional<Digest> kept = KeepInPlace(program, inputs, path)) return *kept;
+  return BundleWriter(inputs, path).Write(manifest, program);
+}
+
+}  // namespace kiln::artifacts

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+namespace kiln {
+
+// Maps a whole file read-only. The file must not be truncated while this object exists.
+class MappedFile {
+ public:
+  // Throws an invalid-input error if `path` is not a regular file that can be mapped. The message
+  // gives the cause but not the path.
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::string_view bytes_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,14 @@
+load("//tools:kiln.bzl", "kiln_library")
+
+kiln_library(
+    name = "admin",
+    deps = [
+        "//artifacts/remote",
+        "//artifacts/store",
+        "//base",
+        "//base:digest",
+        "//client/rpc",
+        "//coordinator/storage",
+        "//protocol/signing",
+    ],
+)

@@ -1,0 +1,30 @@
+#pragma once
+
+// Turns the inputs of the command line into requests.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "client/build/request.h"
+
+namespace kiln::client {
+
+// The settings that the command line gives for all its inputs. They take precedence over those of
+// fleet files.
+struct Overrides {
+  std::vector<std::string> targets;
+  compiler::InputShapes shapes;
+  Choices choices;
+  CompileOptions options;        // The defaults, for what neither `choices` nor a fleet file sets.
+  std::filesystem::path output;  // A bundle if it ends in .kiln, and otherwise a folder.
+  std::filesystem::path dump;    // A folder for the listings, or empty for none.
+};
+
+// Returns one request for each model and target that the files, folders and fleet files name. It
+// opens no model. Throws an invalid-input error if an input is bad, or if two requests would write
+// the same bundle.
+std::vector<Request> ExpandInputs(const std::vector<std::filesystem::path>& inputs,
+                                  const Overrides& overrides);
+
+}  // namespace kiln::client

@@ -1,0 +1,116 @@
+#pragma once
+
+// Describes what to compile, and turns that into the messages that a farm takes.
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/report/test_settings.h"
+#include "compiler/onnx/import.h"
+#include "compiler/onnx/model_file.h"
+#include "compiler/passes/pass_manager.h"
+#include "protocol/schema/farm.capnp.h"
+
+namespace kiln::client {
+
+// What the pass manager prints while a model is planned.
+struct Diagnostics {
+  bool print_before = false;
+  bool print_after = false;
+  bool print_changed = false;
+  std::vector<std::string> pass_filter;
+  bool timing = false;
+  bool statistics = false;
+  friend bool operator==(const Diagnostics&, const Diagnostics&) = default;
+};
+
+// The precision of the operands of products. kTf32 has an effect only on a GPU.
+enum class Precision : uint8_t { kFp32, kBf16, kTf32 };
+// Parses "fp32", "bf16" or "tf32". For any other name, it throws an invalid-input error that lists
+// these.
+Precision PrecisionNamed(std::string_view name);
+
+struct CompileOptions {
+  int level = compiler::kHighestLevel;
+  bool fuse = true;
+  bool schedule = true;
+  Precision precision = Precision::kFp32;
+  bool listings = false;
+  std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
+  Diagnostics diagnostics;
+};
+
+// The options that a fleet file or the command line states. Those that it does not state are unset.
+struct Choices {
+  std::optional<int> level;
+  std::optional<bool> fuse;
+  std::optional<bool> schedule;
+  std::optional<Precision> precision;
+  std::optional<std::vector<std::string>> outputs;
+
+  // Returns `options` with the stated choices applied.
+  CompileOptions Over(CompileOptions options) const;
+  friend bool operator==(const Choices&, const Choices&) = default;
+};
+
+// The settings that apply to all the requests of a build.
+struct BuildOptions {
+  std::string compiler;  // The identity that its workers must have. Empty means this Kiln's.
+  schema::Priority priority = schema::Priority::NORMAL;
+  double audit = 0;    // The fraction of the cache hits to compile again.
+  std::string remote;  // A serialised schema::RemoteCache, or empty for none.
+  std::string tuning;  // The digest of a set of records, kNoTuning, or empty for the latest.
+
+  std::string CompilerOrOwn() const;
+};
+
+// One bundle to make.
+struct Request {
+  std::string name;  // The model's name, which is a relative path without an extension.
+  std::filesystem::path source;
+  std::string target;  // A resolved target name, never `host`.
+  compiler::InputShapes shapes;
+  // Shapes that were given for several models. Each model takes only the names that it has.
+  compiler::InputShapes shared_shapes;
+  CompileOptions options;
+  std::filesystem::path bundle;
+  std::filesystem::path dump;  // A folder for the listings, or empty.
+  TestSettings test;
+};
+
+// Returns the shapes of `over`, together with those of `under` that it does not name.
+compiler::InputShapes Overlay(compiler::InputShapes over, compiler::InputShapes under);
+
+// Returns the request's own shapes, together with those of its shared ones that the model has.
+compiler::InputShapes ShapesFor(const Request& request, const compiler::ModelFile& model);
+
+// Finds the shared shapes and dimensions that no model has, which are likely to be misspelt.
+class SharedNames {
+ public:
+  void Note(const Request& request, const compiler::ModelFile& model);
+  std::vector<std::string> Unused() const;
+
+ private:
+  std::map<std::string, bool> used_;
+};
+
+std::vector<std::string> UnsupportedOperatorsOf(const compiler::ModelFile& model);
+
+void WriteSettings(const BuildOptions& options, size_t size, bool kept,
+                   schema::BuildSettings::Builder out);
+void WriteLabel(const Request& request, const std::vector<std::string>& unsupported_ops,
+                schema::ModelLabel::Builder out);
+
+// Parses a shape such as 1x3x224x224. Empty text is the shape of a scalar. Throws an invalid-input
+// error if the text is malformed.
+std::vector<int64_t> ParseShape(const std::string& text);
+
+// Both return a PlanJob in canonical form, so that its digest can serve as a key.
+std::string PlanJobFor(const Request& request, const compiler::ModelFile& model);
+std::string PlanJobFor(const std::string& stripped, const compiler::InputShapes& shapes,
+                       const std::string& target, const CompileOptions& options);
+
+}  // namespace kiln::client

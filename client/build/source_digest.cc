@@ -1,0 +1,29 @@
+#include "client/build/source_digest.h"
+
+namespace kiln::client {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{4} << 20;
+constexpr std::chrono::milliseconds kCheckInInterval(50);
+
+}  // namespace
+
+SourceDigest::SourceDigest(const compiler::ModelFile& model) {
+  std::packaged_task<Digest(std::stop_token)> task([&model](const std::stop_token& stop) {
+    Hasher hasher;
+    for (const std::string_view file : model.Sources()) {
+      for (size_t done = 0; done < file.size() && !stop.stop_requested(); done += kPieceBytes)
+        hasher.Add(file.substr(done, kPieceBytes));
+    }
+    return hasher.Finish();
+  });
+  digest_ = task.get_future();
+  thread_ = std::jthread(std::move(task));
+}
+
+Digest SourceDigest::Get(const std::function<void()>& check_in) const {
+  while (digest_.wait_for(kCheckInInterval) != std::future_status::ready) check_in();
+  return digest_.get();
+}
+
+}  // namespace kiln::client

@@ -1,0 +1,51 @@
+#include "client/check/check_model.h"
+
+#include <memory>
+
+#include "base/mapped_file.h"
+#include "base/temporary_folder.h"
+#include "compiler/ir/graph_text.h"
+
+namespace kiln::client {
+namespace {
+
+// A bundle that is open although its file has been removed, so that Ctrl-C leaves nothing behind.
+struct CompiledModel {
+  std::unique_ptr<runtime::Bundle> bundle;  // Null if the model did not compile.
+  compiler::Graph grouped;                  // Empty unless it was compiled with listings.
+};
+
+CompiledModel CompileOne(Request request, const CompileRequest& compile, bool listings) {
+  const TemporaryFolder folder;
+  request.bundle = folder.path() / "checked.kiln";
+  request.options.listings = listings;
+  request.dump = listings ? folder.path() : "";
+  if (!compile(request)) return {};
+  return {std::make_unique<runtime::Bundle>(request.bundle),
+          listings ? compiler::ParseGraph(MappedFile(folder.path() / "model.graph").bytes())
+                   : compiler::Graph()};
+}
+
+}  // namespace
+
+std::optional<std::vector<OutputCheck>> CheckModel(const Request& request,
+                                                   const CompileRequest& compile, int threads,
+                                                   uint64_t seed, Arrays& inputs) {
+  const CompiledModel compiled = CompileOne(request, compile, false);
+  if (!compiled.bundle) return std::nullopt;
+  const compiler::ModelFile model(request.source, request.options.outputs);
+  FillInputs(compiled.bundle->description().getProgram(), request.test, seed, inputs);
+  runtime::Session session(*compiled.bundle, {.threads = threads, .guarded = true});
+  const std::vector<runtime::TensorView>& actual = session.Run(ViewsOf(inputs));
+  return CheckOutputs(request, ReferenceOutputs(request, model, inputs), actual);
+}
+
+std::optional<std::string> LocateDifference(const Request& request, const CompileRequest& compile,
+                                            const Arrays& inputs) {
+  const CompiledModel compiled = CompileOne(request, compile, true);
+  if (!compiled.bundle) return std::nullopt;
+  const compiler::ModelFile model(request.source, request.options.outputs);
+  return FirstDifferingGroup(*compiled.bundle, model, compiled.grouped, inputs);
+}
+
+}  // namespace kiln::client

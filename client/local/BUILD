@@ -1,0 +1,19 @@
+load("//tools:kiln.bzl", "kiln_library")
+
+kiln_library(
+    name = "local",
+    deps = [
+        "//base:log",
+        "//client/rpc",
+        "//compiler/loop",
+        "//compiler/onnx",
+        "//coordinator",
+        "//coordinator/http",
+        "//coordinator/storage",
+        "//protocol/transport",
+        "//runtime:session",
+        "//worker",
+        "//worker/jobs",
+        "//worker/process",
+    ],
+)

@@ -1,0 +1,113 @@
+#include "client/local/services.h"
+
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+#include "base/log.h"
+#include "coordinator/http/http_server.h"
+#include "coordinator/server.h"
+#include "worker/jobs/identity.h"
+#include "worker/jobs/measure_job.h"
+#include "worker/jobs/trial.h"
+#include "worker/process/worker_pool.h"
+#include "worker/worker_process.h"
+
+namespace kiln::client {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::duration_cast;
+
+constexpr std::chrono::milliseconds kStep(50);
+// A command that has the store for a moment should not keep a service from starting.
+constexpr std::chrono::seconds kLockTimeout(10);
+constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
+
+std::atomic<bool> worker_was_busy = false;
+
+coordinator::ServerSettings ServerSettingsOf(const CoordinatorOptions& options) {
+  coordinator::ServerSettings settings{.listen = protocol::Address::FromEndpoint(options.listen),
+                                       .check_keys = !options.no_auth};
+  coordinator::CoordinatorSettings& inner = settings.coordinator;
+  inner.database.write_buffer_bytes = kServiceWriteBufferBytes;
+  inner.remote = options.remote;
+  if (options.keep) inner.keep = duration_cast<WallTime>(*options.keep);
+  if (options.job_timeout)
+    inner.limits.job = duration_cast<coordinator::Scheduler::Time>(*options.job_timeout);
+  if (options.lease)
+    inner.limits.silence = duration_cast<coordinator::Scheduler::Time>(*options.lease);
+  inner.limits.tries = options.tries.value_or(inner.limits.tries);
+  return settings;
+}
+
+}  // namespace
+
+void RunCoordinator(const CoordinatorOptions& options, const StopRequest& stop_requested) {
+  coordinator::StoreLock lock(options.store);
+  for (const Clock::time_point end = Clock::now() + kLockTimeout; !lock.TryTake();
+       std::this_thread::sleep_for(kStep)) {
+    if (stop_requested()) return;
+    if (Clock::now() > end)
+      throw Transient("another process has the store ", lock.folder().string());
+  }
+  StartLogging();
+  const coordinator::Server server(lock, ServerSettingsOf(options));
+  std::optional<coordinator::HttpServer> http;
+  if (!options.http.empty())
+    http.emplace(protocol::Address::FromHostAndPort(options.http), server, !options.no_auth);
+  LogInfo("listening", {{"endpoint", server.endpoint()},
+                        {"http_port", int64_t{http ? http->port() : 0}},
+                        {"store", lock.folder().string()}});
+  for (; !stop_requested(); std::this_thread::sleep_for(kStep)) server.CheckHealth();
+  LogInfo("stopping");
+}
+
+void RunWorkers(const WorkerOptions& options, const StopRequest& stop_requested) {
+  const worker::WorkerSettings settings{options.route, options.targets, options.job_memory,
+                                        options.runs, options.measures};
+  StartLogging();
+  (void)std::signal(worker::kBusySignal, [](int) { worker_was_busy = true; });
+  protocol::Connection connection(settings.route, protocol::PeerName("pool"));
+  worker::WorkerPool pool(settings, options.processes, connection);
+  LogInfo("started", {{"farm", settings.route.endpoint},
+                      {"workers", int64_t{options.processes}},
+                      {"compiler", worker::CompilerIdentity()}});
+  Clock::time_point last_busy = Clock::now();
+  for (bool draining = false, connected = false, ever_connected = false;
+       !draining || !pool.empty();) {
+    if (worker_was_busy.exchange(false)) last_busy = Clock::now();
+    const bool idle = !draining && options.idle && Clock::now() - last_busy > *options.idle;
+    if (stop_requested() || idle) {
+      if (std::exchange(draining, true)) break;
+      LogInfo("draining", {{"cause", idle ? "idle" : "signal"}});
+      pool.Drain();
+    }
+    for (const std::string& cause : pool.Supervise())
+      LogWarning("worker ended", {{"cause", cause}});
+    if (const std::optional<std::string> bytes = connection.Receive(kStep)) {
+      const Parsed<schema::FromCoordinator> message(*bytes);
+      if (message->isFailure()) throw Transient(AsString(message->getFailure().getMessage()));
+    }
+    ever_connected |= connection.TakeReconnected();
+    if (!ever_connected) connection.RequireHandshake();
+    if (connected != connection.connected()) LogInfo(connected ? "disconnected" : "connected");
+    connected = connection.connected();
+    options.set_ready(connected && !draining);
+  }
+  pool.Disown();
+  connection.Flush(std::chrono::seconds(1));
+  LogInfo("stopped");
+}
+
+std::optional<int> RunAsChildProcess(std::span<char*> arguments) {
+  if (arguments.size() < 2) return std::nullopt;
+  const std::string_view subcommand = arguments[1];
+  if (subcommand == worker::kWorkerSubcommand) worker::RunWorkerProcess(arguments.subspan(2));
+  if (subcommand == worker::kTrialSubcommand) return worker::RunTrialProcess(arguments.subspan(2));
+  if (subcommand == worker::kMeasureSubcommand)
+    return worker::RunMeasureProcess(arguments.subspan(2));
+  return std::nullopt;
+}
+
+}  // namespace kiln::client

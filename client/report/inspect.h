@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "protocol/signing/signing.h"
+
+namespace kiln::client {
+
+// Describes a bundle's target, inputs, outputs, kernels and launch plan, as `kiln inspect` prints
+// them. If there are trusted keys, one of them must have signed it.
+std::string InspectBundle(const std::filesystem::path& path, const protocol::TrustedKeys& trusted);
+
+}  // namespace kiln::client

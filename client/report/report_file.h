@@ -1,0 +1,18 @@
+#pragma once
+
+// Reports as JSON. docs/command-line.md lists the fields.
+
+#include <filesystem>
+
+#include "client/report/report.h"
+
+namespace kiln::client {
+
+// Writes a report as JSON. docs/command-line.md lists the fields.
+void WriteReport(const std::filesystem::path& path, const Report& report);
+
+// Reads a report, but only the fields that comparisons need. Paths in it are resolved against the
+// folder that the file is in now. Throws an invalid-input error that names the file and the field.
+Report ReadReport(const std::filesystem::path& path);
+
+}  // namespace kiln::client

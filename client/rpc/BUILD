@@ -1,0 +1,10 @@
+load("//tools:kiln.bzl", "kiln_library")
+
+kiln_library(
+    name = "rpc",
+    deps = [
+        "//base",
+        "//protocol/schema",
+        "//protocol/transport",
+    ],
+)

@@ -1,0 +1,140 @@
+#include "client/rpc/farm.h"
+
+#include "protocol/schema/outcome.h"
+
+namespace kiln::client {
+namespace {
+
+constexpr std::chrono::milliseconds kStep(20);
+constexpr std::chrono::milliseconds kMaxWaitForNotification(500);
+constexpr std::chrono::milliseconds kFlushTimeout(200);
+// How long a coordinator may be silent: a remote one before its first answer and after it, a local
+// one, and any once the settings' timeout has passed.
+constexpr std::chrono::seconds kFirstTimeout(15);
+constexpr std::chrono::seconds kLaterTimeout(300);
+constexpr std::chrono::seconds kLocalTimeout(60);
+constexpr std::chrono::seconds kGracePastDeadline(2);
+
+}  // namespace
+
+Farm::Farm(FarmSettings settings, std::unique_ptr<EmbeddedFarm> local)
+    : settings_(std::move(settings)),
+      local_(std::move(local)),
+      connection_(local_ ? local_->connection()
+                         : remote_.emplace(settings_.route, protocol::PeerName("client"))) {
+  Ask([](schema::ToCoordinator::Builder call) { call.setPing(); });
+}
+
+Farm::~Farm() try {
+  if (local_) local_->Leave();
+  connection_.Flush(kFlushTimeout);
+} catch (...) {
+  return;
+}
+
+std::string Farm::Name() const {
+  return local_ ? "the process that has the store " + settings_.store.string()
+                : "the coordinator at " + settings_.route.endpoint;
+}
+
+std::string Farm::Message(uint64_t call, const Fill& fill) const {
+  Draft<schema::ToCoordinator> message;
+  message->setCall(call);
+  message->setTeam(settings_.team);
+  fill(*message);
+  std::string bytes = message.Bytes();
+  if (bytes.size() > protocol::kMaxMessageBytes)
+    throw Unsupported("a message is past the limit of ", protocol::kMaxMessageBytes >> 20, " MiB");
+  return bytes;
+}
+
+uint64_t Farm::Post(const Fill& fill) {
+  const uint64_t call = ++calls_;
+  const std::string& message = unanswered_.emplace(call, Message(call, fill)).first->second;
+  if (connection_.connected()) connection_.Send(message);
+  return call;
+}
+
+void Farm::Tell(const Fill& fill) { connection_.Send(Message(0, fill)); }
+
+void Farm::Abandon() {
+  unanswered_.clear();
+  answers_.clear();
+}
+
+void Farm::Step() {
+  CheckIn();
+  if (local_) local_->Maintain();
+  const std::optional<std::string> bytes = connection_.Receive(kStep);
+  if (connection_.TakeReconnected()) {
+    for (const auto& [call, message] : unanswered_) connection_.Send(message);
+    notified_ = true;
+  }
+  if (!heard_) connection_.RequireHandshake();
+  if (!bytes) return;
+  heard_ = Clock::now();
+  Answer answer(*bytes);
+  notified_ |= answer->isNotification();
+  if (local_ && (answer->isChunk() ||
+                 (answer->isProgress() && answer->getProgress().getResults().size() > 0)))
+    local_->NoteResult();
+  const uint64_t call = answer->getCall();
+  if (call == 0 && answer->isFailure())
+    throw Transient(AsString(answer->getFailure().getMessage()));
+  if (unanswered_.erase(call) > 0) answers_.emplace(call, std::move(answer));
+}
+
+void Farm::RequireTimeLeft(const std::string& unfinished) const {
+  if (settings_.timeout && Clock::now() - started_ >= *settings_.timeout)
+    throw Transient("the time is up, and ", unfinished);
+}
+
+Farm::Answer Farm::AwaitAny(uint64_t call) {
+  for (const Clock::time_point asked = Clock::now(); !answers_.contains(call);) {
+    const auto silence = Clock::now() - std::max(asked, heard_.value_or(asked));
+    if (silence > kGracePastDeadline) RequireTimeLeft(Name() + " does not answer");
+    if (local_ && silence > kLocalTimeout)
+      throw Transient(Name(), " does not answer; it may be stopped, or on another machine");
+    if (!local_ && silence > (heard_ ? kLaterTimeout : kFirstTimeout))
+      throw Transient(Name(), " does not answer");
+    Step();
+  }
+  return std::move(answers_.extract(call).mapped());
+}
+
+Farm::Answer Farm::Await(uint64_t call) {
+  Answer answer = AwaitAny(call);
+  if (answer->isUnknownBuild()) throw protocol::UnknownBuild(AsString(answer->getUnknownBuild()));
+  if (answer->isFailure()) throw protocol::ReadFailure(answer->getFailure());
+  return answer;
+}
+
+void Farm::AwaitNotification() {
+  RequireTimeLeft("the build is not finished");
+  for (const Clock::time_point end = Clock::now() + kMaxWaitForNotification;
+       !notified_ && Clock::now() < end;)
+    Step();
+  notified_ = false;
+}
+
+Farm::Fill About(const std::string& id, std::function<void(schema::BuildRequest::Builder)> fill) {
+  return [id, fill = std::move(fill)](schema::ToCoordinator::Builder call) {
+    call.initBuild().setId(id);
+    fill(call.getBuild());
+  };
+}
+
+Farm::Fill ToRegistry(std::function<void(schema::RegistryRequest::Builder)> fill) {
+  return
+      [fill = std::move(fill)](schema::ToCoordinator::Builder call) { fill(call.initRegistry()); };
+}
+
+Farm::Fill ToTuning(std::function<void(schema::TuningRequest::Builder)> fill) {
+  return [fill = std::move(fill)](schema::ToCoordinator::Builder call) { fill(call.initTuning()); };
+}
+
+Farm::Fill AsAdmin(std::function<void(schema::AdminRequest::Builder)> fill) {
+  return [fill = std::move(fill)](schema::ToCoordinator::Builder call) { fill(call.initAdmin()); };
+}
+
+}  // namespace kiln::client

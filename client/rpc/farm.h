@@ -1,0 +1,107 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/message.h"
+#include "protocol/schema/wire.h"
+#include "protocol/transport/connection.h"
+
+namespace kiln::client {
+
+struct FarmSettings {
+  // If this has no endpoint, the farm is the local one that all the commands using `store` share.
+  protocol::Route route;
+  std::filesystem::path store;
+  int workers = 0;                    // How many worker processes to bring to a local farm.
+  std::vector<std::string> measures;  // The targets whose tuning candidates those workers measure.
+
+  std::string team;  // Empty means the access key's own team.
+  // How long after connecting the client stops waiting for a build, or for a coordinator that is
+  // silent.
+  std::optional<std::chrono::duration<double>> timeout;
+  std::function<void()> check_in = [] {};  // Called often while waiting. It may throw to interrupt.
+};
+
+// A farm that runs inside the commands on this machine. The client has to keep it going while it
+// waits. client/local/ implements it.
+class EmbeddedFarm {
+ public:
+  virtual ~EmbeddedFarm() = default;
+
+  virtual protocol::Connection& connection() = 0;
+  // Replaces dead workers, and takes over the store if its owner has gone. It is called often.
+  virtual void Maintain() = 0;
+  // Called when a result arrives, which shows that the workers make progress however many have
+  // died.
+  virtual void NoteResult() = 0;
+  // Called before this command's workers are killed. They may hold another command's jobs, which
+  // must not lose a try for it.
+  virtual void Leave() = 0;
+};
+
+// A client's connection to a coordinator. It survives lost connections and restarts by repeating
+// the calls that have no answer yet. If it gives up, it throws a transient error. It is not
+// thread-safe.
+class Farm {
+ public:
+  using Answer = Parsed<schema::FromCoordinator>;
+  using Fill = std::function<void(schema::ToCoordinator::Builder)>;
+
+  // Returns when the coordinator has answered. Without `local`, the settings must have an endpoint.
+  // Connect, in client/local/local_farm.h, takes settings of either kind.
+  explicit Farm(FarmSettings settings, std::unique_ptr<EmbeddedFarm> local = nullptr);
+  ~Farm();
+
+  // Sends a call without waiting, and returns the number to pass to Await.
+  uint64_t Post(const Fill& fill);
+  // Waits for the answer to a call. If the coordinator refused the call, it throws that error,
+  // which may be UnknownBuild.
+  Answer Await(uint64_t call);
+  // Like Await, but it returns a refusal as an answer instead of throwing it.
+  Answer AwaitAny(uint64_t call);
+  Answer Ask(const Fill& fill) { return Await(Post(fill)); }
+  // Drops all calls that have not been awaited.
+  void Abandon();
+  // Sends a message once, and expects no answer. It is not repeated if it is lost.
+  void Tell(const Fill& fill);
+  // Waits for a notification or a reconnection, but only briefly, so the caller must poll
+  // afterwards. Throws a transient error if the settings' timeout has passed.
+  void AwaitNotification();
+
+  // Calls the settings' `check_in`. Long computations call this so that they can be interrupted.
+  void CheckIn() const { settings_.check_in(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string Message(uint64_t call, const Fill& fill) const;
+  void Step();
+  void RequireTimeLeft(const std::string& unfinished) const;
+  std::string Name() const;
+
+  FarmSettings settings_;
+  std::unique_ptr<EmbeddedFarm> local_;
+  std::optional<protocol::Connection> remote_;
+  protocol::Connection& connection_;
+  Clock::time_point started_ = Clock::now();
+  std::optional<Clock::time_point> heard_;
+  uint64_t calls_ = 0;
+  std::map<uint64_t, std::string> unanswered_;
+  std::map<uint64_t, Answer> answers_;
+  bool notified_ = false;
+};
+
+// Each of these wraps one kind of request in a call. About makes a request about the build `id`.
+Farm::Fill About(const std::string& id, std::function<void(schema::BuildRequest::Builder)> fill);
+Farm::Fill ToRegistry(std::function<void(schema::RegistryRequest::Builder)> fill);
+Farm::Fill ToTuning(std::function<void(schema::TuningRequest::Builder)> fill);
+Farm::Fill AsAdmin(std::function<void(schema::AdminRequest::Builder)> fill);
+
+}  // namespace kiln::client

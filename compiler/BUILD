@@ -1,9 +1,0 @@
-package_group(
-    name = "users",
-    packages = [
-        "//compiler/...",
-        "//tests/...",
-        "//tools/...",
-        "//worker/...",
-    ],
-)

@@ -1,0 +1,115 @@
+#include "compiler/driver/compile_group.h"
+
+#include <map>
+
+#include "base/digest.h"
+#include "base/message.h"
+#include "compiler/codegen/generate.h"
+#include "compiler/ir/graph_text.h"
+#include "compiler/launch/compiled_kernel.h"
+#include "compiler/launch/kernel_work.h"
+#include "compiler/loop/kernel_text.h"
+#include "compiler/loop/lower.h"
+#include "compiler/schedule/rules.h"
+#include "compiler/tuning/candidates.h"
+#include "protocol/schema/kernel_name.h"
+
+namespace kiln::compiler {
+namespace {
+
+class GroupCompiler {
+ public:
+  explicit GroupCompiler(std::string_view job)
+      : job_(job),
+        options_(job_->getOptions()),
+        target_(TargetNamed(AsString(options_.getTarget()))),
+        name_(protocol::KernelName(job)),
+        group_(ParseGraph(AsString(job_->getGroup()))),
+        lowered_(Lower(group_)) {}
+
+  // Returns a serialised CompiledKernel. `decisions` is null unless a candidate is being built.
+  std::string Run(Decisions* decisions) {
+    const std::optional<Error> outdated = job_->hasTuned() ? Replay() : std::nullopt;
+    std::vector<std::string> fallbacks;
+    if (outdated) fallbacks.push_back(Cat("its tuning record does not apply: ", outdated->what()));
+    if (!job_->hasTuned() || outdated) {
+      kernel_ = lowered_;
+      RuleSchedule by_rules = options_.getSchedule() == schema::KernelOptions::Schedule::RULES
+                                  ? ScheduleByRules(kernel_, target_, options_.getTf32(), decisions)
+                                  : RuleSchedule();
+      schedule_ = std::move(by_rules.steps);
+      if (!by_rules.fallback.empty()) fallbacks.push_back(by_rules.fallback);
+      Generate();
+    }
+    Draft<schema::CompiledKernel> compiled;
+    compiled->setOutdated(outdated.has_value());
+    if (!fallbacks.empty()) compiled->setFallback(Join(fallbacks, "; and "));
+    WriteKernel(kernel_, code_, *compiled);
+    WriteWork(lowered_, compiled->initWork());
+    if (options_.getListings()) WriteListings(*compiled);
+    return compiled.Bytes();
+  }
+
+  const Schedule& schedule() const { return schedule_; }
+  const Graph& group() const { return group_; }
+  const Target& target() const { return target_; }
+
+ private:
+  void Generate() { code_ = GenerateCode(kernel_, target_, options_.getListings(), name_); }
+
+  // Applies the job's tuned schedule and generates code. Returns the error if the schedule is
+  // rejected, and nothing on success. A tuning record may come from another version of the
+  // compiler, and name steps or loops that this one lacks.
+  std::optional<Error> Replay() {
+    return RefusalOf([&] {
+      kernel_ = lowered_;
+      schedule_ = ParseSchedule(AsString(job_->getTuned()));
+      Apply(schedule_, kernel_);
+      Generate();
+    });
+  }
+
+  void WriteListings(schema::CompiledKernel::Builder out) const {
+    const std::map<std::string, std::string> texts = {{".graph", AsString(job_->getGroup())},
+                                                      {".lowered.loop", PrintKernel(lowered_)},
+                                                      {".schedule", PrintSchedule(schedule_)},
+                                                      {".scheduled.loop", PrintKernel(kernel_)},
+                                                      {".ll", code_.llvm_ir},
+                                                      {code_.gpu ? ".ptx" : ".s", code_.assembly}};
+    auto listings = out.initListings(texts.size());
+    for (uint32_t i = 0; const auto& [suffix, text] : texts) {
+      listings[i].setName(suffix);
+      listings[i++].setText(text);
+    }
+  }
+
+  Parsed<schema::CompileJob> job_;
+  schema::KernelOptions::Reader options_;
+  const Target& target_;
+  std::string name_;
+  Graph group_;
+  Kernel lowered_;
+  Kernel kernel_;
+  Schedule schedule_;
+  MachineCode code_;
+};
+
+}  // namespace
+
+std::string CompileGroup(std::string_view compile_job) {
+  return GroupCompiler(compile_job).Run(nullptr);
+}
+
+std::string BuildCandidate(schema::CandidateJob::Reader job) {
+  GroupCompiler compiler(AsView(job.getJob()));
+  Decisions decisions(ReadDepartures(job.getDepartures()));
+  Draft<schema::BuiltCandidate> built;
+  built->setKernel(AsData(compiler.Run(&decisions)));
+  built->setSchedule(PrintSchedule(compiler.schedule()));
+  WriteCandidate(decisions, built->initCandidate());
+  if (const std::string family = FamilyOf(compiler.group()); !family.empty())
+    built->setFamily(AsData(DigestOf(Cat(compiler.target().name, family)).view()));
+  return built.Bytes();
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,93 @@
+#include "compiler/driver/plan_model.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "base/digest.h"
+#include "base/message.h"
+#include "compiler/launch/launch_plan.h"
+#include "compiler/loop/lower.h"
+#include "compiler/onnx/import.h"
+#include "compiler/passes/instruments.h"
+#include "compiler/passes/pipeline.h"
+#include "compiler/schedule/gpu_rules.h"
+#include "fusion/form_groups.h"
+
+namespace kiln::compiler {
+namespace {
+
+InputShapes ShapesOf(schema::PlanJob::Reader job) {
+  InputShapes fixed;
+  for (const auto shape : job.getShapes())
+    fixed.shapes[AsString(shape.getName())] = ToVector(shape.getDimensions());
+  for (const auto dimension : job.getDimensions())
+    fixed.dimensions[AsString(dimension.getName())] = dimension.getValue();
+  return fixed;
+}
+
+// Runs the job's passes on `graph`, and returns the text of the diagnostics that the job asks for.
+std::string Optimize(Graph& graph, schema::PlanJob::Reader job) {
+  const schema::Diagnostics::Reader wanted = job.getDiagnostics();
+  const std::vector<Pass> passes = PassesFor(job);
+  IrPrinter::Options printing{wanted.getPrintBefore(), wanted.getPrintAfter(),
+                              wanted.getPrintChanged()};
+  for (const auto name : wanted.getPassFilter()) {
+    Require(std::ranges::count(passes, AsString(name), &Pass::name) > 0, "there is no pass '",
+            AsString(name), "'; --time-passes lists them");
+    printing.passes.insert(AsString(name));
+  }
+  std::ostringstream log;
+  IrPrinter printer(printing, log);
+  PassStatistics statistics;
+  PassTimer timer;
+  PassManager manager(job.getLevel());
+  manager.Watch(printer);
+  if (wanted.getStatistics()) manager.Watch(statistics);
+  if (wanted.getTiming()) manager.Watch(timer);
+  manager.Run(passes, graph);
+  statistics.Report(log);
+  timer.Report(log);
+  return std::move(log).str();
+}
+
+}  // namespace
+
+std::string PlanModel(schema::PlanJob::Reader job) {
+  Model model = Import(AsView(job.getModel()), ShapesOf(job));
+  Draft<schema::Plan> plan;
+  plan->setLog(Optimize(model.graph, job));
+  WritePlan(model, job.getKernelOptions(), *plan);
+  plan->setOptions(OptionsText(job));
+  plan->setModel(AsData(DigestOf(AsView(job.getModel())).view()));
+  return plan.Bytes();
+}
+
+std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
+  const schema::KernelOptions::Reader options = job.getKernelOptions();
+  const Target& target = TargetNamed(AsString(options.getTarget()));
+  fusion::GroupTest attention_fits;
+  if (target.is_gpu()) {
+    attention_fits = [&target, tf32 = options.getTf32()](const Graph& group) {
+      return CanTileOnGpu(Lower(group), target, tf32);
+    };
+  }
+  std::vector<Pass> passes = GraphPasses(job.getBfloat16());
+  std::ranges::move(fusion::FusionPasses(job.getFuse(), attention_fits),
+                    std::back_inserter(passes));
+  return passes;
+}
+
+std::string OptionsText(schema::PlanJob::Reader job) {
+  const schema::KernelOptions::Reader kernel = job.getKernelOptions();
+  std::string text = Cat("-O", int{job.getLevel()}, job.getFuse() ? "" : " --no-fuse");
+  if (kernel.getSchedule() == schema::KernelOptions::Schedule::NONE) text += " --schedule none";
+  if (job.getBfloat16()) text += " --precision bf16";
+  if (kernel.getTf32()) text += " --precision tf32";
+  const InputShapes fixed = ShapesOf(job);
+  for (const auto& [name, shape] : fixed.shapes)
+    text += Cat(" --shape ", name, "=", Join(shape, "x"));
+  for (const auto& [name, size] : fixed.dimensions) text += Cat(" --dim ", name, "=", size);
+  return text;
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,75 @@
+#include "compiler/schedule/tile_axes.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "compiler/loop/dot_product.h"
+
+namespace kiln::compiler {
+namespace {
+
+// Fills in the operands and the columns. The best columns are the innermost loop that indexes only
+// one operand, and is long enough for half a vector.
+std::optional<TileAxes> ChooseColumns(const Planner& p, const std::string& anchor,
+                                      const std::string& out, const Operand& left,
+                                      const Operand& right) {
+  const Names loops = p.LoopsOf(out);
+  const auto with_panel = [&](const Operand& panel, const Operand& other,
+                              int64_t least) -> std::optional<TileAxes> {
+    for (const std::string& loop : loops | std::views::reverse) {
+      if (panel.DependsOn(loop) && !other.DependsOn(loop) && p.Estimate(out, {loop}) >= least)
+        return TileAxes{.panel = panel, .broadcast = other, .columns = loop};
+    }
+    return std::nullopt;
+  };
+  const int64_t half_vector = p.LanesFor(anchor, kMaxElements) / 2;
+  std::optional<TileAxes> axes = with_panel(right, left, half_vector);
+  if (!axes && left.is_weight) axes = with_panel(left, right, half_vector);
+  if (!axes && !HasUnitStride(left.offset, loops.back())) axes = with_panel(right, left, 2);
+  if (axes) return axes;
+  const auto sums_along_memory = [&](const std::string& loop) {
+    return HasUnitStride(left.offset, loop) && p.Estimate(anchor, {loop}) >= 2 * half_vector;
+  };
+  if (std::ranges::any_of(p.LoopsOf(anchor, true), sums_along_memory)) return std::nullopt;
+  return TileAxes{.panel = right, .broadcast = left, .columns = loops.back()};
+}
+
+}  // namespace
+
+std::optional<TileAxes> ChooseTileAxes(const Planner& p, const std::string& anchor,
+                                       const std::string& out) {
+  const std::vector<Operand> operands = OperandsOf(p, anchor, out);
+  std::optional<TileAxes> axes = ChooseColumns(p, anchor, out, operands.front(), operands.back());
+  if (!axes) return std::nullopt;
+  axes->has_own_panel = axes->panel.buffer != axes->broadcast.buffer;
+  axes->rows = Without(p.LoopsOf(out), {axes->columns});
+  const auto moves_panel = [&](const std::string& loop) { return axes->panel.DependsOn(loop); };
+  if (operands.size() == 2) std::erase_if(axes->rows, moves_panel);
+  // Without an operand to share along the row, only neighbours in the image gain from a tile.
+  if (axes->broadcast.DependsOn(axes->columns) && !axes->rows.empty())
+    axes->rows = {axes->rows.back()};
+  axes->batch = Without(p.LoopsOf(out), Concatenated({axes->rows, {axes->columns}}));
+  std::ranges::copy_if(axes->batch, std::back_inserter(axes->panel_batch), moves_panel);
+  return axes;
+}
+
+ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
+                                    const std::string& out, const TileAxes& axes) {
+  const Names reducing = p.LoopsOf(anchor, true);
+  const Buffer& row_operand = p.kernel().buffer(axes.broadcast.buffer);
+  const bool has_words = !reducing.empty() && HasUnitStride(axes.broadcast.offset, reducing.back());
+  return {.batch = p.ExtentsOf(out, axes.batch),
+          .rows = p.ExtentsOf(out, axes.rows),
+          .columns = p.ExtentOf(out, axes.columns),
+          .depth = p.ExtentsOf(anchor, reducing),
+          .panel_batch = p.ExtentsOf(out, axes.panel_batch),
+          .lanes = p.LanesFor(anchor, p.Estimate(out, {axes.columns})),
+          .slides = axes.broadcast.DependsOn(axes.columns),
+          .panel_is_weight = axes.panel.is_weight,
+          .dot_width = has_words ? DotWidthOf(p.kernel().stage(anchor)) : 0,
+          .row_operand_bytes = row_operand.type.bytes(),
+          .can_copy_rows = axes.has_own_panel && row_operand.is_read_only(),
+          .epilogue_cost = CostOf(p.kernel().stage(out))};
+}
+
+}  // namespace kiln::compiler

@@ -1,0 +1,281 @@
+#include "compiler/schedule/tile_plan.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "compiler/ir/ranges.h"
+#include "compiler/loop/dot_product.h"
+#include "compiler/loop/verify_kernel.h"
+
+namespace kiln::compiler {
+namespace {
+
+// A more expensive epilogue runs in a loop over the rows, to keep the code small.
+constexpr int64_t kMaxUnrolledEpilogueCost = 12;
+constexpr int64_t kFewRegisters = 16;
+constexpr int64_t kSmallWeightBytes = int64_t{288} * 1024;
+constexpr int64_t kMaxUnrolledTaps = 9;
+constexpr int64_t kMinTilesToCopy = 4;
+constexpr int64_t kMinTasks = 8;
+// A shorter last tile is worth its code if a full one would waste one row in this many.
+constexpr int64_t kMinWasteForTail = 40;
+// At most this many rows share a panel of weights before the next one is read.
+constexpr int64_t kMaxRowsInChunk = 256;
+// A loop that does one step in each iteration spends too much time on its counter. A tile with up
+// to this many accumulators does four steps in each iteration, and a larger one does two.
+constexpr int64_t kLargestSmallTile = 12;
+
+// These bound what tuning may try.
+constexpr int64_t kMaxVectors = 8;
+constexpr int64_t kMaxUnrolledProducts = 400;
+constexpr int64_t kMinBlock = 16;
+constexpr int64_t kMaxBlock = 2048;
+constexpr int64_t kMaxTilesTogether = 128;
+
+// A shape on a target, with the estimates that follow from it.
+struct Problem {
+  const ContractionShape& shape;
+  const Target& target;
+  int64_t height;     // In rows.
+  int64_t width;      // In vectors.
+  int64_t dot_width;  // 0 unless the dot instruction is used.
+  Expr run;           // The innermost reducing extent, in words if the dot instruction is used.
+  int64_t depth;      // The product of all the reducing extents, in the same unit.
+};
+
+Problem ProblemOf(const ContractionShape& shape, const Target& target) {
+  Exprs depth = shape.depth;
+  const bool uses_dot = !shape.slides && shape.panel_is_weight && shape.dot_width > 0 &&
+                        !depth.empty() && Mod(depth.back(), shape.dot_width) == 0;
+  if (uses_dot) depth.back() = CeilDiv(depth.back(), shape.dot_width);
+  return {.shape = shape,
+          .target = target,
+          .height = EstimateOf(shape.rows),
+          .width = DivideUp(EstimateOf(shape.columns), shape.lanes),
+          .dot_width = uses_dot ? shape.dot_width : 0,
+          .run = depth.empty() ? Expr(0) : depth.back(),
+          .depth = EstimateOf(depth)};
+}
+
+Expr HeightOf(const ContractionShape& shape) {
+  Expr height = 1;
+  for (const Expr& extent : shape.rows) height = height * extent;
+  return height;
+}
+
+Expr ColumnTilesOf(const ContractionShape& shape, const Tile& tile) {
+  return CeilDiv(shape.columns, tile.vectors * shape.lanes);
+}
+
+int64_t RowTilesOf(const ContractionShape& shape, const Tile& tile) {
+  return EstimateOf(CeilDiv(HeightOf(shape), tile.rows));
+}
+
+int64_t RowTilesPerPanel(const ContractionShape& shape, const TilePlan& plan) {
+  return plan.row_chunk > 0 ? plan.row_chunk : RowTilesOf(shape, plan.tile);
+}
+
+// `best` returns the rule's tile with a given number of vectors, or with any number if given 0.
+Tile DecideTile(const Problem& problem, const std::function<Tile(int64_t)>& best,
+                Decisions& decisions) {
+  const int64_t vectors =
+      decisions.Make("vectors", best(0).vectors, Between(1, std::min(problem.width, kMaxVectors)));
+  const int64_t most_rows =
+      std::min(problem.height, (problem.target.vector_registers - 1) / vectors);
+  return {decisions.Make("rows", best(vectors).rows, Between(1, most_rows)), vectors};
+}
+
+// Chooses the instruction, the tile and the depth block. A deep panel of weights that several tiles
+// read is summed a block at a time.
+TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
+  TilePlan plan{.dot_width = problem.dot_width};
+  if (problem.shape.slides) {
+    const auto sliding = [&](int64_t vectors) {
+      return Tile{SlidingTile(problem.height).rows, std::max<int64_t>(vectors, 1)};
+    };
+    plan.tile = DecideTile(problem, sliding, decisions);
+    return plan;
+  }
+  if (problem.dot_width > 0)
+    plan.tile_words =
+        WordsInTile(problem.target, problem.height, problem.width, EstimateOf(problem.run));
+  if (plan.tile_words > 0) {
+    plan.tile = {problem.height > kTileSide ? 2 * kTileSide : kTileSide, 2};
+    return plan;
+  }
+  const auto best_for = [&](int64_t steps) {
+    return [&problem, steps](int64_t vectors) {
+      return BestTile(problem.target, problem.height, problem.width, steps, problem.dot_width,
+                      vectors);
+    };
+  };
+  if (!problem.shape.panel_is_weight || !problem.run.is_constant() || problem.run == 0) {
+    plan.tile = DecideTile(problem, best_for(problem.depth), decisions);
+    return plan;
+  }
+  const int64_t run = problem.run.value();
+  const int64_t taps = problem.depth / run;
+  int64_t block = DepthBlock(problem.target, problem.depth, run);
+  if (problem.height <= best_for(taps * block)(0).rows) block = run;
+  std::vector<int64_t> blocks = DivisorsOf(run, kMinBlock, kMaxBlock);
+  blocks.push_back(run);
+  block = decisions.Make("depth_block", block, blocks);
+  plan.tile = DecideTile(problem, best_for(taps * block), decisions);
+  if (block != run && problem.height > plan.tile.rows) plan.depth_block = block;
+  return plan;
+}
+
+// Returns how many tiles of rows the rule takes at a time, or 0 for all of them.
+int64_t RowChunkByRule(const Problem& problem, const TilePlan& plan) {
+  const ContractionShape& shape = problem.shape;
+  const int64_t tiles = RowTilesOf(shape, plan.tile);
+  if (!shape.panel_is_weight) {
+    // A copied panel is shared only within one task, so tall products are cut into more tasks.
+    const int64_t tasks = EstimateOf(shape.batch) * EstimateOf(ColumnTilesOf(shape, plan.tile));
+    const int64_t most = std::max(DivideUp(tiles * tasks, kMinTasks), 4 * kMinTilesToCopy);
+    return most < tiles ? most : 0;
+  }
+  // The rows are read again for each panel, so they should stay in the cache.
+  const Expr& bytes = shape.row_operand_bytes;
+  const bool height_is_known = HeightOf(shape).is_constant();
+  const int64_t room = problem.target.l2_bytes / 2;
+  const int64_t row_bytes = bytes.is_constant() && height_is_known
+                                ? DivideUp(bytes.value(), problem.height)
+                                : problem.depth * 4;
+  const int64_t rows = std::clamp(room / row_bytes, kMaxRowsInChunk / 2, kMaxRowsInChunk);
+  const int64_t most = DivideUp(rows, plan.tile.rows);
+  if (!height_is_known) return most;
+  if (tiles <= most || (!plan.is_blocked() && ProveAtMost(bytes, room))) return 0;
+  return DivideUp(tiles, DivideUp(tiles, most));
+}
+
+// Small weights stay in the cache while the rows stream past once. With larger ones, one panel
+// stays in the cache at a time.
+void ChooseLoopOrder(const Problem& problem, Decisions& decisions, TilePlan& plan) {
+  const ContractionShape& shape = problem.shape;
+  const Expr column_tiles = ColumnTilesOf(shape, plan.tile);
+  const int64_t weight_bytes = EstimateOf(shape.panel_batch) * problem.depth *
+                               EstimateOf(column_tiles) * plan.tile.vectors *
+                               problem.target.vector_bytes;
+  const bool small =
+      shape.slides || (shape.panel_is_weight &&
+                       weight_bytes <= std::min(problem.target.l2_bytes / 2, kSmallWeightBytes));
+  plan.rows_outside =
+      !plan.is_blocked() && (shape.rows.empty() ? small : decisions.Whether("rows_outside", small));
+  if (!PanelIsOuter(shape, plan)) return;
+
+  const int64_t row_tiles = RowTilesOf(shape, plan.tile);
+  std::vector<int64_t> even_chunks = {0};
+  for (const int64_t most : PowersOfTwo(4, std::min(row_tiles - 1, kMaxTilesTogether)))
+    even_chunks.push_back(DivideUp(row_tiles, DivideUp(row_tiles, most)));
+  plan.row_chunk = decisions.Make("row_tiles", RowChunkByRule(problem, plan), even_chunks);
+  plan.panel_tiles = decisions.Make(
+      "panel_tiles", 1,
+      DivisorsOf(column_tiles.is_constant() ? column_tiles.value() : 1, 1, kMaxTilesTogether));
+}
+
+// A last tile of few rows gets code of its own, where that saves enough to be worth compiling.
+std::vector<int64_t> ChooseTails(const Expr& height, int64_t rows, Decisions& decisions) {
+  std::vector<int64_t> tails;
+  for (int64_t count = 1; count < rows; ++count) {
+    const bool wanted =
+        height.is_constant()
+            ? height.value() % rows == count &&
+                  decisions.Whether("tail", (rows - count) * kMinWasteForTail > height.value())
+            : count <= 2 || (count == 4 && rows > 5);
+    if (wanted) tails.push_back(count);
+  }
+  return tails;
+}
+
+// A window has too little work of its own to hide the latency of a rolled epilogue. With few
+// registers, a product leaves none for an epilogue on its accumulators.
+Epilogue ChooseEpilogue(const Problem& problem, const TilePlan& plan, Decisions& decisions) {
+  if (plan.tile_words > 0) return Epilogue::kUnrolled;
+  const bool unrolls = problem.shape.slides ||
+                       (problem.target.vector_registers > kFewRegisters && !plan.is_blocked() &&
+                        problem.shape.epilogue_cost <= kMaxUnrolledEpilogueCost);
+  const Epilogue by_rule = unrolls ? Epilogue::kUnrolled : Epilogue::kVectorsUnrolled;
+  const Epilogue last = plan.tile.vectors * problem.shape.lanes <= kMaxLanes
+                            ? Epilogue::kInterleaved
+                            : Epilogue::kUnrolled;
+  return static_cast<Epilogue>(decisions.Make("epilogue", static_cast<int64_t>(by_rule),
+                                              Between(0, static_cast<int64_t>(last))));
+}
+
+int64_t ChooseUnrolledTaps(const ContractionShape& shape, const Tile& tile, Decisions& decisions) {
+  const auto innermost_within = [&](int64_t most) {
+    std::span<const Expr> loops = shape.depth;
+    while (!loops.empty() && EstimateOf(loops) > most) loops = loops.subspan(1);
+    return std::ssize(loops);
+  };
+  return decisions.Make(
+      "unrolled_taps", innermost_within(kMaxUnrolledTaps),
+      Between(0, innermost_within(kMaxUnrolledProducts / tile.rows / tile.vectors)));
+}
+
+int64_t ChooseUnrolledSteps(const ContractionShape& shape, const TilePlan& plan, const Expr& steps,
+                            Decisions& decisions) {
+  const int64_t products = plan.tile.rows * plan.tile.vectors;
+  int64_t count = products <= kLargestSmallTile ? 4 : 2;
+  if (EstimateOf(shape.rows) <= plan.tile.rows) count = 1;
+  while (count > 1 && Mod(steps, count) != 0) count /= 2;
+  return decisions.Make(
+      "unrolled_steps", count,
+      DivisorsOf(steps.is_constant() ? steps.value() : 1, 1, kMaxUnrolledProducts / products));
+}
+
+InnerLoopPlan::Prefetch NextPartOfPanel(const ContractionShape& shape, const TilePlan& plan) {
+  using Prefetch = InnerLoopPlan::Prefetch;
+  if (plan.is_blocked()) return Prefetch::kNextBlock;
+  if (EstimateOf(CeilDiv(ColumnTilesOf(shape, plan.tile), plan.panel_tiles)) > 1)
+    return Prefetch::kNextPanel;
+  const bool has_more = !shape.panel_batch.empty() && EstimateOf(shape.panel_batch.back()) > 1;
+  return has_more ? Prefetch::kNextBatch : Prefetch::kNothing;
+}
+
+}  // namespace
+
+TilePlan PlanTiles(const ContractionShape& shape, const Target& target, Decisions& decisions) {
+  const Problem problem = ProblemOf(shape, target);
+  TilePlan plan = ChooseTile(problem, decisions);
+  ChooseLoopOrder(problem, decisions, plan);
+  plan.epilogue = ChooseEpilogue(problem, plan, decisions);
+  if (shape.slides) {
+    plan.unrolled_taps = ChooseUnrolledTaps(shape, plan.tile, decisions);
+  } else if (!shape.rows.empty()) {
+    if (plan.tile_words == 0) plan.tails = ChooseTails(HeightOf(shape), plan.tile.rows, decisions);
+    const bool reuses_rows = plan.rows_outside || plan.panel_tiles > 1;
+    plan.copy_rows = reuses_rows && plan.dot_width == 0 && !shape.depth.empty() &&
+                     shape.can_copy_rows && decisions.Whether("copy_rows", false);
+  }
+  return plan;
+}
+
+bool PanelIsOuter(const ContractionShape& shape, const TilePlan& plan) {
+  return !plan.rows_outside && !shape.rows.empty();
+}
+
+bool ShouldCopyPanel(const ContractionShape& shape, const TilePlan& plan, bool is_contiguous,
+                     Decisions& decisions) {
+  return PanelIsOuter(shape, plan) &&
+         decisions.Whether("copy_panel",
+                           RowTilesPerPanel(shape, plan) >= (is_contiguous ? kMinTilesToCopy : 2));
+}
+
+InnerLoopPlan PlanInnerLoop(const ContractionShape& shape, const TilePlan& plan, const Expr& steps,
+                            bool panel_is_packed, Decisions& decisions) {
+  InnerLoopPlan inner;
+  if (plan.dot_width == 0)
+    inner.unrolled_steps = ChooseUnrolledSteps(shape, plan, steps, decisions);
+  const InnerLoopPlan::Prefetch next = NextPartOfPanel(shape, plan);
+  if (panel_is_packed && next != InnerLoopPlan::Prefetch::kNothing &&
+      decisions.Whether("prefetch_panel", PanelIsOuter(shape, plan)))
+    inner.prefetch_panel = next;
+  inner.prefetch_rows = !plan.is_blocked() && !plan.copy_rows && !shape.rows.empty() &&
+                        RowTilesPerPanel(shape, plan) > 1 &&
+                        decisions.Whether("prefetch_rows", false);
+  return inner;
+}
+
+}  // namespace kiln::compiler

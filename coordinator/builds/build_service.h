@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string>
+
+#include "coordinator/auth/access.h"
+#include "coordinator/builds/builds.h"
+#include "coordinator/storage/uploads.h"
+
+namespace kiln::coordinator {
+
+// Handles clients' requests about builds. A caller finds only its own team's builds, unless it is
+// an admin who sees all teams, and uploads are looked up under the build's team. Repeating a
+// request does no harm, because clients send again whatever went unanswered.
+class BuildService {
+ public:
+  using Answer = schema::FromCoordinator::Builder;
+
+  BuildService(artifacts::Store& store, Quotas& quotas, Builds& builds, const Pipeline& pipeline,
+               const Scheduler& scheduler, Mailbox& mailbox)
+      : store_(store),
+        quotas_(quotas),
+        builds_(builds),
+        pipeline_(pipeline),
+        scheduler_(scheduler),
+        mailbox_(mailbox) {}
+
+  // Throws UnknownBuild if the build does not exist or the caller may not see it.
+  void Handle(const Caller& caller, const protocol::Peer& peer,
+              schema::BuildRequest::Reader request, Answer answer);
+  // Writes the builds that the caller may see, and all the workers. With `for_dashboard`, it
+  // includes Builds::past(), but leaves out the older ones among the builds that have ended.
+  void WriteOverview(const Caller& caller, bool for_dashboard, schema::Overview::Builder out) const;
+  // Answers a watch request of the dashboard, which may also be about one of Builds::past(). Throws
+  // UnknownBuild if the build does not exist or the caller may not see it.
+  void WriteProgress(const Caller& caller, const std::string& id,
+                     schema::BuildRequest::Watch::Reader watch, schema::Progress::Builder out);
+
+ private:
+  Build& BuildNamed(const Caller& caller, const std::string& id);
+  void Open(const Caller& caller, const protocol::Peer& peer, const std::string& id,
+            schema::BuildSettings::Reader settings);
+  Uploads UploadsOf(const Build& build) const { return {store_, quotas_, build.share.team}; }
+  Digest Upload(Build& build, std::string_view bytes, std::vector<Digest> references = {});
+  Digest UploadWeightList(Build& build, schema::WeightList::Reader list);
+  void Add(Build& build, schema::BuildRequest::Add::Reader add);
+  void Again(const Caller& caller, Build& build, schema::BuildRequest::Again::Reader again);
+  void Watch(Build& build, schema::BuildRequest::Watch::Reader watch,
+             schema::Progress::Builder out);
+  void Fetch(Build& build, uint32_t index, schema::FromCoordinator::Fetched::Builder out);
+
+  void WriteStatus(const Build& build, schema::BuildStatus::Builder out) const;
+  // Returns why the build cannot make progress, or an empty string if it can.
+  std::string ObstacleOf(const Build& build) const;
+
+  artifacts::Store& store_;
+  Quotas& quotas_;
+  Builds& builds_;
+  const Pipeline& pipeline_;
+  const Scheduler& scheduler_;
+  Mailbox& mailbox_;
+};
+
+}  // namespace kiln::coordinator

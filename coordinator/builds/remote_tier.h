@@ -1,0 +1,82 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+#include <unordered_map>
+
+#include "artifacts/remote/remote_cache.h"
+#include "coordinator/builds/mailbox.h"
+
+namespace kiln::coordinator {
+
+// A remote cache that is consulted after the store. Its requests run in parallel on threads of its
+// own, so that the coordinator never waits for one. If the server fails or is slow, requests to it
+// are paused for a while.
+class RemoteTier {
+ public:
+  using Found = std::function<void(const std::optional<artifacts::SharedEntry>&)>;
+
+  // Throws if the settings are invalid. `mailbox` must outlive this object.
+  RemoteTier(schema::RemoteCache::Reader settings, Mailbox& mailbox);
+  ~RemoteTier();
+
+  // Starts a lookup, and later calls `found` through the mailbox. It passes nothing if the entry is
+  // missing or was refused, or if the server failed or is paused. Lookups that are still queued
+  // when this object is destroyed are dropped.
+  void LookUp(const Digest& key, Found found);
+
+  // Returns whether the entry is worth offering: the cache is writable, is not paused, and is not
+  // known to have it.
+  bool Wants(const Digest& key) const;
+  // Queues a write. If too many bytes are queued already, it drops the entry and pauses writing.
+  void Offer(artifacts::SharedEntry entry);
+  // Marks the server's copy as wrong or outdated, so that the next offer overwrites it.
+  void Distrust(const Digest& key);
+  // Returns the number of writes that are queued or in progress.
+  uint64_t writes_left() const;
+
+  // Returns the latest warning if it came at or after `time`, or if requests are still paused.
+  // Otherwise it returns an empty string.
+  std::string TroubleSince(WallTime time) const;
+
+  // Records a warning. `trouble` completes a sentence that starts with "the remote cache NAME".
+  void Warn(const std::string& trouble) { Warn(trouble, nullptr); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Task = std::function<void(artifacts::RemoteCache&)>;
+
+  // The caller of Enqueue or Note must hold `mutex_`.
+  void Enqueue(Task task, bool urgent);
+  void Note(const Digest& key, bool present);
+
+  void Serve(artifacts::RemoteCache& cache, const std::stop_token& stop);
+  std::optional<artifacts::SharedEntry> Read(artifacts::RemoteCache& cache, const Digest& key);
+  bool Write(artifacts::RemoteCache& cache, const artifacts::SharedEntry& entry, bool missed);
+  void Warn(const std::string& trouble, Clock::time_point* pause);
+  bool IsPaused(const Clock::time_point& until) const;
+
+  const std::string settings_;  // A serialised schema::RemoteCache.
+  const std::string name_;
+  const bool writable_;
+  Mailbox& mailbox_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any work_;
+  std::deque<Task> tasks_;
+  size_t idle_ = 0;  // The number of threads that wait for a task.
+  uint64_t writes_left_ = 0;
+  size_t bytes_to_write_ = 0;
+  int slow_reads_ = 0;  // The number of consecutive slow reads.
+  Clock::time_point reads_paused_until_;
+  Clock::time_point writes_paused_until_;
+  // Whether the server had each key when last seen.
+  std::unordered_map<Digest, bool, DigestHash> present_;
+  Clock::time_point present_expires_;
+  std::string trouble_;
+  WallTime troubled_{};
+  std::vector<std::jthread> threads_;  // Declared last, so that they are joined first.
+};
+
+}  // namespace kiln::coordinator

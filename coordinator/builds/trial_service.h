@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "coordinator/registry/registry_service.h"
+#include "coordinator/scheduler/job_owner.h"
+
+namespace kiln::coordinator {
+
+// Runs trials on workers. A trial checks or times a model, usually one that the client's own
+// machine cannot run. Weights go only to a worker that the team trusts, and only while it holds the
+// job.
+class TrialService : public JobOwner {
+ public:
+  TrialService(artifacts::Store& store, Quotas& quotas, RegistryService& registry,
+               Scheduler& scheduler, protocol::Sender send)
+      : store_(store),
+        quotas_(quotas),
+        registry_(registry),
+        scheduler_(scheduler),
+        send_(std::move(send)) {}
+
+  // Starts a trial, or polls one. The answer is empty until the trial ends, and is then a
+  // TrialResult or a failure. A trial that its client stops polling is dropped.
+  void Handle(const Caller& caller, const std::string& peer, schema::TrialRequest::Reader request,
+              schema::FromCoordinator::Builder answer);
+  // Returns a chunk of a trial's weights or inputs. Throws a transient error unless the caller
+  // holds the lease of a trial that has that chunk.
+  std::string ReadChunk(const Caller& caller, schema::ToCoordinator::ReadChunk::Reader request);
+
+  std::string BeginTry(const Digest& key) override;
+  void EndTry(const Scheduler::Tried& tried) override;
+  void Tick() override;
+  void AddRoots(std::vector<Digest>& roots) const override;
+
+ private:
+  struct Trial {
+    Share share;
+    Digest manifest;
+    std::string job;  // A serialised TrialJob, as the client sent it.
+    std::set<Digest> chunks;
+    std::string peer;
+    Scheduler::Time asked{};  // When the client last polled.
+    std::optional<protocol::Outcome> outcome;
+  };
+
+  Trial TrialFor(const std::string& team, schema::TrialRequest::Reader request);
+
+  artifacts::Store& store_;
+  Quotas& quotas_;
+  RegistryService& registry_;
+  Scheduler& scheduler_;
+  protocol::Sender send_;
+  std::map<Digest, Trial> trials_;
+};
+
+}  // namespace kiln::coordinator

@@ -1,0 +1,13 @@
+load("//tools:kiln.bzl", "kiln_library")
+
+kiln_library(
+    name = "http",
+    deps = [
+        "//base",
+        "//coordinator",
+        "//coordinator/http/page",
+        "//protocol/schema",
+        "//protocol/transport",
+        "//third_party:prometheus",
+    ],
+)

@@ -1,0 +1,65 @@
+#include "coordinator/http/prometheus_text.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <ctime>
+
+#include "protocol/schema/wire.h"
+
+namespace kiln::coordinator {
+namespace {
+
+using prometheus::MetricType;
+
+class Families {
+ public:
+  prometheus::ClientMetric& Add(MetricType type, const std::string& name, const std::string& help,
+                                double value) {
+    if (all_.empty() || all_.back().name != name) all_.push_back({name, help, type});
+    prometheus::ClientMetric& metric = all_.back().metric.emplace_back();
+    metric.counter.value = metric.gauge.value = value;
+    return metric;
+  }
+  std::string Text() const { return prometheus::TextSerializer().Serialize(all_); }
+
+ private:
+  std::vector<prometheus::MetricFamily> all_;
+};
+
+}  // namespace
+
+std::string PrometheusText(const Metrics& metrics) {
+  Families families;
+  const auto gauge = [&](const char* name, const char* help, uint64_t value) {
+    families.Add(MetricType::Gauge, name, help, static_cast<double>(value));
+  };
+  const auto counter = [&](const char* name, const char* help,
+                           uint64_t value) -> prometheus::ClientMetric& {
+    return families.Add(MetricType::Counter, name, help, static_cast<double>(value));
+  };
+  gauge("kiln_healthy", "1 unless /health reports trouble.", metrics.trouble.empty() ? 1 : 0);
+  gauge("kiln_jobs_waiting", "Jobs that wait for a worker.", metrics.jobs_waiting);
+  gauge("kiln_jobs_running", "Jobs that a worker holds.", metrics.jobs_running);
+  gauge("kiln_workers", "Worker processes.", metrics.workers);
+  gauge("kiln_builds_running", "Builds that have not ended.", metrics.builds_running);
+  gauge("kiln_models_left", "Their models that have not ended.", metrics.models_left);
+  gauge("kiln_store_entries", "Entries in the store.", metrics.store_entries);
+  gauge("kiln_store_bytes", "Their size before compression.", metrics.store_bytes);
+  for (size_t kind = 0; kind < metrics.jobs_started.size(); ++kind) {
+    counter("kiln_jobs_started_total", "Tries handed to workers.", metrics.jobs_started[kind])
+        .label = {{"kind", protocol::NameOf(static_cast<schema::JobKind>(kind))}};
+  }
+  counter("kiln_tries_failed_total", "Tries that crashed, hung or were lost.",
+          metrics.tries_failed);
+  counter("kiln_requests_refused_total", "Messages answered with an error.",
+          metrics.requests_refused);
+  counter("kiln_received_bytes_total", "The size of all messages received.",
+          metrics.bytes_received);
+  families.Add(MetricType::Counter, "process_cpu_seconds_total",
+               "CPU time of all the coordinator's threads.",
+               static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+  return families.Text();
+}
+
+}  // namespace kiln::coordinator

@@ -1,0 +1,165 @@
+# The description section of a bundle: its target, kernels and launch plan. docs/formats.md has the
+# layout of the file.
+@0xd3a4c7e15b8f2a61;
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("kiln::schema");
+
+struct Expression {
+  # One line of a straight-line integer program. Its operands are the indices of earlier lines.
+  # Every field below that is called an expression is the index of a line too.
+  enum Op { constant @0; symbol @1; add @2; mul @3; floorDiv @4; mod @5; min @6; max @7; }
+  op @0 :Op;
+  value @1 :Int64;  # The constant, or the symbol's index.
+  left @2 :UInt32;
+  right @3 :UInt32;
+}
+
+struct Port {
+  # An input or an output of the model.
+  name @0 :Text;
+  elementType @1 :UInt8;   # ONNX's number for the type.
+  shape @2 :List(UInt32);  # An expression for each dimension.
+  slot @3 :UInt32;         # For an output, the slot that holds it after a run.
+}
+
+struct Buffer {
+  # Says where an operand of a step is.
+  union {
+    input @0 :UInt32;  # An index into Program.inputs.
+    weight @1 :UInt32;  # An index into Bundle.weightOffsets.
+    slot @2 :UInt32;    # Memory that a session owns. It holds one value at a time.
+  }
+}
+
+struct Allocation {
+  slot @0 :UInt32;
+  bytes @1 :UInt32;  # An expression. The slot grows if it is smaller.
+}
+
+struct Launch {
+  # One call of a kernel.
+  kernel @0 :UInt32;
+  operands @1 :List(Buffer);
+  results @2 :List(Allocation);
+  dimensions @3 :List(UInt32);  # Expressions: the values of the kernel's symbols.
+  origin @4 :Text;              # The ONNX nodes that the kernel came from.
+  number @5 :UInt32;            # The number of its fusion group, in the order of the graph.
+}
+
+struct Assignment {
+  symbol @0 :UInt32;
+  value @1 :UInt32;  # An expression.
+}
+
+struct Step {
+  # One step of the launch plan. A condition is an expression, and holds if it is above zero.
+  union {
+    launch @0 :Launch;
+    require :group {
+      atLeastZero @1 :UInt32;  # An expression. The run is refused if it is negative.
+      message @2 :Text;
+    }
+    assign @3 :List(Assignment);  # All values are computed before any symbol is set.
+    read :group {
+      # Sets a symbol to the int64 at `position` in a buffer, negated if `negate` is set, and
+      # clamped to the range from 0 to 2^40.
+      buffer @4 :Buffer;
+      position @5 :UInt32;
+      negate @6 :Bool;
+      symbol @7 :UInt32;
+    }
+    branch :group {
+      condition @8 :UInt32;
+      then @9 :List(Step);
+      otherwise @10 :List(Step);
+    }
+    repeat :group {
+      condition @11 :UInt32;
+      body @12 :List(Step);
+    }
+    move :group {
+      # Swaps the memory of two slots.
+      from @13 :UInt32;
+      to @14 :UInt32;
+    }
+    append :group {
+      # Keeps the first `offset` bytes of slot `to`, and copies the value of slot `from` after them.
+      from @15 :UInt32;
+      to @16 :UInt32;
+      offset @17 :UInt32;  # An expression.
+    }
+  }
+}
+
+struct Program {
+  # The launch plan.
+  symbols @0 :List(Text);
+  # The names of the sizes that are known only at run time. Each one either equals a dimension of an
+  # input or is set by a step.
+  expressions @1 :List(Expression);
+  inputs @2 :List(Port);
+  outputs @3 :List(Port);
+  steps @4 :List(Step);
+  slots @5 :UInt32;  # The number of slots.
+}
+
+struct KernelNeeds {
+  # The tasks and the scratch memory that a launch of a kernel needs.
+  expressions @0 :List(Expression);  # Over the kernel's own symbols.
+  tasks @1 :UInt32;                  # An expression: the size of the parallel range.
+  scratchBytes @2 :UInt32;           # An expression: the bytes for each CPU thread or GPU block.
+}
+
+struct KernelWork {
+  # The work that one launch does, for profiles. Each list of terms stands for their sum.
+  struct Term {
+    count @0 :UInt32;
+    factors @1 :List(UInt32);  # Expressions. Their product need not fit an integer.
+  }
+  expressions @0 :List(Expression);  # Over the kernel's own symbols.
+  operations @1 :List(Term);
+  bytes @2 :List(Term);
+}
+
+struct GpuKernel {
+  threads @0 :UInt32;      # Threads per block.
+  sharedBytes @1 :UInt32;  # Shared memory per block.
+  registers @2 :UInt32;    # Registers per thread.
+  spillBytes @3 :UInt32;   # Bytes of spill stores per thread.
+  checks @4 :Bool;         # Whether the kernel can report a status other than ok.
+  ptx @5 :UInt64;          # The offset of its zero-terminated PTX in the code section.
+}
+
+struct Kernel {
+  name @0 :Text;
+  entry @1 :UInt64;  # The offset of its function, or for a GPU its cubin, in the code section.
+  codeBytes @2 :UInt64;
+  needs @3 :KernelNeeds;
+  work @4 :KernelWork;
+  gpu @5 :GpuKernel;
+  schedule @6 :Text;
+  # Where its schedule came from: "rules", "none", or "tuned" and the start of a digest.
+  fallback @7 :Text;  # Why the compiler fell back to slower code. Absent if it did not.
+}
+
+struct Target {
+  enum Device { cpu @0; cuda @1; }
+  name @0 :Text;
+  device @1 :Device;
+  features @2 :List(Text);  # The CPU features that the code requires.
+  capability @3 :UInt32;    # The GPU's compute capability, as 10 * major + minor.
+}
+
+struct Bundle {
+  target @0 :Target;
+  compiler @1 :Text;  # The compiler's identity.
+  program @2 :Program;
+  kernels @3 :List(Kernel);
+  weightOffsets @4 :List(UInt64);  # Offsets into the weight section.
+  options @5 :Text;                # The compile options, as flags of `kiln compile`.
+  assembly @6 :Data;
+  # A digest of the graph, the precomputation and the recipes. Together with the digest of the
+  # model's files, it determines the weight section.
+  tuning @7 :Data;                 # The digest of the set of tuning records that it used, if any.
+}

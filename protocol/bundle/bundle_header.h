@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace kiln::protocol {
+
+inline constexpr std::array<char, 8> kBundleMagic = {'\x89', 'K', 'I', 'L', 'N', '\r', '\n', '\0'};
+inline constexpr uint32_t kBundleVersion = 1;
+
+// The alignment in bytes of sections, kernels, weights and every buffer that the runtime allocates.
+inline constexpr uint64_t kAlignment = 64;
+
+constexpr uint64_t AlignUp(uint64_t size, uint64_t alignment = kAlignment) {
+  return (size + alignment - 1) / alignment * alignment;
+}
+
+// A bundle is this header, a schema::Bundle, the code, the weights and the trailer, all
+// little-endian. Each section's size is a multiple of kAlignment.
+struct BundleHeader {
+  std::array<char, 8> magic = kBundleMagic;
+  uint32_t version = kBundleVersion;
+  uint32_t unused = 0;
+  uint64_t description_bytes = 0;
+  uint64_t code_bytes = 0;
+  uint64_t weight_bytes = 0;
+  std::array<uint64_t, 3> reserved = {};
+};
+static_assert(sizeof(BundleHeader) == kAlignment);
+
+// The trailer follows the weights, so that a bundle can be written and hashed in one pass. A
+// signature block may follow it.
+struct BundleTrailer {
+  std::array<char, 32> source_digest = {};  // The digest of the model's files, or zeros.
+  uint64_t program_checksum = 0;  // XXH3 of everything before the weights, and the source digest.
+  uint64_t weight_checksum = 0;
+
+  std::string_view source() const { return {source_digest.data(), source_digest.size()}; }
+};
+
+}  // namespace kiln::protocol

@@ -1,0 +1,43 @@
+#include "protocol/bundle/bundle_layout.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/checksum.h"
+#include "base/error.h"
+#include "protocol/signing/signing.h"
+
+namespace kiln::protocol {
+
+BundleLayout::BundleLayout(std::string_view file) {
+  Require(file.starts_with({kBundleMagic.data(), kBundleMagic.size()}),
+          "not a Kiln bundle; make one with kiln compile");
+  Require(file.size() >= sizeof(header) + sizeof(trailer), "the bundle is truncated");
+  std::memcpy(&header, file.data(), sizeof(header));
+  if (header.version != kBundleVersion) {
+    throw Unsupported("the bundle has format version ", header.version,
+                      ", and this runtime reads version ", kBundleVersion);
+  }
+  const uint64_t program_bytes = sizeof(header) + header.description_bytes + header.code_bytes;
+  const uint64_t size = program_bytes + header.weight_bytes + sizeof(trailer);
+  Require(
+      std::max({header.description_bytes, header.code_bytes, header.weight_bytes}) < file.size() &&
+          (size == file.size() || size + kSignatureBlockBytes == file.size()),
+      "the bundle is truncated or damaged: its size is not the one that its header gives");
+  program = file.substr(0, program_bytes);
+  weights = file.substr(program_bytes, header.weight_bytes);
+  content = file.substr(0, size);
+  signature_block = file.substr(size);
+  std::memcpy(&trailer, weights.end(), sizeof(trailer));
+  Checksum checksum;
+  checksum.Add(program);
+  checksum.Add(trailer.source());
+  Require(checksum.value() == trailer.program_checksum,
+          "the bundle is damaged: its code does not match its checksum");
+}
+
+bool BundleLayout::WeightsAreIntact() const {
+  return ChecksumOf(weights) == trailer.weight_checksum;
+}
+
+}  // namespace kiln::protocol

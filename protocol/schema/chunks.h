@@ -1,0 +1,24 @@
+#pragma once
+
+// Weights and bundles travel as chunks, each of which is named by its digest.
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/error.h"
+
+namespace kiln::protocol {
+
+using ChunkSink = std::function<void(std::string_view)>;
+// Passes the chunks with the given digests to the sink, in order. It throws if a chunk is damaged.
+using ChunkSource = std::function<void(const std::vector<Digest>&, const ChunkSink&)>;
+
+// Returns `chunk`. Throws an invalid-input error unless it has that digest.
+inline std::string_view Intact(std::string_view chunk, const Digest& digest) {
+  Require(DigestOf(chunk) == digest, "a chunk came damaged");
+  return chunk;
+}
+
+}  // namespace kiln::protocol

@@ -1,0 +1,25 @@
+#include "protocol/schema/kernel_name.h"
+
+#include "base/digest.h"
+#include "base/message.h"
+
+namespace kiln::protocol {
+namespace {
+
+constexpr size_t kNameDigits = 12;
+
+}  // namespace
+
+std::string ScheduleSourceOf(schema::CompileJob::Reader job) {
+  if (job.hasTuned())
+    return "tuned " + DigestOf(AsString(job.getTuned())).Hex().substr(0, kNameDigits);
+  return job.getOptions().getSchedule() == schema::KernelOptions::Schedule::NONE ? "none" : "rules";
+}
+
+std::string KernelName(std::string_view compile_job) {
+  return DigestOf(AsString(Parsed<schema::CompileJob>(compile_job)->getGroup()))
+      .Hex()
+      .substr(0, kNameDigits);
+}
+
+}  // namespace kiln::protocol

@@ -1,0 +1,151 @@
+#include "protocol/transport/connection.h"
+
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "protocol/transport/zeromq.h"
+
+namespace kiln::protocol {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kReconnectMilliseconds = 5;
+constexpr int kSlowestLocalReconnectMilliseconds = 100;
+constexpr int kSlowestReconnectMilliseconds = 1000;
+constexpr int kConnectMilliseconds = 3000;
+constexpr int kMaxFailedHandshakes = 8;
+
+// Each context has two threads, so the connections of a process share one.
+std::shared_ptr<zmq::context_t> SharedContext() {
+  static std::mutex mutex;
+  static std::weak_ptr<zmq::context_t> current;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<zmq::context_t> context = current.lock();
+  if (!context) current = context = std::make_shared<zmq::context_t>();
+  return context;
+}
+
+}  // namespace
+
+std::string PeerName(const std::string& kind) { return kind + "-" + RandomName() + RandomName(); }
+
+struct Connection::State {
+  void SendQueued() {
+    while (!queue.empty() && SendFrame(socket, queue.Front())) queue.Pop();
+  }
+
+  void TakeEvents() {
+    for (std::vector<zmq::message_t> frames; !(frames = ReceiveFrames(monitor)).empty();) {
+      uint16_t event = 0;
+      std::memcpy(&event, frames[0].data(), sizeof(event));
+      connected = event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+      if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
+        throw Transient("the farm at ", endpoint,
+                        " refused the key: it is unknown there, or revoked");
+      if (connected) {
+        reconnected = true;
+        failed_handshakes = 0;
+        joiner = {};
+      } else if (event != ZMQ_EVENT_DISCONNECTED) {
+        ++failed_handshakes;
+      }
+      // ZeroMQ does not reconnect after this event.
+      if (event == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL) {
+        throw Transient("cannot agree on security with ", endpoint,
+                        "; a coordinator and its peers must all have keys, or all have --no-auth");
+      }
+    }
+  }
+
+  bool Wait(Clock::time_point deadline, int events) {
+    const auto wanted = static_cast<int16_t>(queue.empty() ? events : events | ZMQ_POLLOUT);
+    return waiter.Wait({{socket.handle(), 0, wanted, 0}, {monitor.handle(), 0, ZMQ_POLLIN, 0}},
+                       std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()));
+  }
+
+  std::string endpoint;
+  std::shared_ptr<zmq::context_t> context = SharedContext();
+  zmq::socket_t monitor = NewSocket(*context, zmq::socket_type::pair);
+  zmq::socket_t socket = NewFarmSocket(*context, zmq::socket_type::dealer, endpoint);
+  Waiter waiter;
+  PieceQueue queue;
+  PieceJoiner joiner;
+  bool connected = false;
+  bool reconnected = false;
+  int failed_handshakes = 0;
+};
+
+Connection::Connection(const Route& route, const std::string& name) try
+    : state_(std::make_unique<State>(route.endpoint)) {
+  zmq::socket_t& socket = state_->socket;
+  socket.set(zmq::sockopt::routing_id, name);
+  socket.set(zmq::sockopt::reconnect_ivl, kReconnectMilliseconds);
+  socket.set(zmq::sockopt::reconnect_ivl_max, route.endpoint.starts_with("ipc:")
+                                                  ? kSlowestLocalReconnectMilliseconds
+                                                  : kSlowestReconnectMilliseconds);
+  socket.set(zmq::sockopt::connect_timeout, kConnectMilliseconds);
+  if (!route.farm_key.empty()) {
+    socket.set(zmq::sockopt::curve_serverkey, route.farm_key);
+    socket.set(zmq::sockopt::curve_publickey, route.own.public_key);
+    socket.set(zmq::sockopt::curve_secretkey, route.own.secret_key);
+  }
+  const std::string events = "inproc://events-" + RandomName();
+  if (zmq_socket_monitor(socket.handle(), events.c_str(),
+                         ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
+                             ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
+                             ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL) != 0)
+    throw zmq::error_t();
+  state_->monitor.connect(events);
+  socket.connect(route.endpoint);
+} catch (const zmq::error_t& error) {
+  throw Transient("cannot connect to ", route.endpoint, ": ", error.what());
+}
+
+// ZeroMQ's thread would wait for ever to report an event to a monitor that has closed.
+Connection::~Connection() { zmq_socket_monitor(state_->socket.handle(), nullptr, 0); }
+
+void Connection::Send(std::string message) {
+  state_->queue.Push(std::move(message));
+  state_->SendQueued();
+}
+
+std::optional<std::string> Connection::Receive(std::chrono::milliseconds timeout) {
+  const Clock::time_point deadline = Clock::now() + timeout;
+  do {
+    state_->TakeEvents();
+    if (state_->reconnected) break;
+    state_->SendQueued();
+    for (std::vector<zmq::message_t> frames; !(frames = ReceiveFrames(state_->socket)).empty();) {
+      if (std::optional<std::string> message = state_->joiner.Add(frames[0].to_string_view()))
+        return message;
+    }
+  } while (state_->Wait(deadline, ZMQ_POLLIN));
+  return std::nullopt;
+}
+
+void Connection::Flush(std::chrono::milliseconds longest) {
+  const Clock::time_point deadline = Clock::now() + longest;
+  while (state_->connected && !state_->queue.empty() && Clock::now() < deadline) {
+    state_->Wait(deadline, 0);
+    state_->TakeEvents();
+    state_->SendQueued();
+  }
+  if (state_->connected)
+    state_->socket.set(zmq::sockopt::linger, static_cast<int>(longest.count()));
+}
+
+void Connection::RequireHandshake() const {
+  if (state_->failed_handshakes < kMaxFailedHandshakes) return;
+  throw Transient("the handshake with ", state_->endpoint,
+                  " fails; the key may be for another farm, or only one side may have --no-auth");
+}
+
+bool Connection::connected() const { return state_->connected; }
+bool Connection::TakeReconnected() { return std::exchange(state_->reconnected, false); }
+
+bool Connection::receiving() const { return state_->joiner.halfway(); }
+void Connection::Wake() { state_->waiter.Wake(); }
+
+}  // namespace kiln::protocol

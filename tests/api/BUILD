@@ -1,0 +1,32 @@
+load("//tools:kiln.bzl", "kiln_test", "python_test")
+
+kiln_test(
+    name = "c_api_test",
+    srcs = ["c_api_test.cc"],
+    deps = [
+        "//artifacts/bundle",
+        "//base",
+        "//protocol/bundle",
+        "//runtime",
+        "//runtime:session",
+        "//tests/support:harness",
+    ],
+)
+
+kiln_test(
+    name = "cpp_api_test",
+    srcs = ["cpp_api_test.cc"],
+    data = ["//tools:kiln"],
+    deps = [],
+)
+
+python_test(
+    name = "python_api_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "packages_test",
+    environment = "packages",
+    tags = ["external"],  # It reads dist/, so no result is cached.
+)

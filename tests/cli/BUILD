@@ -1,0 +1,45 @@
+load("//tools:kiln.bzl", "kiln_test", "python_test")
+
+kiln_test(
+    name = "command_test",
+    srcs = [
+        "command_test.cc",
+        "fleet_file_test.cc",
+        "profile_test.cc",
+    ],
+    data = [
+        "//docs:operators.md",
+        "//examples",
+        "//examples:perceptron",
+        "//examples:run_perceptron",
+    ],
+    deps = [
+        "//base",
+        "//client/build",
+        "//client/check",
+        "//runtime:session",
+        "//tests/support:command",
+        "//tests/support:harness",
+    ],
+)
+
+kiln_test(
+    name = "regression_test",
+    size = "large",
+    srcs = ["regression_test.cc"],
+    deps = [
+        "//base",
+        "//tests/support:command",
+        "//third_party:pugixml",
+    ],
+)
+
+python_test(
+    name = "files_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "given_data_test",
+    environment = "conformance",
+)

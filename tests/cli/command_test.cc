@@ -1,0 +1,226 @@
+// The `kiln` command as users run it, with real worker processes.
+
+#include "tests/support/command.h"
+
+#include <dlfcn.h>
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <set>
+
+#include "base/atomic_file.h"
+#include "client/check/check.h"
+#include "runtime/session.h"
+
+namespace kiln::tests {
+namespace {
+
+using compiler::Model;
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+
+TEST_F(Command, CompilesAndChecksTheExamples) {
+  const std::string fleet = fs::absolute("examples/fleet.toml");
+  EXPECT_EQ(Compile(fleet)["models"].size(), 5);
+  EXPECT_TRUE(fs::exists(folder_ / "bundles/edges.x86-64-v2.kiln"));
+  EXPECT_THAT(Expect(0, "check --target host " + fleet),
+              AllOf(HasSubstr("ok   attention"), Not(HasSubstr("FAIL"))));
+  // The second is from the Bazel rule.
+  for (const fs::path& bundle :
+       {folder_ / "bundles/perceptron.kiln", fs::absolute("examples/perceptron.kiln")}) {
+    EXPECT_EQ(Wait(Start(bundle, "examples/run_perceptron")).output,
+              "0 xor 0 = 0\n0 xor 1 = 1\n1 xor 0 = 1\n1 xor 1 = 0\n");
+  }
+}
+
+TEST_F(Command, CrossCompilesABundleThatThisCpuRefuses) {
+  Compile("--target aarch64 " + fs::absolute("examples/attention.onnxtxt").string() + " -o m.kiln");
+  EXPECT_THAT(Expect(1, "bench m.kiln"),
+              HasSubstr("the bundle is for aarch64, and this CPU lacks asimd"));
+}
+
+TEST_F(Command, CompilesForAGpuWithoutOne) {
+  Compile("--target cuda-sm_86 --dump dump -o m.kiln " +
+          fs::absolute("examples/attention.onnxtxt").string());
+  EXPECT_THAT(Expect(0, "inspect m.kiln"), HasSubstr(" registers, 0 bytes spilled, "));
+  EXPECT_TRUE(
+      std::ranges::any_of(fs::directory_iterator(folder_ / "dump/attention"),
+                          [](const auto& file) { return file.path().extension() == ".ptx"; }));
+  if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) GTEST_SKIP() << "this machine has the driver";
+  EXPECT_THAT(Expect(1, "bench m.kiln"), HasSubstr("NVIDIA's driver (libcuda.so.1) is missing"));
+}
+
+TEST_F(Command, APrecisionChangesOnlyTheTargetsThatHaveIt) {
+  WriteModel(
+      "g (float[4,4] x) => (float[4,4] y) <float[4,4] w = {1,2,3,4,5,6,7,8,9,8,7,6,5,4,3,2}> { y = "
+      "MatMul(x, w) }",
+      folder_ / "m.onnxtxt");
+  const auto digest = [&](const std::string& flags) {
+    return Compile("m.onnxtxt " + flags)["models"][0]["bundle_digest"];
+  };
+  EXPECT_NE(digest("--precision bf16"), digest(""));
+  EXPECT_EQ(digest("--precision tf32"), digest(""));
+  EXPECT_NE(digest("--target cuda-sm_80 --precision tf32"), digest("--target cuda-sm_80"));
+  EXPECT_THAT(Expect(0, "check m.onnxtxt --precision bf16"), HasSubstr("the limit is 0.05"));
+}
+
+TEST_F(Command, RunsBenchesAndInspectsABundle) {
+  WriteModel("g (int32[N] x) => (int32[N] y) { y = Mul(x, x) }", folder_ / "m.onnxtxt");
+  Compile("m.onnxtxt -o m.kiln");
+  client::WriteNpy(
+      folder_ / "x.npy",
+      client::Array{ElementType::kInt32, {2}, Integers({2}, {3, -4}, ElementType::kInt32).Bytes()}
+          .View("x"));
+  Expect(0, "run m.kiln --input x=x.npy --output-dir out");
+  EXPECT_EQ(client::ReadNpy(folder_ / "out/output_0.npy").bytes,
+            Integers({2}, {9, 16}, ElementType::kInt32).Bytes());
+  EXPECT_THAT(Expect(1, "run m.kiln --output-dir out"),
+              HasSubstr("input 'x' (int32[N]) is missing"));
+  EXPECT_TRUE(
+      Json::parse(Expect(0, "bench m.kiln --json --runs 3 --dim N=100"))["median_ms"].is_number());
+  EXPECT_THAT(Expect(0, "inspect m.kiln"),
+              AllOf(HasSubstr("'y' (int32[N])"), HasSubstr("// Mul \"y\"")));
+}
+
+TEST_F(Command, CompilesEachKernelOnceAcrossModelsRunsAndWeights) {
+  Model("fleet/a");
+  Model("fleet/b", "5, 6, 7, 8");
+  Model("fleet/c", "1, 2, 3, 4", "Neg");
+  const Json cold = Compile("fleet");
+  EXPECT_EQ(cold["kernels"], Json::parse(R"({"distinct": 3, "compiled": 3, "cached": 0})"));
+  EXPECT_NE(cold["models"][0]["bundle_digest"], cold["models"][1]["bundle_digest"]);
+  Model("fleet/d", "0, 0, 0, 9");
+  EXPECT_EQ(Compile("fleet")["kernels"],
+            Json::parse(R"({"distinct": 3, "compiled": 0, "cached": 3})"));
+  EXPECT_EQ(Compile("fleet/a.onnxtxt --no-fuse")["models"][0]["groups"], 3);
+}
+
+TEST_F(Command, BundlesAreTheSameWhateverTheWorkersTheStoreAndTheDump) {
+  Model("m");
+  std::set<std::string> bundles;
+  for (const char* flags : {"-j 1", "-j 1", "-j 5 --store other", "--dump dump --time-passes"}) {
+    Compile(Cat("m.onnxtxt -o m.kiln ", flags));
+    bundles.insert(Contents(folder_ / "m.kiln"));
+  }
+  EXPECT_EQ(bundles.size(), 1);
+  std::set<std::string> kinds;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder_ / "dump/m"))
+    kinds.insert(file.path().extension());
+  EXPECT_THAT(kinds, testing::ElementsAre(".graph", ".ll", ".loop", ".s", ".schedule", ".txt"));
+}
+
+TEST_F(Command, ABadModelNeverStopsTheOthers) {
+  Model("fleet/good");
+  WriteModel("g (float[1,1] x) => (float y) { a = Det(x)  b = Bernoulli(a)  y = Det(b) }",
+             folder_ / "fleet/odd.onnxtxt");
+  Model("fleet/odder", "1, 2, 3, 4", "Det");
+  WriteFile(folder_ / "fleet/cut.onnx", "\x08\x0A\x3A\x7F\x0A");
+  EXPECT_THAT(Expect(1, "compile fleet"),
+              AllOf(HasSubstr("fleet/cut.onnx: the file is truncated"),
+                    HasSubstr("2  Det\n     1  Bernoulli"),
+                    HasSubstr("fleet/odd.onnxtxt: unsupported operators: Bernoulli (node \"b\"), "
+                              "Det (node \"a\" and 1 more)")));
+  EXPECT_TRUE(fs::exists(folder_ / "bundles/good.kiln"));
+}
+
+TEST_F(Command, RefusesWrongUsageAndAStoreThatCannotOpen) {
+  Model("m");
+  WriteFile(folder_ / "m.onnx", "");
+  WriteFile(folder_ / "fleet.toml", "[[model]]\npath = 'm.onnxtxt'\ntarget = 'host'\n");
+  EXPECT_THAT(Expect(2, "compile m.onnxtxt m.onnx"), HasSubstr("would both be named m"));
+  EXPECT_THAT(Expect(2, "compile fleet.toml"),
+              HasSubstr("fleet.toml: line 3: there is no key 'target'"));
+  EXPECT_THAT(Expect(2, "compile m.onnxtxt --target z80"), HasSubstr("there is no target 'z80'"));
+  EXPECT_THAT(Expect(2, "compile m.onnxtxt --shape x=2y2"), HasSubstr("is not a shape"));
+  EXPECT_THAT(Expect(1, "compile m.onnxtxt --dim M=2"),
+              HasSubstr("no input has a dimension \"M\"; the names are N"));
+  EXPECT_THAT(Expect(3, "compile m.onnxtxt --store m.onnx"), HasSubstr("cannot open the store"));
+}
+
+TEST_F(Command, SeveralAtOnceShareOneStore) {
+  std::vector<pid_t> commands;
+  Model("quick");
+  commands.push_back(Start("compile -j 1 quick.onnxtxt"));
+  for (int i = 0; i < 4; ++i) {
+    SlowModel(Cat("m", i), 10 + 10 * i);
+    commands.push_back(Start(Cat("compile -j 1 m", i, ".onnxtxt")));
+  }
+  for (const pid_t command : commands) {
+    const Ended ended = Wait(command);
+    EXPECT_EQ(ended.status, 0) << ended.output;
+  }
+}
+
+TEST_F(Command, TakesOverFromAnOwnerThatIsKilled) {
+  SlowModel("a", 10);
+  SlowModel("b", 50);
+  const pid_t owner = Start("compile -j 1 a.onnxtxt");
+  BusyWorkerOf(owner);
+  const pid_t other = Start("compile -j 1 b.onnxtxt");
+  BusyWorkerOf(other);
+  kill(owner, SIGKILL);
+  Wait(owner);
+  EXPECT_EQ(Wait(other).status, 0);
+}
+
+TEST_F(Command, RetriesTheJobOfAKilledWorker) {
+  SlowModel("m", 10);
+  const pid_t command = Start("compile -j 1 m.onnxtxt -o m.kiln");
+  kill(BusyWorkerOf(command), SIGKILL);
+  EXPECT_EQ(Wait(command).status, 0);
+  Compile("m.onnxtxt -o calm.kiln --store other");
+  EXPECT_TRUE(Contents(folder_ / "m.kiln") == Contents(folder_ / "calm.kiln"));
+}
+
+TEST_F(Command, CtrlCLeavesNoProcessAndNoBundle) {
+  SlowModel("m", 10);
+  const pid_t command = Start("compile -j 1 m.onnxtxt");
+  const pid_t worker = BusyWorkerOf(command);
+  kill(command, SIGINT);
+  EXPECT_EQ(Wait(command).status, -SIGINT);
+  EXPECT_FALSE(fs::exists(Cat("/proc/", worker)));
+  EXPECT_FALSE(fs::exists(folder_ / "bundles"));
+}
+
+TEST_F(Command, ExplainsGroupsAsTextAndAsAPicture) {
+  WriteModel("g (float[2,2] x) => (float[2,2] y) { [\"<b>\"] a = MatMul(x, x)  y = Softmax(a) }",
+             folder_ / "m.onnxtxt");
+  EXPECT_THAT(
+      Expect(0, "explain m.onnxtxt"),
+      AllOf(HasSubstr("reads   group 0"), HasSubstr("because it is an output of the graph")));
+  Expect(0, "explain m.onnxtxt --svg m.svg");
+  EXPECT_THAT(Contents(folder_ / "m.svg"), AllOf(HasSubstr("&#60;b&#62;"), Not(HasSubstr("<b>"))));
+}
+
+TEST_F(Command, TheDocsListTheSupportedOperators) {
+  EXPECT_EQ(Contents("docs/operators.md"), Expect(0, "ops --markdown"))
+      << "run ./kiln ops --markdown > docs/operators.md";
+}
+
+TEST(Check, NamesTheFirstGroupThatDiffers) {
+  const std::string text =
+      "g (float[2,2] x) => (float[2,2] y) { a = MatMul(x, x)  b = Softmax(a)  y = MatMul(b, x) }";
+  const Compiled broken(text, {.schedule = [](compiler::Kernel& kernel) {
+                          compiler::Assignment& first = kernel.stages[0].assignments[0];
+                          if (first.combiner == compiler::Op::kMax)
+                            first.initial =
+                                compiler::MakeConstant(ElementType::kFloat32, {.real = 1000});
+                        }});
+  const runtime::Bundle bundle(broken.path());
+  const compiler::ModelFile model(WriteModel(text));
+  client::Arrays inputs;
+  client::FillInputs(bundle.description().getProgram(), {}, 1, 0, inputs);
+  runtime::Session session(bundle, {});
+  EXPECT_FALSE(client::CheckOutputs({}, client::ReferenceOutputs({}, model, inputs),
+                                    session.Run(client::ViewsOf(inputs)))[0]
+                   .passed());
+  EXPECT_THAT(client::FirstDifferingGroup(bundle, model, broken.grouped(), inputs),
+              AllOf(testing::StartsWith("group 1 "), HasSubstr("Softmax \"b\"")));
+}
+
+}  // namespace
+
+}  // namespace kiln::tests

@@ -1,0 +1,7 @@
+load("//tools:kiln.bzl", "python_test")
+
+python_test(
+    name = "compatibility_test",
+    data = glob(["*/*"]) + ["model.onnxtxt"],
+    environment = "conformance",
+)

@@ -1,0 +1,82 @@
+"""What earlier releases wrote opens whole. compatibility/write.sh adds a release's files."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from farm_processes import Farm
+from kiln_python import kiln
+
+FIXTURES = Path(__file__).parent
+MODEL = FIXTURES / "model.onnxtxt"
+RELEASES = sorted(folder for folder in FIXTURES.iterdir() if folder.name[0].isdigit())
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def old(request, tmp_path):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    with tarfile.open(tmp_path / "store.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    with Farm(tmp_path, store="new") as farm:
+        yield farm
+
+
+def assert_right(session):
+    peer = onnxruntime.InferenceSession(
+        onnx.parser.parse_model(MODEL.read_text()).SerializeToString()
+    )
+    for batch, negate in [(1, True), (5, False)]:
+        x = np.random.default_rng(batch).standard_normal((batch, 2, 24, 24), np.float32)
+        feed = {"x": x, "negate": np.array(negate)}
+        np.testing.assert_allclose(session.run(None, feed)[0], peer.run(None, feed)[0], atol=1e-4)
+
+
+def test_todays_bundle_format_has_a_fixture(tmp_path):
+    def magic_and_version(path):
+        return Path(path).read_bytes()[:12]
+
+    kept = {magic_and_version(folder / "cpu.kiln") for folder in RELEASES}
+    assert magic_and_version(kiln.compile(MODEL, tmp_path / "m.kiln", store=tmp_path)) in kept
+
+
+def test_bundles(old):
+    assert_right(kiln.load(old.folder / "cpu.kiln", trust=old.folder / "release.pub"))
+    assert "cuda-sm_80" in old.kiln("inspect", "cuda.kiln")
+
+
+def test_a_store_keeps_its_keys_tags_and_builds(old):
+    old.store = old.folder / "store"
+    old.start_coordinator("--keep=3650d")
+    old.kiln("store", "verify", "--store=store")
+    for name, target in [("cpu.kiln", "x86-64-v2"), ("cuda.kiln", "cuda-sm_80")]:
+        old.kiln(
+            "fetch", "model:stable", "--target", target, "-o", "got.kiln", *old.flags("reader")
+        )
+        assert (old.folder / "got.kiln").read_bytes() == (old.folder / name).read_bytes()
+    build = (old.folder / "build").read_text().strip()
+    old.kiln("wait", build, "-o", "out", "--timeout=1m", *old.flags("reader"))
+    assert_right(kiln.load(old.folder / "out/model.kiln"))
+
+
+def test_tuning_records_still_serve(old):
+    then = json.loads((old.folder / "tuned.json").read_text())
+    assert then["tuning"] != "none"
+    options = {"target": then["models"][0]["target"], "store": old.folder / "store"}
+    for flags in ([], ["--tuning=" + then["tuning"]]):
+        assert kiln.compile(MODEL, flags=flags, **options).report["tuning"] == then["tuning"]
+
+
+def test_an_exported_cache_and_a_report(old):
+    def entries():
+        return json.loads(old.kiln("store", "stats", "--json", "--store=new"))["entries"]
+
+    before = entries()
+    old.kiln("store", "import", "cache.kilnstore", "--trust=release.pub", "--store=new")
+    assert entries() > before
+    old.kiln("diff", "report.json", "report.json")

@@ -1,0 +1,17 @@
+load("//tools:kiln.bzl", "python_test")
+
+python_test(
+    name = "node_test",
+    data = ["expected_failures.txt"],
+    environment = "conformance",
+)
+
+python_test(
+    name = "onnxruntime_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "real_models_test",
+    environment = "peers",
+)

@@ -1,0 +1,86 @@
+load("//tools:kiln.bzl", "kiln_test", "python_test")
+
+kiln_test(
+    name = "farm_test",
+    size = "large",
+    srcs = [
+        "cluster_test.cc",
+        "farm_test.cc",
+    ],
+    deps = [
+        "//base",
+        "//client/rpc",
+        "//tests/support:command",
+    ],
+)
+
+kiln_test(
+    name = "sharing_test",
+    size = "large",
+    srcs = [
+        "cache_test.cc",
+        "registry_test.cc",
+    ],
+    deps = [
+        "//artifacts/store",
+        "//base",
+        "//runtime",
+        "//tests/support:command",
+    ],
+)
+
+kiln_test(
+    name = "tuning_test",
+    size = "large",
+    srcs = ["tuning_test.cc"],
+    deps = [
+        "//base",
+        "//client/build",
+        "//compiler/driver",
+        "//compiler/tuning",
+        "//coordinator/tuning",
+        "//protocol/schema",
+        "//tests/support:command",
+    ],
+)
+
+kiln_test(
+    name = "measure_test",
+    srcs = ["measure_test.cc"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//base",
+        "//compiler/driver",
+        "//compiler/ir",
+        "//compiler/launch",
+        "//protocol/schema",
+        "//tests/support:harness",
+        "//worker/jobs",
+    ],
+)
+
+python_test(
+    name = "dashboard_test",
+    environment = "services",
+)
+
+python_test(
+    name = "remote_cache_test",
+    environment = "services",
+)
+
+python_test(
+    name = "hosts_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "slurm_test",
+    environment = "clusters",
+)
+
+python_test(
+    name = "kubernetes_test",
+    data = ["//tools/cluster"],
+    environment = "clusters",
+)

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Usage, from a test's runfiles: run_pytest.sh ENVIRONMENT FILE [PYTEST_FLAGS...]
+set -euo pipefail
+
+prefix=$(tools/environment "$1")
+export KILN_BUILT=$PWD PYTHONPATH=$PWD/benchmarks PYTHONDONTWRITEBYTECODE=1
+exec "$prefix/bin/python" -m pytest -p no:cacheprovider -q -s --basetemp "$TEST_TMPDIR/pytest" "${@:2}"

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "base/digest.h"
+#include "compiler/onnx/model_file.h"
+#include "protocol/schema/jobs.capnp.h"
+
+namespace kiln::worker {
+
+// Writes the bundle of a manifest to `path`, with the model's weights, and runs the manifest's
+// precomputation on the way. Returns the digest of the file. artifacts::BundleInputs describes
+// `source_digest` and `check_in`.
+Digest Assemble(schema::Manifest::Reader manifest, const std::vector<compiler::WeightView>& weights,
+                const std::function<Digest()>& source_digest, const std::filesystem::path& path,
+                const std::function<void()>& check_in);
+
+}  // namespace kiln::worker

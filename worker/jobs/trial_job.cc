@@ -1,0 +1,77 @@
+#include "worker/jobs/trial_job.h"
+
+#include "base/temporary_folder.h"
+#include "worker/jobs/assemble.h"
+#include "worker/jobs/trial.h"
+#include "worker/jobs/weight_file.h"
+
+namespace kiln::worker {
+namespace {
+
+constexpr std::chrono::milliseconds kStep(500);
+
+// Reads a trial's chunks from the coordinator. It has its own connection, because the worker's
+// belongs to the thread that sends heartbeats. If the coordinator never answers, the job's time
+// limit ends the wait.
+class ChunkReader {
+ public:
+  ChunkReader(const protocol::Route& route, uint64_t lease)
+      : connection_(route, protocol::PeerName("reader")), lease_(lease) {}
+
+  void Get(const std::vector<Digest>& digests, const protocol::ChunkSink& sink) {
+    for (const Digest& digest : digests)
+      sink(protocol::Intact(AsView(Ask(digest)->getChunk()), digest));
+  }
+
+ private:
+  Parsed<schema::FromCoordinator> Ask(const Digest& digest) {
+    Draft<schema::ToCoordinator> message;
+    message->setCall(++calls_);
+    message->initReadChunk().setLease(lease_);
+    message->getReadChunk().setChunk(AsData(digest.view()));
+    for (bool send = connection_.connected();; send = connection_.TakeReconnected()) {
+      if (send) connection_.Send(message.Bytes());
+      const std::optional<std::string> bytes = connection_.Receive(kStep);
+      if (!bytes) continue;
+      Parsed<schema::FromCoordinator> answer(*bytes);
+      if (answer->isFailure()) throw Transient(AsString(answer->getFailure().getMessage()));
+      if (answer->getCall() == calls_) return answer;
+    }
+  }
+
+  protocol::Connection connection_;
+  uint64_t lease_;
+  uint64_t calls_ = 0;
+};
+
+// Assembles and opens the job's bundle. Its files are unlinked before it runs, so that a crash
+// leaves no weights behind.
+std::deque<runtime::Bundle> BundleOf(schema::TrialJob::Reader job,
+                                     const protocol::ChunkSource& source) {
+  const TemporaryFolder folder;
+  const WeightFile weights(job.getWeights(), source, folder.path());
+  const std::filesystem::path path = folder.path() / "trial.kiln";
+  Assemble(*Parsed<schema::Manifest>(AsView(job.getManifest())), weights.weights(), {}, path,
+           [] {});
+  std::deque<runtime::Bundle> bundles;
+  bundles.emplace_back(path, false);
+  return bundles;
+}
+
+}  // namespace
+
+protocol::Outcome RunTrialJob(const protocol::Route& route, uint64_t lease,
+                              std::string_view input) try {
+  const Parsed<schema::TrialJob> job(input);
+  ChunkReader reader(route, lease);
+  std::vector<Digest> digests;
+  for (const auto digest : job->getTrial()) digests.push_back(Digest::FromBytes(AsView(digest)));
+  std::string trial;
+  reader.Get(digests, [&](std::string_view chunk) { trial += chunk; });
+  return RunTrial(BundleOf(*job, std::bind_front(&ChunkReader::Get, &reader)),
+                  *Parsed<schema::Trial>(trial));
+} catch (...) {
+  return CurrentError();
+}
+
+}  // namespace kiln::worker
