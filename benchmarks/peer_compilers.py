@@ -30,6 +30,8 @@ IREE_FOR_CPU = [
     "--iree-llvmcpu-stack-allocation-limit=262144",
 ]
 IREE_FOR_CUDA = ["--iree-hal-target-device=cuda", "--iree-cuda-target=sm_80", "--iree-opt-level=O2"]
+# Freezing folds the weights and packs them for oneDNN and MKL. It applies only under no_grad.
+INDUCTOR_CONFIGS = {"freezing": True}
 
 Runner = Callable[[], np.ndarray]
 
@@ -123,10 +125,8 @@ def compile_with_inductor(job: Job) -> float:
         np.savez(job.folder / "arguments.npz", *inputs.values())
         np.save(job.folder / "expected.npy", module(*inputs.values()).numpy())
         program = torch.export.export(module, tuple(inputs.values()))
-        package = str(job.folder / "model.pt2")
-        return seconds_of(
-            partial(torch._inductor.aoti_compile_and_package, program, package_path=package)
-        )
+        build = partial(torch._inductor.aoti_compile_and_package, inductor_configs=INDUCTOR_CONFIGS)
+        return seconds_of(partial(build, program, package_path=str(job.folder / "model.pt2")))
 
 
 def load_inductor(job: Job, threads: int) -> Runner:

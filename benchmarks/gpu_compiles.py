@@ -57,8 +57,14 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     exports = {name: models.export(name, arguments.models) for name in arguments.names}
-    columns = "IREE, sm_80", "IREE over Kiln", "most registers", "kernels that spill"
-    header("cold compile, s", *(target.removeprefix("cuda-") for target in TARGETS), *columns)
+    columns = (
+        "IREE, sm_80",
+        "speed-up over IREE",
+        "most registers in a kernel",
+        "kernels that spill",
+    )
+    own = (f"Kiln, {target.removeprefix('cuda-')}" for target in TARGETS)
+    header("cold compile, s", *own, *columns)
     ratios = []
     for name, path in exports.items():
         with tempfile.TemporaryDirectory() as scratch:
