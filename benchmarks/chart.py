@@ -14,7 +14,7 @@ def draw(names: list[str], panels: Mapping[str, Series], path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "kiln"})
     figure = matplotlib.figure.Figure((10, 5), layout="constrained")
     colours: dict[str, str] = {}
-    panes = figure.subplots(1, len(panels), sharey=True)
+    panes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, series) in zip(panes, panels.items(), strict=True):
         height = 0.8 / len(series)
         for place, (system, values) in enumerate(series.items()):

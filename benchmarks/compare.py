@@ -4,6 +4,8 @@ Run it with benchmarks/run. Every output is checked before it is timed.
 """
 
 import argparse
+import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,41 +14,51 @@ import compile_times
 import models
 import precisions
 import run_times
+import spread
+from kiln_python import compile_model
 from peer_compilers import PEERS
 from subjects import Subject
 
-PARTS = ["runs", "precisions", "fleet", "memory", "shapes"]
+PARTS = ["runs", "compiles", "loading", "precisions", "shapes", "memory", "fleet"]
+
+
+def measure_peers(subjects: list[Subject], peers: list[str], exports: Path, scratch: Path) -> None:
+    if "AOTInductor" in peers:  # Fills its cache of compiled headers.
+        warm_up = Subject("resnet18", models.export("resnet18", exports), scratch / "warm")
+        warm_up.ask_peer("AOTInductor", warm_up.path)
+    for subject in subjects:
+        for peer in peers:
+            subject.measure_peer(peer)
 
 
 def measure(arguments: argparse.Namespace, scratch: Path) -> None:
     exports = {name: models.export(name, arguments.models) for name in arguments.names}
     subjects = [Subject(name, path, scratch) for name, path in exports.items()]
-    peers = arguments.peers
-    if "AOTInductor" in peers:  # Fills its cache of compiled headers.
-        warm_up = Subject("resnet18", models.export("resnet18", arguments.models), scratch / "warm")
-        warm_up.ask_peer("AOTInductor", warm_up.path)
     for subject in subjects:
-        for peer in peers:
-            subject.measure_peer(peer)
-    cold = compile_times.compare_compiles(subjects, peers)
+        compile_model(subject.path, subject.bundle, "--store", scratch / "store")
+    os.sync()
+    peers = arguments.peers
+    panels: dict[str, chart.Series] = {}
     if "runs" in arguments.parts:
-        one = run_times.compare_runs(subjects, peers, 1, arguments.rounds)
-        run_times.compare_runs(subjects, peers, 2, arguments.rounds)
+        runs = run_times.compare_runs(subjects, arguments.rounds)
+        panels["run on one thread, milliseconds"] = runs
+    if "compiles" in arguments.parts or "fleet" in arguments.parts:
+        measure_peers(subjects, peers, arguments.models, scratch)
+    if "compiles" in arguments.parts:
+        cold = compile_times.compare_compiles(subjects, peers)
+        panels["cold compile, seconds"] = {"Kiln": list[float | None](cold.values())} | {
+            peer: [subject.peers[peer].seconds for subject in subjects] for peer in peers
+        }
+        if peers:
+            run_times.print_peer_compilers(subjects, peers)
+    if arguments.chart and panels:
+        chart.draw(list(exports), panels, arguments.chart)
+    if "loading" in arguments.parts:
         run_times.compare_loading(subjects)
-        if arguments.chart:
-            compiles = {"Kiln": list[float | None](cold.values())} | {
-                peer: [subject.peers[peer].seconds for subject in subjects] for peer in peers
-            }
-            runs = {
-                system: list[float | None](times[i] for times in one.values())
-                for i, system in enumerate(["Kiln", "ONNX Runtime", "OpenVINO"])
-            }
-            panels = {"cold compile, seconds": compiles, "run on one thread, milliseconds": runs}
-            chart.draw(list(cold), panels, arguments.chart)
     if "precisions" in arguments.parts:
         precisions.compare_precisions(subjects, arguments.rounds, scratch)
     if "shapes" in arguments.parts:
-        run_times.measure_matmul(scratch)
+        run_times.measure_matmul(arguments.rounds, scratch)
         compile_times.measure_edits(scratch)
         minilm = models.export("minilm", arguments.models)
         run_times.compare_open_dimensions(minilm, arguments.rounds, scratch)
@@ -64,10 +76,16 @@ def main() -> None:
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15, help="of interleaved timing")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
+    arguments = parser.parse_args()
+    if arguments.rounds < spread.LEAST_ROUNDS:
+        parser.error(f"an interval needs at least {spread.LEAST_ROUNDS} rounds")
     with tempfile.TemporaryDirectory() as scratch:
-        measure(parser.parse_args(), Path(scratch))
+        try:
+            measure(arguments, Path(scratch))
+        except spread.ImpossibleTimes as error:
+            sys.exit(str(error))
 
 
 if __name__ == "__main__":

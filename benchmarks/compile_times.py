@@ -73,7 +73,13 @@ def time_model(subject: Subject) -> list[float]:
 def compare_compiles(subjects: list[Subject], peers: list[str]) -> dict[str, float]:
     """Returns Kiln's cold times."""
     times = {subject.name: time_model(subject) for subject in subjects}
-    header("cold compile, s", "floor", "Kiln", *peers, *["fastest peer over Kiln"] * bool(peers))
+    header(
+        "cold compile, s",
+        "floor",
+        "Kiln",
+        *peers,
+        *["speed-up over the fastest peer"] * bool(peers),
+    )
     ratios = []
     for subject in subjects:
         floor, _, cold, _, _ = times[subject.name]
@@ -83,9 +89,10 @@ def compare_compiles(subjects: list[Subject], peers: list[str]) -> dict[str, flo
         row(subject.name, *map(figure, [floor, cold, *others]))
     if peers:
         row("geometric mean", "", "", *[""] * len(peers), mean_of(ratios))
-    header("warm compile, s", "floor", "new weights", "its target", "unchanged", "its target")
+    columns = "new weights", "target for new weights", "nothing changed", "target for no change"
+    header("warm compile, s", *columns)
     for name, (floor, hashing, _, tuned, unchanged) in times.items():
-        row(name, *map(figure, (floor, tuned, 1.5 * floor + 0.1, unchanged, hashing + 0.1)))
+        row(name, *map(figure, (tuned, 1.5 * floor + 0.1, unchanged, hashing + 0.1)))
     return {name: own[2] for name, own in times.items()}
 
 
@@ -110,13 +117,13 @@ def compare_fleet(subjects: list[Subject], scratch: Path) -> None:
         subject.check("Kiln", Session(folder / f"out/{subject.name}-0.kiln").run(subject.inputs)[0])
     shutil.rmtree(folder)
     own = report["seconds"]
-    header("fleet", "floor, s", "Kiln, s", "fastest peers, s", "ratio")
+    header("fleet", "floor, s", "Kiln, s", "fastest peers, s", "speed-up")
     cells = floor, own, peer, peer and peer / own
     row(f"{len(paths)} models, {size / 1e9:.1f} GB", *map(figure, cells))
 
 
 def measure_memory(subjects: list[Subject], scratch: Path) -> None:
-    header("cold compile, MB", "files", "largest tensor", "peak memory", "its target")
+    header("cold compile, MB", "model's files", "largest tensor", "peak memory", "target")
     large = generated_models.write_large(scratch / "large/model.onnx")
     for name, path in [*((s.name, s.path) for s in subjects), ("generated", large)]:
         folder = scratch / "memory"
@@ -143,7 +150,7 @@ def measure_edits(scratch: Path) -> None:
     changed = [*widths[:10], 500, *widths[11:]]
     for name, each in [
         ("20 layers", widths),
-        ("with one width changed", changed),
+        ("the same with one width changed", changed),
         ("30 nodes", [8] * 11),
         ("9,000 nodes", [8] * 3001),
         ("90,000 nodes", [8] * 30001),

@@ -86,7 +86,7 @@ def compare_dispatch(scratch: Path) -> None:
         for i in range(3)
     ]
     peer, *own = (statistics.median(column) for column in zip(*rates, strict=True))
-    header("workers", "trivial jobs a second", f"over Dask's {peer:,.0f}")
+    header("workers", "trivial jobs a second", f"speed-up over Dask's {peer:,.0f} a second")
     for count, rate in zip(counts, own, strict=True):
         row(count, f"{rate:,.0f}", f"{rate / peer:.0f}")
 
@@ -149,10 +149,10 @@ def main() -> None:
                 "workers",
                 "client",
                 "coordinator",
-                "its busiest thread",
+                "coordinator's busiest thread",
                 "serial share",
-                "workers fed",
-                "peak memory",
+                "workers it could keep busy",
+                "coordinator's peak memory",
             )
             header(f"500 models, {size_of(fleet)}", *columns)
             for kept in (False, True):

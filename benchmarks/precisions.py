@@ -1,5 +1,6 @@
 """The table of bfloat16 and int8 products, for this machine's best target."""
 
+import statistics
 from functools import partial
 from pathlib import Path
 
@@ -23,11 +24,12 @@ def compare_precisions(subjects: list[Subject], rounds: int, scratch: Path) -> N
         runs = [partial(Session(each).run, subject.inputs) for each in (subject.bundle, bundle)]
         runs += [partial(onnxruntime_session(p, 1).run, None, subject.inputs) for p in peers]
         errors = [f"{relative_error(subject.expected, run()[0]):.0e}" for run in runs]
-        wide, narrow, *others = interleaved(runs, rounds)
+        wide, narrow, *others = map(statistics.median, interleaved(runs, rounds))
         peer = [figure(others[0]), errors[2]] if peers else ["", ""]
         row(f"{subject.name}, {name}", figure(narrow), figure(wide / narrow), errors[1], *peer)
 
-    header("one thread", "ms", "float32 over it", "error", "ONNX Runtime, ms", "its error")
+    columns = "Kiln, ms", "speed-up over Kiln's float32", "Kiln's error"
+    header("one thread", *columns, "ONNX Runtime, ms", "ONNX Runtime's error")
     for subject in subjects:
         compile_model(subject.path, bundle, "--precision=bf16", *store)
         measure("bf16", subject)

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +40,7 @@ class PeerResult:
     """None stands for a failure. Code that gives a wrong result has no compile time either."""
 
     seconds: float | None = None
-    milliseconds: Sequence[float | None] = (None, None)  # On one thread, and on two.
+    milliseconds: float | None = None  # Of a run on one thread.
 
 
 class Subject:
@@ -102,10 +101,9 @@ class Subject:
         np.save(folder / "expected.npy", self.expected)
         self.peers[peer] = PeerResult()
         seconds = self.ask_peer(peer, self.path)
-        one = seconds and self.ask_peer(peer, self.path, "--threads=1")
-        if one:
-            two = self.ask_peer(peer, self.path, "--threads=2")
-            self.peers[peer] = PeerResult(seconds, (one, two))
+        milliseconds = seconds and self.ask_peer(peer, self.path, "--threads=1")
+        if milliseconds:
+            self.peers[peer] = PeerResult(seconds, milliseconds)
         for result in folder.glob("model.*"):
             result.unlink()
 

@@ -1,40 +1,47 @@
 """How the benchmarks take times."""
 
-import operator
 import statistics
 import time
 from collections.abc import Callable, Sequence
 
+Action = Callable[[], object]
 
-def seconds_of(action: Callable[[], object]) -> float:
+TURN_SECONDS = 0.05
+IDLE_SECONDS = 0.01
+MOST_IDLE_CHECKS = 50
+
+
+def seconds_of(action: Action) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
 
 
-def interleaved(
-    actions: Sequence[Callable[[], object]], rounds: int, pause: float = 0
-) -> list[float]:
-    """The median milliseconds of each action. They take turns, three runs at a time."""
-    times: list[list[float]] = [[] for _ in actions]
-    for _ in range(rounds):
-        for action, own in zip(actions, times, strict=True):
-            time.sleep(pause)
-            action()
-            own.extend(seconds_of(action) for _ in range(3))
-    return [1e3 * statistics.median(own) for own in times]
+def wait_until_idle() -> None:
+    """A runtime's threads spin for a while after a run, which would slow the next runtime."""
+    for _ in range(MOST_IDLE_CHECKS):
+        before = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        if time.process_time() - before < IDLE_SECONDS / 10:
+            return
 
 
-def paired(actions: Sequence[Callable[[], object]], rounds: int) -> list[float]:
-    """The first's median milliseconds, and for the others that times their median ratio to it.
+def take_turn(action: Action) -> float:
+    """The median milliseconds of the runs that fill a turn, after one that warms the caches."""
+    wait_until_idle()
+    action()
+    times: list[float] = []
+    while sum(times) < TURN_SECONDS:
+        times.append(seconds_of(action))
+    return 1e3 * statistics.median(times)
 
-    Neighbours in time meet the same noise, so this tells smaller differences than medians do.
-    """
+
+def interleaved(actions: Sequence[Action], rounds: int) -> list[list[float]]:
+    """Each action's milliseconds in each round. The order of turns reverses after every round."""
     times: list[list[float]] = [[] for _ in actions]
     turns = list(zip(actions, times, strict=True))
     for _ in range(rounds):
         for action, own in turns:
-            own.append(seconds_of(action))
+            own.append(take_turn(action))
         turns.reverse()
-    first = 1e3 * statistics.median(times[0])
-    return [first * statistics.median(map(operator.truediv, own, times[0])) for own in times]
+    return times

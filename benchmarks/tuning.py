@@ -20,18 +20,18 @@ import numpy as np
 import onnx
 
 import models
+import spread
 from kiln_python import KILN, Session, compile_model
 from peer_compilers import Job, Runner, load_tvm
 from run_times import operations_of, peaks
 from subjects import Subject, onnxruntime_session, save
-from tables import figure, header, mean_of, row
-from timing import paired, seconds_of
+from tables import figure, header, row
+from timing import interleaved, seconds_of
 
 BESIDE_TVM = ["minilm", "resnet18"]
 CONVOLUTIONAL = "efficientnet_b0"
 PARTS = {"fleet": models.FLEET, "tvm": BESIDE_TVM, "relative": [CONVOLUTIONAL]}
-SECONDS_OF_RUNS = 3
-LEAST_ROUNDS = 20
+ROUNDS = 15
 
 
 def tune(subjects: Sequence[Subject], store: Path, seconds: float) -> dict[str, Any]:
@@ -54,8 +54,8 @@ def session_of(subject: Subject, name: str, store: Path, *flags: str, threads: i
     return Session(bundle, threads)
 
 
-def times_of(subject: Subject, sessions: Sequence[Session], *peers: Runner) -> list[float]:
-    """In turn, after a check of each."""
+def times_of(subject: Subject, sessions: Sequence[Session], *peers: Runner) -> list[list[float]]:
+    """The milliseconds of each in each round, after a check of its result."""
 
     def run(session: Session) -> np.ndarray:
         return session.run(subject.inputs)[0]
@@ -63,7 +63,15 @@ def times_of(subject: Subject, sessions: Sequence[Session], *peers: Runner) -> l
     actions: list[Runner] = [*(partial(run, session) for session in sessions), *peers]
     for number, action in enumerate(actions):
         subject.check("Kiln" if number < len(sessions) else "TVM", action())
-    return paired(actions, max(LEAST_ROUNDS, round(SECONDS_OF_RUNS / seconds_of(actions[0]))))
+    return interleaved(actions, ROUNDS)
+
+
+def median_of(times: spread.Times) -> str:
+    return figure(statistics.median(times))
+
+
+def speed_up(before: spread.Times, after: spread.Times) -> spread.Estimate:
+    return spread.median(spread.ratios(before, after))
 
 
 def unscheduled_milliseconds(subject: Subject, store: Path) -> float:
@@ -74,11 +82,9 @@ def unscheduled_milliseconds(subject: Subject, store: Path) -> float:
     return 1e3 * seconds
 
 
-def compare_fleet(
-    subjects: Sequence[Subject], store: Path, seconds: float, earlier: Path | None
-) -> None:
+def compare_fleet(subjects: Sequence[Subject], store: Path, seconds: float) -> None:
     report = tune(subjects, store, seconds)
-    header("kernels", "measured", "improved", "candidates", "seconds", "gain by its own timing")
+    header("kernels", "measured", "improved", "candidates", "seconds", "the tuner's own estimate")
     row(
         *report["kernels"].values(),
         report["candidates"],
@@ -86,39 +92,36 @@ def compare_fleet(
         figure(report["speedup"]),
     )
     peak = max(max(peaks().values()) for _ in range(3))
-    bases = ["earlier rules", "rules"] if earlier else ["rules"]
-    shares = [f"{name}, share of {peak:.0f} GFLOP/s" for name in (bases[0], "tuned")]
-    gains = [f"{bases[0]} over tuned", "the same on two threads"]
-    header("one thread, ms", "no schedule", *bases, "tuned", *gains, *shares)
-    figures = []
+    header(
+        "one thread",
+        *(f"{name}, ms" for name in ("no schedule", "rules", "tuned")),
+        "speed-up from tuning",
+        "speed-up on two threads",
+        f"tuned, share of {peak:.0f} GFLOP/s",
+    )
+    gains, shares = [], []
     for subject in subjects:
-        paths = [subject.folder / f"{name}.kiln" for name in (*bases, "tuned")]
-        if earlier:
-            command: list[str | Path] = [earlier, "compile", "-q", subject.path, "-o", paths[0]]
-            subprocess.run([*command, "--tuning=none", "--store", store], check=True)
-        session_of(subject, "rules", store, "--tuning=none")
-        session_of(subject, "tuned", store)
-        times = times_of(subject, [Session(path) for path in paths])
-        two = times_of(subject, [Session(path, 2) for path in (paths[0], paths[-1])])
-        rate = operations_of(paths[-1]) / 1e6 / peak
-        figures.append([times[0] / times[-1], two[0] / two[1], rate / times[0], rate / times[-1]])
+        sessions = [
+            session_of(subject, "rules", store, "--tuning=none"),
+            session_of(subject, "tuned", store),
+        ]
+        bundles = [subject.folder / f"{name}.kiln" for name in ("rules", "tuned")]
+        sessions += [Session(bundle, 2) for bundle in bundles]
+        rules, tuned, *on_two = times_of(subject, sessions)
+        gains.append([spread.ratios(rules, tuned), spread.ratios(*on_two)])
+        shares.append(operations_of(bundles[1]) / 1e6 / peak / statistics.median(tuned))
         row(
             subject.name,
-            *map(figure, [unscheduled_milliseconds(subject, store), *times, *figures[-1][:2]]),
-            *(f"{share:.0%}" for share in figures[-1][2:]),
+            figure(unscheduled_milliseconds(subject, store)),
+            *map(median_of, (rules, tuned)),
+            *map(spread.median, gains[-1]),
+            f"{shares[-1]:.0%}",
         )
-    one, two_threads, *columns = zip(*figures, strict=True)
-    before, after = map(statistics.geometric_mean, columns)
-    blanks = [""] * (len(bases) + 2)
-    row(
-        "geometric mean",
-        *blanks,
-        mean_of(one),
-        mean_of(two_threads),
-        f"{before:.1%}",
-        f"{after:.1%}",
-    )
-    print(f"\nThat closes {(after - before) / (1 - before):.0%} of the gap to the peak.")
+    one, two = map(spread.geometric_mean, zip(*gains, strict=True))
+    after = statistics.geometric_mean(shares)
+    row("geometric mean", "", "", "", one, two, f"{after:.1%}")
+    before = after / one.value
+    print(f"\nTuning closes {(after - before) / (1 - before):.0%} of the rules' gap to the peak.")
 
 
 def compare_relative(subject: Subject, store: Path, operator: str) -> None:
@@ -135,8 +138,12 @@ def compare_relative(subject: Subject, store: Path, operator: str) -> None:
         session_of(subject, "tuned", store),
     ]
     rules, tuned = times_of(subject, sessions)
-    header("never tuned, ms", "rules", "with the records", "ratio")
-    row(f"half of {subject.name}, retrained", *map(figure, (rules, tuned, rules / tuned)))
+    header("never tuned", "rules, ms", "with the records, ms", "speed-up")
+    row(
+        f"half of {subject.name}, retrained",
+        *map(median_of, (rules, tuned)),
+        speed_up(rules, tuned),
+    )
 
 
 def tune_with_tvm(subject: Subject, folder: Path, seconds: float) -> float:
@@ -155,7 +162,7 @@ def compare_with_tvm(subjects: Sequence[Subject], work: Path, seconds: float) ->
     # TVM would pin this thread, and so every process that it starts later, to one core.
     os.environ["TVM_BIND_THREADS"] = "0"
     tuning = "seconds of tuning"
-    header("one thread, ms", "rules", "tuned", tuning, "TVM, tuned", tuning, "TVM over Kiln")
+    header("one thread, ms", "rules", "tuned", tuning, "TVM, tuned", tuning, "speed-up over TVM")
     for subject in subjects:
         peer_seconds = tune_with_tvm(subject, work / subject.name, seconds)
         store = subject.folder / "alone"
@@ -166,15 +173,14 @@ def compare_with_tvm(subjects: Sequence[Subject], work: Path, seconds: float) ->
         ]
         run_peer = load_tvm(Job(subject.name, subject.path, work / subject.name, False), 1)
         rules, tuned, peer = times_of(subject, sessions, run_peer)
-        cells = rules, tuned, report["seconds"], peer, peer_seconds, peer / tuned
-        row(subject.name, *map(figure, cells))
+        own = median_of(rules), median_of(tuned), figure(report["seconds"])
+        row(subject.name, *own, median_of(peer), figure(peer_seconds), speed_up(peer, tuned))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--budget", type=float, default=600, help="seconds for each run of tuning")
-    parser.add_argument("--earlier", type=Path, help="a kiln command whose rules to count from")
     parser.add_argument("--tvm-results", type=Path, help="a folder that keeps what TVM has tuned")
     arguments = parser.parse_args()
     names = [name for name in models.FLEET if any(name in PARTS[part] for part in arguments.parts)]
@@ -189,7 +195,7 @@ def main() -> None:
             compare_with_tvm(beside, arguments.tvm_results or scratch / "tvm", arguments.budget)
         if "fleet" in arguments.parts:
             store = scratch / "store"
-            compare_fleet(list(subjects.values()), store, arguments.budget, arguments.earlier)
+            compare_fleet(list(subjects.values()), store, arguments.budget)
             compare_relative(subjects["bert"], store, "Softmax")
         if "relative" in arguments.parts:
             subject = subjects[CONVOLUTIONAL]
