@@ -1,6 +1,9 @@
 filegroup(
     name = "benchmarks",
-    srcs = glob(["*.py"]),
+    srcs = glob(
+        ["*.py"],
+        exclude = ["*_test.py"],
+    ),
     visibility = ["//tests:__subpackages__"],
 )
 
@@ -17,4 +20,22 @@ cc_binary(
 cc_binary(
     name = "fma_peak",
     srcs = ["fma_peak.cc"],
+)
+
+sh_test(
+    name = "spread_test",
+    srcs = ["//tests/support:run_pytest.sh"],
+    args = [
+        "conformance",
+        "$(rootpath spread_test.py)",
+    ],
+    data = [
+        "spread.py",
+        "spread_test.py",
+        "//tools:environment",
+    ],
+    tags = [
+        "conformance",
+        "local",
+    ],
 )

@@ -56,8 +56,8 @@ class Session:
 
 
 def offer_listings(listings: Path) -> None:
-    """Loads the stand-in for the GPU's driver. `listings` is a bundle's folder of --dump."""
-    ctypes.CDLL(str(BUILT / "tests/cuda/libcuda.so.1"))
+    """Loads the emulator as the GPU driver. `listings` is a bundle's folder of --dump."""
+    ctypes.CDLL(str(BUILT / "tests/support/cuda/libcuda.so.1"))
     os.environ["KILN_EMULATOR_LISTINGS"] = str(listings)
 
 

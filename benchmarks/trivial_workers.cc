@@ -53,7 +53,8 @@ int main(int argc, char** argv) try {
   const kiln::client::KeyFile key = kiln::client::ReadKeyFile(argv[2]);
   std::vector<std::jthread> workers(std::stoi(argv[3]));
   for (std::jthread& worker : workers)
-    worker = std::jthread(benchmarks::Work, kiln::protocol::Route{argv[1], key.farm_key, key.own});
+    worker =
+        std::jthread(kiln::benchmarks::Work, kiln::protocol::Route{argv[1], key.farm_key, key.own});
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 1;

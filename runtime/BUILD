@@ -1,10 +1,13 @@
-load("//tools:kiln.bzl", "kiln_library", "runtime_sources")
+load("//tools:kiln.bzl", "kiln_library", "kiln_test", "runtime_sources")
 
 kiln_library(
     name = "session",
     srcs = glob(
         ["**/*.cc"],
-        exclude = ["kiln_runtime.cc"],
+        exclude = [
+            "*_test.cc",
+            "kiln_runtime.cc",
+        ],
     ),
     hdrs = glob(
         ["**/*.h"],
@@ -47,3 +50,8 @@ cc_binary(
 )
 
 runtime_sources()
+
+kiln_test(
+    name = "runtime_test",
+    deps = [":session"],
+)

@@ -9,7 +9,7 @@ endif
 CXXFLAGS ?= -O2
 override CXXFLAGS += -std=c++20 -fPIC -pthread -DKILN_WITHOUT_CUDA -I. -I$(OUT)
 
-SOURCES := $(wildcard runtime/*.cc protocol/bundle/*.cc) protocol/signing/signing.cc \
+SOURCES := $(filter-out %_test.cc,$(wildcard runtime/*.cc protocol/bundle/*.cc protocol/signing/*.cc)) \
   $(patsubst %,base/%.cc,checksum cpu_features mapped_file message system)
 SCHEMA := $(OUT)/protocol/bundle/bundle.capnp
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(SCHEMA).o

@@ -78,11 +78,11 @@ Values DynamicQuantizeLinear(OnnxNode& n) {
   return {Rounded(n, n.Div(x, scale), zero_point, ElementType::kUint8), scale, zero_point};
 }
 
-Value Product(OnnxNode& n, size_t a, size_t a_zero, size_t b, size_t b_zero) {
+Value IntegerProduct(OnnxNode& n, size_t a, size_t a_zero, size_t b, size_t b_zero) {
   return n.Call("MatMul", {Centred(n, a, a_zero, -2), Centred(n, b, b_zero, -1)})[0];
 }
 
-Value MatMulInteger(OnnxNode& n) { return Product(n, 0, 2, 1, 3); }
+Value MatMulInteger(OnnxNode& n) { return IntegerProduct(n, 0, 2, 1, 3); }
 
 Value ConvInteger(OnnxNode& n) {
   return n.Call("Conv", {Centred(n, 0, 2, 1), Centred(n, 1, 3, 0)}, n.attributes())[0];
@@ -101,7 +101,7 @@ Value Requantized(OnnxNode& n, Value sum, int64_t left_axis, int64_t right_axis)
   return Rounded(n, scaled, Parameter(n, 7, sum, left_axis), n.In(7).element());
 }
 
-Value QLinearMatMul(OnnxNode& n) { return Requantized(n, Product(n, 0, 2, 3, 5), -2, -1); }
+Value QLinearMatMul(OnnxNode& n) { return Requantized(n, IntegerProduct(n, 0, 2, 3, 5), -2, -1); }
 
 Value QLinearConv(OnnxNode& n) {
   return Requantized(
@@ -127,7 +127,7 @@ Value ScaledProduct(OnnxNode& n, Value product, Value scale, size_t bias) {
 }
 
 Value MatMulIntegerToFloat(OnnxNode& n) {
-  const Value product = Product(n, 0, 4, 1, 5);
+  const Value product = IntegerProduct(n, 0, 4, 1, 5);
   return ScaledProduct(n, product, n.Mul(n.In(2), n.In(3)), 6);
 }
 

@@ -17,7 +17,7 @@ kiln_test(
     name = "cpp_api_test",
     srcs = ["cpp_api_test.cc"],
     data = ["//tools:kiln"],
-    deps = [],
+    deps = ["//cpp:kiln"],
 )
 
 python_test(

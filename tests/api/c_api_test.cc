@@ -10,7 +10,6 @@
 #include "protocol/bundle/describe.h"
 #include "runtime/cpu.h"
 #include "runtime/kiln_runtime.h"
-#include "runtime/thread_pool.h"
 #include "tests/support/harness.h"
 
 namespace kiln::tests {
@@ -141,17 +140,6 @@ TEST(MemoryPlan, AChainTakesTwoSlotsAndItsOutputAThird) {
       {.options = {.fuse = false}});
   EXPECT_EQ(model.groups(), 5);
   EXPECT_EQ(Bundle(model.path()).description().getProgram().getSlots(), 3);
-}
-
-TEST(runtime::ThreadPool, DoesEachTaskOnce) {
-  runtime::ThreadPool pool(4);
-  for (int round = 0; round < 3000; ++round) {
-    std::vector<std::atomic<int>> done(round % 70);
-    pool.Run(std::ssize(done), [&](int /*thread*/, int64_t begin, int64_t end) {
-      while (begin < end) ++done[begin++];
-    });
-    ASSERT_TRUE(std::ranges::all_of(done, [](int times) { return times == 1; }));
-  }
 }
 
 }  // namespace

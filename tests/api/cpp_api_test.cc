@@ -10,8 +10,8 @@
 
 namespace {
 
-using kiln::tests::Floats;
-using kiln::tests::Ints;
+using kiln::Floats;
+using kiln::Ints;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::ThrowsMessage;

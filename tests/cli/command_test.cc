@@ -15,8 +15,6 @@
 namespace kiln::tests {
 namespace {
 
-using compiler::Model;
-
 namespace fs = std::filesystem;
 using testing::AllOf;
 using testing::HasSubstr;

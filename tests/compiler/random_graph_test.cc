@@ -180,12 +180,18 @@ TEST(RandomGraphs, AnyScheduleThatIsAcceptedKeepsTheResult) {
             }
           }});
   });
+  // About two steps in five apply. The test shows little if the primitives refuse nearly all, or if
+  // those that move stages around are hardly ever accepted.
   int total = 0;
   for (const auto& [primitive, count] : accepted) total += count;
-  for (const auto& [primitive, count] : accepted)
-    std::cout << "SHARE " << compiler::kPrimitiveNames[int(primitive)] << " " << count << " of "
-              << tried << " " << total << "\n";
-  EXPECT_GT(total, tried / 4);
+  EXPECT_GE(total, tried * 3 / 10);
+  for (const Primitive primitive :
+       {Primitive::kSplit, Primitive::kFuse, Primitive::kReorder, Primitive::kVectorize,
+        Primitive::kInline, Primitive::kComputeAt, Primitive::kCacheRead, Primitive::kCacheWrite}) {
+    EXPECT_GE(accepted[primitive], tried / 500)
+        << compiler::kPrimitiveNames.at(static_cast<size_t>(primitive)) << ", of " << tried
+        << " steps";
+  }
 }
 
 }  // namespace

@@ -135,7 +135,7 @@ TEST(Fusion, NormsThatAreWrittenOutEndAsOneKernel) {
   }
 }
 
-TEST(compiler::Import, InlinesTheModelsOwnFunctionsButNotEndlessOnes) {
+TEST(Import, InlinesTheModelsOwnFunctionsButNotEndlessOnes) {
   const auto with = [](const std::string& body) {
     return R"(<ir_version: 10, opset_import: ["" : 21, "own" : 1]> g (float[2] x) => (float[2] y) { y = own.Scaled<by = 3.0>(x) }
       <domain: "own", opset_import: ["" : 21, "own" : 1]> Scaled <by> (a) => (b) {)" +
@@ -148,7 +148,7 @@ TEST(compiler::Import, InlinesTheModelsOwnFunctionsButNotEndlessOnes) {
               HasSubstr("functions call themselves"));
 }
 
-TEST(compiler::Import, NamesTheNodeThatIsWrong) {
+TEST(Import, NamesTheNodeThatIsWrong) {
   EXPECT_THAT(ErrorOf([] { Compiled("g (float[2,3] x) => (float[2,3] y) { y = MatMul(x, x) }"); }),
               AllOf(HasSubstr("node MatMul \"y\""), HasSubstr("[2, 3] and [2, 3]")));
   EXPECT_THAT(ErrorOf([] { Compiled("g (float[2] x) => (float[2] y) { y = Relu(z) }"); }),

@@ -26,7 +26,7 @@ TEST_F(Command, AnExportedCacheHasKernelsAndNoWeights) {
 }
 
 TEST_F(Command, AnImportIsWholeOrNothing) {
-  compiler::Model("m");
+  Model("m");
   Compile("m.onnxtxt");
   Expect(0, "keys signing ci");
   Expect(0, "keys signing other");

@@ -11,8 +11,6 @@
 namespace kiln::tests {
 namespace {
 
-using compiler::Model;
-
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using testing::AllOf;

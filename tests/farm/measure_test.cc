@@ -9,6 +9,7 @@
 #include "compiler/driver/compile_group.h"
 #include "compiler/ir/graph_text.h"
 #include "compiler/launch/launch_plan.h"
+#include "protocol/schema/kernel_name.h"
 #include "protocol/schema/keys.h"
 #include "tests/support/harness.h"
 #include "worker/jobs/measure_job.h"
@@ -68,7 +69,7 @@ class Measuring : public testing::Test {
       const std::filesystem::path folder = FreshFolder();
       for (const Parsed<schema::CompiledKernel> kernel(kernels[0]);
            const auto listing : kernel->getListings())
-        WriteFile(folder / (KernelName(job) + AsString(listing.getName())),
+        WriteFile(folder / (protocol::KernelName(job) + AsString(listing.getName())),
                   AsString(listing.getText()));
       setenv("KILN_EMULATOR_LISTINGS", folder.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
     }

@@ -11,8 +11,6 @@
 namespace kiln::tests {
 namespace {
 
-using compiler::Model;
-
 namespace fs = std::filesystem;
 using testing::AllOf;
 using testing::HasSubstr;

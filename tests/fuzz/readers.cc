@@ -130,7 +130,7 @@ Reader ChosenReader() {
 }  // namespace kiln::tests
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const tests::Reader kReader = tests::ChosenReader();
+  static const kiln::tests::Reader kReader = kiln::tests::ChosenReader();
   try {
     kReader({reinterpret_cast<const char*>(data), size});
   } catch (...) {

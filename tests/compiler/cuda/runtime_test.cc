@@ -10,7 +10,7 @@
 namespace kiln::tests {
 namespace {
 
-using emulator::emulator::TheFakeDriver;
+using emulator::TheFakeDriver;
 using runtime::Bundle;
 using runtime::Session;
 using testing::ElementsAre;
@@ -27,10 +27,10 @@ constexpr const char* kLookUp =
 class GpuRuntime : public testing::Test {
  protected:
   void SetUp() override {
-    emulator::TheFakeDriver() = {};
+    TheFakeDriver() = {};
     model_.OfferListings();
   }
-  void TearDown() override { emulator::TheFakeDriver() = {}; }
+  void TearDown() override { TheFakeDriver() = {}; }
 
   static Numbers RunOn(Session& session, const Numbers& x) {
     const std::array inputs = {
@@ -55,14 +55,12 @@ TEST_F(GpuRuntime, UploadsWeightsOnceAndReplaysAGraph) {
   const Bundle bundle(model_.path());
   Session session(bundle, {});
   const Session other(bundle, {});
-  EXPECT_EQ(emulator::TheFakeDriver().uploaded_bytes, bundle.weights().size());
+  EXPECT_EQ(TheFakeDriver().uploaded_bytes, bundle.weights().size());
   for (int i = 0; i < 3; ++i) RunOn(session, {0, 0, 0});
-  emulator::TheFakeDriver().calls.clear();
+  TheFakeDriver().calls.clear();
   EXPECT_THAT(RunOn(session, {1, 2, 3}), ElementsAre(3, 5, 7));
-  EXPECT_EQ(emulator::TheFakeDriver().calls["cuGraphLaunch"], 1);
-  EXPECT_EQ(emulator::TheFakeDriver().calls["cuLaunchKernel"] +
-                emulator::TheFakeDriver().calls["cuMemAlloc"],
-            0);
+  EXPECT_EQ(TheFakeDriver().calls["cuGraphLaunch"], 1);
+  EXPECT_EQ(TheFakeDriver().calls["cuLaunchKernel"] + TheFakeDriver().calls["cuMemAlloc"], 0);
   for (int i = 0; i < 3; ++i) {
     EXPECT_THAT(RunOn(session, {4}), ElementsAre(12));
     EXPECT_THAT(RunOn(session, Numbers(1000, i)), testing::Each(3 * i));
@@ -99,13 +97,11 @@ TEST_F(GpuRuntime, TakesDevicePointersAndTheCallersStreams) {
   // Unaligned at first, and then each run takes the last one's output.
   input.data = reinterpret_cast<void*>(memory + 4);  // NOLINT(performance-no-int-to-ptr)
   for (int i = 0; i < 8; ++i) {
-    emulator::TheFakeDriver().calls.clear();
+    TheFakeDriver().calls.clear();
     ASSERT_EQ(run(streams[i % 2]), KILN_OK) << kiln_last_error();
     input.data = outputs[0].data;
   }
-  EXPECT_EQ(emulator::TheFakeDriver().calls["cuStreamSynchronize"] +
-                emulator::TheFakeDriver().calls["cuMemAlloc"],
-            0);
+  EXPECT_EQ(TheFakeDriver().calls["cuStreamSynchronize"] + TheFakeDriver().calls["cuMemAlloc"], 0);
   cuMemcpyDtoHAsync(x.data(), reinterpret_cast<CUdeviceptr>(input.data), 16, streams[1]);
   EXPECT_EQ(cuStreamSynchronize(streams[1]), CUDA_SUCCESS);
   EXPECT_THAT(x, ElementsAre(6561, 6561 + 256, 6561 + 512, 6561 + 768));
@@ -113,7 +109,7 @@ TEST_F(GpuRuntime, TakesDevicePointersAndTheCallersStreams) {
   cuMemFree(memory);
   cuStreamDestroy(streams[1]);
   cuCtxPopCurrent(nullptr);
-  EXPECT_EQ(emulator::TheFakeDriver().live_objects, 0);
+  EXPECT_EQ(TheFakeDriver().live_objects, 0);
 }
 
 TEST_F(GpuRuntime, ABadIndexFailsItsOwnRunOnly) {
@@ -132,22 +128,22 @@ TEST_F(GpuRuntime, ABadIndexFailsItsOwnRunOnly) {
 
 TEST_F(GpuRuntime, TakesTheCubinOrThePtxOrRefusesTheGpu) {
   EXPECT_EQ(ErrorOfOneRun(), "no error");
-  EXPECT_EQ(emulator::TheFakeDriver().ptx_modules, 0);
-  emulator::TheFakeDriver().capability = 120;
+  EXPECT_EQ(TheFakeDriver().ptx_modules, 0);
+  TheFakeDriver().capability = 120;
   EXPECT_EQ(ErrorOfOneRun(), "no error");
-  EXPECT_EQ(emulator::TheFakeDriver().ptx_modules, model_.groups());
-  emulator::TheFakeDriver().capability = 89;
+  EXPECT_EQ(TheFakeDriver().ptx_modules, model_.groups());
+  TheFakeDriver().capability = 89;
   EXPECT_EQ(ErrorOfOneRun(),
             "the bundle is for cuda-sm_90 or later, and GPU 0 (Emulator) is sm_89");
-  emulator::TheFakeDriver().version = 12040;
+  TheFakeDriver().version = 12040;
   EXPECT_THAT(ErrorOfOneRun(), HasSubstr("is for CUDA 12.4, and bundles need one for CUDA 13"));
 }
 
 TEST_F(GpuRuntime, SaysWhatHasNoRoomAndCarriesOn) {
-  emulator::TheFakeDriver().memory_bytes = 8;
+  TheFakeDriver().memory_bytes = 8;
   EXPECT_THAT(ErrorOfOneRun(),
               HasSubstr("GPU 0 (Emulator) has no memory left for the weights of 64 bytes"));
-  emulator::TheFakeDriver().memory_bytes = 10'000;
+  TheFakeDriver().memory_bytes = 10'000;
   const Bundle bundle(model_.path());
   Session session(bundle, {});
   EXPECT_THAT(ErrorOf([&] { RunOn(session, Numbers(2000)); }),
@@ -156,8 +152,8 @@ TEST_F(GpuRuntime, SaysWhatHasNoRoomAndCarriesOn) {
 }
 
 TEST_F(GpuRuntime, NoticesAFailureOfAnyCall) {
-  for (int64_t call = 0; emulator::TheFakeDriver().calls_until_failure < 0; ++call) {
-    emulator::TheFakeDriver().calls_until_failure = call;
+  for (int64_t call = 0; TheFakeDriver().calls_until_failure < 0; ++call) {
+    TheFakeDriver().calls_until_failure = call;
     testing::internal::CaptureStderr();
     const std::string error = ErrorOf([&] {
       const Bundle bundle(model_.path());
@@ -165,10 +161,10 @@ TEST_F(GpuRuntime, NoticesAFailureOfAnyCall) {
       for (int i = 0; i < 3; ++i) EXPECT_THAT(RunOn(session, {1, 2}), ElementsAre(3, 5));
     });
     const std::string told = error + testing::internal::GetCapturedStderr();
-    if (emulator::TheFakeDriver().calls_until_failure >= 0) break;
+    if (TheFakeDriver().calls_until_failure >= 0) break;
     EXPECT_THAT(told, HasSubstr("NVIDIA's driver failed in cu")) << "call " << call;
   }
-  EXPECT_GT(emulator::TheFakeDriver().calls["cuGraphLaunch"], 0);
+  EXPECT_GT(TheFakeDriver().calls["cuGraphLaunch"], 0);
 }
 
 }  // namespace
