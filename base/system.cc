@@ -2,11 +2,13 @@
 
 #include <sched.h>
 #include <unistd.h>
+
 #include <array>
+#include <ctime>
 #include <iomanip>
 #include <random>
+
 #include "base/text.h"
-#include <ctime>
 
 namespace kiln {
 

@@ -142,7 +142,9 @@ int64_t RowChunkByRule(const Problem& problem, const TilePlan& plan) {
   const int64_t row_bytes = bytes.is_constant() && height_is_known
                                 ? DivideUp(bytes.value(), problem.height)
                                 : problem.depth * 4;
-  const int64_t rows = std::clamp(room / row_bytes, kMaxRowsInChunk / 2, kMaxRowsInChunk);
+  // The operand can be empty where padding alone makes up the rows.
+  const int64_t rows =
+      std::clamp(room / std::max<int64_t>(row_bytes, 1), kMaxRowsInChunk / 2, kMaxRowsInChunk);
   const int64_t most = DivideUp(rows, plan.tile.rows);
   if (!height_is_known) return most;
   if (tiles <= most || (!plan.is_blocked() && ProveAtMost(bytes, room))) return 0;

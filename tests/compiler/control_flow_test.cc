@@ -5,7 +5,6 @@
 namespace kiln::tests {
 namespace {
 
-using compiler::Loop;
 using testing::ElementsAre;
 
 compiler::Tensor Truth(bool value) { return Integers({}, {value ? 1 : 0}, ElementType::kBool); }

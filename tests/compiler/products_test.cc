@@ -79,6 +79,12 @@ class Products : public SmallIntegers {
   std::mt19937_64 choices_{static_cast<uint64_t>(GTEST_FLAG_GET(random_seed))};
 };
 
+TEST_F(Products, AConvolutionOfAnEmptyImageSeesOnlyItsPadding) {
+  Check(Cat("g (float[1,160,0,8] x) => (float[?,?,?,?] y) <",
+            Weight(kFloat32, {512, 160, 1, 1}, "w"), "> { y = Conv<pads=[1,0,1,0]>(x, w) }"),
+        {{Random(kFloat32, {1, 160, 0, 8})}});
+}
+
 TEST_F(Products, DeepOnesAreSummedInBlocks) {
   EXPECT_THAT(CheckMatMul(19, 2304, 21, false), HasSubstr(Blocks()));
   EXPECT_THAT(CheckMatMul(10, 2311, 17, false), Not(HasSubstr("trim(")));  // A prime.
