@@ -34,6 +34,26 @@ TEST_F(Command, CompilesAndChecksTheExamples) {
   }
 }
 
+TEST_F(Command, SaysWhichKernelsHaveSlowerCodeAndWhy) {
+  Model("plain");
+  EXPECT_THAT(Expect(0, "compile plain.onnxtxt"), Not(HasSubstr("slower")));
+  EXPECT_EQ(Compile("plain.onnxtxt")["models"][0]["kernels"][0]["fallback"], "");
+
+  WriteModel("g (float[4,9] x) => (float[?,?] y) <int64 a = {1}> { y = CumSum(x, a) }",
+             folder_ / "scan.onnxtxt");
+  const std::string reason = "it updates a buffer in order";
+  // The second time, the reason comes from the store.
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_THAT(Expect(0, "compile scan.onnxtxt -o scan.kiln"),
+                AllOf(HasSubstr("scan has slower code for 1 kernel"), HasSubstr("CumSum"),
+                      HasSubstr(reason)));
+  }
+  EXPECT_THAT(Expect(0, "inspect scan.kiln"), HasSubstr("slower because " + reason));
+  EXPECT_THAT(Compile("scan.onnxtxt --target cuda-sm_90")["models"][0]["kernels"][0]["fallback"]
+                  .get<std::string>(),
+              HasSubstr("in one block"));
+}
+
 TEST_F(Command, CrossCompilesABundleThatThisCpuRefuses) {
   Compile("--target aarch64 " + fs::absolute("examples/attention.onnxtxt").string() + " -o m.kiln");
   EXPECT_THAT(Expect(1, "bench m.kiln"),
