@@ -6,12 +6,12 @@
 
 #include "base/error.h"
 #include "base/message.h"
+#include "base/system.h"
 #include "protocol/bundle/describe.h"
 #include "runtime/cpu.h"
 #include "runtime/cpu_device.h"
 
 #ifndef KILN_WITHOUT_CUDA
-#include "base/system.h"
 #include "runtime/cuda/cuda_device.h"
 #endif
 
