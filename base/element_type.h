@@ -59,11 +59,16 @@ constexpr std::optional<ElementType> ElementTypeNumbered(int64_t number) {
   return std::nullopt;
 }
 
+// The position of each type in kElementTypes, by the type's number.
+inline constexpr auto kElementPositions = [] {
+  std::array<uint8_t, static_cast<size_t>(ElementType::kBFloat16) + 1> positions = {};
+  for (size_t i = 0; i < kElementTypes.size(); ++i)
+    positions[static_cast<size_t>(kElementTypes[i].type)] = static_cast<uint8_t>(i);
+  return positions;
+}();
+
 constexpr const ElementInfo& InfoOf(ElementType type) {
-  for (const ElementInfo& info : kElementTypes) {
-    if (info.type == type) return info;
-  }
-  __builtin_unreachable();
+  return kElementTypes[kElementPositions[static_cast<size_t>(type)]];
 }
 
 constexpr int BytesOf(ElementType type) { return InfoOf(type).bytes; }

@@ -2,6 +2,7 @@
 
 #include "compiler/passes/rewrite.h"
 #include "fusion/canonical_form.h"
+#include "fusion/describe_checks.h"
 #include "fusion/group_builder.h"
 #include "fusion/merge_groups.h"
 #include "fusion/partition.h"
@@ -37,6 +38,7 @@ std::vector<Pass> FusionPasses(bool fuse, const GroupTest& attention_fits) {
     passes.push_back({"remove-dead-code", 2, compiler::RemoveDeadCode});
   }
   if (fuse) passes.push_back({"merge-groups", 2, MergeGroups});
+  passes.push_back({"describe-checks", 0, DescribeChecks});
   passes.push_back({"number-dimensions", 0, NumberDimensions});
   passes.push_back({"canonicalize-groups", 0, CanonicalizeGroup, Pass::Scope::kEachGroup});
   return passes;

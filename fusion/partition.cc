@@ -86,7 +86,8 @@ struct Chain {
 Reading ReadingThrough(const Node& view) {
   const Expr read = view.operands[0].type().elements();
   const Expr written = view.type().elements();
-  if (view.op != Op::kRemap && read == written) return Reading::kExactlyOnce;
+  if (view.op == Op::kRemap ? view.attributes.contains("reshapes") : read == written)
+    return Reading::kExactlyOnce;
   return compiler::ProveAtMost(written, read) ? Reading::kAtMostOnce : Reading::kRepeated;
 }
 
@@ -137,7 +138,9 @@ class Partitioner {
     }
     const bool expensive = (node.op >= Op::kSqrt && node.op <= Op::kAtanh) ||
                            (node.op >= Op::kDiv && node.op <= Op::kPow);
-    if (!expensive && large <= 1 && cost <= kMaxRecomputed) cheap_[&node] = cost;
+    if (!expensive && !node.attributes.contains("row_major") && large <= 1 &&
+        cost <= kMaxRecomputed)
+      cheap_[&node] = cost;
   }
 
   // Gives each group that reads a cheap node its own copy, if there are several such groups but not
@@ -294,6 +297,7 @@ class Partitioner {
     Group& group = groups_[own.group];
     const PatternKind kind = KindOf(node);
     if (kind == PatternKind::kOpaque) return "its operation does not fuse";
+    if (node.attributes.contains("row_major")) return "its result is read many times";
     if (own.reading == Reading::kFromMemory) return "its user reads it from memory";
     if (group.operands + node.operands.size() > kMaxGroupOperands ||
         LengthOf(own.index) > kMaxIndexLength) {

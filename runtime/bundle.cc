@@ -51,6 +51,14 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
   throw CurrentError().In(path.string());
 }
 
+std::string_view Bundle::metadata() const {
+  const schema::Program::Reader program = description_.getProgram();
+  if (program.getMetadataWeight() < 0) return {};
+  return weights().substr(
+      static_cast<const char*>(weight(program.getMetadataWeight())) - weights().data(),
+      program.getMetadataBytes());
+}
+
 // The code is copied, so that bundles also run from file systems that are mounted noexec.
 void Bundle::MakeExecutable(std::string_view code) {
   const size_t bytes = code.size() + 1;

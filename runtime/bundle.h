@@ -46,6 +46,8 @@ class Bundle {
     return layout_.program.substr(sizeof(protocol::BundleHeader) + header().description_bytes);
   }
   std::string_view weights() const { return layout_.weights; }
+  // Returns a serialised schema::Metadata, or nothing for a bundle of version 1.
+  std::string_view metadata() const;
 
   // Returns this bundle's data for a GPU, and calls `load` to make it unless an earlier call has
   // succeeded. The bundle owns the result.

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/message.h"
 #include "protocol/bundle/bundle_header.h"
+#include "runtime/routines/routines.h"
 
 namespace kiln::runtime {
 namespace {
@@ -15,6 +16,13 @@ namespace {
 template <double (*kFunction)(double)>
 double OfFirst(double x, double /*unused*/) {
   return kFunction(x);
+}
+
+template <void (*kRoutine)(const RoutineCall&)>
+int32_t AsKernel(void* const* buffers, const int64_t* arguments, void* scratch, int64_t begin,
+                 int64_t end, const protocol::KernelContext* /*context*/) {
+  kRoutine({buffers, arguments, scratch, begin, end});
+  return 0;
 }
 
 }  // namespace
@@ -37,7 +45,10 @@ const protocol::KernelContext& HostContext() {
       zeros.data(),
       {OfFirst<exp>, OfFirst<log>, OfFirst<erf>, OfFirst<tanh>, OfFirst<sin>, OfFirst<cos>,
        OfFirst<tan>, OfFirst<asin>, OfFirst<acos>, OfFirst<atan>, OfFirst<sinh>, OfFirst<cosh>,
-       OfFirst<asinh>, OfFirst<acosh>, OfFirst<atanh>, pow, fmod}};
+       OfFirst<asinh>, OfFirst<acosh>, OfFirst<atanh>, pow, fmod},
+      // In the order of kRoutines.
+      {AsKernel<SortRows>, AsKernel<ScanRows>, AsKernel<CompactMask>, AsKernel<SuppressBoxes>,
+       AsKernel<ListBoxes>, AsKernel<WalkForest>, AsKernel<TransformFourier>}};
   return context;
 }
 

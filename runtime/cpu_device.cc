@@ -55,14 +55,14 @@ class CpuDevice : public Device {
   void Launch(const Call& call) override {
     const protocol::KernelFunction kernel = bundle_.kernel(call.launch.getKernel()).function;
     for (Slot& scratch : scratch_) scratch.Reserve(call.scratch_bytes, guarded_);
-    std::atomic<bool> out_of_range = false;
+    std::atomic<int32_t> status = 0;
     const protocol::KernelContext& context = HostContext();
     pool_.Run(call.tasks, [&](int thread, int64_t begin, int64_t end) {
-      if (kernel(call.buffers.data(), call.dimensions.data(), scratch_[thread].data(), begin, end,
-                 &context) != 0)
-        out_of_range = true;
+      const int32_t own = kernel(call.buffers.data(), call.dimensions.data(),
+                                 scratch_[thread].data(), begin, end, &context);
+      if (own != 0) status = own;
     });
-    if (out_of_range) throw IndexOutOfRange(call.launch);
+    if (status != 0) throw BadIndex(call.launch, status);
     if (guarded_ && !(std::ranges::all_of(slots_, &Slot::GuardsAreWhole) &&
                       std::ranges::all_of(scratch_, &Slot::GuardsAreWhole))) {
       throw Internal("the kernel for ", AsString(call.launch.getOrigin()),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <optional>
 #include <span>
@@ -19,6 +20,15 @@ struct RunOptions {
   bool outputs_on_device = false;
   std::optional<void*> stream;  // The caller's CUstream, in place of the session's own.
   bool wait = false;            // Wait for the GPU even if nothing is copied to the host.
+};
+
+// What a device throws when a kernel reports an index that is out of range. The session turns it
+// into a message.
+struct BadIndex : std::exception {
+  BadIndex(schema::Launch::Reader launch, int32_t status) : launch(launch), status(status) {}
+
+  schema::Launch::Reader launch;
+  int32_t status;
 };
 
 // Holds a session's values and runs its kernels, on a CPU or a GPU. Addresses are in the device's
@@ -58,11 +68,6 @@ class Device {
   virtual void Wait() = 0;
   // Waits for all queued work, and returns a copy of some of the device's memory.
   virtual std::string Fetch(const void* address, size_t bytes) = 0;
-
- protected:
-  static Error IndexOutOfRange(schema::Launch::Reader launch) {
-    return InvalidInput(AsString(launch.getOrigin()), ": an index is out of range");
-  }
 };
 
 }  // namespace kiln::runtime

@@ -43,19 +43,36 @@ Expressions::Expressions(capnp::List<schema::Expression>::Reader lines) {
   }
 }
 
+inline int64_t Expressions::ValueOf(const Line& line, std::span<const int64_t> symbols,
+                                    const std::vector<int64_t>& values) {
+  if (line.op == Operation::CONSTANT) return line.value;
+  if (line.op != Operation::SYMBOL) return Apply(line.op, values[line.left], values[line.right]);
+  Require(static_cast<uint64_t>(line.value) < symbols.size(),
+          "an expression reads an unknown symbol");
+  return symbols[line.value];
+}
+
 void Expressions::Evaluate(std::span<const int64_t> symbols, std::vector<int64_t>& values) const {
-  values.clear();
-  for (const Line& line : lines_) {
-    if (line.op == Operation::SYMBOL) {
-      Require(static_cast<uint64_t>(line.value) < symbols.size(),
-              "an expression reads an unknown symbol");
-      values.push_back(symbols[line.value]);
-    } else {
-      values.push_back(line.op == Operation::CONSTANT
-                           ? line.value
-                           : Apply(line.op, values[line.left], values[line.right]));
-    }
+  values.resize(lines_.size());
+  for (size_t i = 0; i < lines_.size(); ++i) values[i] = ValueOf(lines_[i], symbols, values);
+}
+
+std::vector<uint32_t> Expressions::LinesUsing(uint32_t symbol) const {
+  std::vector<uint32_t> found;
+  std::vector<bool> uses(lines_.size());
+  for (uint32_t i = 0; i < lines_.size(); ++i) {
+    const Line& line = lines_[i];
+    uses[i] = line.op == Operation::SYMBOL
+                  ? line.value == symbol
+                  : line.op != Operation::CONSTANT && (uses[line.left] || uses[line.right]);
+    if (uses[i]) found.push_back(i);
   }
+  return found;
+}
+
+void Expressions::Update(std::span<const uint32_t> lines, std::span<const int64_t> symbols,
+                         std::vector<int64_t>& values) const {
+  for (const uint32_t i : lines) values[i] = ValueOf(lines_[i], symbols, values);
 }
 
 }  // namespace kiln::runtime

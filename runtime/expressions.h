@@ -19,6 +19,12 @@ class Expressions {
   // reads an unknown symbol.
   void Evaluate(std::span<const int64_t> symbols, std::vector<int64_t>& values) const;
 
+  // Returns the lines whose values depend on the symbol, in order.
+  std::vector<uint32_t> LinesUsing(uint32_t symbol) const;
+  // Like Evaluate, but computes only the given lines again.
+  void Update(std::span<const uint32_t> lines, std::span<const int64_t> symbols,
+              std::vector<int64_t>& values) const;
+
  private:
   struct Line {
     schema::Expression::Op op;
@@ -26,6 +32,9 @@ class Expressions {
     uint32_t left;
     uint32_t right;
   };
+  static int64_t ValueOf(const Line& line, std::span<const int64_t> symbols,
+                         const std::vector<int64_t>& values);
+
   std::vector<Line> lines_;
 };
 

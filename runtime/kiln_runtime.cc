@@ -72,12 +72,34 @@ struct Ports {
   std::vector<std::vector<std::string>> dimensions;
 };
 
+// The texts point into `message`.
+struct Metadata {
+  explicit Metadata(std::string_view bytes)
+      : message(bytes.empty() ? kiln::Draft<kiln::schema::Metadata>().Bytes() : bytes) {
+    for (const auto property : message->getProperties())
+      properties.push_back({property.getKey().cStr(), property.getValue().cStr()});
+    fields = {message->getProducerName().cStr(),
+              message->getGraphName().cStr(),
+              message->getDomain().cStr(),
+              message->getDescription().cStr(),
+              message->getGraphDescription().cStr(),
+              message->getVersion(),
+              properties.size(),
+              properties.data()};
+  }
+
+  kiln::Parsed<kiln::schema::Metadata> message;
+  std::vector<KilnProperty> properties;
+  KilnMetadata fields = {};
+};
+
 }  // namespace
 
 struct KilnBundle {
   std::shared_ptr<const kiln::runtime::Bundle> file;
   Ports inputs;
   Ports outputs;
+  Metadata metadata;
 };
 
 struct KilnSession {
@@ -85,6 +107,8 @@ struct KilnSession {
   kiln::runtime::Session session;
   std::vector<KilnTensor> outputs;
   bool can_keep = false;
+  std::vector<kiln::runtime::TensorView> last_outputs;
+  uint64_t outputs_version = 0;
 };
 
 struct KilnOutputs {
@@ -104,7 +128,10 @@ void Open(const char* path, bool check_weights, const char* trusted_keys, KilnBu
   }
   const auto file = std::make_shared<const kiln::runtime::Bundle>(path, check_weights, trusted);
   const auto program = file->description().getProgram();
-  *bundle = new KilnBundle{file, {program, program.getInputs()}, {program, program.getOutputs()}};
+  *bundle = new KilnBundle{file,
+                           {program, program.getInputs()},
+                           {program, program.getOutputs()},
+                           Metadata(file->metadata())};
 }
 
 KilnStatus CreateSession(const KilnBundle* bundle, const kiln::runtime::Session::Options& options,
@@ -125,7 +152,12 @@ KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
     std::vector<kiln::runtime::TensorView> views;
     for (const KilnTensor& input : inputs) views.push_back(FromC(input));
     session->can_keep = false;
-    session->outputs = ForC(session->session.Run(views, options));
+    const std::vector<kiln::runtime::TensorView>& results = session->session.Run(views, options);
+    if (results != session->last_outputs) {
+      session->last_outputs = results;
+      session->outputs = ForC(session->last_outputs);
+      ++session->outputs_version;
+    }
     session->can_keep = !options.outputs_on_device;
     *outputs = session->outputs.data();
   });
@@ -163,6 +195,18 @@ const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* po
   return nullptr;
 }
 
+int kiln_bundle_input_is_optional(const KilnBundle* bundle, const KilnTensor* port) {
+  const auto ports = bundle->file->description().getProgram().getInputs();
+  for (uint32_t i = 0; i < ports.size(); ++i) {
+    if (port == &bundle->inputs.tensors[i]) return ports[i].getDefaultWeight() >= 0 ? 1 : 0;
+  }
+  return 0;
+}
+
+const KilnMetadata* kiln_bundle_metadata(const KilnBundle* bundle) {
+  return &bundle->metadata.fields;
+}
+
 const char* kiln_bundle_target(const KilnBundle* bundle) {
   return bundle->file->description().getTarget().getName().cStr();
 }
@@ -176,6 +220,12 @@ KilnStatus kiln_session_create_on_gpu(const KilnBundle* bundle, int gpu, KilnSes
 }
 
 void kiln_session_destroy(KilnSession* session) { delete session; }
+
+void kiln_session_set_seed(KilnSession* session, uint64_t seed) { session->session.SetSeed(seed); }
+
+uint64_t kiln_session_outputs_version(const KilnSession* session) {
+  return session->outputs_version;
+}
 
 KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
                             const KilnTensor** outputs) {

@@ -75,6 +75,30 @@ const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count);
 // Returns a dimension as text, such as "3", "batch" or "past + 1". `port` must point into one of
 // those two arrays. Returns null if it does not, or if there is no such axis.
 const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* port, size_t axis);
+// Returns 1 if `port` is an input that a run may leave out, because the bundle holds a default for
+// it, and otherwise 0. `port` must point into the array of kiln_bundle_inputs.
+int kiln_bundle_input_is_optional(const KilnBundle* bundle, const KilnTensor* port);
+
+typedef struct {
+  const char* key;
+  const char* value;
+} KilnProperty;
+
+// What the model says about itself. A text that the model lacks is empty, and never null.
+typedef struct {
+  const char* producer_name;
+  const char* graph_name;
+  const char* domain;
+  const char* description;
+  const char* graph_description;
+  int64_t version;
+  size_t property_count;
+  const KilnProperty* properties;
+} KilnMetadata;
+
+// Returns the model's metadata, which is valid until the bundle is closed.
+const KilnMetadata* kiln_bundle_metadata(const KilnBundle* bundle);
+
 // Returns the name of the bundle's target, such as "x86-64-v3" or "cuda-sm_90".
 const char* kiln_bundle_target(const KilnBundle* bundle);
 
@@ -89,11 +113,19 @@ KilnStatus kiln_session_create_on_gpu(const KilnBundle* bundle, int gpu, KilnSes
 // `session` may be null.
 void kiln_session_destroy(KilnSession* session);
 
+// Restarts the numbers that the model's random operators draw. Each run draws new ones, and the
+// runs that follow the same seed draw the same. A new session has the seed 0.
+void kiln_session_set_seed(KilnSession* session, uint64_t seed);
+
 // Runs the model. Inputs are matched by name, and on a CPU they are not copied. `*outputs` is set
 // to an array in the order of kiln_bundle_outputs. The array and its data belong to the session and
 // are valid until the next run, which may take the data as its input.
 KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
                             const KilnTensor** outputs);
+
+// Returns a number that changes whenever a run's outputs have other shapes or addresses than those
+// of the run before. While it stays the same, a binding may reuse its wrappers around them.
+uint64_t kiln_session_outputs_version(const KilnSession* session);
 
 // Transfers the `data` of the last run's outputs to the caller, without a copy. It may be written
 // to, and stays valid until kiln_outputs_free, even if the session is destroyed. Fails if the

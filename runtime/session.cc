@@ -43,27 +43,60 @@ Session::Session(const Bundle& bundle, Options options)
     : bundle_(bundle),
       program_(bundle.description().getProgram()),
       options_(std::move(options)),
-      device_(DeviceFor(bundle, options_)) {}
-
-const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
-                                            const RunOptions& options) {
-  return outputs_ =
-             device_->Run(BindInputs(inputs), options, [&](std::span<const void* const> addresses) {
-               inputs_ = addresses;
-               RunSteps(program_.getSteps());
-               std::vector<TensorView> outputs;
-               for (const auto port : program_.getOutputs()) {
-                 outputs.push_back({AsString(port.getName()), TypeOf(port), ShapeOf(port),
-                                    device_->ValueIn(port.getSlot())});
-               }
-               return outputs;
-             });
+      device_(DeviceFor(bundle, options_)),
+      lines_using_(program_.getSymbols().size()) {
+  for (const auto port : program_.getInputs()) {
+    input_names_.push_back(AsString(port.getName()));
+    absent_.push_back({input_names_.back(), TypeOf(port), {0}});
+  }
 }
 
-const TensorView& Session::Match(schema::Port::Reader port,
-                                 std::span<const TensorView> inputs) const {
-  const std::string name = AsString(port.getName());
+const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
+                                            const RunOptions& options) try {
+  BindInputs(inputs);
+  return outputs_ = device_->Run(matched_, options, [this](std::span<const void* const> addresses) {
+    return RunPlan(addresses);
+  });
+} catch (const BadIndex& fault) {
+  throw Explain(fault);
+}
+
+std::vector<TensorView> Session::RunPlan(std::span<const void* const> addresses) {
+  inputs_.assign(addresses.begin(), addresses.end());
+  for (uint32_t i = 0; i < inputs_.size(); ++i) {
+    if (matched_[i] == &absent_[i])
+      inputs_[i] = device_->Weight(program_.getInputs()[i].getDefaultWeight());
+  }
+  RunSteps(program_.getSteps());
+  std::vector<TensorView> outputs;
+  outputs.reserve(program_.getOutputs().size());
+  for (const auto port : program_.getOutputs())
+    outputs.push_back(
+        {AsString(port.getName()), TypeOf(port), ShapeOf(port), device_->ValueIn(port.getSlot())});
+  return outputs;
+}
+
+Error Session::Explain(const BadIndex& fault) const {
+  const auto checks = fault.launch.getChecks();
+  const uint32_t check = fault.status & protocol::kLastCheck;
+  const int64_t code = fault.status >> protocol::kCheckBits;
+  if (code == 0 || check >= checks.size())
+    return InvalidInput(AsString(fault.launch.getOrigin()), ": an index is out of range");
+  const int64_t index = code % 2 == 1 ? code / 2 : -code / 2;
+  const std::string value =
+      Cat("the index ", index, std::abs(index) == protocol::kMaxReportedIndex ? " or beyond" : "",
+          " is out of range");
+  if (check == protocol::kLastCheck && checks.size() > check + 1)
+    return InvalidInput(AsString(fault.launch.getOrigin()), ": ", value);
+  return InvalidInput(AsString(checks[check].getSubject()), ": ", value, " for a dimension of ",
+                      values_.at(checks[check].getLimit()));
+}
+
+const TensorView& Session::Match(uint32_t input, std::span<const TensorView> inputs) const {
+  const schema::Port::Reader port = program_.getInputs()[input];
+  const std::string& name = input_names_[input];
   const auto count = std::ranges::count(inputs, name, &TensorView::name);
+  if (count == 0 && port.getDefaultWeight() >= 0) return absent_[input];
   if (count != 1)
     throw InvalidInput("input ", protocol::DescribePort(program_, port),
                        count == 0 ? " is missing" : " is given twice");
@@ -77,43 +110,57 @@ const TensorView& Session::Match(schema::Port::Reader port,
   return given;
 }
 
-std::vector<const TensorView*> Session::BindInputs(std::span<const TensorView> inputs) {
+void Session::BindInputs(std::span<const TensorView> inputs) {
   const auto ports = program_.getInputs();
-  std::vector<std::string> names;
-  for (const auto port : ports) names.push_back(AsString(port.getName()));
   for (const TensorView& input : inputs) {
-    if (std::ranges::count(names, input.name) == 0)
-      throw InvalidInput("there is no input '", input.name, "'; the inputs are ", Join(names));
+    if (std::ranges::count(input_names_, input.name) == 0)
+      throw InvalidInput("there is no input '", input.name, "'; the inputs are ",
+                         Join(input_names_));
   }
+  std::vector<int64_t> default_shape;
+  const auto given_shape = [&](uint32_t i) -> const std::vector<int64_t>& {
+    return matched_[i] == &absent_[i] ? default_shape = ToVector(ports[i].getDefaultShape())
+                                      : matched_[i]->shape;
+  };
   // The first input that has an open dimension sets it.
   symbols_.assign(program_.getSymbols().size(), 0);
-  std::vector<const TensorView*> matched(ports.size());
+  matched_.resize(ports.size());
   for (uint32_t i = ports.size(); i-- > 0;) {
-    matched[i] = &Match(ports[i], inputs);
-    for (size_t d = std::min<size_t>(ports[i].getShape().size(), matched[i]->shape.size());
-         d-- > 0;) {
-      const auto line = protocol::ExpressionAt(program_, ports[i].getShape()[d]);
+    matched_[i] = &Match(i, inputs);
+    const std::vector<int64_t>& shape = given_shape(i);
+    const auto lines = ports[i].getShape();
+    for (size_t d = std::min<size_t>(lines.size(), shape.size()); d-- > 0;) {
+      const auto line = protocol::ExpressionAt(program_, lines[d]);
       if (line.getOp() == schema::Expression::Op::SYMBOL)
-        symbols_.at(line.getValue()) = std::max<int64_t>(matched[i]->shape[d], 0);
+        symbols_.at(line.getValue()) = std::max<int64_t>(shape[d], 0);
     }
   }
+  if (program_.getSeed() >= 0)
+    symbols_.at(program_.getSeed()) = protocol::SeedOfRun(seed_, runs_++);
   bundle_.expressions().Evaluate(symbols_, values_);
-
   for (uint32_t i = 0; i < ports.size(); ++i) {
-    if (const std::vector<int64_t> shape = ShapeOf(ports[i]); shape != matched[i]->shape) {
+    if (const std::vector<int64_t> shape = ShapeOf(ports[i]); shape != given_shape(i)) {
       const std::string declared = protocol::DescribeShape(program_, ports[i]);
       const std::string here = "[" + Join(shape) + "]";
-      throw InvalidInput("input '", names[i], "' must have the shape ", declared,
-                         declared == here ? "" : ", here " + here, ", not [",
-                         Join(matched[i]->shape), "]");
+      throw InvalidInput("input '", input_names_[i], "' must have the shape ", declared,
+                         declared == here ? "" : ", here " + here, ", not [", Join(given_shape(i)),
+                         "]");
     }
   }
-  return matched;
+}
+
+void Session::Refresh(uint32_t symbol) {
+  std::optional<std::vector<uint32_t>>& lines = lines_using_.at(symbol);
+  if (!lines) lines = bundle_.expressions().LinesUsing(symbol);
+  bundle_.expressions().Update(*lines, symbols_, values_);
 }
 
 std::vector<int64_t> Session::ShapeOf(schema::Port::Reader port) const {
   std::vector<int64_t> shape;
+  shape.reserve(port.getShape().size());
   for (const uint32_t line : port.getShape()) shape.push_back(values_.at(line));
+  if (port.getRank() >= 0)
+    shape.resize(std::clamp<int64_t>(values_.at(port.getRank()), 0, std::ssize(shape)));
   return shape;
 }
 
@@ -130,7 +177,7 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
       case schema::Step::ASSIGN:
         for (const auto each : step.getAssign())
           symbols_.at(each.getSymbol()) = values_.at(each.getValue());
-        bundle_.expressions().Evaluate(symbols_, values_);
+        for (const auto each : step.getAssign()) Refresh(each.getSymbol());
         break;
       case schema::Step::READ:
         Read(step.getRead());
@@ -163,7 +210,7 @@ void Session::Read(schema::Step::Read::Reader read) {
   std::memcpy(&element, device_->Fetch(address, sizeof(element)).data(), sizeof(element));
   element = std::clamp(element, -kLargestRead, kLargestRead);
   symbols_.at(read.getSymbol()) = std::max<int64_t>(read.getNegate() ? -element : element, 0);
-  bundle_.expressions().Evaluate(symbols_, values_);
+  Refresh(read.getSymbol());
 }
 
 // Lists the inputs' shapes, for the message of an error that depends on them.
@@ -186,7 +233,9 @@ void Session::Launch(schema::Launch::Reader launch) {
   buffers_.clear();
   for (const auto operand : launch.getOperands()) buffers_.push_back(AddressOf(operand));
   for (const auto result : launch.getResults())
-    buffers_.push_back(device_->Reserve(result.getSlot(), values_.at(result.getBytes())));
+    buffers_.push_back(result.getInPlace()
+                           ? device_->ValueIn(result.getSlot())
+                           : device_->Reserve(result.getSlot(), values_.at(result.getBytes())));
   dimensions_.clear();
   for (const uint32_t line : launch.getDimensions()) dimensions_.push_back(values_.at(line));
   kernel.needs.Evaluate(dimensions_, needs_);

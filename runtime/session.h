@@ -36,6 +36,12 @@ class Session {
   const std::vector<TensorView>& Run(std::span<const TensorView> inputs,
                                      const RunOptions& options = {});
 
+  // Restarts the numbers that random operators draw. The runs that follow the same seed give the
+  // same numbers. A new session has the seed 0.
+  void SetSeed(uint64_t seed) {
+    seed_ = seed;
+    runs_ = 0;
+  }
   // Hands the caller the memory of the last run's outputs, if they are on the host. Their data then
   // stays valid for as long as the returned slots exist.
   std::vector<Slot> ReleaseOutputs() { return device_->ReleaseOutputs(); }
@@ -44,8 +50,12 @@ class Session {
   std::string Fetch(const void* address, size_t bytes) { return device_->Fetch(address, bytes); }
 
  private:
-  const TensorView& Match(schema::Port::Reader port, std::span<const TensorView> inputs) const;
-  std::vector<const TensorView*> BindInputs(std::span<const TensorView> inputs);
+  const TensorView& Match(uint32_t input, std::span<const TensorView> inputs) const;
+  std::vector<TensorView> RunPlan(std::span<const void* const> addresses);
+  // Brings the expressions up to date after a symbol has been set.
+  void Refresh(uint32_t symbol);
+  Error Explain(const BadIndex& fault) const;
+  void BindInputs(std::span<const TensorView> inputs);
   void RunSteps(capnp::List<schema::Step>::Reader steps);
   void Launch(schema::Launch::Reader launch);
   void Read(schema::Step::Read::Reader read);
@@ -57,7 +67,15 @@ class Session {
   schema::Program::Reader program_;
   Options options_;
   std::unique_ptr<Device> device_;
-  std::span<const void* const> inputs_;
+  std::vector<std::string> input_names_;
+  // What stands in for each input that may be left out. It has no elements, and the device's own
+  // copy of the weight is used, so that nothing is copied to a GPU.
+  std::vector<TensorView> absent_;
+  std::vector<const TensorView*> matched_;
+  std::vector<const void*> inputs_;
+  uint64_t seed_ = 0;
+  uint64_t runs_ = 0;
+  std::vector<std::optional<std::vector<uint32_t>>> lines_using_;  // By symbol, once needed.
   std::vector<int64_t> symbols_;
   std::vector<int64_t> values_;  // The values of the program's expressions.
   std::vector<TensorView> outputs_;

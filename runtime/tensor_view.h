@@ -13,6 +13,8 @@ struct TensorView {
   ElementType type = ElementType::kFloat32;
   std::vector<int64_t> shape;
   const void* data = nullptr;
+
+  friend bool operator==(const TensorView&, const TensorView&) = default;
 };
 
 inline std::string_view BytesOf(const TensorView& view) {

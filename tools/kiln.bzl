@@ -59,7 +59,7 @@ def runtime_sources(name = "runtime_sources"):
     """A folder that runtime/Makefile builds from, for the test of that build."""
     native.filegroup(
         name = name,
-        srcs = native.glob(["*"]),
+        srcs = native.glob(["**"]),
         visibility = ["//tests/compiler/aarch64:__pkg__"],
     )
 

@@ -58,7 +58,9 @@ void LinkWeights(schema::Plan::Reader plan, const Kernels& kernels,
     Draft<schema::Manifest::Recipe> recipe;
     recipe->setSource(use.getSource());
     uint64_t elements = use.getSource().getElements();
-    for (const auto packing : kernels.at(use.getKernel())->getPackings()) {
+    const auto packings = use.getUnpacked() ? capnp::List<schema::Packing>::Reader()
+                                            : kernels.at(use.getKernel())->getPackings();
+    for (const auto packing : packings) {
       if (packing.getArgument() != use.getArgument()) continue;
       recipe->setPacking(packing);
       recipe->getPacking().setArgument(0);

@@ -53,7 +53,7 @@ class Compilation {
  private:
   struct PendingModel {
     explicit PendingModel(const Request& request)
-        : model(request.source, request.options.outputs), job(PlanJobFor(request, model)) {}
+        : model(OpenModel(request)), job(PlanJobFor(request, model)) {}
     const SourceDigest& StartDigest() { return digest ? *digest : digest.emplace(model); }
 
     compiler::ModelFile model;

@@ -58,7 +58,7 @@ TuningSet FetchTuningSet(const std::string& setting, Farm& farm) {
 }
 
 std::vector<ExplainedGroup> Explain(const Request& request, const TuningSet& tuning) {
-  const compiler::ModelFile model(request.source, request.options.outputs);
+  const compiler::ModelFile model = OpenModel(request);
   const compiler::InputShapes shapes = ShapesFor(request, model);
   // Asking for listings changes the kernels' keys, so the keys come from a plan without them.
   TuningSet used;

@@ -130,10 +130,13 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
     choices.precision =
         OnLineOf(*precision, [&] { return PrecisionNamed(precision->value_or<std::string>("")); });
   }
-  if (const toml::node* outputs = table.get("outputs")) {
-    if (!outputs->is_array()) throw At(*outputs, "'outputs' must be a list of names");
-    std::vector<std::string>& names = choices.outputs.emplace();
-    for (const toml::node& name : *outputs->as_array()) names.push_back(TextOf(name, "outputs"));
+  for (const auto& [key, list] :
+       {std::pair("outputs", &choices.outputs), std::pair("overridable", &choices.overridable)}) {
+    const toml::node* given = table.get(key);
+    if (given == nullptr) continue;
+    if (!given->is_array()) throw At(*given, Cat("'", key, "' must be a list of names"));
+    std::vector<std::string>& names = list->emplace();
+    for (const toml::node& name : *given->as_array()) names.push_back(TextOf(name, key));
   }
   return choices;
 }
@@ -176,9 +179,9 @@ TestSettings TestOf(const toml::table& table, TestSettings test) {
 // Reads the settings that `[defaults]` and `[[model]]` both take.
 ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> other_keys,
                        const ListedModel& defaults) {
-  other_keys.insert(other_keys.end(),
-                    {"targets", "shapes", "dims", "level", "fuse", "schedule", "precision",
-                     "outputs", "ranges", "test_dims", "tolerance", "expect_failure"});
+  other_keys.insert(other_keys.end(), {"targets", "shapes", "dims", "level", "fuse", "schedule",
+                                       "precision", "outputs", "overridable", "ranges", "test_dims",
+                                       "tolerance", "expect_failure"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),

@@ -37,7 +37,7 @@ std::string Changed(const char* what, const std::string& old, const std::string&
 class MissAnalyzer {
  public:
   MissAnalyzer(const Request& request, const Report& old) : target_(request.target) {
-    const compiler::ModelFile model(request.source, request.options.outputs);
+    const compiler::ModelFile model = OpenModel(request);
     const std::string source = SourceDigest(model).Get([] {}).Hex();
     old_ = &CounterpartOf(request, old, source);
     same_source_ = old_->source_digest == source;

@@ -26,7 +26,12 @@ CompileOptions Choices::Over(CompileOptions options) const {
   options.schedule = schedule.value_or(options.schedule);
   options.precision = precision.value_or(options.precision);
   options.outputs = outputs.value_or(options.outputs);
+  options.overridable = overridable.value_or(options.overridable);
   return options;
+}
+
+ModelFile OpenModel(const Request& request) {
+  return ModelFile(request.source, request.options.outputs, request.options.overridable);
 }
 
 void SharedNames::Note(const Request& request, const ModelFile& model) {

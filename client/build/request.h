@@ -40,6 +40,7 @@ struct CompileOptions {
   Precision precision = Precision::kFp32;
   bool listings = false;
   std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
+  std::vector<std::string> overridable;  // The initializers that become optional inputs.
   Diagnostics diagnostics;
 };
 
@@ -50,6 +51,7 @@ struct Choices {
   std::optional<bool> schedule;
   std::optional<Precision> precision;
   std::optional<std::vector<std::string>> outputs;
+  std::optional<std::vector<std::string>> overridable;
 
   // Returns `options` with the stated choices applied.
   CompileOptions Over(CompileOptions options) const;
@@ -80,6 +82,9 @@ struct Request {
   std::filesystem::path dump;  // A folder for the listings, or empty.
   TestSettings test;
 };
+
+// Opens the request's model, with the outputs and the overridable initializers that it asks for.
+compiler::ModelFile OpenModel(const Request& request);
 
 // Returns the shapes of `over`, together with those of `under` that it does not name.
 compiler::InputShapes Overlay(compiler::InputShapes over, compiler::InputShapes under);

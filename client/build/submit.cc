@@ -48,7 +48,7 @@ void AddModel(const Request& request, uint32_t index, Farm& farm, Submitted& sub
     }));
   };
   const std::optional<Error> error = ModelErrorOf([&] {
-    const compiler::ModelFile model(request.source, request.options.outputs);
+    const compiler::ModelFile model = OpenModel(request);
     shared_names.Note(request, model);
     const std::string job = PlanJobFor(request, model);
     const SourceDigest digest(model);

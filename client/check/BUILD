@@ -11,6 +11,8 @@ kiln_library(
         "//compiler/ir",
         "//compiler/loop",
         "//compiler/onnx",
+        "//compiler/passes",
+        "//compiler/passes:manager",
         "//compiler/reference",
         "//compiler/tuning",
         "//protocol/bundle",

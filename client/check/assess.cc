@@ -70,7 +70,7 @@ class Assessment {
 
  private:
   const compiler::ModelFile& model() {
-    return model_ ? *model_ : model_.emplace(request_.source, request_.options.outputs);
+    return model_ ? *model_ : model_.emplace(OpenModel(request_));
   }
 
   // Runs a trial here or on a worker, as the options say, and returns a serialised TrialResult.

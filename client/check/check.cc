@@ -4,7 +4,9 @@
 #include <random>
 
 #include "base/message.h"
+#include "compiler/ir/builder.h"
 #include "compiler/loop/target.h"
+#include "compiler/passes/widen_halves.h"
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/indexing.h"
 #include "protocol/bundle/describe.h"
@@ -91,6 +93,9 @@ class GroupChecker {
                  std::span<const int64_t> sizes) {
     const Node& group = *groups_.at(launch);
     const Graph& region = group.regions[0];
+    // The evaluator has no routines, and an update in place has overwritten its operand.
+    if (region.outputs[0].op() == compiler::Op::kRoutine || compiler::UpdatedOperand(group))
+      return 0;
     const compiler::Substitution dimensions =
         compiler::Bind("$", compiler::Exprs(sizes.begin(), sizes.end()));
     std::vector<Tensor> operands;
@@ -144,7 +149,7 @@ void FillInputs(schema::Program::Reader program, const compiler::InputShapes& si
   }
   std::mt19937_64 random(seed);
   for (const auto port : program.getInputs()) {
-    if (inputs.contains(AsString(port.getName()))) continue;
+    if (inputs.contains(AsString(port.getName())) || port.getDefaultWeight() >= 0) continue;
     Tensor tensor{protocol::TypeOf(port), shape_of(port), {}};
     for (size_t d = tensor.shape.size(); d < port.getShape().size(); ++d) {
       const auto line = protocol::ExpressionAt(program, port.getShape()[d]);
@@ -182,14 +187,28 @@ double ToleranceFor(ElementType type, const Request& request) {
 }
 
 Arrays ReferenceOutputs(const Request& request, const ModelFile& model, const Arrays& inputs) {
-  const compiler::Model imported = compiler::Import(model.stripped(), ShapesFor(request, model));
+  compiler::Model imported = compiler::Import(model.stripped(), ShapesFor(request, model));
   std::vector<Tensor> tensors;
-  for (const std::string& name : imported.input_names)
-    tensors.push_back(TensorOf(inputs.at(name).View(name)));
+  for (const std::string& name : imported.input_names) {
+    tensors.push_back(inputs.contains(name) ? TensorOf(inputs.at(name).View(name))
+                                            : model.WeightTensor(imported.defaults.at(name).index));
+  }
+  // The ranks are computed as further outputs.
+  for (const compiler::Expr& rank : imported.output_ranks)
+    imported.graph.outputs.push_back(compiler::Builder(imported.graph).Iota({}, rank));
+  // Where it costs nothing, a GPU keeps 16-bit floats as exact as a CPU does, and the tolerance
+  // covers the rest.
+  compiler::PassManager(0).Run({{"widen-halves", 0, compiler::WidenHalves}}, imported.graph);
+  compiler::Substitution seed;
+  if (imported.seed) seed[imported.seed->ToString()] = protocol::SeedOfRun(0, 0);
+  std::vector<Tensor> results =
+      Evaluate(imported.graph, std::move(tensors), WeightsOf(model), seed);
   Arrays outputs;
-  for (size_t i = 0;
-       const Tensor& tensor : Evaluate(imported.graph, std::move(tensors), WeightsOf(model)))
-    outputs[imported.output_names.at(i++)] = {tensor.type, tensor.shape, tensor.Bytes()};
+  for (size_t i = 0; const std::string& name : imported.output_names) {
+    Tensor& tensor = results[i];
+    tensor.shape.resize(results[imported.output_names.size() + i++].data[0].integer);
+    outputs[name] = {tensor.type, tensor.shape, tensor.Bytes()};
+  }
   return outputs;
 }
 

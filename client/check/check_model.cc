@@ -33,7 +33,7 @@ std::optional<std::vector<OutputCheck>> CheckModel(const Request& request,
                                                    uint64_t seed, Arrays& inputs) {
   const CompiledModel compiled = CompileOne(request, compile, false);
   if (!compiled.bundle) return std::nullopt;
-  const compiler::ModelFile model(request.source, request.options.outputs);
+  const compiler::ModelFile model = OpenModel(request);
   FillInputs(compiled.bundle->description().getProgram(), request.test, seed, inputs);
   runtime::Session session(*compiled.bundle, {.threads = threads, .guarded = true});
   const std::vector<runtime::TensorView>& actual = session.Run(ViewsOf(inputs));
@@ -44,7 +44,7 @@ std::optional<std::string> LocateDifference(const Request& request, const Compil
                                             const Arrays& inputs) {
   const CompiledModel compiled = CompileOne(request, compile, true);
   if (!compiled.bundle) return std::nullopt;
-  const compiler::ModelFile model(request.source, request.options.outputs);
+  const compiler::ModelFile model = OpenModel(request);
   return FirstDifferingGroup(*compiled.bundle, model, compiled.grouped, inputs);
 }
 

@@ -7,6 +7,7 @@ kiln_library(
         "//client/rpc",
         "//compiler/loop",
         "//compiler/onnx",
+        "//compiler/operators",
         "//coordinator",
         "//coordinator/http",
         "//coordinator/storage",

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "compiler/loop/target.h"
-#include "compiler/onnx/op_table.h"
+#include "compiler/operators/op_table.h"
 #include "runtime/cuda/cuda_device.h"
 #include "worker/jobs/identity.h"
 

@@ -38,7 +38,7 @@ std::vector<int64_t> SymbolsFor(schema::Program::Reader program, const TestSetti
 class TaskFinder {
  public:
   void Add(const Request& request, size_t number) {
-    const compiler::ModelFile model(request.source, request.options.outputs);
+    const compiler::ModelFile model = OpenModel(request);
     const protocol::Outcome outcome =
         worker::RunJob(schema::JobKind::PLAN, PlanJobFor(request, model));
     if (const auto* error = std::get_if<Error>(&outcome)) throw Error(*error);

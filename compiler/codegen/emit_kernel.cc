@@ -7,6 +7,7 @@
 #include "compiler/codegen/emit_stage.h"
 #include "compiler/codegen/emit_tiles.h"
 #include "compiler/loop/dot_product.h"
+#include "protocol/bundle/kernel_abi.h"
 
 namespace kiln::compiler {
 namespace {
@@ -37,6 +38,34 @@ IndexEmitter SymbolScope(llvm::IRBuilder<>& b, const Kernel& kernel, Value* dime
         b.CreateLoad(b.getInt64Ty(), b.CreateConstGEP1_64(b.getInt64Ty(), dimensions, i)));
   }
   return scope;
+}
+
+// Emits a kernel that passes its tasks on to a routine, with the routine's buffers and arguments in
+// place of its own.
+void EmitCall(llvm::IRBuilder<>& b, const Call& call, const IndexEmitter& scope) {
+  llvm::Function* function = b.GetInsertBlock()->getParent();
+  const auto element = [&](Value* array, int64_t index) {
+    return b.CreatePtrAdd(array, b.getInt64(8 * index));
+  };
+  const auto array_of = [&](const std::vector<Value*>& values) {
+    Value* array = b.CreateAlloca(llvm::ArrayType::get(b.getInt64Ty(), values.size()));
+    for (int64_t i = 0; i < std::ssize(values); ++i) b.CreateStore(values[i], element(array, i));
+    return array;
+  };
+  std::vector<Value*> buffers;
+  for (const int64_t operand : call.operands)
+    buffers.push_back(b.CreateLoad(b.getPtrTy(), element(function->getArg(kBuffers), operand)));
+  std::vector<Value*> arguments;
+  for (const Expr& argument : call.arguments) arguments.push_back(scope.Emit(argument));
+  Value* routines = b.CreatePtrAdd(function->getArg(kContext),
+                                   b.getInt64(offsetof(protocol::KernelContext, routines)));
+  Value* routine = b.CreateLoad(
+      b.getPtrTy(), element(routines, std::ranges::find(protocol::kRoutines, call.routine) -
+                                          protocol::kRoutines.begin()));
+  b.CreateRet(
+      b.CreateCall(function->getFunctionType(), routine,
+                   {array_of(buffers), array_of(arguments), function->getArg(kScratch),
+                    function->getArg(kBegin), function->getArg(kEnd), function->getArg(kContext)}));
 }
 
 class KernelEmitter : public StageEmitter {
@@ -103,6 +132,10 @@ Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module
   llvm::IRBuilder<> b(&function->getEntryBlock());
   MathEmitter math(b, target, function->getArg(kContext));
   const IndexEmitter top = SymbolScope(b, in_words, function->getArg(kDimensions));
+  if (kernel.call) {
+    EmitCall(b, *kernel.call, top);
+    return kernel.call->scratch_bytes;
+  }
   MemoryEmitter memory(b, math, in_words, top, function->getArg(kBuffers),
                        function->getArg(kScratch), function->getArg(kContext));
   KernelEmitter(in_words, target, b, math, memory).Run(top);

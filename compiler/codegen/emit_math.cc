@@ -206,9 +206,13 @@ Value* MathEmitter::CallLibrary(Op op, Value* x, Value* y) {
   return results;
 }
 
+Value* MathEmitter::BitCast(ElementType from, ElementType to, Value* value) {
+  return FromMemory(to, b_.CreateBitCast(ToMemory(from, value), Lanes(value, MemoryType(to))));
+}
+
 Value* MathEmitter::Cast(ElementType from, ElementType to, Value* value) {
   llvm::Type* type = Lanes(value, RegisterType(to));
-  if (IsHalf(from)) value = FromMemory(from, ToMemory(from, value));
+  if (IsHalf(from) && to != ElementType::kFloat32) value = FromMemory(from, ToMemory(from, value));
   if (to == ElementType::kBool)
     return IsFloat(from) ? b_.CreateFCmpUNE(value, Real(value, 0)) : b_.CreateIsNotNull(value);
   if (!IsFloat(to)) {

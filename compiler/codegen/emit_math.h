@@ -12,9 +12,9 @@ namespace kiln::compiler {
 
 // Emits the scalar operations of the loop IR, on scalars or on vectors.
 //
-// In registers a bool is an i1, and the 16-bit floats are floats: they are rounded by a cast and by
-// a store to an argument, not after every operation. No fast-math flag is ever set, so a product
-// and a sum are fused only where MultiplyAdd is called.
+// In registers a bool is an i1, and the 16-bit floats are floats: they are rounded by a store to
+// an argument and by any cast but one to float32, not after every operation. No fast-math flag is
+// ever set, so a product and a sum are fused only where MultiplyAdd is called.
 class MathEmitter {
  public:
   // On a CPU, `context` points to the KernelContext.
@@ -30,6 +30,7 @@ class MathEmitter {
   // Scalars among vector operands are splatted. `type` is that of the last operand.
   llvm::Value* Map(Op op, ElementType type, std::vector<llvm::Value*> operands);
   llvm::Value* Cast(ElementType from, ElementType to, llvm::Value* value);
+  llvm::Value* BitCast(ElementType from, ElementType to, llvm::Value* value);
   llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
   // Emits the instruction "dot" of compiler/loop/dot_product.h on int32 words, and returns the new
   // sum. For bytes, `a` holds the unsigned ones.

@@ -221,6 +221,7 @@ Value* StageEmitter::EmitOnce(const ScalarNode& node, const IndexEmitter& scope,
   operands.reserve(node.operands.size());
   for (const Scalar& operand : node.operands) operands.push_back(Emit(operand, scope, memo));
   const ElementType type = node.operands.back()->type;
+  if (node.op == Op::kBitCast) return math_.BitCast(type, node.type, operands[0]);
   return node.op == Op::kCast ? math_.Cast(type, node.type, operands[0])
                               : math_.Map(node.op, type, operands);
 }

@@ -53,7 +53,8 @@ std::string Optimize(Graph& graph, schema::PlanJob::Reader job) {
 }  // namespace
 
 std::string PlanModel(schema::PlanJob::Reader job) {
-  Model model = Import(AsView(job.getModel()), ShapesOf(job));
+  const bool for_cpu = !TargetNamed(AsString(job.getKernelOptions().getTarget())).is_gpu();
+  Model model = Import(AsView(job.getModel()), ShapesOf(job), for_cpu);
   Draft<schema::Plan> plan;
   plan->setLog(Optimize(model.graph, job));
   WritePlan(model, job.getKernelOptions(), *plan);
@@ -71,7 +72,8 @@ std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
       return CanTileOnGpu(Lower(group), target, tf32);
     };
   }
-  std::vector<Pass> passes = GraphPasses(job.getBfloat16());
+  std::vector<Pass> passes =
+      GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16()});
   std::ranges::move(fusion::FusionPasses(job.getFuse(), attention_fits),
                     std::back_inserter(passes));
   return passes;

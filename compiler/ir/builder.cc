@@ -82,7 +82,8 @@ Value Builder::Remap(Value x, const Exprs& shape, const Exprs& index) {
   return Make(Op::kRemap, {x}, {x.element(), shape}, {{"index", index}});
 }
 
-Value Builder::Slice(Value x, int64_t axis, const Expr& start, const Expr& count, int64_t step) {
+Value Builder::Slice(Value x, int64_t axis, const Expr& start, const Expr& count,
+                     const Expr& step) {
   Exprs shape = x.shape();
   Exprs index = Variables("i", shape.size());
   shape.at(axis) = count;
@@ -129,6 +130,14 @@ Value Builder::Sort(Value x, int64_t axis, const Expr& count, bool descending) {
   type.shape.at(axis) = count;
   return Make(Op::kSort, {x}, type,
               {{"axis", Expr(axis)}, {"descending", Expr(descending ? 1 : 0)}});
+}
+
+Value Builder::Routine(const RoutineCall& call, Values operands, TensorType type) {
+  return Make(Op::kRoutine, std::move(operands), std::move(type),
+              {{"name", std::string(call.name)},
+               {"arguments", call.arguments},
+               {"tasks", call.tasks},
+               {"scratch", call.scratch_bytes}});
 }
 
 Value Builder::MatMul(Value a, Value b) {

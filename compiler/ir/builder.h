@@ -56,9 +56,11 @@ class Builder {
   Value Transpose(Value x, const Axes& permutation);
   // Returns a view of `shape` whose element at i0, i1... is the element of `x` at `index`.
   Value Remap(Value x, const Exprs& shape, const Exprs& index);
-  Value Slice(Value x, int64_t axis, const Expr& start, const Expr& count, int64_t step = 1);
+  Value Slice(Value x, int64_t axis, const Expr& start, const Expr& count, const Expr& step = 1);
   virtual Value Concat(const Values& parts, int64_t axis);
-  // Pads each axis with the scalar `fill`. A negative amount removes elements instead.
+  // Pads each axis. `fill` is a scalar, or has the result's shape and is read only in the padding.
+  // A
+  // negative amount removes elements instead.
   Value Pad(Value x, const Exprs& before, const Exprs& after, Value fill);
 
   // Reduce and Mean keep the reduced axes, with extent 1. `axes` must be sorted.
@@ -69,6 +71,15 @@ class Builder {
   // Returns the int64 indices along `axis` of the first `count` elements in sorted order.
   Value Sort(Value x, int64_t axis, const Expr& count, bool descending);
   virtual Value MatMul(Value a, Value b);
+
+  // A call of one of the runtime's routines, which protocol/bundle/routines.h describes.
+  struct RoutineCall {
+    std::string_view name;
+    Exprs arguments;
+    Expr tasks = 1;
+    Expr scratch_bytes;
+  };
+  Value Routine(const RoutineCall& call, Values operands, TensorType type);
 
  private:
   Graph& graph_;

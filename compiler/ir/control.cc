@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/ir/ranges.h"
+
 namespace kiln::compiler {
 namespace {
 
@@ -96,7 +98,7 @@ void VerifyControl(const Node& node) {
   }
   const int64_t position = node.expr("position").value();
   Require(node.operands[0].element() == ElementType::kInt64 && position >= 0 &&
-              position < node.operands[0].type().elements().value() &&
+              ProveAtMost(position + 1, node.operands[0].type().elements()) &&
               std::abs(node.expr("sign").value()) == 1,
           "read takes one element of an int64 tensor, with a sign");
 }

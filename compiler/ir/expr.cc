@@ -40,9 +40,30 @@ struct Division {
   Expr rest;
 };
 
+Division DivideTerms(const Expr& a, const Expr& b);
+
+size_t CountTerms(const Expr& expr) { return expr.terms().size() + (expr.constant() != 0 ? 1 : 0); }
+
+// Divides by a sum, such as `rows * columns + 1`. A multiple of it is taken out only if all of the
+// multiple's terms are there.
+Division DivideBySum(const Expr& a, const Expr& b) {
+  const Expr leading(std::ranges::max(b.terms(), {}, [](const Term& term) {
+    return std::pair(term.coefficient > 0, term.factors.size());
+  }));
+  Division result{0, a};
+  for (const Term& term : a.terms()) {
+    const Expr multiple = DivideTerms(Expr(term), leading).quotient;
+    if (multiple == 0) continue;
+    const Expr rest = result.rest - multiple * b;
+    if (CountTerms(rest) + CountTerms(b) == CountTerms(result.rest))
+      result = {result.quotient + multiple, rest};
+  }
+  return result;
+}
+
 Division DivideTerms(const Expr& a, const Expr& b) {
   const bool monomial = b.constant() == 0 && b.terms().size() == 1;
-  if (!b.is_constant() && !monomial) return a == b ? Division{1, 0} : Division{0, a};
+  if (!b.is_constant() && !monomial) return a == b ? Division{1, 0} : DivideBySum(a, b);
   const Term divisor = monomial ? b.terms()[0] : Term{b.constant(), {}};
   Expr quotient = monomial ? 0 : CombineConstants(Kind::kFloorDiv, a.constant(), b.constant());
   for (const Term& term : a.terms()) {

@@ -1,7 +1,9 @@
 #include "compiler/ir/graph.h"
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_map>
+#include <utility>
 
 #include "compiler/ir/scanner.h"
 
@@ -110,15 +112,61 @@ Exprs BroadcastIndex(const Exprs& shape, const Exprs& index) {
   return source;
 }
 
+Exprs ReshapedIndex(const Exprs& from, const Exprs& to, const Exprs& index) {
+  const auto is_fixed = [](const Exprs& shape) {
+    return std::ranges::all_of(shape, &Expr::is_constant);
+  };
+  if (is_fixed(from) && is_fixed(to)) return Delinearize(Linearize(index, to), from);
+  // Divisions by open sizes are hard to simplify away again. So the shapes are first cut into the
+  // shortest runs of axes that have equally many elements, and each run is mapped on its own.
+  Exprs source;
+  const auto map_run = [&](std::ptrdiff_t from_end, std::ptrdiff_t to_first,
+                           std::ptrdiff_t to_end) {
+    const Expr offset = Linearize({index.begin() + to_first, index.begin() + to_end},
+                                  {to.begin() + to_first, to.begin() + to_end});
+    std::ranges::copy(
+        Delinearize(offset, {from.begin() + std::ssize(source), from.begin() + from_end}),
+        std::back_inserter(source));
+  };
+  std::ptrdiff_t common = 0;  // How many trailing axes the shapes share.
+  while (common < std::min(std::ssize(from), std::ssize(to)) &&
+         from.rbegin()[common] == to.rbegin()[common])
+    ++common;
+  std::ptrdiff_t done = 0;
+  Expr run = 1;
+  for (std::ptrdiff_t d = 0; d < std::ssize(from) - common; ++d) {
+    run = run * from[d];
+    Expr other = 1;
+    for (std::ptrdiff_t end = done + 1; run != 1 && end <= std::ssize(to) - common; ++end) {
+      other = other * to[end - 1];
+      if (other != run) continue;
+      map_run(d + 1, std::exchange(done, end), end);
+      run = 1;
+    }
+  }
+  map_run(std::ssize(from) - common, done, std::ssize(to) - common);
+  source.insert(source.end(), index.end() - common, index.end());
+  return source;
+}
+
 Exprs SourceIndex(const Node& view, const Exprs& index) {
   const Exprs& shape = view.operands[0].shape();
   if (view.op == Op::kBroadcast) return BroadcastIndex(shape, index);
   if (view.op == Op::kRemap) return Substitute(view.exprs("index"), Bind("i", index));
-  if (view.op == Op::kReshape) return Delinearize(Linearize(index, view.type().shape), shape);
+  if (view.op == Op::kReshape) return ReshapedIndex(shape, view.type().shape, index);
   Exprs source(index.size());
   const std::vector<int64_t> permutation = view.integers("permutation");
   for (size_t d = 0; d < index.size(); ++d) source[permutation[d]] = index[d];
   return source;
+}
+
+Value UpdatedOperand(const Node& group) {
+  if (group.op != Op::kGroup) return {};
+  const Graph& region = group.regions[0];
+  const Node& root = *region.outputs[0].node;
+  if (!root.attributes.contains("in_place")) return {};
+  return group.operands.at(std::ranges::find(region.inputs, root.operands[0]) -
+                           region.inputs.begin());
 }
 
 Value BehindViews(Value value) {

@@ -93,6 +93,9 @@ std::vector<std::string> SymbolsOf(const Graph& graph);
 // inside other regions.
 std::vector<Node*> NodesOf(const Graph& graph, Op op);
 
+// Returns the index in a tensor of shape `from` of the element that a reshape to the shape `to`
+// places at `index`.
+Exprs ReshapedIndex(const Exprs& from, const Exprs& to, const Exprs& index);
 // Returns the index of the operand element that a view places at `index` of its result.
 Exprs SourceIndex(const Node& view, const Exprs& index);
 // Returns the index at which a tensor of `shape` is read when it is broadcast to a result that is
@@ -100,6 +103,16 @@ Exprs SourceIndex(const Node& view, const Exprs& index);
 Exprs BroadcastIndex(const Exprs& shape, const Exprs& index);
 // Returns the value at the start of a chain of views, or `value` itself if it is not a view.
 Value BehindViews(Value value);
+// Returns whether a gather or a scatter reports an index that is out of range. One with the
+// attribute `clamps` does not, because the compiler made its indices.
+inline bool ChecksIndices(const Node& node) {
+  return (node.op == Op::kGather || node.op == Op::kScatter) && !node.attributes.contains("clamps");
+}
+
+// Returns the operand whose memory a group updates to make its result, or an empty value if the
+// group writes new memory.
+Value UpdatedOperand(const Node& group);
+
 // Returns whether the value is a weight or is precomputed, and so is known when the bundle is
 // assembled.
 inline bool IsWeight(Value value) {

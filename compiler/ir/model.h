@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,12 +9,24 @@
 
 namespace kiln::compiler {
 
+// A weight of the model that the runtime reads itself, and that is therefore stored unpacked.
+struct StoredWeight {
+  int64_t index = 0;
+  TensorType type;
+};
+
 // A graph, with the names by which callers know its inputs, outputs and open dimensions.
 struct Model {
   Graph graph;
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
   std::vector<std::string> symbol_names;  // The names of the dimension symbols $0, $1 and so on.
+  // An output whose rank is known only at run time has trailing axes of extent 1, up to its
+  // greatest rank. This holds the true rank of every output.
+  Exprs output_ranks;
+  std::map<std::string, StoredWeight> defaults;  // For the inputs that a run may leave out.
+  std::optional<StoredWeight> metadata;          // A serialised schema::Metadata.
+  std::optional<Expr> seed;  // The symbol from which random operators draw, if there are any.
 };
 
 }  // namespace kiln::compiler

@@ -14,7 +14,7 @@ namespace kiln::compiler {
 enum class Op : uint8_t {
   kInput, kConstant, kWeight, kIota,
 
-  kCopy, kCast, kSelect,
+  kCopy, kCast, kBitCast, kSelect,
   kNeg, kAbs, kNot, kFloor, kCeil, kRound, kSqrt,
   kExp, kLog, kErf, kTanh, kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kAsinh, kAcosh, kAtanh,
   kAdd, kSub, kMul, kDiv, kRem, kPow, kMin, kMax, kAnd, kOr, kXor, kShiftLeft, kShiftRight,
@@ -23,6 +23,7 @@ enum class Op : uint8_t {
   kBroadcast, kReshape, kTranspose, kRemap,
   kConcat, kPad, kGather,
   kReduce, kArgReduce, kWindow, kContract, kScatter, kScan, kSort,
+  kRoutine,
 
   kMatMul, kConv, kMean, kSoftmax, kLogSoftmax, kNormalize,
 
@@ -58,6 +59,8 @@ const OpInfo& InfoOf(Op op);
 // Returns the operation with this name in the text form, or nothing if there is none.
 std::optional<Op> OpNamed(std::string_view name);
 inline bool IsMap(Op op) { return InfoOf(op).op_class == OpClass::kMap; }
+// Returns whether the map takes its result's element type from its node, and not from its operand.
+inline bool IsCast(Op op) { return op == Op::kCast || op == Op::kBitCast; }
 inline bool IsControl(Op op) { return InfoOf(op).op_class == OpClass::kControl; }
 inline bool IsView(Op op) { return InfoOf(op).op_class == OpClass::kView; }
 bool InDomain(Domain domain, ElementType type);

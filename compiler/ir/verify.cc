@@ -50,7 +50,9 @@ void VerifyMap(const Node& node) {
     elements.push_back(operand.element());
     shape = BroadcastShapes(shape, operand.shape());
   }
-  Require(node.op == Op::kCast || node.type().element == MapResultType(node.op, elements), node.op,
+  Require(node.op != Op::kBitCast || BytesOf(elements[0]) == BytesOf(node.type().element),
+          "cannot read the bits of a ", elements[0], " as a ", node.type().element);
+  Require(IsCast(node.op) || node.type().element == MapResultType(node.op, elements), node.op,
           " cannot give ", node.type().element);
   RequireShape(node, shape);
 }
@@ -149,12 +151,14 @@ void VerifyRegion(const Node& node) {
 bool SharesElementType(const Node& node, size_t position) {
   using enum ElementType;
   const ElementType operand = node.operands[position].element();
-  const bool widens = node.type().element == kFloat32 ? operand == kBFloat16
-                                                      : node.type().element == kInt32 &&
-                                                            (operand == kInt8 || operand == kUint8);
+  const bool widens = node.type().element == kFloat32
+                          ? IsHalf(operand)
+                          : node.type().element == kInt32 &&
+                                (operand == kInt8 || operand == kUint8 || operand == kInt16);
   if (node.op == Op::kContract && widens) return false;
   return !IsMap(node.op) && node.op != Op::kArgReduce && node.op != Op::kSort &&
-         (node.op != Op::kGather || position == 0) && (node.op != Op::kScatter || position < 2);
+         node.op != Op::kRoutine && (node.op != Op::kGather || position == 0) &&
+         (node.op != Op::kScatter || position < 2);
 }
 
 void VerifySignature(const Node& node) {
@@ -215,9 +219,16 @@ void VerifyNode(const Node& node) {
     case Op::kConcat:
       return VerifyConcat(node);
     case Op::kPad:
-      return Require(first.rank() == type.rank() && node.exprs("before").size() == type.rank() &&
-                         node.operands[1].rank() == 0,
-                     "pad takes one amount for each axis and a scalar to fill with");
+      return Require(
+          first.rank() == type.rank() && node.exprs("before").size() == type.rank() &&
+              (node.operands[1].rank() == 0 || node.operands[1].shape() == type.shape),
+          "pad takes one amount for each axis, and a scalar or a whole result to fill with");
+    case Op::kRoutine:
+      node.text("name");
+      node.exprs("arguments");
+      node.expr("tasks");
+      node.expr("scratch");
+      return;
     case Op::kGather:
       return VerifyIndexed(node, 1, type.shape);
     case Op::kScatter:

@@ -62,12 +62,20 @@ class PlanWriter {
     WriteGraph(graph_, steps);
     steps.Write(program.initSteps(steps.size()));
     program.setSlots(memory_.slots);
+    WriteExtras(program);
     expressions_.Write(program.initExpressions(expressions_.size()));
     if (!precomputation_.outputs.empty()) plan.setPrecomputation(PrintGraph(precomputation_));
     Fill(plan.initKernels(jobs_.size()), jobs_ | std::views::transform(AsData));
     Fill(plan.initCosts(costs_.size()), costs_);
-    auto weights = plan.initWeights(weights_.size());
+    auto weights = plan.initWeights(weights_.size() + stored_.size());
     for (uint32_t i = 0; i < weights_.size(); ++i) WriteWeight(weights_[i], weights[i]);
+    for (uint32_t i = weights_.size(); const StoredWeight& stored : stored_) {
+      weights[i].setUnpacked(true);
+      schema::WeightSource::Builder source = weights[i++].initSource();
+      source.setModel(stored.index);
+      source.setElementBytes(BytesOf(stored.type.element));
+      source.setElements(stored.type.elements().value());
+    }
     if (options_.getListings()) {
       schema::Listing::Builder listing = plan.initListings(1)[0];
       listing.setName("model.graph");
@@ -89,6 +97,34 @@ class PlanWriter {
       if (values[i].op() != Op::kInput) ports[i].setSlot(SlotOf(values[i]));
       ports[i].setElementType(static_cast<uint8_t>(values[i].element()));
       WriteExpressions(values[i].shape(), ports[i].initShape(values[i].rank()));
+    }
+  }
+
+  // Returns the number of a weight that the runtime reads itself. These follow the kernels'
+  // weights.
+  int32_t Store(const StoredWeight& weight) {
+    stored_.push_back(weight);
+    return static_cast<int32_t>(weights_.size() + stored_.size() - 1);
+  }
+
+  // Writes the defaults of inputs, the ranks of outputs, the seed and the metadata.
+  void WriteExtras(schema::Program::Builder program) {
+    for (uint32_t i = 0; i < model_.input_names.size(); ++i) {
+      const auto found = model_.defaults.find(model_.input_names[i]);
+      if (found == model_.defaults.end()) continue;
+      schema::Port::Builder port = program.getInputs()[i];
+      port.setDefaultWeight(Store(found->second));
+      Fill(port.initDefaultShape(found->second.type.rank()), ValuesOf(found->second.type.shape));
+    }
+    for (uint32_t i = 0; i < model_.output_ranks.size(); ++i) {
+      if (model_.output_ranks[i] != graph_.outputs[i].rank())
+        program.getOutputs()[i].setRank(
+            static_cast<int32_t>(expressions_.Add(model_.output_ranks[i])));
+    }
+    if (model_.seed) program.setSeed(static_cast<int32_t>(SymbolNumber(model_.seed->ToString())));
+    if (model_.metadata) {
+      program.setMetadataWeight(Store(*model_.metadata));
+      program.setMetadataBytes(model_.metadata->type.bytes().value());
     }
   }
 
@@ -232,6 +268,14 @@ class PlanWriter {
     for (int i = 0; i < group.types.size(); ++i) {
       results[i].setSlot(SlotOf(group.result(i)));
       results[i].setBytes(expressions_.Add(group.types[i].bytes()));
+      results[i].setInPlace(static_cast<bool>(UpdatedOperand(group)));
+    }
+    if (!group.attributes.contains("limits")) return;
+    const Exprs& limits = group.exprs("limits");
+    auto checks = launch.initChecks(limits.size());
+    for (uint32_t i = 0; i < limits.size(); ++i) {
+      checks[i].setSubject(group.text(Cat("check", i)));
+      checks[i].setLimit(expressions_.Add(limits[i]));
     }
   }
 
@@ -245,7 +289,10 @@ class PlanWriter {
       source.setPrecomputed(first_precomputed_.at(use.weight.node) + use.weight.index);
     }
     source.setElementBytes(BytesOf(use.weight.element()));
-    source.setElements(use.weight.type().elements().value());
+    const Node& node = *use.weight.node;
+    source.setElements((node.attributes.contains("elements") ? node.expr("elements")
+                                                             : use.weight.type().elements())
+                           .value());
   }
 
   const Model& model_;
@@ -261,6 +308,7 @@ class PlanWriter {
   std::vector<std::string> jobs_;
   std::vector<uint32_t> costs_;
   std::vector<WeightUse> weights_;
+  std::vector<StoredWeight> stored_;
   uint32_t groups_ = 0;
 };
 

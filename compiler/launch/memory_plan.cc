@@ -1,5 +1,6 @@
 #include "compiler/launch/memory_plan.h"
 
+#include <ranges>
 #include <set>
 
 #include "compiler/ir/ranges.h"
@@ -55,15 +56,25 @@ class Slots {
 
 // Assigns slots within one graph or region. The slots of its outputs are not released. Values in
 // `apart` get new slots and do not reuse free ones.
-void PlanGraph(const Graph& graph, const std::set<Value>& apart, Slots& slots, MemoryPlan& plan) {
+void PlanGraph(const Graph& graph, std::set<Value> apart, Slots& slots, MemoryPlan& plan) {
   std::map<Value, int> readers;
   for (const auto& node : graph.nodes) {
     for (const Value operand : node->operands) ++readers[operand];
   }
   for (const Value output : graph.outputs) ++readers[output];
+  for (const auto& node : graph.nodes | std::views::reverse) {
+    const Value updated = UpdatedOperand(*node);
+    if (!updated) continue;
+    ++readers[updated];  // Its slot passes to the result, and is released with that.
+    if (apart.contains(node->result())) apart.insert(updated);
+  }
   for (const auto& node : graph.nodes) {
     if (node->op != Op::kGroup && !IsControl(node->op)) continue;
     for (int i = 0; i < node->types.size(); ++i) {
+      if (const Value updated = UpdatedOperand(*node)) {
+        plan.slot_of[node->result(i)] = plan.slot_of.at(updated);
+        continue;
+      }
       const Expr bytes = node->types[i].bytes();
       plan.slot_of[node->result(i)] =
           apart.contains(node->result(i)) ? slots.Add(bytes) : slots.Take(bytes);

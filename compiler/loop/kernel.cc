@@ -103,6 +103,7 @@ bool Kernel::IsInside(const Stage& stage, const std::string& host, const std::st
 }
 
 Expr Kernel::Tasks() const {
+  if (call) return call->tasks;
   for (const Stage& stage : stages) {
     if (!stage.loops.empty() && stage.loops[0].mode == LoopMode::kParallel)
       return stage.loops[0].extent;

@@ -21,7 +21,7 @@ struct Buffer {
     kWeight,  // An input that is known when the bundle is assembled, and so can be packed.
     kOutput,
     kLocal,   // Private to one thread.
-    kStatus,  // An int32 that starts as 0 and is the kernel's KernelStatus.
+    kStatus,  // An int32 that starts as 0 and is the kernel's status.
   };
   static constexpr std::array<std::string_view, 5> kRoleNames = {"input", "weight", "output",
                                                                  "local", "status"};
@@ -125,11 +125,21 @@ struct Stage {
   void ChangeIndices(const std::function<Expr(const Expr&)>& change);
 };
 
+// A call of one of the runtime's routines (protocol/bundle/routines.h).
+struct Call {
+  std::string routine;
+  Exprs arguments;
+  Expr tasks;
+  Expr scratch_bytes;
+  std::vector<int64_t> operands;  // For each of the routine's buffers, which argument it is.
+};
+
 struct Kernel {
   std::vector<std::string> symbols;  // Dimensions that arrive at run time, in order.
   std::vector<Buffer> buffers;       // The arguments come first, in order.
   std::vector<Stage> stages;         // Each comes after those that it reads.
   int64_t threads = 1;               // On a GPU, the threads that run each task together.
+  std::optional<Call> call;          // If set, the kernel has no stages and does only this.
 
   // These throw an invalid-input error for an unknown name.
   const Buffer& buffer(const std::string& name) const;

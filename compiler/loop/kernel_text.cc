@@ -1,5 +1,6 @@
 #include "compiler/loop/kernel_text.h"
 
+#include "compiler/ir/builder.h"
 #include "compiler/loop/verify_kernel.h"
 
 namespace kiln::compiler {
@@ -28,7 +29,7 @@ std::string ScalarText(const ScalarNode& node, const std::string& operands) {
     case Kind::kMap:
       break;
   }
-  return node.op == Op::kCast ? Cat("cast ", node.type, operands) : Cat(node.op, operands);
+  return IsCast(node.op) ? Cat(node.op, " ", node.type, operands) : Cat(node.op, operands);
 }
 
 void PrintStage(const Stage& stage, std::ostream& out) {
@@ -146,9 +147,9 @@ class StageParser {
       return MakeLet(name, extent, parts[0], parts[1]);
     }
     const Op op = ParseOp();
-    if (op != Op::kCast) return MakeMap(op, Operands(InfoOf(op).operands));
+    if (!IsCast(op)) return MakeMap(op, Operands(InfoOf(op).operands));
     const ElementType type = in_.Type();
-    return MakeCast(type, Operands(1)[0]);
+    return MakeCast(type, Operands(1)[0], op);
   }
 
   Op ParseOp() {
@@ -209,6 +210,9 @@ std::string PrintKernel(const Kernel& kernel) {
     out << "\n";
   }
   for (const Stage& stage : kernel.stages) PrintStage(stage, out);
+  if (const auto& call = kernel.call)
+    out << "  call " << call->routine << call->arguments << " tasks " << call->tasks << " scratch "
+        << call->scratch_bytes << " buffers " << ToExprs(call->operands) << "\n";
   out << "}\n";
   return std::move(out).str();
 }
@@ -224,6 +228,16 @@ Kernel ParseKernel(std::string_view text) {
   while (!in.Accept("}")) {
     if (in.Accept("stage")) {
       kernel.stages.push_back(StageParser(in, kernel).Parse());
+      continue;
+    }
+    if (in.Accept("call")) {
+      Call& call = kernel.call.emplace(Call{in.Name(), in.Expressions()});
+      in.Expect("tasks");
+      call.tasks = in.Expression();
+      in.Expect("scratch");
+      call.scratch_bytes = in.Expression();
+      in.Expect("buffers");
+      call.operands = ValuesOf(in.Expressions());
       continue;
     }
     Buffer& buffer = kernel.buffers.emplace_back();

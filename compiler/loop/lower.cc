@@ -44,6 +44,20 @@ Scalar ComesFirst(const Scalar& a, const Scalar& a_place, const Scalar& b, const
                   MakeMap(Op::kAnd, {Not(before(b, a)), MakeMap(Op::kLess, {a_place, b_place})})});
 }
 
+// Returns the status that reports a bad index, as protocol/bundle/kernel_abi.h defines it.
+Scalar StatusFor(const Scalar& index, int check) {
+  constexpr ElementType kStatus = ElementType::kInt32;
+  const Scalar clamped = MakeCast(
+      kStatus,
+      MakeMap(Op::kMax, {MakeMap(Op::kMin, {index, MakeIndex(protocol::kMaxReportedIndex)}),
+                         MakeIndex(-protocol::kMaxReportedIndex)}));
+  const Scalar twice = MakeMap(Op::kAdd, {clamped, clamped});
+  const Scalar code = MakeMap(
+      Op::kMax, {MakeMap(Op::kAdd, {twice, Integer(kStatus, 1)}), MakeMap(Op::kNeg, {twice})});
+  return MakeMap(Op::kOr, {MakeMap(Op::kShiftLeft, {code, Integer(kStatus, protocol::kCheckBits)}),
+                           Integer(kStatus, std::min(check, protocol::kLastCheck))});
+}
+
 class Lowering {
  public:
   Kernel Run(const Graph& group) {
@@ -56,10 +70,16 @@ class Lowering {
     }
     for (size_t i = 0; i < group.outputs.size(); ++i)
       AddBuffer(Cat("out", i), Role::kOutput, group.outputs[i].type());
+    Require(!group.outputs.empty(), "a group needs a result");
+    const Node& root = *group.outputs[0].node;
+    if (root.op == Op::kRoutine) {
+      LowerCall(root, group.inputs);
+      return std::move(kernel_);
+    }
     for (const auto& node : group.nodes) {
       if (!node->operands.empty() && !IsView(node->op)) LowerNode(*node);
     }
-    Require(!group.outputs.empty(), "a group needs a result");
+    if (root.attributes.contains("in_place")) return std::move(kernel_);
     Begin(group.outputs[0].shape());
     std::vector<Assignment> stores;
     for (const Value output : group.outputs) {
@@ -132,8 +152,22 @@ class Lowering {
     return Substitute(node.exprs(name), variables);
   }
 
+  // A routine takes whole buffers, so only reshapes may lie between it and the group's inputs.
+  void LowerCall(const Node& node, const Values& inputs) {
+    Call& call = kernel_.call.emplace(
+        Call{node.text("name"), node.exprs("arguments"), node.expr("tasks"), node.expr("scratch")});
+    for (Value operand : node.operands) {
+      while (operand.op() == Op::kReshape) operand = operand.operand(0);
+      Require(operand.op() == Op::kInput && operand.type().layout.is_plain(),
+              "a routine needs its operands in memory, in row-major order");
+      call.operands.push_back(std::ranges::find(inputs, operand) - inputs.begin());
+    }
+    call.operands.push_back(std::ssize(inputs));
+  }
+
   void LowerNode(const Node& node) {
-    if (node.op == Op::kGather || node.op == Op::kScatter) CheckIndices(node);
+    if (ChecksIndices(node)) CheckIndices(node);
+    if (node.attributes.contains("in_place")) return Scatter(node, "out0");
     const std::string name =
         AddBuffer(Cat("t", buffers_.size()), Role::kLocal, node.type().Plain());
     buffers_[&node] = name;
@@ -185,8 +219,8 @@ class Lowering {
     std::vector<Scalar> operands;
     for (const Value operand : node.operands)
       operands.push_back(ReadBroadcast(operand, stage_.index));
-    return node.op == Op::kCast ? MakeCast(node.type().element, operands[0])
-                                : MakeMap(node.op, operands);
+    return IsCast(node.op) ? MakeCast(node.type().element, operands[0], node.op)
+                           : MakeMap(node.op, operands);
   }
 
   Scalar Concat(const Node& node) const {
@@ -203,7 +237,7 @@ class Lowering {
   Scalar Pad(const Node& node) const {
     Exprs index = stage_.index;
     for (size_t d = 0; d < index.size(); ++d) index[d] = index[d] - node.exprs("before")[d];
-    return ReadOr(node.operands[0], index, Read(node.operands[1], {}));
+    return ReadOr(node.operands[0], index, ReadBroadcast(node.operands[1], stage_.index));
   }
 
   // Returns the node's indices at the current element. Negative ones, which count from the end, are
@@ -214,6 +248,10 @@ class Lowering {
     for (size_t k = 0; k < limits.size(); ++k) {
       const Scalar given =
           ReadBroadcast(node.operands[node.operands.size() - limits.size() + k], stage_.index);
+      if (!ChecksIndices(node)) {
+        picks.push_back(NewPick(limits[k], given));
+        continue;
+      }
       const Scalar negative = MakeMap(Op::kLess, {given, MakeIndex(0)});
       const Scalar from_end = MakeMap(Op::kAdd, {given, MakeIndex(limits[k])});
       picks.push_back(NewPick(limits[k], MakeMap(Op::kSelect, {negative, from_end, given})));
@@ -324,11 +362,8 @@ class Lowering {
       const Scalar index = Read(gather.operands[k], AddLoops(gather.operands[k].shape(), true));
       const Scalar bad = MakeMap(Op::kOr, {MakeMap(Op::kLess, {index, MakeIndex(0 - limit)}),
                                            MakeMap(Op::kLessEqual, {MakeIndex(limit), index})});
-      const Scalar status = MakeMap(
-          Op::kSelect,
-          {bad,
-           Integer(ElementType::kInt32, static_cast<int>(protocol::KernelStatus::kIndexOutOfRange)),
-           Integer(ElementType::kInt32, 0)});
+      const Scalar status =
+          MakeMap(Op::kSelect, {bad, StatusFor(index, checks_++), Integer(ElementType::kInt32, 0)});
       End({{AddBuffer(Cat("check", kernel_.buffers.size()), Role::kStatus, {ElementType::kInt32}),
             status, nullptr, Op::kMax}});
     }
@@ -366,6 +401,7 @@ class Lowering {
   Stage stage_;
   Ranges ranges_;
   int variables_ = 0;
+  int checks_ = 0;
   std::unordered_map<const Node*, std::string> buffers_;
 };
 

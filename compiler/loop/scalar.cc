@@ -33,8 +33,8 @@ Scalar MakeMap(Op op, std::vector<Scalar> operands) {
              : Share({.kind = Kind::kMap, .type = type, .operands = std::move(operands), .op = op});
 }
 
-Scalar MakeCast(ElementType to, const Scalar& value) {
-  return Share({.kind = Kind::kMap, .type = to, .operands = {value}, .op = Op::kCast});
+Scalar MakeCast(ElementType to, const Scalar& value, Op op) {
+  return Share({.kind = Kind::kMap, .type = to, .operands = {value}, .op = op});
 }
 
 Scalar MakeGuard(Bounds bounds, const Scalar& inside, const Scalar& outside) {

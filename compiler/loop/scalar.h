@@ -50,7 +50,7 @@ Scalar MakeConstant(ElementType type, Element value);
 Scalar MakeIndex(const Expr& value);
 Scalar MakeLoad(ElementType type, const std::string& buffer, Exprs index);
 Scalar MakeMap(Op op, std::vector<Scalar> operands);
-Scalar MakeCast(ElementType to, const Scalar& value);
+Scalar MakeCast(ElementType to, const Scalar& value, Op op = Op::kCast);
 Scalar MakeGuard(Bounds bounds, const Scalar& inside, const Scalar& outside);
 Scalar MakeLet(const std::string& variable, const Expr& extent, const Scalar& value,
                const Scalar& body);

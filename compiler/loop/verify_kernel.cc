@@ -5,11 +5,28 @@
 
 #include "compiler/loop/dot_product.h"
 #include "compiler/loop/grid.h"
+#include "protocol/bundle/routines.h"
 
 namespace kiln::compiler {
 namespace {
 
 constexpr int64_t kMaxUnrolledCopies = 4096;
+
+// Returns whether no two iterations of a loop of an ordered stage touch the same element. That
+// holds if the stage reads no other element of its buffer, and one axis of the store moves with the
+// loop and with nothing inside it.
+bool StoresApart(const Stage& stage, const Loop& loop) {
+  const auto inner = std::span(stage.loops).subspan(stage.PositionOf(loop.name) + 1);
+  const auto separates = [&](const Expr& index) {
+    Expr stride;
+    const auto is_used = [&](const auto& variable) { return index.Uses(variable.name); };
+    return IsLinearIn(index, loop.name, &stride) && stride == 1 &&
+           std::ranges::none_of(inner, is_used) && std::ranges::none_of(stage.picks, is_used);
+  };
+  return std::ranges::any_of(stage.index, separates) &&
+         std::ranges::none_of(stage.Loads(),
+                              [&](const Scalar& load) { return stage.Writes(load->name); });
+}
 
 void VerifyLoops(const Kernel& kernel, const Stage& stage) {
   int64_t copies = 1;
@@ -21,6 +38,10 @@ void VerifyLoops(const Kernel& kernel, const Stage& stage) {
                                    ProveAtMost(loop.tails.back() + 1, loop.extent) &&
                                    !loop.reduces && loop.mode <= LoopMode::kUnrolled),
             "the loop ", loop.name, " cannot have those tails");
+    if (!stage.ordered_name.empty() &&
+        (loop.mode == LoopMode::kVector || loop.mode == LoopMode::kParallel))
+      Require(StoresApart(stage, loop), "the iterations of ", loop.name,
+              " cannot run at the same time");
     if (loop.mode == LoopMode::kUnrolled) {
       Require(loop.extent.is_constant() && loop.extent.value() <= kMaxUnrolledCopies / copies,
               "the loop ", loop.name, " is too long to unroll");
@@ -123,6 +144,13 @@ void VerifyKernel(const Kernel& kernel) {
     Require(names.insert(buffer.name).second, "the buffer ", buffer.name, " is declared twice");
   Require(std::ranges::is_partitioned(kernel.buffers, &Buffer::is_argument),
           "the arguments must come first");
+  if (const auto& call = kernel.call) {
+    Require(kernel.stages.empty() && std::ranges::count(protocol::kRoutines, call->routine) > 0,
+            "there is no routine ", call->routine, ", or the kernel has stages too");
+    for (const int64_t operand : call->operands)
+      Require(operand >= 0 && operand < std::ssize(kernel.buffers), "the call has no buffer ",
+              operand);
+  }
   // Hosts are checked first, because every other check follows the chain of hosts.
   for (size_t i = 0; i < kernel.stages.size(); ++i) {
     const Stage& stage = kernel.stages[i];

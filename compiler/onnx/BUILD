@@ -5,7 +5,7 @@ kiln_library(
     deps = [
         "//base",
         "//compiler/ir",
-        "//compiler/reference",
+        "//compiler/operators",
         "//protocol/bundle",
         "//third_party:onnx",
     ],

@@ -1,64 +1,36 @@
 #include "compiler/onnx/graph_edits.h"
 
-#include <onnx/inliner/inliner.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
 #include <map>
+#include <queue>
 #include <ranges>
+#include <set>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/error.h"
 #include "compiler/ir/scanner.h"
+#include "compiler/onnx/tensor_proto.h"
 
 namespace kiln::compiler {
 namespace {
 
-constexpr int kDeepestCall = 100;
-
-using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
-
-// Counts the nodes that a model would have after inlining. libonnx's inliner has no limits of its
-// own, and a few nested calls can expand to billions of nodes.
-class CallCounter {
- public:
-  explicit CallCounter(const onnx::ModelProto& model) {
-    for (const onnx::FunctionProto& function : model.functions())
-      functions_[{function.domain(), function.name(), function.overload()}] = &function;
-  }
-
-  int64_t Count(const Nodes& nodes, int depth) {
-    Require(depth < kDeepestCall, "the model's functions call themselves, or nest more than ",
-            kDeepestCall, " deep");
-    int64_t count = 0;
-    for (const onnx::NodeProto& node : nodes) {
-      ++count;
-      for (const onnx::AttributeProto& attribute : node.attribute())
-        count += attribute.has_g() ? Count(attribute.g().node(), depth + 1) : 0;
-      if (const auto found = functions_.find({node.domain(), node.op_type(), node.overload()});
-          found != functions_.end()) {
-        if (!sizes_.contains(found->second))
-          sizes_.emplace(found->second, Count(found->second->node(), depth + 1));
-        count += sizes_[found->second];
-      }
-      Require(count <= kMaxImportedNodes,
-              "with its functions written out, the model is past the limit of ", kMaxImportedNodes,
-              " nodes");
-    }
-    return count;
-  }
-
- private:
-  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*>
-      functions_;
-  std::map<const onnx::FunctionProto*, int64_t> sizes_;
-};
-
+// Adds the names that a node reads from its own graph or the graphs around it.
 void AddNamesRead(const onnx::NodeProto& node, std::unordered_set<std::string>& names) {
   names.insert(node.input().begin(), node.input().end());
   for (const onnx::AttributeProto& attribute : node.attribute()) {
-    for (const onnx::NodeProto& inner : attribute.g().node()) AddNamesRead(inner, names);
-    for (const onnx::ValueInfoProto& output : attribute.g().output()) names.insert(output.name());
+    const onnx::GraphProto& body = attribute.g();
+    std::unordered_set<std::string> read;
+    for (const onnx::NodeProto& inner : body.node()) AddNamesRead(inner, read);
+    for (const onnx::ValueInfoProto& output : body.output()) read.insert(output.name());
+    for (const onnx::NodeProto& inner : body.node()) {
+      for (const std::string& output : inner.output()) read.erase(output);
+    }
+    for (const onnx::ValueInfoProto& input : body.input()) read.erase(input.name());
+    for (const onnx::TensorProto& tensor : body.initializer()) read.erase(tensor.name());
+    names.merge(read);
   }
 }
 
@@ -73,15 +45,67 @@ void Filter(List& list, const Keep& keep) {
 
 }  // namespace
 
-void InlineFunctions(onnx::ModelProto& model) {
-  if (model.functions_size() == 0) return;
-  CallCounter(model).Count(model.graph().node(), 0);
-  try {
-    onnx::inliner::InlineLocalFunctions(model, true);
-  } catch (const std::exception& error) {
-    throw InvalidInput("cannot inline the model's functions: ", error.what());
+void SortNodes(onnx::GraphProto& graph) {
+  std::unordered_map<std::string, int> producers;
+  for (int i = 0; i < graph.node_size(); ++i) {
+    for (const std::string& name : graph.node(i).output()) producers.emplace(name, i);
+    for (onnx::AttributeProto& attribute : *graph.mutable_node(i)->mutable_attribute()) {
+      if (attribute.has_g()) SortNodes(*attribute.mutable_g());
+    }
+  }
+  producers.erase("");
+  std::vector<int> waiting(graph.node_size());
+  std::vector<std::vector<int>> readers(graph.node_size());
+  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  for (int i = 0; i < graph.node_size(); ++i) {
+    std::unordered_set<std::string> names;
+    AddNamesRead(graph.node(i), names);
+    for (const std::string& name : names) {
+      const auto producer = producers.find(name);
+      if (producer == producers.end()) continue;
+      readers[producer->second].push_back(i);
+      ++waiting[i];
+    }
+    if (waiting[i] == 0) ready.push(i);
+  }
+  google::protobuf::RepeatedPtrField<onnx::NodeProto> sorted;
+  while (!ready.empty()) {
+    const int next = ready.top();
+    ready.pop();
+    *sorted.Add() = std::move(*graph.mutable_node(next));
+    for (const int reader : readers[next]) {
+      if (--waiting[reader] == 0) ready.push(reader);
+    }
+  }
+  for (int i = 0; i < graph.node_size(); ++i) {
+    if (waiting[i] > 0)
+      throw InvalidInput("node ", OriginOf(graph.node(i)), " depends on a cycle in the graph");
+  }
+  graph.mutable_node()->Swap(&sorted);
+}
+
+void MakeOverridable(const std::vector<std::string>& names, onnx::GraphProto& graph) {
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    const auto tensor =
+        std::ranges::find(*graph.mutable_initializer(), name, &onnx::TensorProto::name);
+    Require(tensor != graph.mutable_initializer()->end(), "there is no initializer ", Quote(name),
+            " to make overridable");
+    tensor->set_name(Cat(kDefaultPrefix, name));
+    if (std::ranges::count(graph.input(), name, &onnx::ValueInfoProto::name) > 0) continue;
+    onnx::ValueInfoProto& input = *graph.add_input();
+    input.set_name(name);
+    onnx::TypeProto::Tensor& type = *input.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(tensor->data_type());
+    onnx::TensorShapeProto& shape = *type.mutable_shape();
+    for (const int64_t size : tensor->dims()) shape.add_dim()->set_dim_value(size);
   }
 }
+
+std::string NodeName(const onnx::NodeProto& node) {
+  return Quote(node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name());
+}
+
+std::string OriginOf(const onnx::NodeProto& node) { return node.op_type() + " " + NodeName(node); }
 
 void KeepOnly(const std::vector<std::string>& outputs, onnx::GraphProto& graph) {
   std::unordered_set<std::string> needed(outputs.begin(), outputs.end());

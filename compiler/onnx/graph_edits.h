@@ -6,16 +6,23 @@
 
 namespace onnx {
 class GraphProto;
-class ModelProto;
+class NodeProto;
 }  // namespace onnx
 
 namespace kiln::compiler {
 
 inline constexpr int64_t kMaxImportedNodes = 2'000'000;
 
-// Replaces each call of one of the model's own functions by its body. Throws an invalid-input error
-// if the functions are recursive or would expand to more than kMaxImportedNodes nodes.
-void InlineFunctions(onnx::ModelProto& model);
+// Returns the name that messages use for a node, in quotes. Many exporters leave nodes unnamed, so
+// the name of the first output is the fallback. OriginOf puts the node's operator in front.
+std::string NodeName(const onnx::NodeProto& node);
+std::string OriginOf(const onnx::NodeProto& node);
+
+// Puts each node after those whose results it reads, in nested graphs too, and otherwise keeps
+// their order. Throws an invalid-input error if there is a cycle.
+void SortNodes(onnx::GraphProto& graph);
+// Turns the named initializers into inputs. Their values stay, under names with kDefaultPrefix.
+void MakeOverridable(const std::vector<std::string>& names, onnx::GraphProto& graph);
 
 // Makes the named values the graph's outputs, and drops the nodes, inputs and initializers that
 // they do not need. Throws an invalid-input error if the graph has no value of such a name.

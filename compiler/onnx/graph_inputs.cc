@@ -22,24 +22,27 @@ bool IsFixed(const Dimension& dimension) {
   return dimension.has_dim_value() && dimension.dim_value() >= 0;
 }
 
-// A shape given for one input also fixes its named dimensions in the others.
+// A shape given for one input also fixes its named dimensions in the inputs that have no shape
+// given.
 void BindGivenShape(const onnx::ValueInfoProto& input, const std::vector<int64_t>& given,
-                    Substitution& named) {
+                    const InputShapes& fixed, Substitution& named) {
   if (!input.type().tensor_type().has_shape()) return;
   const auto& declared = input.type().tensor_type().shape().dim();
   Require(declared.size() == given.size(), "it has ", declared.size(),
           " dimensions, and the given shape has ", given.size());
   for (int d = 0; d < declared.size(); ++d) {
     Expr known = IsFixed(declared[d]) ? declared[d].dim_value() : given[d];
-    if (IsNamed(declared[d]))
-      known = named.emplace(declared[d].dim_param(), given[d]).first->second;
+    if (IsNamed(declared[d])) named.emplace(declared[d].dim_param(), given[d]);
+    if (fixed.dimensions.contains(declared[d].dim_param()))
+      known = fixed.dimensions.at(declared[d].dim_param());
     Require(known == given[d], "dimension ", d, " is ", known, ", and the given shape has ",
             given[d]);
   }
 }
 
 TensorType TypeOf(const onnx::ValueInfoProto& input, const InputShapes& fixed, Substitution& named,
-                  Dimensions& dimensions) {
+                  SymbolTable& symbols) {
+  Dimensions dimensions(symbols);
   if (!input.type().has_tensor_type()) throw Unsupported("only tensors are supported");
   const onnx::TypeProto::Tensor& declared = input.type().tensor_type();
   TensorType type{ElementTypeOf(declared.elem_type())};
@@ -52,9 +55,14 @@ TensorType TypeOf(const onnx::ValueInfoProto& input, const InputShapes& fixed, S
     } else if (!IsNamed(dimension)) {
       type.shape.push_back(dimensions.NewSymbol(Cat(input.name(), "[", type.shape.size(), "]")));
     } else {
-      const auto [entry, is_new] = named.try_emplace(dimension.dim_param());
-      if (is_new) entry->second = dimensions.NewSymbol(entry->first);
-      type.shape.push_back(entry->second);
+      const auto entry = named.find(dimension.dim_param());
+      if (entry != named.end() && entry->second.is_constant()) {
+        type.shape.push_back(entry->second);
+        continue;
+      }
+      const Expr& symbol = type.shape.emplace_back(dimensions.NewSymbol(dimension.dim_param()));
+      symbols.namesakes[symbol.ToString()] =
+          named.emplace(dimension.dim_param(), symbol).first->second;
     }
   }
   return type;
@@ -63,7 +71,7 @@ TensorType TypeOf(const onnx::ValueInfoProto& input, const InputShapes& fixed, S
 }  // namespace
 
 std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShapes& fixed,
-                                 Dimensions& dimensions) {
+                                 const Substitution& shared, SymbolTable& symbols) {
   std::set<std::string> initializers;
   for (const onnx::TensorProto& tensor : graph.initializer()) initializers.insert(tensor.name());
   std::vector<const onnx::ValueInfoProto*> declared;
@@ -97,10 +105,12 @@ std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShape
   };
   for_each_input([&](const onnx::ValueInfoProto& input) {
     if (fixed.shapes.contains(input.name()))
-      BindGivenShape(input, fixed.shapes.at(input.name()), named);
+      BindGivenShape(input, fixed.shapes.at(input.name()), fixed, named);
   });
   for_each_input([&](const onnx::ValueInfoProto& input) {
-    inputs.emplace_back(input.name(), TypeOf(input, fixed, named, dimensions)).type.Check();
+    TensorType& type = inputs.emplace_back(input.name(), TypeOf(input, fixed, named, symbols)).type;
+    type.shape = Substitute(type.shape, shared);
+    type.Check();
   });
   return inputs;
 }

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/onnx/dimensions.h"
 #include "compiler/onnx/import.h"
+#include "compiler/operators/dimensions.h"
 
 namespace onnx {
 class GraphProto;
@@ -18,9 +18,9 @@ struct GraphInput {
 };
 
 // Returns the graph's inputs, other than those that are initializers. A dimension that `fixed`
-// leaves open becomes a symbol, and dimensions of the same name share one. Throws an invalid-input
-// error if `fixed` names an unknown input or dimension, or contradicts the model.
+// leaves open becomes a new symbol, or the one that `shared` maps that symbol to. Throws an
+// invalid-input error if `fixed` names an unknown input or dimension, or contradicts the model.
 std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShapes& fixed,
-                                 Dimensions& dimensions);
+                                 const Substitution& shared, SymbolTable& symbols);
 
 }  // namespace kiln::compiler

@@ -20,7 +20,10 @@ struct InputShapes {
 
 // Translates the stripped form of a ModelFile to the graph IR. An error in a node names that node.
 // If the model has unsupported operators, one error lists them all.
-Model Import(std::string_view stripped, const InputShapes& fixed);
+//
+// With `has_routines`, the graph may call the runtime's routines, and so is only for a CPU.
+// Otherwise the reference evaluator can run it too.
+Model Import(std::string_view stripped, const InputShapes& fixed, bool has_routines = false);
 
 using NodesByOperator = std::map<std::string, std::vector<std::string>>;
 

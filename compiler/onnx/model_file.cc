@@ -8,7 +8,10 @@
 
 #include "compiler/ir/builder.h"
 #include "compiler/onnx/cut_tensors.h"
+#include "compiler/onnx/functions.h"
 #include "compiler/onnx/graph_edits.h"
+#include "compiler/onnx/learned_attributes.h"
+#include "compiler/onnx/metadata.h"
 #include "compiler/onnx/roles.h"
 #include "compiler/onnx/tensor_proto.h"
 
@@ -128,7 +131,8 @@ class Stripper {
   Stripper(ModelFile& file, const fs::path& path)
       : file_(file), path_(path), own_bytes_(Map(path)) {}
 
-  std::string Strip(const std::vector<std::string>& outputs) {
+  std::string Strip(const std::vector<std::string>& outputs,
+                    const std::vector<std::string>& overridable) {
     Require(!own_bytes_.empty(), "the file is empty");
     Require(!own_bytes_.starts_with("version https://git-lfs"),
             "the file is a Git LFS pointer; run git lfs pull");
@@ -140,7 +144,12 @@ class Stripper {
             "the file is truncated, or is not an ONNX model: it holds no graph");
     Require(source.opset_import_size() > 0, "the file is truncated, or names no opset");
     InlineFunctions(source);
+    SortNodes(*source.mutable_graph());
     if (!outputs.empty()) KeepOnly(outputs, *source.mutable_graph());
+    MakeOverridable(overridable, *source.mutable_graph());
+    TurnAttributesIntoWeights(*source.mutable_graph(),
+                              [&](const onnx::TensorProto& tensor) { return ValueOf(tensor); });
+    onnx::TensorProto metadata = MetadataOf(source);
     // Only what affects the result is kept, so that doc strings and producer versions do not change
     // the cache key.
     onnx::ModelProto model;
@@ -152,6 +161,7 @@ class Stripper {
         file_.dimension_names_.insert(dimension.dim_param());
     }
     StripTensors(graph, ValuesNeededAtCompileTime(graph));
+    StripTensor(*graph.add_initializer() = std::move(metadata), false);
     Require(model.ByteSizeLong() <= kMaxStrippedBytes,
             "without its weights the model is past the limit of ", kMaxStrippedBytes >> 20, " MiB");
     return model.SerializeAsString();
@@ -211,6 +221,14 @@ class Stripper {
     return bytes.substr(offset, length);
   }
 
+  Tensor ValueOf(const onnx::TensorProto& tensor) {
+    const TensorType type{ElementTypeOf(tensor.data_type()),
+                          {tensor.dims().begin(), tensor.dims().end()}};
+    type.Check();
+    return Tensor::FromBytes(type.element, ValuesOf(type.shape),
+                             DataOf(tensor, type.bytes().value()));
+  }
+
   // Stores the tensor's data inline if `keep_data`, and otherwise replaces it by a weight index. A
   // tensor of an unsupported type loses its data; the importer rejects it if it is used.
   void StripTensor(onnx::TensorProto& tensor, bool keep_data) try {
@@ -218,10 +236,13 @@ class Stripper {
     stripped.set_name(tensor.name());
     stripped.set_data_type(tensor.data_type());
     *stripped.mutable_dims() = tensor.dims();
-    if (const std::optional<ElementType> element = ElementTypeNumbered(tensor.data_type())) {
-      const std::vector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
+    const PackedType* packed = PackedTypeOf(tensor.data_type());
+    if (const std::optional<ElementType> element =
+            packed != nullptr ? ElementType::kUint8 : ElementTypeNumbered(tensor.data_type())) {
+      std::vector<int64_t> shape(tensor.dims().begin(), tensor.dims().end());
+      TensorType{*element, ToExprs(shape)}.Check();
+      if (packed != nullptr) shape = {PackedBytes(*packed, CountElements(shape))};
       const TensorType type{*element, ToExprs(shape)};
-      type.Check();
       const std::string_view bytes = DataOf(tensor, type.bytes().value());
       Require(bytes.size() == type.bytes().value(), "a ", type, " takes ", type.bytes(),
               " bytes, and it has ", bytes.size());
@@ -250,8 +271,9 @@ std::string ExtensionOf(const fs::path& path) {
   return extension;
 }
 
-ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outputs) {
-  stripped_ = Stripper(*this, path).Strip(outputs);
+ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outputs,
+                     const std::vector<std::string>& overridable) {
+  stripped_ = Stripper(*this, path).Strip(outputs, overridable);
 }
 
 std::vector<std::string_view> ModelFile::Sources() const {

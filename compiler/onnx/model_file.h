@@ -34,10 +34,11 @@ struct WeightView {
 class ModelFile {
  public:
   // Opens and strips the model. If `outputs` is not empty, those values become the outputs, and
-  // only what they need is kept. Errors about the contents do not name the file, so the caller
-  // should add its name.
+  // only what they need is kept. The initializers in `overridable` become optional inputs. Errors
+  // about the contents do not name the file, so the caller should add its name.
   explicit ModelFile(const std::filesystem::path& path,
-                     const std::vector<std::string>& outputs = {});
+                     const std::vector<std::string>& outputs = {},
+                     const std::vector<std::string>& overridable = {});
 
   // Returns the model without its weights, as the serialised ModelProto that Import takes.
   const std::string& stripped() const { return stripped_; }
@@ -46,7 +47,8 @@ class ModelFile {
   // Returns the names of the inputs' open dimensions. An unnamed dimension appears as "".
   const std::set<std::string>& dimension_names() const { return dimension_names_; }
 
-  // Returns the weights by index. Their bytes are valid while this object lives.
+  // Returns the weights by index. The last is the model's metadata. Their bytes are valid while
+  // this object lives.
   const std::vector<WeightView>& weights() const { return weights_; }
   Tensor WeightTensor(int64_t index) const { return weights_.at(index).ToTensor(); }
 

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compiler/onnx/op_table.h"
+#include "compiler/operators/op_table.h"
 
 namespace kiln::compiler {
 namespace {

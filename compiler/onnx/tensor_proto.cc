@@ -6,17 +6,11 @@
 
 namespace kiln::compiler {
 
-ElementType ElementTypeOf(int onnx_type) {
-  if (const std::optional<ElementType> type = ElementTypeNumbered(onnx_type)) return *type;
-  Require(onnx_type != 0 && onnx::TensorProto::DataType_IsValid(onnx_type), onnx_type,
-          " is not an element type");
-  throw Unsupported("the element type ", onnx::TensorProto::DataType_Name(onnx_type),
-                    " is not supported");
-}
-
 std::string InlineBytes(const onnx::TensorProto& tensor) {
   if (tensor.has_raw_data()) return tensor.raw_data();
-  const ElementType type = ElementTypeOf(tensor.data_type());
+  const ElementType type = PackedTypeOf(tensor.data_type()) != nullptr
+                               ? ElementType::kUint8
+                               : ElementTypeOf(tensor.data_type());
   std::string bytes;
   // Narrow types are kept in the low bytes of wider fields.
   const auto append = [&](const auto& values) {

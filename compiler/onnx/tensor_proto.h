@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/element_type.h"
+#include "compiler/operators/element_types.h"
 
 namespace onnx {
 class TensorProto;
@@ -13,9 +13,11 @@ namespace kiln::compiler {
 // In a stripped model, the external-data key whose value is a weight's index.
 inline constexpr std::string_view kWeightKey = "kiln.weight";
 
-// Converts one of ONNX's data type numbers. Throws an unsupported error that names the type if Kiln
-// lacks it, and an invalid-input error if the number is not a type.
-ElementType ElementTypeOf(int onnx_type);
+// In a stripped model, the initializer that holds the default of an overridable input has this
+// prefix before the input's name.
+inline constexpr std::string_view kDefaultPrefix = "kiln.default:";
+// In a stripped model, the initializer that holds a serialised schema::Metadata.
+inline constexpr std::string_view kMetadataName = "kiln.metadata";
 
 // Returns the data that is stored inside a tensor, in the format of `raw_data`, whichever field
 // holds it.

@@ -22,6 +22,7 @@ kiln_library(
         ":manager",
         "//compiler/ir",
         "//compiler/reference",
+        "//protocol/bundle",
     ],
 )
 

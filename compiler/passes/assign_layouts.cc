@@ -50,8 +50,16 @@ std::vector<int> ReshapedOrder(const Node& reshape) {
 // to leave the plain order.
 std::vector<int> InheritedOrder(const Node& node) {
   if (node.op == Op::kTranspose) return TransposedOrder(node);
-  if (node.op == Op::kReshape) return ReshapedOrder(node);
-  if (node.op == Op::kGather || node.op == Op::kScatter || node.op == Op::kContract) return {};
+  if (node.op == Op::kReshape ||
+      (node.attributes.contains("reshapes") && node.operands[0].rank() != node.type().rank()))
+    return ReshapedOrder(node);
+  if (node.op == Op::kScatter || node.op == Op::kContract || node.op == Op::kRoutine ||
+      node.attributes.contains("row_major"))
+    return {};
+  if (node.op == Op::kGather) {
+    const TensorType& data = node.operands[0].type();
+    return data.rank() == node.type().rank() ? data.layout.order : std::vector<int>();
+  }
   for (const Value operand : node.operands) {
     if (operand.rank() == node.type().rank() && !operand.type().layout.order.empty())
       return operand.type().layout.order;

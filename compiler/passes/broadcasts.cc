@@ -25,7 +25,7 @@ Value NeedlessBroadcast(Node& node, Builder& b) {
 }
 
 Value MapOfBroadcasts(Node& node, Builder& b) {
-  if (!IsMap(node.op)) return {};
+  if (!IsMap(node.op) || node.attributes.contains("row_major")) return {};
   Values sources;
   Exprs shape;
   for (const Value operand : node.operands) {

@@ -39,7 +39,7 @@ Value Through(const std::vector<const Node*>& views, Value source, Builder& b) {
 Value RoundProduct(const Node& node, Builder& b) {
   const ElementType element = node.type().element;
   if (!SumsWholeWords(node, kBFloat16) || (element != kFloat32 && element != kBFloat16) ||
-      node.operands[1].element() != element || BehindViews(node.operands[1]).op() != Op::kWeight)
+      node.operands[1].element() == kFloat16 || BehindViews(node.operands[1]).op() != Op::kWeight)
     return {};
   const Value left = b.Cast(node.operands[0], kBFloat16);
   const Value right = node.operands[1];

@@ -10,19 +10,22 @@
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/separate_outputs.h"
 #include "compiler/passes/simplify.h"
+#include "compiler/passes/use_routines.h"
+#include "compiler/passes/widen_halves.h"
 
 namespace kiln::compiler {
 
-std::vector<Pass> GraphPasses(bool bfloat16_products) {
+std::vector<Pass> GraphPasses(const PassOptions& options) {
+  const auto only_if = [](bool wanted, bool (*run)(Graph&, PassListener&)) {
+    return [=](Graph& graph, PassListener& listener) { return wanted && run(graph, listener); };
+  };
   return {
       {"remove-dead-code", 0, RemoveDeadCode},
       {"decompose", 0, Decompose},
       {"remove-dead-code", 0, RemoveDeadCode},
+      {"widen-halves", 0, only_if(options.for_cpu, WidenHalves)},
       {"multiply-quantized-bytes", 1, MultiplyQuantizedBytes},
-      {"round-products", 0,
-       [bfloat16_products](Graph& graph, PassListener& listener) {
-         return bfloat16_products && RoundProductsToBFloat16(graph, listener);
-       }},
+      {"round-products", 0, only_if(options.bfloat16_products, RoundProductsToBFloat16)},
       {"fold-constants", 1,
        [](Graph& graph, PassListener& listener) { return FoldConstants(graph, listener); }},
       {"simplify", 1, Simplify},
@@ -31,6 +34,7 @@ std::vector<Pass> GraphPasses(bool bfloat16_products) {
       {"merge-common", 1, MergeCommon},
       {"remove-dead-code", 0, RemoveDeadCode},
       {"precompute-weights", 0, PrecomputeWeights},
+      {"use-routines", 0, only_if(options.for_cpu, UseRoutines)},
       {"assign-layouts", 2, AssignLayouts},
       {"separate-outputs", 0, SeparateOutputs},
       {"remove-dead-code", 0, RemoveDeadCode},

@@ -4,7 +4,13 @@
 
 namespace kiln::compiler {
 
+struct PassOptions {
+  bool for_cpu = true;
+  bool has_byte_dot = true;  // Whether the target multiplies bytes without widening them first.
+  bool bfloat16_products = false;
+};
+
 // Returns the passes that take an imported graph to one that is ready for fusion.
-std::vector<Pass> GraphPasses(bool bfloat16_products = false);
+std::vector<Pass> GraphPasses(const PassOptions& options = {});
 
 }  // namespace kiln::compiler

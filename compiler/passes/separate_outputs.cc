@@ -1,5 +1,6 @@
 #include "compiler/passes/separate_outputs.h"
 
+#include <map>
 #include <set>
 #include <utility>
 
@@ -15,6 +16,13 @@ bool IsComputed(Value value) {
   return written && value.type().layout.is_plain();
 }
 
+// Returns whether the value's elements lie in one buffer in row-major order. The buffer of a long
+// chain of reshapes counts too, because fusion puts one of them in memory.
+bool IsInMemory(Value value) {
+  while (value.op() == Op::kReshape && value.type().layout.is_plain()) value = value.operand(0);
+  return IsComputed(value) || value.op() == Op::kInput || IsWeight(value);
+}
+
 }  // namespace
 
 bool SeparateOutputs(Graph& graph, PassListener& listener) {
@@ -24,7 +32,20 @@ bool SeparateOutputs(Graph& graph, PassListener& listener) {
     listener.Count("copies added", 1);
     changed = true;
   };
+  std::map<Value, int> readers;
+  for (const auto& node : graph.nodes) {
+    for (const Value operand : node->operands) ++readers[operand];
+  }
+  for (const Value output : graph.outputs) ++readers[output];
   for (auto& node : std::exchange(graph.nodes, {})) {
+    if (node->op == Op::kScatter) {
+      if (Value& data = node->operands[0]; !IsComputed(data) || readers[data] > 1) copy(data);
+      node->attributes["in_place"] = Expr(1);
+      changed = true;
+    }
+    for (size_t i = 0; node->op == Op::kRoutine && i < node->operands.size(); ++i) {
+      if (!IsInMemory(node->operands[i])) copy(node->operands[i]);
+    }
     for (size_t i = 0; IsControl(node->op) && i < node->operands.size(); ++i) {
       // A loop takes over the memory of the values that it carries, so they are always copied.
       const bool carried = node->op == Op::kLoop && i < CarriedBy(*node);

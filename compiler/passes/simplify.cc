@@ -14,6 +14,12 @@ Value ReshapeOfReshape(Node& node, Builder& b) {
   return b.Reshape(node.operands[0].operand(0), node.type().shape);
 }
 
+Value NeedlessCast(Node& node, Builder& /*builder*/) {
+  return node.op == Op::kCast && node.operands[0].element() == node.type().element
+             ? node.operands[0]
+             : Value();
+}
+
 Value TransposeOfTranspose(Node& node, Builder& b) {
   if (node.op != Op::kTranspose || node.operands[0].op() != Op::kTranspose) return {};
   const Axes inner = node.operands[0].node->integers("permutation");
@@ -50,6 +56,7 @@ Value DivisionByPowerOfTwo(Node& node, Builder& b) {
 bool Simplify(Graph& graph, PassListener& listener) {
   return RewriteGreedily(graph, listener,
                          {{"reshape of reshape", ReshapeOfReshape},
+                          {"needless cast", NeedlessCast},
                           {"transpose of transpose", TransposeOfTranspose},
                           {"whole power", WholePower},
                           {"division by a power of two", DivisionByPowerOfTwo}});

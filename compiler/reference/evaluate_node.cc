@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numeric>
+#include <utility>
 
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/indexing.h"
@@ -44,12 +46,14 @@ class NodeEvaluator {
         dimensions_(dimensions),
         type_(node.type().element),
         real_(IsFloat(type_)),
+        checks_(ChecksIndices(node)),
         shape_(ValuesOf(Substitute(node.type().shape, dimensions))) {}
 
   Tensor Run() const {
     if (CountElements(shape_) > kMaxEvaluatedElements)
       throw Unsupported("a tensor of shape [", Join(shape_),
                         "] is too large for the reference evaluator");
+    if (node_.op == Op::kBitCast) return Tensor::FromBytes(type_, shape_, x().Bytes());
     if (IsMap(node_.op)) return Map();
     switch (node_.op) {
       case Op::kConstant:
@@ -57,7 +61,7 @@ class NodeEvaluator {
       case Op::kIota:
         return Iota();
       case Op::kBroadcast:
-        return Generate([&](const Index& at) { return Broadcast(0, at); });
+        return Spread(x());
       case Op::kReshape:
         return {type_, shape_, x().data};
       case Op::kTranspose:
@@ -130,13 +134,54 @@ class NodeEvaluator {
     return result;
   }
 
-  Tensor Map() const {
-    return Generate([&](const Index& at) {
-      const Element first = Broadcast(0, at);
-      if (node_.op == Op::kCast) return CastElement(x().type, type_, first);
-      if (node_.op == Op::kSelect) return Broadcast(first.integer != 0 ? 1 : 2, at);
-      return ApplyMap(node_.op, x().type, first, operands_.size() > 1 ? Broadcast(1, at) : kZero);
+  // Returns the elements of `source` that a walk over the result reads, if each step along an axis
+  // moves by that axis's stride.
+  Tensor Strided(const Tensor& source, Index strides) const {
+    Tensor result{source.type, shape_, {}};
+    result.data.reserve(CountElements(shape_));
+    Index rows = shape_;
+    const int64_t length = rows.empty() ? 1 : std::exchange(rows.back(), 1);
+    const int64_t step = strides.empty() ? 0 : strides.back();
+    ForEachIndex(rows, [&](const Index& at) {
+      const int64_t start = std::inner_product(at.begin(), at.end(), strides.begin(), int64_t{0});
+      for (int64_t k = 0; k < length; ++k) result.data.push_back(source.data[start + k * step]);
     });
+    return result;
+  }
+
+  // Returns the strides of a row-major tensor, with 0 along each axis of extent 1.
+  static Index StridesOf(const Index& shape) {
+    Index strides(shape.size());
+    int64_t stride = 1;
+    for (size_t d = shape.size(); d-- > 0; stride *= shape[d])
+      strides[d] = shape[d] == 1 ? 0 : stride;
+    return strides;
+  }
+
+  // Broadcasts `source` to the result's shape.
+  Tensor Spread(const Tensor& source) const {
+    Index strides = StridesOf(source.shape);
+    strides.insert(strides.begin(), shape_.size() - strides.size(), 0);
+    return Strided(source, strides);
+  }
+
+  Tensor Map() const {
+    std::deque<Tensor> spread;
+    std::vector<const Element*> from;
+    for (const Tensor* operand : operands_)
+      from.push_back((operand->shape == shape_ ? *operand : spread.emplace_back(Spread(*operand)))
+                         .data.data());
+    Tensor result = Tensor::Zeros(type_, shape_);
+    for (size_t i = 0; i < result.data.size(); ++i) {
+      if (node_.op == Op::kCast) {
+        result.data[i] = CastElement(x().type, type_, from[0][i]);
+      } else if (node_.op == Op::kSelect) {
+        result.data[i] = from[from[0][i].integer != 0 ? 1 : 2][i];
+      } else {
+        result.data[i] = Rounded(type_, ApplyMap(node_.op, x().type, from[0][i], from.back()[i]));
+      }
+    }
+    return result;
   }
 
   Tensor Iota() const {
@@ -145,12 +190,10 @@ class NodeEvaluator {
   }
 
   Tensor Transpose() const {
-    const Index permutation = Numbers("permutation");
-    Index source(shape_.size());
-    return Generate([&](const Index& at) {
-      for (size_t d = 0; d < at.size(); ++d) source[permutation[d]] = at[d];
-      return Broadcast(0, source);
-    });
+    const Index own = StridesOf(x().shape);
+    Index strides;
+    for (const int64_t axis : Numbers("permutation")) strides.push_back(own[axis]);
+    return Strided(x(), strides);
   }
 
   Tensor Remap() const {
@@ -169,10 +212,11 @@ class NodeEvaluator {
 
   Tensor Pad() const {
     const Index before = Numbers("before");
-    return Generate([&](Index at) {
-      for (size_t d = 0; d < at.size(); ++d) at[d] -= before[d];
-      const std::optional<int64_t> position = PositionOf(x().shape, at);
-      return position ? x().data[*position] : operands_[1]->data[0];
+    Index source(shape_.size());
+    return Generate([&](const Index& at) {
+      for (size_t d = 0; d < at.size(); ++d) source[d] = at[d] - before[d];
+      const std::optional<int64_t> position = PositionOf(x().shape, source);
+      return position ? x().data[*position] : Broadcast(1, at);
     });
   }
 
@@ -182,6 +226,10 @@ class NodeEvaluator {
     Index picked(limits.size());
     for (size_t k = 0; k < limits.size(); ++k) {
       const int64_t index = Broadcast(operands_.size() - limits.size() + k, at).integer;
+      if (!checks_) {
+        picked[k] = index >= 0 && index < limits[k] ? index : limits[k] - 1;
+        continue;
+      }
       Require(index >= -limits[k] && index < limits[k], "the index ", index,
               " is out of range for a dimension of ", limits[k]);
       picked[k] = index < 0 ? index + limits[k] : index;
@@ -414,6 +462,7 @@ class NodeEvaluator {
   const Substitution& dimensions_;
   ElementType type_;
   bool real_;
+  bool checks_;
   Index shape_;
 };
 
@@ -425,6 +474,7 @@ Tensor EvaluateNode(const Node& node, const std::vector<const Tensor*>& operands
 }
 
 Expr EvaluationCost(const Node& node) {
+  if (node.op == Op::kRoutine) return kMaxElements;  // Only the runtime can run it.
   Expr cost = node.type().elements();
   if (node.attributes.contains("extents")) cost = cost * Product(node.exprs("extents"));
   if (node.op == Op::kSort) cost = node.operands[0].type().elements() * 32;

@@ -7,6 +7,7 @@
 #include "compiler/schedule/gpu_rules.h"
 #include "compiler/schedule/planner.h"
 #include "compiler/schedule/tile_contraction.h"
+#include "compiler/schedule/tile_shape.h"
 
 namespace kiln::compiler {
 namespace {
@@ -155,10 +156,52 @@ void ScheduleRows(Planner& p, const std::string& out) {
   p.Parallelize(out, rows);
 }
 
+void VectorizeChecks(Planner& p) {
+  for (const Stage& stage : std::vector(p.kernel().stages)) {
+    if (p.kernel().BufferOf(stage).role != Buffer::Role::kStatus || stage.loops.empty()) continue;
+    const int64_t extent = p.Estimate(stage.name(), {stage.loops.back().name});
+    if (extent >= kShortestVector)
+      p.Mark(Primitive::kVectorize, stage.name(),
+             {p.Split(stage.name(), stage.loops.back().name, p.LanesFor(stage.name(), extent))
+                  .second});
+  }
+}
+
+// Schedules a scatter. Its updates keep their order, but those along an axis that no index picks
+// cannot collide, so they may be the lanes of a vector or go to several threads.
+void ScheduleUpdate(Planner& p, const std::string& update) {
+  const Stage stage = p.kernel().stage(update);
+  if (stage.loops.empty()) return;
+  const auto is_plain = [&](const Loop& loop) {
+    return std::ranges::count(stage.index, Expr::Variable(loop.name)) > 0;
+  };
+  const Loop& inner = stage.loops.back();
+  bool picks_vary = false;
+  for (const Pick& pick : stage.picks) {
+    VisitScalars({pick.value}, [&](const Scalar& scalar) {
+      picks_vary |= std::ranges::any_of(scalar->index,
+                                        [&](const Expr& expr) { return expr.Uses(inner.name); });
+    });
+  }
+  if (const int64_t extent = EstimateOf(inner.extent);
+      !picks_vary && extent >= kShortestVector && stage.index.back() == Expr::Variable(inner.name))
+    p.Mark(Primitive::kVectorize, update,
+           {p.Split(update, inner.name, p.LanesFor(update, extent)).second});
+  if (stage.loops.size() > 1 && is_plain(stage.loops[0]))
+    p.Parallelize(update, {stage.loops[0].name});
+}
+
 RuleSchedule ScheduleForCpu(Kernel& kernel, const Target& target, Decisions& decisions) {
-  if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name))
-    return {.fallback = "it updates a buffer in order, so it runs as scalar loops on one thread"};
+  if (kernel.call) return {};
   Planner p(kernel, target, decisions);
+  VectorizeChecks(p);
+  if (const Stage& last = kernel.stages.back(); !last.ordered_name.empty()) {
+    ScheduleUpdate(p, std::string(last.name()));
+    VerifyKernel(kernel);
+    return {p.schedule()};
+  }
+  if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name))
+    return {p.schedule(), "it updates a buffer in order, so it runs as scalar loops on one thread"};
   InlineMaps(p);
   const auto is_empty = [](const Stage& stage) {
     return std::ranges::count(stage.loops, Expr(0), &Loop::extent) > 0;

@@ -27,7 +27,10 @@ void Dispatch(const Step& step, Kernel& kernel) {
     return step.names[position];
   };
   Stage& stage = kernel.stage(step.stage);
-  Require(stage.ordered_name.empty() || step.primitive == Primitive::kBind,
+  // Splitting keeps the order, and the verifier checks the modes of loops.
+  constexpr std::array kKeepOrder = {Primitive::kBind, Primitive::kSplit, Primitive::kVectorize,
+                                     Primitive::kParallel};
+  Require(stage.ordered_name.empty() || std::ranges::count(kKeepOrder, step.primitive) > 0,
           "the order of this stage matters");
   const auto mark = [&](LoopMode mode) { stage.loops[stage.PositionOf(name(0))].mode = mode; };
   switch (step.primitive) {

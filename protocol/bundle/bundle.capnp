@@ -21,6 +21,11 @@ struct Port {
   elementType @1 :UInt8;   # ONNX's number for the type.
   shape @2 :List(UInt32);  # An expression for each dimension.
   slot @3 :UInt32;         # For an output, the slot that holds it after a run.
+  rank @4 :Int32 = -1;
+  # For an output whose rank is known only at run time, an expression for it. The output then has
+  # only that many of the dimensions in `shape`.
+  defaultWeight @5 :Int32 = -1;  # For an input that a run may leave out, the weight that stands in.
+  defaultShape @6 :List(Int64);
 }
 
 struct Buffer {
@@ -35,6 +40,13 @@ struct Buffer {
 struct Allocation {
   slot @0 :UInt32;
   bytes @1 :UInt32;  # An expression. The slot grows if it is smaller.
+  inPlace @2 :Bool;  # The slot holds an operand of the same size, which the kernel updates.
+}
+
+struct IndexCheck {
+  # Describes indices that a kernel checks, for the message if one is out of range.
+  subject @0 :Text;  # The node, and the input that the indices come from.
+  limit @1 :UInt32;  # An expression: the size of the dimension that they index.
 }
 
 struct Launch {
@@ -45,6 +57,7 @@ struct Launch {
   dimensions @3 :List(UInt32);  # Expressions: the values of the kernel's symbols.
   origin @4 :Text;              # The ONNX nodes that the kernel came from.
   number @5 :UInt32;            # The number of its fusion group, in the order of the graph.
+  checks @6 :List(IndexCheck);
 }
 
 struct Assignment {
@@ -102,6 +115,22 @@ struct Program {
   outputs @3 :List(Port);
   steps @4 :List(Step);
   slots @5 :UInt32;  # The number of slots.
+  seed @6 :Int32 = -1;  # The symbol that gets a new random number in each run, if there is one.
+  metadataWeight @7 :Int32 = -1;  # The weight that holds a Metadata message, if there is one.
+  metadataBytes @8 :UInt64;
+}
+
+struct Metadata {
+  # What the model says about itself. It is stored among the weights, so that models that differ
+  # only in it share their launch plan.
+  struct Property { key @0 :Text; value @1 :Text; }
+  producerName @0 :Text;
+  graphName @1 :Text;
+  domain @2 :Text;
+  description @3 :Text;
+  graphDescription @4 :Text;
+  version @5 :Int64;
+  properties @6 :List(Property);
 }
 
 struct KernelNeeds {

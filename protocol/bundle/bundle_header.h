@@ -7,7 +7,8 @@
 namespace kiln::protocol {
 
 inline constexpr std::array<char, 8> kBundleMagic = {'\x89', 'K', 'I', 'L', 'N', '\r', '\n', '\0'};
-inline constexpr uint32_t kBundleVersion = 1;
+// The version that is written. Every earlier one is read too.
+inline constexpr uint32_t kBundleVersion = 2;
 
 // The alignment in bytes of sections, kernels, weights and every buffer that the runtime allocates.
 inline constexpr uint64_t kAlignment = 64;

@@ -14,9 +14,9 @@ BundleLayout::BundleLayout(std::string_view file) {
           "not a Kiln bundle; make one with kiln compile");
   Require(file.size() >= sizeof(header) + sizeof(trailer), "the bundle is truncated");
   std::memcpy(&header, file.data(), sizeof(header));
-  if (header.version != kBundleVersion) {
+  if (header.version < 1 || header.version > kBundleVersion) {
     throw Unsupported("the bundle has format version ", header.version,
-                      ", and this runtime reads version ", kBundleVersion);
+                      ", and this runtime reads versions 1 to ", kBundleVersion);
   }
   const uint64_t program_bytes = sizeof(header) + header.description_bytes + header.code_bytes;
   const uint64_t size = program_bytes + header.weight_bytes + sizeof(trailer);

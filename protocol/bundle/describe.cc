@@ -47,7 +47,8 @@ std::string DescribeLaunch(schema::Bundle::Reader bundle, schema::Launch::Reader
   std::vector<std::string> results;
   for (const auto result : launch.getResults())
     results.push_back(Cat("slot", result.getSlot(), " (",
-                          DescribeExpression(program, result.getBytes()), " bytes)"));
+                          DescribeExpression(program, result.getBytes()), " bytes",
+                          result.getInPlace() ? ", in place)" : ")"));
   std::vector<std::string> operands;
   for (const auto operand : launch.getOperands()) operands.push_back(DescribeBuffer(operand));
   for (const uint32_t line : launch.getDimensions())
@@ -145,7 +146,9 @@ std::string DescribeShape(schema::Program::Reader program, schema::Port::Reader 
 }
 
 std::string DescribePort(schema::Program::Reader program, schema::Port::Reader port) {
-  return Cat("'", AsString(port.getName()), "' (", TypeOf(port), DescribeShape(program, port), ")");
+  return Cat("'", AsString(port.getName()), "' (", TypeOf(port), DescribeShape(program, port),
+             port.getDefaultWeight() >= 0 ? ", optional" : "",
+             port.getRank() >= 0 ? ", or of a lower rank" : "", ")");
 }
 
 std::string DescribeLaunchPlan(schema::Bundle::Reader bundle) {

@@ -71,6 +71,7 @@ struct Plan {
     source @0 :WeightSource;
     kernel @1 :UInt32;
     argument @2 :UInt32;
+    unpacked @3 :Bool;  # The runtime reads it itself, so it belongs to no kernel.
   }
   target @0 :B.Target;
   program @1 :B.Program;

@@ -1,6 +1,6 @@
 """Compiles ONNX models into bundles of machine code and weights, and runs them."""
 
 from .compiler import Bundle, compile
-from .runtime import GpuTensor, KilnError, Port, Session, load
+from .runtime import GpuTensor, KilnError, ModelMetadata, Port, Session, load
 
-__all__ = ["Bundle", "GpuTensor", "KilnError", "Port", "Session", "compile", "load"]
+__all__ = ["Bundle", "GpuTensor", "KilnError", "ModelMetadata", "Port", "Session", "compile", "load"]

@@ -84,6 +84,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     outputs: Sequence[str] = (),
+    overridable: Sequence[str] = (),
     precision: Literal["fp32", "bf16", "tf32"] = "fp32",
     store: StrPath | None = None,
     farm: str | None = None,
@@ -103,14 +104,15 @@ def compile(
         dims: Fixed sizes, by the name of the dimension. Dimensions that are fixed neither here
             nor in `shapes` stay open until run time.
         outputs: The names of the values to compute, in place of the model's outputs.
+        overridable: The names of initializers that become inputs which a run may leave out.
         farm: An address such as "tcp://farm:7070". It needs a `key` file, $KILN_KEY or `no_auth`.
         timeout: The time limit, in seconds.
         flags: Any other flags of `kiln compile`, such as "--tuning=none".
     """
     if output is not None and not os.fspath(output).endswith(".kiln"):
         raise ValueError(f"a bundle's name ends in .kiln, and {os.fspath(output)!r} does not")
-    if isinstance(outputs, str) or isinstance(flags, str):
-        raise TypeError("outputs and flags are lists of strings")
+    if any(isinstance(names, str) for names in (outputs, overridable, flags)):
+        raise TypeError("outputs, overridable and flags are lists of strings")
     named = {
         "target": target,
         "precision": precision,
@@ -124,6 +126,7 @@ def compile(
     words += [f"--shape={name}={'x'.join(map(str, x))}" for name, x in (shapes or {}).items()]
     words += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
     words += [f"--output={name}" for name in outputs] + ["--no-auth"] * no_auth
+    words += [f"--overridable={name}" for name in overridable]
 
     with tempfile.TemporaryDirectory(prefix="kiln-") as scratch:
         folder = Path(scratch)

@@ -215,7 +215,7 @@ class CudaDevice : public Device {
     CopyToHost(host_statuses_.data(), statuses_.get(), 4 * host_statuses_.size());
     KILN_CUDA(cuStreamSynchronize, stream_);
     for (size_t i = 0; i < host_statuses_.size(); ++i) {
-      if (host_statuses_[i] != 0) throw IndexOutOfRange(checking_[i]);
+      if (host_statuses_[i] != 0) throw BadIndex(checking_[i], host_statuses_[i]);
     }
   }
 

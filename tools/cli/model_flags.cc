@@ -251,6 +251,11 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
                   "Compute only this value, which may be any in the graph; may be repeated")
       ->allow_extra_args(false)
       ->type_name("NAME");
+  command
+      .add_option("--overridable", options.overridable,
+                  "Make this initializer an input that a run may leave out; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
   command.add_option("-O", options.level, "Optimisation level (default: 2)")
       ->check(CLI::Range(0, compiler::kHighestLevel));
   command.add_flag_callback(

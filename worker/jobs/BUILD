@@ -41,6 +41,7 @@ genrule(
         "//compiler/launch:identity_sources",
         "//compiler/loop:identity_sources",
         "//compiler/onnx:identity_sources",
+        "//compiler/operators:identity_sources",
         "//compiler/passes:identity_sources",
         "//compiler/reference:identity_sources",
         "//compiler/schedule:identity_sources",

@@ -97,8 +97,10 @@ std::string RunTrial(const std::deque<Bundle>& bundles, schema::Trial::Reader tr
   if (trial.getOutputs()) {
     Session session(bundles[0], {.threads = threads, .guarded = true});
     auto outputs = result->initOutputs(sets.size());
-    for (uint32_t i = 0; i < sets.size(); ++i)
+    for (uint32_t i = 0; i < sets.size(); ++i) {
+      session.SetSeed(0);  // The reference evaluator draws the numbers of a first run.
       WriteTensors(session.Run(ReadTensors(sets[i])), outputs[i]);
+    }
   }
   if (trial.getTimes()) {
     auto lists = result->initTimes(bundles.size());

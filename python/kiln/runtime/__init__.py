@@ -2,6 +2,6 @@
 
 from ._library import KilnError
 from ._tensors import GpuTensor
-from .session import Port, Session, load
+from .session import ModelMetadata, Port, Session, load
 
-__all__ = ["GpuTensor", "KilnError", "Port", "Session", "load"]
+__all__ = ["GpuTensor", "KilnError", "ModelMetadata", "Port", "Session", "load"]

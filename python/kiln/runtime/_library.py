@@ -26,6 +26,23 @@ class Tensor(ctypes.Structure):
     )
 
 
+class Property(ctypes.Structure):
+    _fields_ = (("key", c_char_p), ("value", c_char_p))
+
+
+class Metadata(ctypes.Structure):
+    _fields_ = (
+        ("producer_name", c_char_p),
+        ("graph_name", c_char_p),
+        ("domain", c_char_p),
+        ("description", c_char_p),
+        ("graph_description", c_char_p),
+        ("version", ctypes.c_int64),
+        ("property_count", c_size_t),
+        ("properties", POINTER(Property)),
+    )
+
+
 Tensors = POINTER(Tensor)
 _Result = POINTER(c_void_p)
 _library = ctypes.CDLL(
@@ -42,28 +59,34 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 _last_error = _function("last_error", c_char_p)
 
 
-def _check(status: int) -> None:
+def check(status: int) -> None:
     if status != 0:
         raise KilnError(_last_error().decode(errors="replace"))
 
 
-bundle_open = _function("bundle_open", _check, c_char_p, c_uint32, _Result)
-bundle_open_signed = _function("bundle_open_signed", _check, c_char_p, c_char_p, _Result)
+bundle_open = _function("bundle_open", check, c_char_p, c_uint32, _Result)
+bundle_open_signed = _function("bundle_open_signed", check, c_char_p, c_char_p, _Result)
 bundle_close = _function("bundle_close", None, c_void_p)
 bundle_inputs = _function("bundle_inputs", Tensors, c_void_p, POINTER(c_size_t))
 bundle_outputs = _function("bundle_outputs", Tensors, c_void_p, POINTER(c_size_t))
 bundle_dimension = _function("bundle_dimension", c_char_p, c_void_p, Tensors, c_size_t)
+bundle_input_is_optional = _function("bundle_input_is_optional", c_int, c_void_p, Tensors)
+bundle_metadata = _function("bundle_metadata", POINTER(Metadata), c_void_p)
 bundle_target = _function("bundle_target", c_char_p, c_void_p)
-session_create = _function("session_create", _check, c_void_p, c_int, _Result)
-session_create_on_gpu = _function("session_create_on_gpu", _check, c_void_p, c_int, _Result)
+session_create = _function("session_create", check, c_void_p, c_int, _Result)
+session_create_on_gpu = _function("session_create_on_gpu", check, c_void_p, c_int, _Result)
 session_destroy = _function("session_destroy", None, c_void_p)
-session_run = _function("session_run", _check, c_void_p, Tensors, c_size_t, POINTER(Tensors))
+session_set_seed = _function("session_set_seed", None, c_void_p, ctypes.c_uint64)
+# Checking the arguments would take longer than a small model's run, so these two have no argtypes.
+session_run = _library.kiln_session_run
+session_outputs_version = _library.kiln_session_outputs_version
+session_outputs_version.restype = ctypes.c_uint64
 session_run_on_stream = _function(
     "session_run_on_stream",
-    _check,
+    check,
     *(c_void_p, Tensors, c_size_t, c_uint32, c_void_p, POINTER(Tensors)),
 )
-session_keep_outputs = _function("session_keep_outputs", _check, c_void_p, _Result)
+session_keep_outputs = _function("session_keep_outputs", check, c_void_p, _Result)
 outputs_free = _function("outputs_free", None, c_void_p)
 
 

@@ -1,6 +1,7 @@
 """A loaded bundle, with the methods of ONNX Runtime's InferenceSession."""
 
 import ctypes
+import itertools
 import os
 import weakref
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,8 @@ from typing import Any
 
 from . import _library as c
 from ._library import Handle, KilnError
-from ._tensors import DTYPES, NUMBERS, ONNX_NAMES, Array, GpuTensor, array_at, dense
+from ._runner import Runner, arrays_of
+from ._tensors import DTYPES, ONNX_NAMES, Array, GpuTensor
 
 StrPath = str | os.PathLike[str]
 
@@ -23,6 +25,19 @@ class Port:
     type: str  # As in "tensor(float)".
     shape: list[int | str]
     dtype: Any
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What the model says about itself, with the fields that ONNX Runtime gives it."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 def _open(path: StrPath, trust: Sequence[StrPath] | None, check_weights: bool) -> Handle:
@@ -52,22 +67,6 @@ def _ports(bundle: Handle, listing: Any) -> list[Port]:
     return ports
 
 
-def _described(inputs: Mapping[str, Array]) -> Any:
-    tensors = (c.Tensor * len(inputs))()
-    for tensor, (name, array) in zip(tensors, inputs.items(), strict=True):
-        tensor.name = name.encode(errors="surrogateescape")
-        tensor.type = NUMBERS[array.dtype]
-        tensor.rank = array.ndim
-        tensor.shape = (ctypes.c_int64 * array.ndim)(*array.shape)
-        tensor.data = array.ctypes.data
-    return tensors
-
-
-def _arrays(outputs: Any, chosen: Sequence[int], owner: object) -> list[Array]:
-    tensors = (outputs[index] for index in chosen)
-    return [array_at(x.data, x.shape[: x.rank], DTYPES[x.type], owner) for x in tensors]
-
-
 class _Lease:
     """Keeps a session out of the idle list for as long as its memory holds GPU outputs."""
 
@@ -84,35 +83,77 @@ class Session:
         self._inputs = _ports(bundle, c.bundle_inputs)
         self._outputs = _ports(bundle, c.bundle_outputs)
         self._dtypes = {port.name: port.dtype for port in self._inputs}
+        listed = c.bundle_inputs(bundle, ctypes.c_size_t())
+        self._optional = [
+            port
+            for index, port in enumerate(self._inputs)
+            if c.bundle_input_is_optional(bundle, listed[index])
+        ]
+        self._all = range(len(self._outputs))
         self._positions = {port.name: index for index, port in enumerate(self._outputs)}
         self.target: str = c.bundle_target(bundle).decode()
         self._gpu = gpu if self.target.startswith("cuda") else None
         self._threads = threads
+        self._seeds = itertools.count(0, 2**32)
         # The idle sessions are kept by process id, because their threads do not survive a fork.
-        self._idle = {os.getpid(): [self._new_session()]}
+        self._idle = {os.getpid(): [self._new_runner()]}
 
     def get_inputs(self) -> list[Port]:
-        return list(self._inputs)
+        """Returns the inputs that every run needs."""
+        return [port for port in self._inputs if port not in self._optional]
+
+    def get_overridable_initializers(self) -> list[Port]:
+        """Returns the inputs that a run may leave out, which `overridable` named when compiling."""
+        return list(self._optional)
 
     def get_outputs(self) -> list[Port]:
         return list(self._outputs)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
+    def get_modelmeta(self) -> ModelMetadata:
+        given = c.bundle_metadata(self._bundle).contents
+
+        def text(raw: bytes) -> str:
+            return raw.decode(errors="replace")
+
+        return ModelMetadata(
+            text(given.producer_name),
+            text(given.graph_name),
+            text(given.domain),
+            text(given.description),
+            text(given.graph_description),
+            given.version,
+            {text(each.key): text(each.value) for each in given.properties[: given.property_count]},
+        )
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        seed: int | None = None,
+    ) -> list[Array]:
         """Runs the model and returns the named outputs, or all of them if `output_names` is None.
 
-        An input is a NumPy array, anything with `__dlpack__`, or a list. One that is dense and
-        row-major is not copied, and neither are the outputs. The caller owns the returned arrays.
+        An input is a NumPy array, anything with `__dlpack__`, or a list. A large one that is dense
+        and row-major is not copied, and neither are large outputs. The caller owns the returned
+        arrays.
+
+        Random operators draw new numbers in each run. Runs with the same `seed` draw the same ones.
         """
-        chosen = self._chosen(output_names)
-        idle, session = self._take_session()
+        chosen = self._all if output_names is None else self._chosen(output_names)
+        idle, runner = self._take_runner(seed)
         try:
-            outputs = self._run(session, input_feed, 0)
-            return _arrays(outputs, chosen, Handle(c.session_keep_outputs, c.outputs_free, session))
+            runner.run(input_feed, 0)
+            return runner.take_outputs(chosen, len(self._outputs))
         finally:
-            idle.append(session)
+            idle.append(runner)
 
     def run_on_gpu(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        seed: int | None = None,
     ) -> list[GpuTensor]:
         """Like `run`, but leaves the outputs on the GPU.
 
@@ -121,24 +162,30 @@ class Session:
         if self._gpu is None:
             raise KilnError(f"the bundle is for {self.target}, and not for a GPU")
         chosen = self._chosen(output_names)
-        idle, session = self._take_session()
+        idle, runner = self._take_runner(seed)
         lease = _Lease()
-        weakref.finalize(lease, idle.append, session)
-        outputs = self._run(session, input_feed, c.OUTPUTS_ON_GPU | c.WAIT_FOR_GPU)
-        return [GpuTensor(layout, self._gpu) for layout in _arrays(outputs, chosen, lease)]
+        weakref.finalize(lease, idle.append, runner)
+        runner.run(input_feed, c.OUTPUTS_ON_GPU | c.WAIT_FOR_GPU)
+        return [GpuTensor(layout, self._gpu) for layout in arrays_of(runner.outputs, chosen, lease)]
 
-    def _new_session(self) -> Handle:
+    def _new_runner(self) -> Runner:
         if self._gpu is None:
-            return Handle(c.session_create, c.session_destroy, self._bundle, self._threads)
-        return Handle(c.session_create_on_gpu, c.session_destroy, self._bundle, self._gpu)
+            session = Handle(c.session_create, c.session_destroy, self._bundle, self._threads)
+        else:
+            session = Handle(c.session_create_on_gpu, c.session_destroy, self._bundle, self._gpu)
+        # Concurrent runs must not draw the same random numbers.
+        c.session_set_seed(session, next(self._seeds))
+        return Runner(session, self._dtypes, self._gpu)
 
-    def _take_session(self) -> tuple[list[Handle], Handle]:
+    def _take_runner(self, seed: int | None) -> tuple[list[Runner], Runner]:
         idle = self._idle.setdefault(os.getpid(), [])
         try:
-            return idle, idle.pop()
+            runner = idle.pop()
         except IndexError:
-            pass
-        return idle, self._new_session()
+            runner = self._new_runner()
+        if seed is not None:
+            c.session_set_seed(runner.session, seed)
+        return idle, runner
 
     def _chosen(self, names: Sequence[str] | None) -> Sequence[int]:
         if isinstance(names, str | Mapping):
@@ -147,25 +194,7 @@ class Session:
             if name not in self._positions:
                 known = ", ".join(self._positions)
                 raise KilnError(f"there is no output '{name}'; the outputs are {known}")
-        return [self._positions[name] for name in names] if names else range(len(self._outputs))
-
-    def _run(self, session: Handle, feed: Mapping[str, Any], flags: int) -> Any:
-        inputs, places = {}, set()
-        for name, value in feed.items():
-            inputs[name], gpu = dense(name, value, self._dtypes.get(name))
-            if gpu not in (None, self._gpu):
-                here = "a CPU" if self._gpu is None else f"GPU {self._gpu}"
-                raise KilnError(f"input '{name}' is on GPU {gpu}, and the bundle runs on {here}")
-            places.add(gpu)
-        if len(places) > 1:
-            raise KilnError("the inputs must all be on the GPU, or all be in the host's memory")
-        flags |= c.INPUTS_ON_GPU if places - {None} else 0
-        outputs = c.Tensors()
-        if flags:
-            c.session_run_on_stream(session, _described(inputs), len(inputs), flags, None, outputs)
-        else:
-            c.session_run(session, _described(inputs), len(inputs), outputs)
-        return outputs
+        return [self._positions[name] for name in names] if names else self._all
 
 
 def load(
