@@ -26,22 +26,22 @@ def wait_until_idle() -> None:
             return
 
 
-def take_turn(action: Action) -> float:
+def take_turn(action: Action, seconds: float = TURN_SECONDS) -> float:
     """The median milliseconds of the runs that fill a turn, after one that warms the caches."""
     wait_until_idle()
     action()
     times: list[float] = []
-    while sum(times) < TURN_SECONDS:
+    while sum(times) < seconds:
         times.append(seconds_of(action))
     return 1e3 * statistics.median(times)
 
 
-def interleaved(actions: Sequence[Action], rounds: int) -> list[list[float]]:
+def interleaved(actions: Sequence[Action], rounds: int, turn_seconds: float = TURN_SECONDS) -> list[list[float]]:
     """Each action's milliseconds in each round. The order of turns reverses after every round."""
     times: list[list[float]] = [[] for _ in actions]
     turns = list(zip(actions, times, strict=True))
     for _ in range(rounds):
         for action, own in turns:
-            own.append(take_turn(action))
+            own.append(take_turn(action, turn_seconds))
         turns.reverse()
     return times

@@ -7,7 +7,8 @@
 namespace kiln::fusion {
 
 // Renames the symbols in each group to $0, $1 and so on, and lists what they stand for in the
-// group's `dimensions` attribute.
+// group's `dimensions` attribute. A compound size such as `(height + 1) / 2` becomes one symbol, so
+// that no rule sees a division in it, and layers that differ only in such sizes share a kernel.
 bool NumberDimensions(compiler::Graph& graph, compiler::PassListener& listener);
 
 // Runs on the region of one group, and drops what does not affect its code: the nodes' origins, and

@@ -1,5 +1,8 @@
 #include "compiler/codegen/emit_control.h"
 
+#include <array>
+#include <utility>
+
 namespace kiln::compiler {
 namespace {
 
@@ -25,6 +28,26 @@ void EmitIf(llvm::IRBuilder<>& b, Value* condition, const std::function<void()>&
     b.CreateBr(done);
   }
   b.SetInsertPoint(done);
+}
+
+Value* EmitChoice(llvm::IRBuilder<>& b, Value* condition, const std::function<Value*()>& then,
+                  const std::function<Value*()>& otherwise) {
+  if (condition == nullptr) return then();
+  std::array<std::pair<Value*, BasicBlock*>, 2> sides;
+  const auto emit = [&](int side) {
+    sides[side].first = side == 0 ? then() : otherwise();
+    sides[side].second = b.GetInsertBlock();
+  };
+  EmitIf(b, condition, [&] { emit(0); }, [&] { emit(1); });
+  llvm::Type* type = sides[sides[0].first->getType()->isVectorTy() ? 0 : 1].first->getType();
+  llvm::PHINode* result = b.CreatePHI(type, 2);
+  for (auto [value, block] : sides) {
+    if (value->getType() != type)
+      value = llvm::IRBuilder<>(block->getTerminator())
+                  .CreateVectorSplat(llvm::cast<llvm::VectorType>(type)->getElementCount(), value);
+    result->addIncoming(value, block);
+  }
+  return result;
 }
 
 void EmitRepeat(llvm::IRBuilder<>& b, const std::string& name, Value* begin, Value* end,

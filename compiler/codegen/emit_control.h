@@ -14,6 +14,12 @@ void EmitIf(
     llvm::IRBuilder<>& b, llvm::Value* condition, const std::function<void()>& then,
     const std::function<void()>& otherwise = [] {});
 
+// Like EmitIf, for two bodies that each give a value. Returns the one that was computed. If only
+// one of them is a vector, the other is splatted.
+llvm::Value* EmitChoice(llvm::IRBuilder<>& b, llvm::Value* condition,
+                        const std::function<llvm::Value*()>& then,
+                        const std::function<llvm::Value*()>& otherwise);
+
 // Emits a loop whose counter goes from `begin` up to `end`, which must be greater. The test is at
 // the bottom, because LLVM can hoist code out of such a loop without rotating it first.
 void EmitRepeat(llvm::IRBuilder<>& b, const std::string& name, llvm::Value* begin, llvm::Value* end,

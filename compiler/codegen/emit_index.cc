@@ -53,6 +53,43 @@ std::optional<int64_t> IndexEmitter::LaneStride(const Expr& expr) const {
   return stride.value();
 }
 
+std::optional<std::vector<IndexEmitter::LaneGroup>> IndexEmitter::GroupLanes(const Expr& expr,
+                                                                             size_t most) const {
+  std::vector<LaneGroup> groups;
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const Expr value = AtLane(expr, lane);
+    const Expr base = value - value.constant();
+    auto group = std::ranges::find(groups, base, &LaneGroup::base);
+    if (group == groups.end()) {
+      if (groups.size() == most || Varies(base)) return std::nullopt;
+      group = groups.insert(group, {base, {}, value.constant(), value.constant()});
+    }
+    group->members.emplace_back(lane, value.constant());
+    group->least = std::min(group->least, value.constant());
+    group->greatest = std::max(group->greatest, value.constant());
+  }
+  return groups;
+}
+
+std::optional<Bounds> IndexEmitter::InAllLanes(const Bounds& bounds) const {
+  Bounds ends;
+  for (const Bound& bound : bounds) {
+    if (!Varies(bound.index)) {
+      ends.push_back(bound);
+    } else if (LaneStride(bound.index)) {
+      for (const int lane : {0, lanes_ - 1})
+        ends.push_back({AtLane(bound.index, lane), bound.extent});
+    } else if (const auto groups = GroupLanes(bound.index, 1)) {
+      const LaneGroup& all = groups->front();
+      for (const int64_t end : {all.least, all.greatest})
+        ends.push_back({all.base + end, bound.extent});
+    } else {
+      return std::nullopt;
+    }
+  }
+  return ends;
+}
+
 Value* IndexEmitter::Binary(llvm::Instruction::BinaryOps op, Value* x, Value* y) const {
   if (x == nullptr) return y;
   if (x->getType() == y->getType()) return b_.CreateBinOp(op, x, y);

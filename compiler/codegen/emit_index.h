@@ -5,6 +5,8 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "compiler/ir/ranges.h"
 #include "compiler/loop/scalar.h"
@@ -51,6 +53,18 @@ class IndexEmitter {
   // Returns the step from one lane to the next, or nothing if it is not constant.
   std::optional<int64_t> LaneStride(const Expr& expr) const;
   Expr AtLane(const Expr& expr, int lane) const { return Substitute(expr, {{lane_name_, lane}}); }
+  // The values of an expression in the lanes, in groups that differ only by constants.
+  struct LaneGroup {
+    Expr base;
+    std::vector<std::pair<int, int64_t>> members;  // A lane, and what it adds to the base.
+    int64_t least;
+    int64_t greatest;
+  };
+  // Returns nothing if the expression varies with data, or if there are more than `most` groups.
+  std::optional<std::vector<LaneGroup>> GroupLanes(const Expr& expr, size_t most) const;
+  // Returns a few bounds that are the same in every lane, and that hold exactly when `bounds` hold
+  // in all lanes. Returns nothing if it finds none.
+  std::optional<Bounds> InAllLanes(const Bounds& bounds) const;
   // Emits `expr` as an i64, or as a vector of them if it varies. The terms of outer loops are
   // summed first, so that LLVM can hoist them.
   llvm::Value* Emit(const Expr& expr) const;

@@ -2,17 +2,24 @@
 
 #include <llvm/IR/Module.h>
 
+#include <span>
+
 #include "compiler/codegen/emit_control.h"
 #include "compiler/codegen/emit_memory.h"
 #include "compiler/codegen/emit_stage.h"
 #include "compiler/codegen/emit_tiles.h"
+#include "compiler/codegen/emit_transpose.h"
 #include "compiler/loop/dot_product.h"
+#include "compiler/loop/factors.h"
+#include "compiler/loop/transpose.h"
 #include "protocol/bundle/kernel_abi.h"
 
 namespace kiln::compiler {
 namespace {
 
 using llvm::Value;
+
+constexpr int64_t kMinSkippedSteps = 64;
 
 enum Argument : uint8_t { kBuffers, kDimensions, kScratch, kBegin, kEnd, kContext };
 
@@ -101,12 +108,53 @@ class KernelEmitter : public StageEmitter {
  private:
   void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
                   const Bounds& masks) override {
-    if (!tiles_ || stage.instruction != kTileInstruction)
-      return StageEmitter::EmitInside(stage, level, scope, phase, masks);
+    if (stage.instruction == kTransposeInstruction) return EmitTranspose(b_, memory_, stage, scope);
+    if (!tiles_ || stage.instruction != kTileInstruction) {
+      return EmitIf(b_, phase == Phase::kMain ? AnyRowReads(stage, level, scope) : nullptr,
+                    [&] { StageEmitter::EmitInside(stage, level, scope, phase, masks); });
+    }
     if (level > 0) EmitGuests(stage, stage.loops[level - 1].name, scope);
     if (level == 0) tiles_->Clear();
     level == tiles_->level() ? tiles_->Multiply(scope) : EmitLoop(stage, level, scope, phase);
     if (level == 0) tiles_->Store(scope);
+  }
+
+  // A tap of a dilated convolution often falls into the padding for a whole tile, and then adds
+  // only zeros. If the loops from `level` on are the long sum for one tap, this returns whether any
+  // row of the tile reads the image. Otherwise it returns null.
+  Value* AnyRowReads(const Stage& stage, size_t level, const IndexEmitter& scope) {
+    if (level == 0 || level == stage.loops.size() || !stage.loops[level - 1].reduces ||
+        !stage.loops[level].reduces ||
+        std::ranges::count(kernel_.stages, stage.name(), &Stage::host) > 0)
+      return nullptr;
+    for (const Factor& factor : FactorsOf(stage)) {
+      const auto is_tested = [&](const Loop& loop) {
+        return std::ranges::any_of(factor.bounds,
+                                   [&](const Bound& bound) { return bound.index.Uses(loop.name); });
+      };
+      const Loop* rows = nullptr;
+      Expr steps = 1;
+      for (const Loop& loop : std::span(stage.loops).subspan(level)) {
+        if (loop.reduces) steps = steps * loop.extent;
+        if (!is_tested(loop)) continue;
+        if (rows != nullptr || loop.reduces || loop.mode != LoopMode::kUnrolled) steps = 0;
+        rows = &loop;
+      }
+      if (rows == nullptr || !is_tested(stage.loops[level - 1]) ||
+          !ProveAtMost(kMinSkippedSteps, steps))
+        continue;
+      Value* any = b_.getFalse();
+      for (int64_t row = 0; row < scope.TripsOf(rows->name, rows->extent).value(); ++row) {
+        IndexEmitter at = scope;
+        at.Fix(rows->name, rows->extent, row);
+        const IndexEmitter::Tests tests = at.Sort(factor.bounds);
+        if (tests.never) continue;
+        if (tests.uniform.empty()) return nullptr;
+        any = b_.CreateOr(any, at.EmitAll(tests.uniform));
+      }
+      return any;
+    }
+    return nullptr;
   }
 
   bool Distribute(const Stage& /*stage*/, const Loop& loop, const IndexEmitter& /*scope*/,

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <numeric>
 
+#include "compiler/codegen/emit_control.h"
 #include "protocol/bundle/kernel_abi.h"
 
 namespace kiln::compiler {
@@ -113,7 +114,7 @@ Value* MathEmitter::OnFloats(Op op, Value* x, Value* y) {
     case Op::kLessEqual:
       return b_.CreateFCmpOLE(x, y);
     default:
-      return CallLibrary(op, x, y);
+      return single && !target_.is_gpu() ? Transcendental(op, x, y) : CallLibrary(op, x, y);
   }
 }
 
@@ -198,6 +199,24 @@ Value* MathEmitter::CallLibrary(Op op, Value* x, Value* y) {
   };
   const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
   if (vector == nullptr) return call(x, y);
+  if (!target_.is_gpu()) {
+    // A loop keeps the code small. The lanes pass through memory.
+    llvm::BasicBlock& entry = b_.GetInsertBlock()->getParent()->getEntryBlock();
+    const auto in_memory = [&](Value* lanes) {
+      Value* address = llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(lanes->getType());
+      b_.CreateStore(lanes, address);
+      return address;
+    };
+    const std::array addresses = {in_memory(x), in_memory(y)};
+    llvm::Type* element = vector->getElementType();
+    EmitRepeat(b_, "lane", b_.getInt64(0), b_.getInt64(vector->getNumElements()), [&](Value* lane) {
+      Value* first = b_.CreateGEP(element, addresses[0], lane);
+      Value* a = b_.CreateLoad(element, first);
+      b_.CreateStore(call(a, b_.CreateLoad(element, b_.CreateGEP(element, addresses[1], lane))),
+                     first);
+    });
+    return b_.CreateLoad(x->getType(), addresses[0]);
+  }
   Value* results = x;
   for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
     Value* a = b_.CreateExtractElement(x, lane);
@@ -224,6 +243,15 @@ Value* MathEmitter::Cast(ElementType from, ElementType to, Value* value) {
       value = b_.CreateSelect(b_.CreateFCmpUNO(value, value), Real(value, 0), value);
       value = OnFloats(Op::kMin, OnFloats(Op::kMax, value, low), high);
       return b_.CreateTrunc(b_.CreateFPToSI(value, Lanes(value, b_.getInt32Ty())), type);
+    }
+    if (IsSigned(to) && !target_.is_gpu()) {
+      // The limits are powers of two, which every float type holds exactly.
+      Value* low = Real(value, ToReal(to, Lowest(to)));
+      Value* too_large = b_.CreateFCmpOGE(value, b_.CreateFNeg(low));
+      Value* fits = b_.CreateFCmpOLT(value, b_.CreateFNeg(low));
+      Value* whole = b_.CreateFPToSI(
+          b_.CreateSelect(fits, OnFloats(Op::kMax, value, low), Real(value, 0)), type);
+      return b_.CreateSelect(too_large, Int(whole, Highest(to).integer), whole);
     }
     return b_.CreateIntrinsic(IsSigned(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
                               {type, value->getType()}, {value});

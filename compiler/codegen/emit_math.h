@@ -61,6 +61,18 @@ class MathEmitter {
   llvm::Value* NarrowToFloat16(llvm::Value* x);
   llvm::Value* NarrowToBFloat16(llvm::Value* x);
 
+  // These are defined in transcendental_functions.cc, and all work on float32.
+  llvm::Value* Transcendental(Op op, llvm::Value* x, llvm::Value* y);
+  // Returns `usual`, unless a lane is `unusual`. Then the C library computes those lanes.
+  llvm::Value* OrLibrary(llvm::Value* unusual, llvm::Value* usual, Op op, llvm::Value* x,
+                         llvm::Value* y);
+  llvm::Value* Sine(llvm::Value* x, double half_turns);
+  llvm::Value* Atan(llvm::Value* x);
+  llvm::Value* LogOfOnePlus(llvm::Value* x);
+  llvm::Value* Hyperbolic(Op op, llvm::Value* x);
+  llvm::Value* InverseHyperbolic(Op op, llvm::Value* x);
+  llvm::Value* Pow(llvm::Value* x, llvm::Value* y);
+
   // Real and Int return a constant of the same type as `like`. Lanes returns the type that has as
   // many lanes as `like`, each of type `element`.
   static llvm::Value* Real(llvm::Value* like, double value) {

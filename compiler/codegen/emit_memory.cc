@@ -1,7 +1,9 @@
 #include "compiler/codegen/emit_memory.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "compiler/codegen/emit_control.h"
 #include "protocol/bundle/bundle_header.h"
 #include "protocol/bundle/kernel_abi.h"
 
@@ -13,8 +15,46 @@ using protocol::kAlignment;
 
 // Smaller buffers go on the stack, from where LLVM can lift them into registers.
 constexpr int64_t kLargestOnStack = 2048;
+constexpr int kMaxPieceElements = 16;
 
 llvm::Align AlignmentOf(ElementType type) { return llvm::Align(BytesOf(type)); }
+
+// A contiguous load that supplies some lanes of a vector.
+struct Piece {
+  Expr start;
+  int width;
+  std::vector<int> picks;  // For each lane, its element of the load, or -1.
+};
+
+// Returns loads that cover the lanes of `offset` and reach no further than they do. Returns none if
+// that takes more than one for every two lanes.
+std::vector<Piece> PiecesFor(const IndexEmitter& scope, const Expr& offset) {
+  const int lanes = scope.lanes();
+  const size_t most = lanes / 2;
+  if (std::abs(scope.LaneStride(offset).value_or(0)) >= lanes) return {};
+  std::vector<Piece> pieces;
+  for (IndexEmitter::LaneGroup& group :
+       scope.GroupLanes(offset, most).value_or(std::vector<IndexEmitter::LaneGroup>())) {
+    std::ranges::sort(group.members, {}, [](const auto& member) { return member.second; });
+    for (auto next = group.members.begin(); next != group.members.end();) {
+      const auto reach = [&](int64_t span) {
+        return std::find_if(next, group.members.end(), [&](const auto& member) {
+          return member.second >= next->second + span;
+        });
+      };
+      const int64_t used =
+          std::prev(reach(std::min(lanes, kMaxPieceElements)))->second - next->second + 1;
+      const auto width =
+          static_cast<int>(std::min(std::bit_ceil<uint64_t>(used),
+                                    std::bit_floor<uint64_t>(group.greatest - group.least + 1)));
+      const int64_t start = std::min(next->second, group.greatest + 1 - width);
+      Piece& piece = pieces.emplace_back(group.base + start, width, std::vector(lanes, -1));
+      for (const auto end = reach(start + width - next->second); next != end; ++next)
+        piece.picks[next->first] = static_cast<int>(next->second - start);
+    }
+  }
+  return pieces.size() <= most ? pieces : std::vector<Piece>();
+}
 
 }  // namespace
 
@@ -84,12 +124,37 @@ Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
   return b_.CreateSelect(scope.EmitAll(tests.uniform), inside, zeros_);
 }
 
+// Lanes that are close together in memory, such as those of a small stride or of a repeated
+// element, come from a few contiguous loads and shuffles.
 Value* MemoryEmitter::Gather(const IndexEmitter& scope, const Place& place, const Expr& offset,
                              const IndexEmitter::Tests& tests) {
+  const std::vector<Piece> pieces = PiecesFor(scope, offset);
+  const std::optional<Bounds> everywhere = scope.InAllLanes(tests.All());
+  const auto by_lanes = [&] {
+    return GatherLanes(scope, place, offset, scope.EmitAll(tests.All()));
+  };
+  if (pieces.empty() || !everywhere) return by_lanes();
+  llvm::Type* element = math_.MemoryType(place.stored);
+  const auto by_pieces = [&] {
+    Value* result = llvm::PoisonValue::get(llvm::FixedVectorType::get(element, scope.lanes()));
+    for (const Piece& piece : pieces) {
+      Value* loaded = PlainLoad(place, llvm::FixedVectorType::get(element, piece.width),
+                                Address(scope, place, place.base, piece.start));
+      std::vector<int> blend(scope.lanes());
+      for (int lane = 0; lane < scope.lanes(); ++lane)
+        blend[lane] = lane + (piece.picks[lane] < 0 ? 0 : scope.lanes());
+      result = b_.CreateShuffleVector(result, b_.CreateShuffleVector(loaded, piece.picks), blend);
+    }
+    return result;
+  };
+  return EmitChoice(b_, scope.EmitAll(*everywhere), by_pieces, by_lanes);
+}
+
+Value* MemoryEmitter::GatherLanes(const IndexEmitter& scope, const Place& place, const Expr& offset,
+                                  Value* mask) {
   llvm::Type* element = math_.MemoryType(place.stored);
   auto* type = llvm::FixedVectorType::get(element, scope.lanes());
   Value* result = llvm::Constant::getNullValue(type);
-  Value* mask = scope.EmitAll(tests.All());
   if (mask == nullptr && scope.LaneStride(offset)) {
     for (int lane = 0; lane < scope.lanes(); ++lane) {
       result = b_.CreateInsertElement(

@@ -50,6 +50,8 @@ class MemoryEmitter : public Memory {
                            const IndexEmitter::Tests& tests, Expr& offset);
   llvm::Value* Gather(const IndexEmitter& scope, const Place& place, const Expr& offset,
                       const IndexEmitter::Tests& tests);
+  llvm::Value* GatherLanes(const IndexEmitter& scope, const Place& place, const Expr& offset,
+                           llvm::Value* mask);
   llvm::Value* PlainLoad(const Place& place, llvm::Type* type, llvm::Value* address);
 
   llvm::IRBuilder<>& b_;

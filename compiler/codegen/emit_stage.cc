@@ -140,17 +140,15 @@ void StageEmitter::EmitTail(const Stage& stage, const IndexEmitter& scope, Phase
   const auto is_linear = [&](const Bound& bound) {
     return scope.LaneStride(bound.index).has_value();
   };
-  if (masks.empty() || target_.has_cheap_masks || !std::ranges::all_of(masks, is_linear))
-    return EmitAssignments(stage, scope, phase, masks);
-  Bounds ends;
-  for (const Bound& mask : masks) {
-    for (const int lane : {0, scope.lanes() - 1})
-      ends.push_back({scope.AtLane(mask.index, lane), mask.extent});
-  }
+  const bool is_cheap =
+      target_.has_cheap_masks && (target_.is_gpu() || std::ranges::all_of(masks, is_linear));
+  const std::optional<Bounds> ends =
+      masks.empty() || is_cheap ? std::nullopt : scope.InAllLanes(masks);
+  if (!ends) return EmitAssignments(stage, scope, phase, masks);
   IndexEmitter whole = scope;
   whole.Assume(masks);
   EmitIf(
-      b_, scope.EmitAll(ends), [&] { EmitAssignments(stage, whole, phase, {}); },
+      b_, scope.EmitAll(*ends), [&] { EmitAssignments(stage, whole, phase, {}); },
       [&] { EmitAssignments(stage, scope, phase, masks); });
 }
 
@@ -235,11 +233,42 @@ Value* StageEmitter::EmitGuard(const ScalarNode& guard, const IndexEmitter& scop
     return memory_.Load(scope, inside.name, inside.index, guard.bounds);
   const IndexEmitter::Tests tests = scope.Sort(guard.bounds);
   if (tests.never) return Emit(guard.operands[1], scope, memo);
+  if (!target_.is_gpu() && outside.kind != Kind::kConstant &&
+      std::ranges::all_of(tests.varying,
+                          [&](const Bound& bound) { return scope.LaneStride(bound.index) == 1; }))
+    return EmitSides(guard, scope, tests, memo);
   Value* condition = scope.EmitAll(tests.All());
   Value* value = Emit(guard.operands[0], scope, memo);
   return condition == nullptr ? value
                               : math_.Map(Op::kSelect, guard.type,
                                           {condition, value, Emit(guard.operands[1], scope, memo)});
+}
+
+Value* StageEmitter::EmitSides(const ScalarNode& guard, const IndexEmitter& scope,
+                               const IndexEmitter::Tests& tests, const Memo& memo) {
+  // What one branch computes is not there for the others.
+  const auto side = [&](int which, const IndexEmitter& where) {
+    Memo own = memo;
+    return Emit(guard.operands[which], where, own);
+  };
+  IndexEmitter within = scope;
+  within.Assume(tests.All());
+  Bounds somewhere = tests.uniform;
+  for (const Bound& bound : tests.varying)
+    somewhere.push_back(
+        {scope.AtLane(bound.index, scope.lanes() - 1), bound.extent + (scope.lanes() - 1)});
+  const auto not_all = [&] {
+    Value* outside = side(1, scope);
+    if (tests.varying.empty()) return outside;
+    const auto both = [&] {
+      Value* inside = side(0, scope);
+      return math_.Map(Op::kSelect, guard.type, {scope.EmitAll(tests.All()), inside, outside});
+    };
+    return EmitChoice(b_, scope.EmitAll(somewhere), both, [&] { return outside; });
+  };
+  return EmitChoice(
+      b_, scope.EmitAll(scope.InAllLanes(tests.All()).value_or(Bounds())),
+      [&] { return side(0, within); }, not_all);
 }
 
 void StageEmitter::BindPick(const Pick& pick, IndexEmitter& scope, Memo& memo) {

@@ -61,6 +61,10 @@ class StageEmitter {
   llvm::Value* Emit(const Scalar& scalar, const IndexEmitter& scope, Memo& memo);
   llvm::Value* EmitOnce(const ScalarNode& node, const IndexEmitter& scope, Memo& memo);
   llvm::Value* EmitGuard(const ScalarNode& guard, const IndexEmitter& scope, Memo& memo);
+  // Emits a guard between two computed values, as in a concatenation, so that a vector computes
+  // only the sides that it takes lanes from.
+  llvm::Value* EmitSides(const ScalarNode& guard, const IndexEmitter& scope,
+                         const IndexEmitter::Tests& tests, const Memo& memo);
   llvm::Value* EmitLet(const ScalarNode& let, const IndexEmitter& scope, Memo& memo);
   void BindPick(const Pick& pick, IndexEmitter& scope, Memo& memo);
 };

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "compiler/loop/block_product.h"
+#include "compiler/loop/transpose.h"
 
 namespace kiln::compiler {
 namespace {
@@ -113,6 +114,7 @@ int64_t DotWidthOf(const Stage& stage) {
 }
 
 bool CanUse(std::string_view instruction, const Kernel& kernel, const Stage& stage) {
+  if (instruction == kTransposeInstruction) return CanTranspose(kernel, stage);
   if (IsBlockInstruction(instruction))
     return BlockProductOf(instruction, kernel, stage).has_value();
   return instruction == kDotInstruction

@@ -21,7 +21,7 @@ inline constexpr int64_t kTileSide = 16;
 int64_t DotWidthOf(const Stage& stage);
 
 // Returns whether the stage's types, loops and addresses all suit `instruction`, which may also be
-// one of those in block_product.h. Returns false for an unknown instruction.
+// one of those in block_product.h and transpose.h. Returns false for an unknown instruction.
 bool CanUse(std::string_view instruction, const Kernel& kernel, const Stage& stage);
 
 // Prepares a stage for code generation: drops the loop over a word's elements, and makes the stage

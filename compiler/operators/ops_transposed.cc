@@ -41,12 +41,17 @@ Exprs PhasedShape(const Sliding& s, const Expr& batch, const Expr& channels) {
 Value FromPhases(OnnxNode& n, Value phased, const Sliding& s) {
   const size_t rank = s.kernel.size();
   const Exprs i = Variables("i", rank + 2);
-  Exprs index = Joined({{i[0]}, Exprs(2 * rank), {i[1]}});
+  Exprs index = Joined({{i[0]}, Exprs(2 * rank), {i.back()}});
   for (size_t d = 0; d < rank; ++d) {
-    index[1 + d] = FloorDiv(i[2 + d] + s.before[d], s.strides[d]);
-    index[1 + rank + d] = Mod(i[2 + d] + s.before[d], s.strides[d]);
+    index[1 + d] = FloorDiv(i[1 + d] + s.before[d], s.strides[d]);
+    index[1 + rank + d] = Mod(i[1 + d] + s.before[d], s.strides[d]);
   }
-  return n.Remap(phased, Image(phased.shape()[0], phased.shape().back(), s.output), index);
+  // The transpose tells later nodes that the channels are innermost.
+  Axes channels_first = AxisRange(0, std::ssize(i) - 1);
+  channels_first.insert(channels_first.begin() + 1, std::ssize(i) - 1);
+  return n.Transpose(
+      n.Remap(phased, Joined({{phased.shape()[0]}, s.output, {phased.shape().back()}}), index),
+      channels_first);
 }
 
 // Adds up overlapping blocks, which have the axes [batch, position..., tap..., channel].

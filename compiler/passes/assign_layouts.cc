@@ -10,6 +10,7 @@ namespace {
 
 // With fewer channels than this, a bounds check for each tap costs more than a padded copy.
 constexpr int64_t kFewChannels = 16;
+constexpr int64_t kLongestShortRow = 24;
 
 // Returns the axis order for a transpose's result in which no element moves in memory.
 std::vector<int> TransposedOrder(const Node& transpose) {
@@ -67,6 +68,18 @@ std::vector<int> InheritedOrder(const Node& node) {
   return {};
 }
 
+// Returns whether a convolution is depthwise, and steps one element at a time along the long rows
+// of a row-major image. It then has too little work to be worth a change of layout.
+bool SlidesAlongRows(const Node& conv) {
+  const TensorType& image = conv.operands[0].type();
+  if (conv.type().layout.is_plain() || !image.layout.is_plain() ||
+      conv.exprs("extents").back() != 1 || image.shape[1] != conv.type().shape[1])
+    return false;
+  Expr stride;
+  return IsLinearIn(conv.exprs("left").back(), Cat("i", image.rank() - 1), &stride) &&
+         stride == 1 && !ProveAtMost(image.shape.back(), kLongestShortRow);
+}
+
 // Returns a convolution that reads a channels-last copy of its input, which is also padded if it
 // has few channels. Returns an empty value if no copy is needed.
 Value CopyInput(const Node& conv, Builder& b) {
@@ -100,6 +113,10 @@ Value CopyInput(const Node& conv, Builder& b) {
 bool AssignLayouts(Graph& graph, PassListener& listener) {
   bool changed = false;
   const bool copied = RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
+    if (node.op == Op::kContract && SlidesAlongRows(node)) {
+      node.types[0].layout = {};
+      changed = true;
+    }
     if (node.op == Op::kContract && !node.type().layout.is_plain()) return CopyInput(node, b);
     if (const std::vector<int> order = InheritedOrder(node); !order.empty()) {
       node.types[0] = node.type().WithOrder(order);

@@ -1,7 +1,9 @@
 #include "compiler/passes/simplify.h"
 
 #include <cmath>
+#include <limits>
 
+#include "compiler/ir/ranges.h"
 #include "compiler/passes/rewrite.h"
 
 namespace kiln::compiler {
@@ -12,6 +14,25 @@ constexpr int kLargestExpandedPower = 8;
 Value ReshapeOfReshape(Node& node, Builder& b) {
   if (node.op != Op::kReshape || node.operands[0].op() != Op::kReshape) return {};
   return b.Reshape(node.operands[0].operand(0), node.type().shape);
+}
+
+// Two plain reductions have vector code and can be shared among threads. The first finds the
+// extreme, which is NaN if there is one, and the second its first or last position.
+Value ArgReduceInTwoPasses(Node& node, Builder& b) {
+  if (node.op != Op::kArgReduce) return {};
+  const Value x = node.operands[0];
+  const Axes axes = node.integers("axes");
+  const Expr& length = x.shape()[axes[0]];
+  Value matches = b.Map(Op::kEqual, {x, b.Reduce(node.combiner(), x, axes)});
+  if (IsFloat(x.element()))
+    matches = b.Map(Op::kOr, {matches, b.Map(Op::kNot, {b.Map(Op::kEqual, {x, x})})});
+  const bool is_short = ProveAtMost(length, std::numeric_limits<int32_t>::max());
+  const Value places = b.Cast(b.Iota(x.shape(), Expr::Variable(Cat("i", axes[0]))),
+                              is_short ? ElementType::kInt32 : ElementType::kInt64);
+  const Op combiner = node.expr("last") != 0 ? Op::kMax : Op::kMin;
+  const Value none =
+      b.Constant(Tensor::Scalar(places.element(), IdentityOf(combiner, places.element())));
+  return b.Cast(b.Reduce(combiner, b.Select(matches, places, none), axes), ElementType::kInt64);
 }
 
 Value NeedlessCast(Node& node, Builder& /*builder*/) {
@@ -34,6 +55,13 @@ Value WholePower(Node& node, Builder& b) {
   const Value exponent = BehindViews(node.operands[1]);
   if (exponent.op() != Op::kConstant || exponent.type().elements() != 1) return {};
   const double power = exponent.node->tensor("value").data[0].real;
+  // The sum turns -0 into 0, whose root is what a power gives.
+  if (power == 0.5)
+    return b.Broadcast(
+        b.Select(b.Map(Op::kEqual, {x, b.Scalar(x, -std::numeric_limits<double>::infinity())}),
+                 b.Map(Op::kNeg, {x}), b.Map(Op::kSqrt, {b.Add(x, b.Scalar(x, 0))})),
+        node.type().shape);
+  if (power == -1) return b.Broadcast(b.Div(b.Scalar(x, 1), x), node.type().shape);
   if (power != std::floor(power) || power < 1 || power > kLargestExpandedPower) return {};
   Value product = x;
   for (int i = 1; i < power; ++i) product = b.Mul(product, x);
@@ -57,6 +85,7 @@ bool Simplify(Graph& graph, PassListener& listener) {
   return RewriteGreedily(graph, listener,
                          {{"reshape of reshape", ReshapeOfReshape},
                           {"needless cast", NeedlessCast},
+                          {"arg_reduce in two passes", ArgReduceInTwoPasses},
                           {"transpose of transpose", TransposeOfTranspose},
                           {"whole power", WholePower},
                           {"division by a power of two", DivisionByPowerOfTwo}});

@@ -67,15 +67,19 @@ Expr TripsOf(const Kernel& kernel, const Loop& loop) {
 }  // namespace
 
 void Split(Kernel& kernel, Stage& stage, const std::string& loop, const std::string& outer,
-           const std::string& inner, int64_t factor) {
-  Require(factor > 0 && outer != inner, "it takes a positive factor and two names");
+           const std::string& inner, const Expr& factor) {
+  Require((!factor.is_constant() || factor.value() > 0) && outer != inner,
+          "it takes a positive factor and two names");
   RequireUnused(kernel, outer);
   RequireUnused(kernel, inner);
   const size_t position = stage.PositionOf(loop);
   const Loop old = stage.loops[position];
-  if (Mod(old.extent, factor) != 0) stage.guards.push_back({Expr::Variable(loop), old.extent});
+  const bool divides = Mod(old.extent, factor) == 0;
+  Require(divides || factor.is_constant(), "the factor does not divide the loop's extent");
+  if (!divides) stage.guards.push_back({Expr::Variable(loop), old.extent});
   ReplaceLoops(kernel, stage, position, 1,
-               {{outer, CeilDiv(old.extent, factor), old.reduces}, {inner, factor, old.reduces}},
+               {{outer, (divides ? FloorDiv : CeilDiv)(old.extent, factor), old.reduces},
+                {inner, factor, old.reduces}},
                {{loop, Expr::Variable(outer) * factor + Expr::Variable(inner)}});
 }
 

@@ -66,12 +66,12 @@ Names Without(Names names, const Names& unwanted) {
   return names;
 }
 
-void Planner::Do(Primitive primitive, const std::string& stage, Names names, int64_t amount) {
+void Planner::Do(Primitive primitive, const std::string& stage, Names names, const Expr& amount) {
   Apply(schedule_.emplace_back(primitive, stage, std::move(names), amount), kernel_);
 }
 
 std::pair<std::string, std::string> Planner::Split(const std::string& stage,
-                                                   const std::string& loop, int64_t factor) {
+                                                   const std::string& loop, const Expr& factor) {
   std::pair parts{FreshName("v"), FreshName("v")};
   Do(Primitive::kSplit, stage, {loop, parts.first, parts.second}, factor);
   return parts;
@@ -166,18 +166,20 @@ void Planner::FollowLayout(const std::string& stage) {
 }
 
 bool Planner::SplitOneDivision(const std::string& stage, const Expr& address) {
+  std::vector<const Expr::Atom*> atoms;
   for (const Expr::Term& term : address.terms()) {
-    const Expr::Atom& atom = *term.factors[0];
-    if ((atom.kind != Expr::Kind::kFloorDiv && atom.kind != Expr::Kind::kMod) ||
-        !atom.right.is_constant())
-      continue;
+    for (const auto& factor : term.factors) atoms.push_back(factor.get());
+  }
+  for (const Expr::Atom* each : atoms) {
+    const Expr::Atom& atom = *each;
+    if (atom.kind != Expr::Kind::kFloorDiv && atom.kind != Expr::Kind::kMod) continue;
     for (const Loop& loop : kernel_.stage(stage).loops) {
       Expr stride;
       if (!IsLinearIn(atom.left, loop.name, &stride) || !stride.is_constant() || stride.value() < 1)
         continue;
-      const int64_t factor = atom.right.value() / stride.value();
-      if (factor > 1 && Mod(atom.right, stride) == 0 && Mod(loop.extent, factor) == 0 &&
-          loop.extent != factor) {
+      const Expr factor = FloorDiv(atom.right, stride);
+      if (!ProveAtMost(factor, 1) && Mod(atom.right, stride) == 0 &&
+          Mod(loop.extent, factor) == 0 && loop.extent != factor) {
         Split(stage, std::string(loop.name), factor);
         return true;
       }

@@ -50,10 +50,10 @@ class Planner {
   }
 
   // Applies one step and records it. Throws an invalid-input error if it does not apply.
-  void Do(Primitive primitive, const std::string& stage, Names names = {}, int64_t amount = 0);
+  void Do(Primitive primitive, const std::string& stage, Names names = {}, const Expr& amount = 0);
   // Returns the outer and the inner loop.
   std::pair<std::string, std::string> Split(const std::string& stage, const std::string& loop,
-                                            int64_t factor);
+                                            const Expr& factor);
   // Fuses one or more adjacent loops, and returns the name of the resulting loop.
   std::string Fuse(const std::string& stage, const Names& loops);
   void Reorder(const std::string& stage, Names order);

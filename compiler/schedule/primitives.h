@@ -11,9 +11,9 @@
 namespace kiln::compiler {
 
 // Splits a loop in two, so that loop = outer * factor + inner. If the factor may not divide the
-// extent, the stage gets a guard.
+// extent, the stage gets a guard. A factor with symbols must divide it.
 void Split(Kernel& kernel, Stage& stage, const std::string& loop, const std::string& outer,
-           const std::string& inner, int64_t factor);
+           const std::string& inner, const Expr& factor);
 // Replaces two adjacent loops by one loop named `fused`.
 void Fuse(Kernel& kernel, Stage& stage, const std::string& outer, const std::string& inner,
           const std::string& fused);

@@ -5,16 +5,14 @@
 
 #include "compiler/loop/verify_kernel.h"
 #include "compiler/schedule/gpu_rules.h"
+#include "compiler/schedule/map_rules.h"
 #include "compiler/schedule/planner.h"
 #include "compiler/schedule/tile_contraction.h"
-#include "compiler/schedule/tile_shape.h"
 
 namespace kiln::compiler {
 namespace {
 
 constexpr int64_t kMinCostToKeep = 5;
-constexpr int64_t kShortestVector = 4;
-constexpr int64_t kMaxUnrolledVectors = 8;
 
 // An expensive value that several passes over a row read, such as softmax's exponential, is kept in
 // a buffer instead of being inlined.
@@ -48,38 +46,6 @@ void InlineMaps(Planner& p) {
     const Stage& stage = p.kernel().stage(name);
     if (!stage.reduces() && !WorthKeeping(p, stage)) p.Do(Primitive::kInline, name);
   }
-}
-
-// Vectorises the innermost of `loops`, and returns the loops that are left outside it.
-Names VectorizeInnermost(Planner& p, const std::string& stage, Names loops) {
-  loops = p.Collapse(stage, loops);
-  if (loops.empty()) return loops;
-  const int64_t extent = p.Estimate(stage, {loops.back()});
-  if (extent < kShortestVector) {
-    p.Mark(Primitive::kUnroll, stage, {loops.back()});
-    loops.pop_back();
-    return loops;
-  }
-  const int64_t width = p.LanesFor(stage, extent);
-  const int64_t vectors =
-      p.Decide("vectors." + stage, 1, Between(1, std::min(kMaxUnrolledVectors, extent / width)));
-  auto [outer, lanes] = p.Split(stage, loops.back(), vectors * width);
-  // The instructions of one wide vector are interleaved, which hides their latency.
-  if (vectors > 1 && (vectors * width > kMaxLanes || !p.Whether("interleave." + stage, true))) {
-    const auto [vector, within] = p.Split(stage, lanes, width);
-    p.Mark(Primitive::kUnroll, stage, {vector});
-    lanes = within;
-  }
-  p.Mark(Primitive::kVectorize, stage, {lanes});
-  loops.back() = outer;
-  return loops;
-}
-
-void ScheduleMap(Planner& p, const std::string& out) {
-  p.SplitAtDivisions(out, [&] { return p.AddressesOf(out); });
-  Names loops = VectorizeInnermost(p, out, p.LoopsOf(out));
-  if (loops.size() > 1) loops.pop_back();
-  p.Parallelize(out, loops);
 }
 
 // Keeps one partial result in each lane of a few vectors, and combines them at the end.
@@ -131,8 +97,18 @@ void ScheduleRows(Planner& p, const std::string& out) {
   Names rows = RowLoops(p, out);
   const Names within = Without(p.LoopsOf(out), rows);
   if (RowsAreLanes(p, out, rows)) {
+    // Several vectors side by side hide the latency of each one's chain of additions.
+    const int64_t extent = p.Estimate(out, {rows.back()});
+    const int64_t width = p.LanesFor(stages.back(), extent);
+    const int64_t most =
+        std::clamp<int64_t>(std::min(kMaxLanes, extent) / width, 1, kMaxUnrolledVectors / 2);
+    int64_t vectors =
+        p.Estimate(stages.back(), p.LoopsOf(stages.back(), true)) >= kShortestVector ? most : 1;
+    while (extent % (vectors * width) > 0 && extent < kMaxUnrolledVectors * vectors * width &&
+           vectors > 1)
+      --vectors;
     const auto [outer, lanes] =
-        p.Split(out, rows.back(), p.LanesFor(stages.back(), p.Estimate(out, {rows.back()})));
+        p.Split(out, rows.back(), width * p.Decide("row_vectors", vectors, Between(1, most)));
     rows.back() = outer;
     p.Reorder(out, Concatenated({rows, within, {lanes}}));
     ComputeAllAt(p, stages, out, outer);
@@ -154,41 +130,6 @@ void ScheduleRows(Planner& p, const std::string& out) {
     VectorizeInnermost(p, out, within);
   }
   p.Parallelize(out, rows);
-}
-
-void VectorizeChecks(Planner& p) {
-  for (const Stage& stage : std::vector(p.kernel().stages)) {
-    if (p.kernel().BufferOf(stage).role != Buffer::Role::kStatus || stage.loops.empty()) continue;
-    const int64_t extent = p.Estimate(stage.name(), {stage.loops.back().name});
-    if (extent >= kShortestVector)
-      p.Mark(Primitive::kVectorize, stage.name(),
-             {p.Split(stage.name(), stage.loops.back().name, p.LanesFor(stage.name(), extent))
-                  .second});
-  }
-}
-
-// Schedules a scatter. Its updates keep their order, but those along an axis that no index picks
-// cannot collide, so they may be the lanes of a vector or go to several threads.
-void ScheduleUpdate(Planner& p, const std::string& update) {
-  const Stage stage = p.kernel().stage(update);
-  if (stage.loops.empty()) return;
-  const auto is_plain = [&](const Loop& loop) {
-    return std::ranges::count(stage.index, Expr::Variable(loop.name)) > 0;
-  };
-  const Loop& inner = stage.loops.back();
-  bool picks_vary = false;
-  for (const Pick& pick : stage.picks) {
-    VisitScalars({pick.value}, [&](const Scalar& scalar) {
-      picks_vary |= std::ranges::any_of(scalar->index,
-                                        [&](const Expr& expr) { return expr.Uses(inner.name); });
-    });
-  }
-  if (const int64_t extent = EstimateOf(inner.extent);
-      !picks_vary && extent >= kShortestVector && stage.index.back() == Expr::Variable(inner.name))
-    p.Mark(Primitive::kVectorize, update,
-           {p.Split(update, inner.name, p.LanesFor(update, extent)).second});
-  if (stage.loops.size() > 1 && is_plain(stage.loops[0]))
-    p.Parallelize(update, {stage.loops[0].name});
 }
 
 RuleSchedule ScheduleForCpu(Kernel& kernel, const Target& target, Decisions& decisions) {

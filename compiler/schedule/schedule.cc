@@ -11,7 +11,8 @@ namespace {
 std::string StepText(const Step& step) {
   std::vector<std::string> arguments = step.names;
   arguments.insert(arguments.begin(), step.stage);
-  if (step.amount != 0) arguments.push_back(std::to_string(step.amount));
+  if (step.amount != 0)
+    arguments.push_back(step.amount.is_constant() ? Cat(step.amount) : Cat("(", step.amount, ")"));
   return Cat(kPrimitiveNames[static_cast<int>(step.primitive)], "(", Join(arguments), ")");
 }
 
@@ -51,7 +52,7 @@ void Dispatch(const Step& step, Kernel& kernel) {
     case Primitive::kPrefetch:
       return PrefetchNext(kernel, stage, name(0), name(1), name(2));
     case Primitive::kTail:
-      return stage.loops[stage.PositionOf(name(0))].tails.push_back(step.amount);
+      return stage.loops[stage.PositionOf(name(0))].tails.push_back(step.amount.value());
     case Primitive::kInline:
       return Inline(kernel, stage);
     case Primitive::kComputeAt:
@@ -70,10 +71,10 @@ void Dispatch(const Step& step, Kernel& kernel) {
       stage.instruction = name(0);
       return;
     case Primitive::kThreads:
-      kernel.threads = step.amount;
+      kernel.threads = step.amount.value();
       return;
     case Primitive::kPipeline:
-      stage.loops[stage.PositionOf(name(0))].pipeline_depth = step.amount;
+      stage.loops[stage.PositionOf(name(0))].pipeline_depth = step.amount.value();
       return;
   }
 }
@@ -104,8 +105,8 @@ Schedule ParseSchedule(std::string_view text) {
     in.Expect("(");
     step.stage = in.Name();
     while (in.Accept(",")) {
-      if (std::isdigit(static_cast<unsigned char>(in.Peek())) != 0) {
-        step.amount = in.Integer();
+      if (std::isdigit(static_cast<unsigned char>(in.Peek())) != 0 || in.Peek() == '(') {
+        step.amount = in.Expression();
       } else {
         step.names.push_back(in.Name());
       }

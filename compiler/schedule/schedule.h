@@ -41,7 +41,7 @@ struct Step {
   Primitive primitive;
   std::string stage;
   std::vector<std::string> names;
-  int64_t amount = 0;  // The number that some steps end with.
+  Expr amount;  // The number that some steps end with. Only that of a split may use symbols.
 
   friend bool operator==(const Step&, const Step&) = default;
 };
