@@ -64,6 +64,13 @@ bool OnnxNode::Decide(const Expr& condition) const {
   throw Fork(dimensions().Normal(condition));
 }
 
+int64_t OnnxNode::Fixed(const Expr& size, int64_t least, int64_t most) {
+  if (size.is_constant()) return size.value();
+  while (least < most && !Decide(IsEqual(size, least))) ++least;
+  dimensions().RequireEqual(*this, size, least, Cat("the dimension ", size, " is out of range"));
+  return least;
+}
+
 std::optional<Axes> OnnxNode::AxesFrom(const std::string& attribute, size_t position, int64_t rank,
                                        bool ordered) {
   if (!Has(attribute) && !HasInput(position)) return std::nullopt;

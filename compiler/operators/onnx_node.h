@@ -103,6 +103,8 @@ class OnnxNode : public ShapeBuilder {
                                bool ordered = false);
   // Returns whether `condition` is above zero, and throws Fork if that is not known yet.
   bool Decide(const Expr& condition) const;
+  // Returns the value of a size that must be from `least` to `most`, and forks if it is open.
+  int64_t Fixed(const Expr& size, int64_t least, int64_t most);
   // Returns an input, or an empty value if it is absent.
   Value Optional(size_t position) const { return HasInput(position) ? In(position) : Value(); }
   const PackedType* PackedTypeAt(size_t position) const {

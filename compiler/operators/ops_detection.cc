@@ -73,7 +73,8 @@ Value NonMaxSuppression(OnnxNode& outer) {
   Require(all_scores.rank() == 3, "the scores must have rank 3");
   const Exprs& shape = all_scores.shape();
   const Value boxes = outer.Fit(outer.In(0), {shape[0], shape[2], 4});
-  const Expr most = outer.HasInput(2) ? outer.SizeIn(outer.In(2), false) : 0;
+  const Expr most =
+      outer.HasInput(2) ? Max(Min(outer.SizeIn(outer.In(2), false), kMaxElements), 0) : 0;
   const Value threshold =
       outer.HasInput(3) ? outer.Reshape(outer.In(3), {}) : outer.Scalar(boxes, 0);
   if (outer.knowledge().model.has_routines && boxes.element() == ElementType::kFloat32) {

@@ -49,7 +49,7 @@ Coordinates CoordinatesOf(OnnxNode& n, int64_t batch) {
   const int64_t rank = n.In(0).rank();
   Value indices = AsIndices(n, n.In(1));
   const int64_t outer = indices.rank() - 1;
-  const int64_t depth = outer < 0 ? 0 : indices.shape().back().value();
+  const int64_t depth = outer < 0 ? 0 : n.Fixed(indices.shape().back(), 1, rank - batch);
   Require(batch >= 0 && batch <= outer && depth >= 1 && depth <= rank - batch, "indices of shape ",
           n.Show(indices), " do not fit data of shape ", n.Show(n.In(0)));
   indices = n.Fit(indices, Joined({Part(data, 0, batch), Part(indices.shape(), batch, outer + 1)}));

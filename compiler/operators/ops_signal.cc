@@ -57,7 +57,7 @@ Value Transform(OnnxNode& n, Value x, bool onesided, bool inverse) {
 
 // Returns `x` with a fixed size of 1 or 2 on its last axis.
 Value WithKnownParts(OnnxNode& n, Value x) {
-  return n.Fit(x, Resized(x.shape(), x.rank() - 1, n.Decide(IsLess(x.shape().back(), 2)) ? 1 : 2));
+  return n.Fit(x, Resized(x.shape(), x.rank() - 1, n.Fixed(x.shape().back(), 1, 2)));
 }
 
 Value DFT(OnnxNode& n) {

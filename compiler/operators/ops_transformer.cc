@@ -142,10 +142,10 @@ Value Attend(OnnxNode& n, Value query, Value key, Value value, Value mask, Value
                       n.Add(scores, n.Scalar(query, n.Real("mask_filter_value", -10000))));
   }
   if (n.Flag("unidirectional")) {
-    // As in ONNX Runtime, a single query sees every key.
+    // As in ONNX Runtime, the last query sees every key, even if there are more keys than queries.
     const Value ahead =
-        n.Iota(Part(shape, 2, 4),
-               (Expr::Variable("i1") - Expr::Variable("i0") - past) * IsLess(1, shape[2]));
+        n.Iota(Part(shape, 2, 4), (Expr::Variable("i1") - Expr::Variable("i0") - past) *
+                                      Min(shape[2] - 1 - Expr::Variable("i0"), 1));
     scores = n.Select(n.Less(n.Scalar(ahead, 0), ahead),
                       n.Scalar(query, -std::numeric_limits<double>::infinity()), scores);
   }

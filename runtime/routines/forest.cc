@@ -51,7 +51,8 @@ class ForestWalker {
       for (int32_t vote = starts_[at[k]]; vote < starts_[at[k] + 1]; ++vote) {
         double& total = totals[targets_[vote]];
         if (aggregate_ == Aggregate::kSum) {
-          total += votes_[vote];
+          // Rounding each sum gives ONNX Runtime's result, also where the votes nearly cancel.
+          total = static_cast<T>(total + votes_[vote]);
         } else {
           total = aggregate_ == Aggregate::kMin ? std::fmin(total, votes_[vote])
                                                 : std::fmax(total, votes_[vote]);
