@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/message.h"
+#include "compiler/driver/compile_group.h"
 #include "compiler/ir/graph_text.h"
 #include "protocol/bundle/steps.h"
 #include "protocol/schema/jobs.capnp.h"
@@ -73,6 +74,7 @@ std::vector<ExplainedGroup> Explain(const Request& request, const TuningSet& tun
     names[compiler::Symbol(i++).ToString()] = compiler::Expr::Variable(AsString(name));
   const std::vector<Node*> nodes = compiler::NodesOf(graph, compiler::Op::kGroup);
   std::map<const Node*, size_t> numbers;
+  std::map<std::string, std::string> fallbacks;  // By the kernel's key.
   std::vector<ExplainedGroup> groups;
   protocol::ForEachLaunch(plan->getProgram().getSteps(), [&](schema::Launch::Reader launch) {
     const Node& node = *nodes.at(launch.getNumber());
@@ -84,6 +86,9 @@ std::vector<ExplainedGroup> Explain(const Request& request, const TuningSet& tun
         protocol::KernelKey(worker::CompilerIdentity(), job).Hex(), protocol::KernelName(job),
         node.origin, OperationsOf(node.regions[0]), Join(types), node.text("boundary"));
     group.job = job;
+    const auto [fallback, is_new] = fallbacks.try_emplace(group.key);
+    if (is_new) fallback->second = compiler::FallbackOfGroup(job);
+    group.fallback = fallback->second;
     for (const compiler::Value operand : node.operands) {
       if (numbers.contains(operand.node)) group.producers.push_back(numbers[operand.node]);
     }
@@ -100,7 +105,8 @@ std::string ExplanationText(const std::vector<ExplainedGroup>& groups) {
             group.producers.empty() ? ""
                                     : "  reads   group " + Join(group.producers, ", group ") + "\n",
             "  ends    because ", group.boundary, "\n  kernel  ", group.kernel, ", key ", group.key,
-            "\n", group.since.empty() ? "" : "  cache   " + group.since + "\n");
+            "\n", group.fallback.empty() ? "" : "  slow    because " + group.fallback + "\n",
+            group.since.empty() ? "" : "  cache   " + group.since + "\n");
   }
   return text;
 }

@@ -21,7 +21,8 @@ struct ExplainedGroup {
   std::string boundary;           // Why the group ends where it does.
   std::vector<size_t> producers;  // The groups whose results it reads.
   std::string job;                // A canonical CompileJob.
-  std::string since;  // Whether an earlier build had its kernel. ExplainMisses fills this in.
+  std::string since;     // Whether an earlier build had its kernel. ExplainMisses fills this in.
+  std::string fallback;  // Why its kernel has slower code than it should, or empty.
 };
 
 // Returns the tuning records that a build would get. `setting` is as in BuildOptions::tuning.

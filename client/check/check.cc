@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/message.h"
+#include "client/check/test_sizes.h"
 #include "compiler/ir/builder.h"
 #include "compiler/loop/target.h"
 #include "compiler/passes/widen_halves.h"
@@ -23,7 +24,7 @@ using compiler::Tensor;
 using runtime::Session;
 using runtime::TensorView;
 
-// The default size of an open dimension in a check. It is odd and above 1, so that it is not
+// The preferred size of an open dimension in a check. It is odd and above 1, so that it is not
 // mistaken for a broadcast or a multiple of a vector's length.
 constexpr int64_t kOpenDimension = 3;
 
@@ -143,23 +144,28 @@ void FillInputs(schema::Program::Reader program, const compiler::InputShapes& si
     return inputs.contains(name) ? inputs[name].shape : shape;
   };
   for (const auto port : program.getInputs()) {
-    const std::vector<int64_t> given = shape_of(port);
+    const bool has_default = shape_of(port).empty() && port.getDefaultWeight() >= 0;
+    const std::vector<int64_t> given =
+        has_default ? ToVector(port.getDefaultShape()) : shape_of(port);
     for (size_t d = 0; d < std::min<size_t>(given.size(), port.getShape().size()); ++d)
       open.emplace(protocol::DescribeExpression(program, port.getShape()[d]), given[d]);
   }
+  SymbolSizes known;
+  for (uint32_t symbol = 0; const auto name : program.getSymbols()) {
+    if (open.contains(AsString(name))) known[symbol] = open[AsString(name)];
+    ++symbol;
+  }
+  std::vector<int64_t> symbols(program.getSymbols().size());
+  for (const auto& [symbol, size] : ChooseSizes(program, known, otherwise))
+    symbols.at(symbol) = size;
+  std::vector<int64_t> values;
+  runtime::Expressions(program.getExpressions()).Evaluate(symbols, values);
   std::mt19937_64 random(seed);
   for (const auto port : program.getInputs()) {
     if (inputs.contains(AsString(port.getName())) || port.getDefaultWeight() >= 0) continue;
     Tensor tensor{protocol::TypeOf(port), shape_of(port), {}};
-    for (size_t d = tensor.shape.size(); d < port.getShape().size(); ++d) {
-      const auto line = protocol::ExpressionAt(program, port.getShape()[d]);
-      const bool fixed = line.getOp() == schema::Expression::Op::CONSTANT;
-      tensor.shape.push_back(
-          fixed ? line.getValue()
-                : open.try_emplace(protocol::DescribeExpression(program, port.getShape()[d]),
-                                   otherwise)
-                      .first->second);
-    }
+    for (size_t d = tensor.shape.size(); d < port.getShape().size(); ++d)
+      tensor.shape.push_back(values.at(port.getShape()[d]));
     FillAtRandom(tensor, AsString(port.getName()), ranges, random);
     inputs[AsString(port.getName())] = {tensor.type, tensor.shape, tensor.Bytes()};
   }

@@ -19,7 +19,7 @@ using Arrays = std::map<std::string, Array>;  // By input or output name.
 // Adds seeded random data for each input of the program that `inputs` lacks. An input with an entry
 // in `ranges` is uniform within it. Otherwise floats are normally distributed, and integers are 0
 // or 1, which suits token ids and masks alike. An open dimension takes its size from `sizes`, or
-// from a given input, or else is `otherwise`.
+// from a given input, or else is `otherwise` wherever the model allows that (see test_sizes.h).
 void FillInputs(schema::Program::Reader program, const compiler::InputShapes& sizes,
                 int64_t otherwise, uint64_t seed, Arrays& inputs,
                 const TestSettings::Ranges& ranges = {});

@@ -124,12 +124,28 @@ class ModelComparator {
         after > before && after > kErrorOfNote * fresh.check.tolerance)
       CompareFigure("error", std::format("its error went from {:.2g} to {:.2g}", before, after),
                     after / before);
+    CompareFallbacks(old, fresh);
     result_.groups = ChangedGroups(old, fresh);
     if (!result_.groups.empty()) result_.verdict = std::min(result_.verdict, Verdict::kChanged);
     const bool same_file = !fresh.bundle_digest.empty() && old.bundle_digest == fresh.bundle_digest;
     if (!same_file && FailureOf(fresh).kind.empty() &&
         std::isfinite(options_.thresholds.at("time")))
       CompareTimes(old, fresh, seed);
+  }
+
+  // A kernel's name changes with its shapes, so it is also known by the nodes that it comes from.
+  void CompareFallbacks(const ModelResult& old, const ModelResult& fresh) {
+    for (const KernelFacts& kernel : fresh.kernels) {
+      const auto was_slow = [&](const KernelFacts& before) {
+        return !before.fallback.empty() &&
+               (before.name == kernel.name || before.origin == kernel.origin);
+      };
+      if (kernel.fallback.empty() || std::ranges::any_of(old.kernels, was_slow)) continue;
+      const bool is_new = std::ranges::all_of(old.kernels, &KernelFacts::fallback_is_known);
+      Say(is_new && !expected_ ? Verdict::kRegressed : Verdict::kChanged,
+          Cat("the kernel ", kernel.name, " (", kernel.origin, ") ", is_new ? "now " : "",
+              "has slower code, because ", kernel.fallback));
+    }
   }
 
   void CompareTimes(const ModelResult& old, const ModelResult& fresh, uint64_t seed) try {

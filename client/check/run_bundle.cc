@@ -51,6 +51,7 @@ Arrays ReadInputs(const InputFiles& files) {
 void RunBundle(const RunOptions& options, const std::function<void(const TensorView&)>& take) {
   const Bundle bundle(options.bundle, true, options.trusted);
   runtime::Session session(bundle, {.threads = options.threads});
+  session.SetSeed(options.seed);
   const Arrays inputs = ReadInputs(options.inputs);
   for (const TensorView& output : session.Run(ViewsOf(inputs))) take(output);
 }

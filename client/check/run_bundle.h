@@ -21,7 +21,8 @@ struct RunOptions {
   std::filesystem::path bundle;
   protocol::TrustedKeys trusted;  // If there are any, one of them must have signed the bundle.
   InputFiles inputs;
-  int threads = 0;  // 0 means one for each CPU.
+  int threads = 0;    // 0 means one for each CPU.
+  uint64_t seed = 0;  // For the random operators of the model.
 };
 
 // Runs the bundle once, and calls `take` with each output in order. A view is valid only during

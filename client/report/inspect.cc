@@ -1,5 +1,6 @@
 #include "client/report/inspect.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include "base/digest.h"
@@ -9,6 +10,20 @@
 #include "runtime/bundle.h"
 
 namespace kiln::client {
+
+namespace {
+
+// Returns the start of a text's first line. A property may hold a whole alphabet.
+std::string Shortened(capnp::Text::Reader given) {
+  constexpr size_t kLongest = 80;
+  const std::string text = AsString(given);
+  size_t end = std::min({text.find('\n'), text.size(), kLongest});
+  if (end == text.size()) return text;
+  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xC0) == 0x80) --end;
+  return Cat(text.substr(0, end), "... (", text.size(), " bytes)");
+}
+
+}  // namespace
 
 std::string InspectBundle(const std::filesystem::path& path, const protocol::TrustedKeys& trusted) {
   const runtime::Bundle bundle(path, true, trusted);
@@ -32,6 +47,14 @@ std::string InspectBundle(const std::filesystem::path& path, const protocol::Tru
     out << "input     " << protocol::DescribePort(program, port) << "\n";
   for (const auto port : program.getOutputs())
     out << "output    " << protocol::DescribePort(program, port) << "\n";
+  if (!bundle.metadata().empty()) {
+    const Parsed<schema::Metadata> metadata(bundle.metadata());
+    if (metadata->getProducerName().size() > 0)
+      out << "producer  " << Shortened(metadata->getProducerName()) << "\n";
+    for (const auto property : metadata->getProperties())
+      out << "metadata  " << Shortened(property.getKey()) << " = " << Shortened(property.getValue())
+          << "\n";
+  }
   out << "code      " << bundle.header().code_bytes << " bytes in "
       << Counted(description.getKernels().size(), "kernel") << "\nweights   "
       << bundle.header().weight_bytes << " bytes\nmemory    " << Counted(program.getSlots(), "slot")

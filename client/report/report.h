@@ -21,8 +21,9 @@ struct KernelFacts {
   std::string origin;  // The ONNX nodes of its first launch.
   int64_t launches = 0;
   std::string schedule;
-  std::string code;      // The first digits of the digest of its machine code.
-  std::string fallback;  // Why it has slower code than it should, or empty.
+  std::string code;               // The first digits of the digest of its machine code.
+  std::string fallback;           // Why it has slower code than it should, or empty.
+  bool fallback_is_known = true;  // False in a report that was written without that field.
 };
 
 // The outcome of running a bundle to check it or to time it.

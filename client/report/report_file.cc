@@ -136,9 +136,11 @@ void ReadRun(const Fields& fields, const StatusNames& names, RunResult& run) {
 }
 
 KernelFacts ReadKernel(const Fields& fields) {
-  return {fields.Needed<std::string>("name"),     fields.Needed<std::string>("key"),
-          fields.Needed<std::string>("origin"),   fields.Needed<int64_t>("launches"),
-          fields.Needed<std::string>("schedule"), fields.Needed<std::string>("code")};
+  KernelFacts kernel{fields.Needed<std::string>("name"),     fields.Needed<std::string>("key"),
+                     fields.Needed<std::string>("origin"),   fields.Needed<int64_t>("launches"),
+                     fields.Needed<std::string>("schedule"), fields.Needed<std::string>("code")};
+  kernel.fallback_is_known = fields.Read("fallback", kernel.fallback);
+  return kernel;
 }
 
 ModelResult ReadModel(const Fields& fields, const fs::path& folder) {

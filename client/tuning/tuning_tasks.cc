@@ -113,10 +113,12 @@ class TaskFinder {
       sizes.push_back(std::max<int64_t>(walk.values.at(line), 0));
     auto found = kernels_.find(job);
     if (found == kernels_.end()) {
+      const compiler::Kernel lowered = compiler::Lower(
+          compiler::ParseGraph(AsString(Parsed<schema::CompileJob>(job)->getGroup())));
+      // A routine has no schedule, and its operands must be real data rather than random bytes.
+      if (lowered.call) return;
       Draft<schema::KernelWork> work;
-      compiler::WriteWork(compiler::Lower(compiler::ParseGraph(
-                              AsString(Parsed<schema::CompileJob>(job)->getGroup()))),
-                          *work);
+      compiler::WriteWork(lowered, *work);
       found = kernels_
                   .emplace(job, Found{Cat(protocol::KernelName(job), " (",
                                           AsString(launch.getOrigin()), ")"),

@@ -167,8 +167,8 @@ TEST(CpuMath, IntegerDivisionCannotTrapAndCastsSaturate) {
   EXPECT_THAT(Generated(Map("div(%x, %y)", 1, "int32", "int32")).llvm_ir,
               ContainsRegex("icmp eq i32 %[0-9]+, 0.*icmp eq i32 %[0-9]+, -1.*select i1 %[0-9]+, "
                             "i32 1, .*sdiv i32"));
-  EXPECT_THAT(Generated(Map("cast int32(%x)", 8, "float32", "int32")).llvm_ir,
-              HasSubstr("@llvm.fptosi.sat.v8i32.v8f32"));
+  EXPECT_THAT(Generated(Map("cast int64(%x)", 1, "float32", "int64")).llvm_ir,
+              HasSubstr("@llvm.fptosi.sat.i64.f32"));
 }
 
 // Returns a product of bytes whose loops suit both the instruction "dot" and "tiles".

@@ -27,9 +27,12 @@ class GroupCompiler {
         group_(ParseGraph(AsString(job_->getGroup()))),
         lowered_(Lower(group_)) {}
 
-  // Returns a serialised CompiledKernel. `decisions` is null unless a candidate is being built.
-  std::string Run(Decisions* decisions) {
+  // Schedules the kernel, and returns why its code is slower than it should be, or nothing.
+  // `decisions` is null unless a candidate is being built.
+  std::string Build(Decisions* decisions, bool generates) {
+    generates_ = generates;
     const std::optional<Error> outdated = job_->hasTuned() ? Replay() : std::nullopt;
+    outdated_ = outdated.has_value();
     std::vector<std::string> fallbacks;
     if (outdated) fallbacks.push_back(Cat("its tuning record does not apply: ", outdated->what()));
     if (!job_->hasTuned() || outdated) {
@@ -41,9 +44,15 @@ class GroupCompiler {
       if (!by_rules.fallback.empty()) fallbacks.push_back(by_rules.fallback);
       Generate();
     }
+    return Join(fallbacks, "; and ");
+  }
+
+  // Returns a serialised CompiledKernel.
+  std::string Run(Decisions* decisions) {
+    const std::string fallback = Build(decisions, true);
     Draft<schema::CompiledKernel> compiled;
-    compiled->setOutdated(outdated.has_value());
-    if (!fallbacks.empty()) compiled->setFallback(Join(fallbacks, "; and "));
+    compiled->setOutdated(outdated_);
+    if (!fallback.empty()) compiled->setFallback(fallback);
     WriteKernel(kernel_, code_, *compiled);
     WriteWork(lowered_, compiled->initWork());
     if (options_.getListings()) WriteListings(*compiled);
@@ -55,7 +64,9 @@ class GroupCompiler {
   const Target& target() const { return target_; }
 
  private:
-  void Generate() { code_ = GenerateCode(kernel_, target_, options_.getListings(), name_); }
+  void Generate() {
+    if (generates_) code_ = GenerateCode(kernel_, target_, options_.getListings(), name_);
+  }
 
   // Applies the job's tuned schedule and generates code. Returns the error if the schedule is
   // rejected, and nothing on success. A tuning record may come from another version of the
@@ -92,12 +103,18 @@ class GroupCompiler {
   Kernel kernel_;
   Schedule schedule_;
   MachineCode code_;
+  bool generates_ = true;
+  bool outdated_ = false;
 };
 
 }  // namespace
 
 std::string CompileGroup(std::string_view compile_job) {
   return GroupCompiler(compile_job).Run(nullptr);
+}
+
+std::string FallbackOfGroup(std::string_view compile_job) {
+  return GroupCompiler(compile_job).Build(nullptr, false);
 }
 
 std::string BuildCandidate(schema::CandidateJob::Reader job) {

@@ -13,6 +13,9 @@ namespace kiln::compiler {
 // `fallback` field says why.
 std::string CompileGroup(std::string_view compile_job);
 
+// Returns the `fallback` that CompileGroup would give the job, without generating code.
+std::string FallbackOfGroup(std::string_view compile_job);
+
 // Like CompileGroup, but applies the departures from the scheduling rules that the tuner wants to
 // try. Returns a serialised BuiltCandidate.
 std::string BuildCandidate(schema::CandidateJob::Reader job);

@@ -61,7 +61,8 @@ TEST(PlanModel, TurnsAModelIntoJobsThatCompile) {
   ASSERT_THAT(GroupsOf(plan), ElementsAre(AllOf(HasSubstr("%1 = input() {weight=1}"),
                                                 HasSubstr("%2 = contract(%0, %1)"),
                                                 HasSubstr("%3 = tanh(%2) : float32[$0, 2]"))));
-  EXPECT_EQ(plan->getWeights().size(), 1);
+  EXPECT_EQ(plan->getWeights().size(), 2);  // The second holds the metadata.
+
   EXPECT_EQ(AsString(plan->getTarget().getName()), "x86-64-v3");
   EXPECT_EQ(AsString(plan->getOptions()), "-O2");
   EXPECT_EQ(AsView(plan->getModel()), DigestOf(Stripped(kDenseLayer)).view());

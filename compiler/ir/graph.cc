@@ -161,7 +161,7 @@ Exprs SourceIndex(const Node& view, const Exprs& index) {
 }
 
 Value UpdatedOperand(const Node& group) {
-  if (group.op != Op::kGroup) return {};
+  if (group.op != Op::kGroup || group.regions.empty()) return {};
   const Graph& region = group.regions[0];
   const Node& root = *region.outputs[0].node;
   if (!root.attributes.contains("in_place")) return {};

@@ -47,7 +47,7 @@ TEST(Import, BuildsAnOperatorFromPrimitivesThatNameItsNode) {
       [dense] y = Gemm(x, w, b)
     })"),
             R"(graph {
-  %0 = input() : float32[$0, 3]
+  %0 = input() : float32[$0, 3] from "input \"x\""
   %1 = weight() {index=0} : float32[3, 2]
   %2 = weight() {index=1} : float32[2]
   %3 = matmul(%0, %1) : float32[$0, 2] from "Gemm \"dense\""
@@ -82,11 +82,11 @@ TEST(Import, ExpandsAnOperatorThatOnnxDefinesAsAFunction) {
 constexpr const char* kOpenInputs =
     "g (float[batch, 3] a, float[batch, ?] b) => (float y, float z) { y = Neg(a) z = Neg(b) }";
 
-TEST(Dimensions, OfOneNameShareASymbol) {
+TEST(Dimensions, OfOneNameStayApartUnlessAnOperatorJoinsThem) {
   EXPECT_THAT(Imported(kOpenInputs), AllOf(HasSubstr("%0 = input() : float32[$0, 3]"),
-                                           HasSubstr("%1 = input() : float32[$0, $1]")));
+                                           HasSubstr("%1 = input() : float32[$1, $2]")));
   const Model model = Import(Stripped(kOpenInputs), {});
-  EXPECT_THAT(model.symbol_names, ElementsAre("batch", "b[1]"));
+  EXPECT_THAT(model.symbol_names, ElementsAre("batch", "batch", "b[1]"));
   EXPECT_THAT(model.input_names, ElementsAre("a", "b"));
   EXPECT_THAT(model.output_names, ElementsAre("y", "z"));
 }
@@ -200,7 +200,7 @@ TEST(ImportErrors, NameTheNodeOrElseItsOutput) {
   EXPECT_THAT(Importing("[sum] y = Add(x, z)"),
               Fails(kInvalid, R"(node Add "sum": cannot broadcast the shapes [2] and [3])"));
   EXPECT_THAT(Importing("y = Add(x, w)"),
-              Fails(kInvalid, R"(node Add "y": the value "w" is used before it is defined)"));
+              Fails(kInvalid, R"(node Add "y": the value "w" is used, and nothing defines it)"));
   EXPECT_THAT(Importing("y = Neg(x) y = Abs(x)"),
               Fails(kInvalid, R"(node Abs "y": the value "y" is defined twice)"));
   EXPECT_THAT(Importing("y = Relu <alpha = 1.0> (x)"),
@@ -219,7 +219,7 @@ TEST(ImportErrors, CallValidModelsThatKilnCannotHandleUnsupported) {
   EXPECT_THAT(Importing("y = Add(x, x)", 6), Fails(kUnsupported, "convert the model to opset 7"));
   EXPECT_THAT(Importing("y = Neg(x)", 999), Fails(kUnsupported, "opset 999 is not supported"));
   EXPECT_THAT([] { Imported("g (string[2] x) => (string y) { y = Identity(x) }"); },
-              Fails(kUnsupported, R"(input "x": the element type STRING)"));
+              Fails(kUnsupported, R"(input "x": strings are not supported)"));
 }
 
 TEST(ImportErrors, ListEveryUnsupportedOperatorAtOnce) {

@@ -17,10 +17,12 @@ namespace fs = std::filesystem;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::IsEmpty;
 using testing::Not;
 using testing::SizeIs;
 using testing::ThrowsMessage;
+
+// Every model has one more weight, which holds its metadata.
+constexpr size_t kMetadata = 1;
 
 class ModelFileTest : public testing::Test {
  protected:
@@ -53,7 +55,7 @@ TEST_F(ModelFileTest, RetrainingChangesTheWeightsButNotTheStrippedModel) {
   const ModelFile after = Open(AddingWeight("{3, 4}"));
   EXPECT_EQ(after.stripped(), before);
   EXPECT_THAT(Imported(after), HasSubstr("weight() {index=0} : float32[2]"));
-  ASSERT_THAT(after.weights(), SizeIs(1));
+  ASSERT_THAT(after.weights(), SizeIs(1 + kMetadata));
   EXPECT_EQ(PrintAttributes({{"value", after.WeightTensor(0)}}), " {value=<float32[2] 3, 4>}");
 }
 
@@ -66,7 +68,7 @@ TEST_F(ModelFileTest, AConstantIsKeptForItsRoleAndNotForItsSize) {
       shape = Concat <axis = 0> (rows, columns)
       y = Reshape(cubed, shape)
     })");
-  ASSERT_THAT(file.weights(), SizeIs(1));
+  ASSERT_THAT(file.weights(), SizeIs(1 + kMetadata));
   EXPECT_EQ(file.WeightTensor(0).data[0].real, 0.5);
   EXPECT_THAT(Imported(file), AllOf(HasSubstr("weight() {index=0} : float32[]"),
                                     HasSubstr("constant() {value=<float32[] 3>}"),
@@ -91,7 +93,7 @@ TEST_F(ModelFileTest, KeepsOnlyWhatTheChosenOutputsNeed) {
               ThrowsMessage<Error>(HasSubstr(R"(there is no value "missing" to output)")));
   const ModelFile file = Open(graph, {"hidden"});
   EXPECT_THAT(file.input_names(), ElementsAre("x"));
-  EXPECT_THAT(file.weights(), IsEmpty());
+  EXPECT_THAT(file.weights(), SizeIs(kMetadata));
   EXPECT_THAT(Imported(file),
               AllOf(HasSubstr("%1 = neg(%0)"), HasSubstr("return(%1)"), Not(HasSubstr("add("))));
 }
@@ -110,7 +112,7 @@ TEST_F(ModelFileTest, InlinesTheModelsOwnFunctionsUnlessTheyAreRecursive) {
 TEST_F(ModelFileTest, ReadsExternalDataFromItsOffset) {
   Write("model/w.bin", "abcdefghijklmnop");
   const ModelFile file = Open(AddingWeight(R"(["location": "w.bin", "offset": "4"])"));
-  ASSERT_THAT(file.weights(), SizeIs(1));
+  ASSERT_THAT(file.weights(), SizeIs(1 + kMetadata));
   EXPECT_EQ(file.weights()[0].bytes, "efghijkl");
   ASSERT_THAT(file.Sources(), SizeIs(2));
   EXPECT_EQ(file.Sources()[1], "abcdefghijklmnop");
@@ -146,7 +148,7 @@ std::string BinaryModel(const std::string& raw_data) {
 TEST_F(ModelFileTest, LeavesTheWeightsOfABinaryModelInTheMappedFile) {
   const std::string bytes = BinaryModel("abcdefgh");
   const ModelFile file(Write("model.onnx", bytes));
-  ASSERT_THAT(file.weights(), SizeIs(1));
+  ASSERT_THAT(file.weights(), SizeIs(1 + kMetadata));
   EXPECT_EQ(file.weights()[0].bytes.data() - file.Sources()[0].data(), bytes.find("abcdefgh"));
   EXPECT_EQ(file.weights()[0].bytes, "abcdefgh");
   EXPECT_THAT(file.stripped(), Not(HasSubstr("abcdefgh")));

@@ -163,7 +163,7 @@ TEST(Primitives, BindAndThreadsMapLoopsToABlock) {
 TEST(Primitives, AnOrderedStageOnlyLetsItsIndependentLoopsBeBound) {
   EXPECT_THAT(After(kIrregular, "bind(y, m, thread)"), Has("for m < 4 as thread"));
   ExpectRefusal(kIrregular, "bind(y, n, thread)", "cannot run at the same time");
-  ExpectRefusal(kIrregular, "split(y, m, m0, m1, 2)", "the order of this stage matters");
+  ExpectRefusal(kIrregular, "reorder(y, n, m)", "the order of this stage matters");
 }
 
 TEST(Primitives, InlineCopiesTheValueIntoEveryReader) {

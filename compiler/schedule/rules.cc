@@ -7,6 +7,7 @@
 #include "compiler/schedule/gpu_rules.h"
 #include "compiler/schedule/map_rules.h"
 #include "compiler/schedule/planner.h"
+#include "compiler/schedule/slow_loops.h"
 #include "compiler/schedule/tile_contraction.h"
 
 namespace kiln::compiler {
@@ -144,6 +145,7 @@ RuleSchedule ScheduleForCpu(Kernel& kernel, const Target& target, Decisions& dec
   if (!std::ranges::all_of(kernel.stages, &std::string::empty, &Stage::ordered_name))
     return {p.schedule(), "it updates a buffer in order, so it runs as scalar loops on one thread"};
   InlineMaps(p);
+  std::string fallback;
   const auto is_empty = [](const Stage& stage) {
     return std::ranges::count(stage.loops, Expr(0), &Loop::extent) > 0;
   };
@@ -153,13 +155,18 @@ RuleSchedule ScheduleForCpu(Kernel& kernel, const Target& target, Decisions& dec
     const Names stages = LocalStages(kernel);
     if (stages.empty()) {
       ScheduleMap(p, out);
-    } else if (const bool tiled = stages.size() == 1 && !TileContraction(p, stages[0], out);
-               !tiled) {
+    } else if (const std::optional<Declined> untiled =
+                   stages.size() == 1 ? TileContraction(p, stages[0], out)
+                                      : Declined{"it has other reductions beside its product"}) {
+      if (DeservesTiles(kernel))
+        fallback = "its product is one dot product for each element, as " + untiled->reason;
       ScheduleRows(p, out);
     }
+    if (fallback.empty() && HasLongScalarLoops(kernel))
+      fallback = "no rule gives one of its long loops vectors, so that runs an element at a time";
   }
   VerifyKernel(kernel);
-  return {p.schedule()};
+  return {p.schedule(), fallback};
 }
 
 }  // namespace

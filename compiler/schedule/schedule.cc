@@ -30,7 +30,7 @@ void Dispatch(const Step& step, Kernel& kernel) {
   Stage& stage = kernel.stage(step.stage);
   // Splitting keeps the order, and the verifier checks the modes of loops.
   constexpr std::array kKeepOrder = {Primitive::kBind, Primitive::kSplit, Primitive::kVectorize,
-                                     Primitive::kParallel};
+                                     Primitive::kParallel, Primitive::kThreads};
   Require(stage.ordered_name.empty() || std::ranges::count(kKeepOrder, step.primitive) > 0,
           "the order of this stage matters");
   const auto mark = [&](LoopMode mode) { stage.loops[stage.PositionOf(name(0))].mode = mode; };

@@ -3,10 +3,22 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <string>
 
 #include "kiln/tensor.h"
 
 namespace kiln::inline v1 {
+
+// What a model says about itself. A text that it lacks is empty.
+struct Metadata {
+  std::string producer_name;
+  std::string graph_name;
+  std::string domain;
+  std::string description;
+  std::string graph_description;
+  int64_t version = 0;
+  std::map<std::string, std::string> properties;
+};
 
 // Loads and runs a bundle. A bundle is machine code, so open only those that you trust. A session
 // does one run at a time. Failures throw Error.
@@ -19,10 +31,25 @@ class Session {
     const std::unique_ptr<KilnBundle, decltype(&kiln_bundle_close)> closer(bundle,
                                                                            kiln_bundle_close);
     kiln_bundle_outputs(bundle, &output_count_);
+    const KilnMetadata& about = *kiln_bundle_metadata(bundle);
+    metadata_ = {about.producer_name,
+                 about.graph_name,
+                 about.domain,
+                 about.description,
+                 about.graph_description,
+                 about.version,
+                 {}};
+    for (const KilnProperty& property : std::span(about.properties, about.property_count))
+      metadata_.properties[property.key] = property.value;
     KilnSession* session = nullptr;
     Check(kiln_session_create(bundle, threads, &session));
     session_.reset(session);
   }
+
+  const Metadata& metadata() const { return metadata_; }
+
+  // Restarts the numbers that the model's random operators draw. A new session has the seed 0.
+  void SetSeed(uint64_t seed) { kiln_session_set_seed(session_.get(), seed); }
 
   // Runs the model. The outputs are views of the session's memory, and are valid until the next
   // run, which may take them as inputs.
@@ -46,6 +73,7 @@ class Session {
   std::unique_ptr<KilnSession, decltype(&kiln_session_destroy)> session_{nullptr,
                                                                          kiln_session_destroy};
   size_t output_count_ = 0;
+  Metadata metadata_;
 };
 
 }  // namespace kiln::inline v1

@@ -239,8 +239,8 @@ def test_a_list_is_never_cut_to_fit():
 
 
 def test_a_wrong_compile_is_refused_by_name(tmp_path):
-    with pytest.raises(kiln.KilnError, match="Det"):
-        kiln.compile(parsed("g (float[2, 2] x) => (float y) { y = Det(x) }"))
+    with pytest.raises(kiln.KilnError, match="StringNormalizer"):
+        kiln.compile(parsed("g (float[2, 2] x) => (float y) { y = StringNormalizer(x) }"))
     with pytest.raises(kiln.KilnError, match=r"none\.onnx"):
         kiln.compile(tmp_path / "none.onnx")
     with pytest.raises(kiln.KilnError, match="z80"):

@@ -39,16 +39,22 @@ TEST_F(Command, SaysWhichKernelsHaveSlowerCodeAndWhy) {
   EXPECT_THAT(Expect(0, "compile plain.onnxtxt"), Not(HasSubstr("slower")));
   EXPECT_EQ(Compile("plain.onnxtxt")["models"][0]["kernels"][0]["fallback"], "");
 
-  WriteModel("g (float[4,9] x) => (float[?,?] y) <int64 a = {1}> { y = CumSum(x, a) }",
-             folder_ / "scan.onnxtxt");
-  const std::string reason = "it updates a buffer in order";
+  // Without the passes, a search for the largest element stays one scalar loop.
+  WriteModel("g (float[512,512] x) => (int64[?,?] y) { y = ArgMax <axis = 1> (x) }",
+             folder_ / "search.onnxtxt");
+  const std::string reason = "no rule gives one of its long loops vectors";
   // The second time, the reason comes from the store.
   for (int i = 0; i < 2; ++i) {
-    EXPECT_THAT(Expect(0, "compile scan.onnxtxt -o scan.kiln"),
-                AllOf(HasSubstr("scan has slower code for 1 kernel"), HasSubstr("CumSum"),
+    EXPECT_THAT(Expect(0, "compile search.onnxtxt -O0 -o search.kiln"),
+                AllOf(HasSubstr("search has slower code for 1 kernel"), HasSubstr("ArgMax"),
                       HasSubstr(reason)));
   }
-  EXPECT_THAT(Expect(0, "inspect scan.kiln"), HasSubstr("slower because " + reason));
+  EXPECT_THAT(Expect(0, "inspect search.kiln"), HasSubstr("slower because " + reason));
+  EXPECT_THAT(Expect(0, "explain search.onnxtxt -O0"), HasSubstr("slow    because " + reason));
+  EXPECT_THAT(Expect(0, "explain search.onnxtxt"), Not(HasSubstr(reason)));
+
+  WriteModel("g (float[4,9] x) => (float[?,?] y) <int64 a = {1}> { y = CumSum(x, a) }",
+             folder_ / "scan.onnxtxt");
   EXPECT_THAT(Compile("scan.onnxtxt --target cuda-sm_90")["models"][0]["kernels"][0]["fallback"]
                   .get<std::string>(),
               HasSubstr("in one block"));
@@ -132,15 +138,18 @@ TEST_F(Command, BundlesAreTheSameWhateverTheWorkersTheStoreAndTheDump) {
 
 TEST_F(Command, ABadModelNeverStopsTheOthers) {
   Model("fleet/good");
-  WriteModel("g (float[1,1] x) => (float y) { a = Det(x)  b = Bernoulli(a)  y = Det(b) }",
-             folder_ / "fleet/odd.onnxtxt");
-  Model("fleet/odder", "1, 2, 3, 4", "Det");
+  WriteModel(
+      "g (float[1,1] x) => (float y) { a = StringNormalizer(x)  b = RegexFullMatch(a)  y = "
+      "StringNormalizer(b) }",
+      folder_ / "fleet/odd.onnxtxt");
+  Model("fleet/odder", "1, 2, 3, 4", "StringNormalizer");
   WriteFile(folder_ / "fleet/cut.onnx", "\x08\x0A\x3A\x7F\x0A");
-  EXPECT_THAT(Expect(1, "compile fleet"),
-              AllOf(HasSubstr("fleet/cut.onnx: the file is truncated"),
-                    HasSubstr("2  Det\n     1  Bernoulli"),
-                    HasSubstr("fleet/odd.onnxtxt: unsupported operators: Bernoulli (node \"b\"), "
-                              "Det (node \"a\" and 1 more)")));
+  EXPECT_THAT(
+      Expect(1, "compile fleet"),
+      AllOf(HasSubstr("fleet/cut.onnx: the file is truncated"),
+            HasSubstr("2  StringNormalizer\n     1  RegexFullMatch"),
+            HasSubstr("fleet/odd.onnxtxt: unsupported operators: RegexFullMatch (node \"b\"), "
+                      "StringNormalizer (node \"a\" and 1 more)")));
   EXPECT_TRUE(fs::exists(folder_ / "bundles/good.kiln"));
 }
 

@@ -35,7 +35,7 @@ class Regression : public Command {
 
 TEST_F(Regression, TheReportHasEachModelsFigures) {
   Model("fleet/good");
-  Model("fleet/odd", "1, 2, 3, 4", "Det");
+  Model("fleet/odd", "1, 2, 3, 4", "StringNormalizer");
   const Json models = Build("new", "fleet --check --bench", 1)["models"];
   const Json& good = models[0];
   EXPECT_EQ(good["check"]["status"], "passed");
@@ -47,6 +47,40 @@ TEST_F(Regression, TheReportHasEachModelsFigures) {
     EXPECT_GT(good[field], 0) << field;
   EXPECT_EQ(models[1]["check"]["status"], "not checked");
   EXPECT_EQ(Build("new", "fleet/good.onnxtxt")["models"][0]["check"], nullptr);
+}
+
+TEST_F(Regression, AKernelThatLosesItsScheduleIsOne) {
+  WriteModel("g (float[512,512] x) => (int64[?,?] y) { y = ArgMax <axis = 1> (x) }",
+             folder_ / "fleet/search.onnxtxt");
+  const std::string flags = "--threshold time=off --threshold code=off";
+  Build("old");
+  Build("new", "fleet -O0");
+  EXPECT_THAT(Diff(1, flags),
+              AllOf(HasSubstr("ArgMax"), HasSubstr("now has slower code, because")));
+  EXPECT_THAT(Diff(0, flags + " --expect search"), HasSubstr("now has slower code"));
+  Build("old", "fleet -O0");
+  EXPECT_THAT(Diff(0, flags), Not(HasSubstr("slower")));
+}
+
+// The first model has no patch below 14 pixels. The second needs a multiple of 8, and the third one
+// exact length.
+TEST_F(Regression, RandomInputsGetSizesThatSuitTheModel) {
+  WriteModel(R"(g (float[N,1,H,W] x) => (float[?,?,?,?] y) {
+                  y = MaxPool <kernel_shape = [14, 14], strides = [14, 14]> (x) })",
+             folder_ / "fleet/patches.onnxtxt");
+  WriteModel(R"(g (float[N,1,H,W] x) => (float[?,?,?,?] y) <float[4] s = {1, 1, 8, 8}> {
+                  small = MaxPool <kernel_shape = [8, 8], strides = [8, 8]> (x)
+                  large = Resize(small, , s)
+                  y = Concat <axis = 1> (x, large) })",
+             folder_ / "fleet/skip.onnxtxt");
+  WriteModel(R"(g (float[N,T] x) => (float[?,?] y) <int64[2] s = {1, 3000}> {
+                  table = ConstantOfShape(s)
+                  y = Concat <axis = 0> (x, table) })",
+             folder_ / "fleet/speech.onnxtxt");
+  const Json report = Build("new", "fleet --check --bench");
+  for (const Json& model : report["models"])
+    EXPECT_EQ(model["check"]["status"], "passed") << model["name"];
+  EXPECT_THAT(Expect(0, "check fleet/patches.onnxtxt"), HasSubstr("'x' [3, 1, 28, 28]"));
 }
 
 TEST_F(Regression, WhatCannotRunHereIsNotChecked) {
@@ -90,7 +124,7 @@ TEST_F(Regression, ReferenceOutputsAreCachedByModelAndInputs) {
 }
 
 TEST_F(Regression, OnlyNewFailuresAndVanishedModelsFail) {
-  Model("fleet/broken", "1, 2, 3, 4", "Det");
+  Model("fleet/broken", "1, 2, 3, 4", "StringNormalizer");
   Model("fleet/fine");
   Model("fleet/fragile");
   Model("fleet/retired");
@@ -98,7 +132,7 @@ TEST_F(Regression, OnlyNewFailuresAndVanishedModelsFail) {
   Build("new", "fleet", 1);
   EXPECT_THAT(Diff(0, ""), HasSubstr("4 models: 0 regressed, 1 still failing, 3 unchanged"));
 
-  Model("fleet/fragile", "1, 2, 3, 4", "Det");
+  Model("fleet/fragile", "1, 2, 3, 4", "StringNormalizer");
   fs::remove(folder_ / "fleet/retired.onnxtxt");
   Build("new", "fleet", 1);
   EXPECT_THAT(Diff(1), AllOf(HasSubstr("regressed: fragile"), HasSubstr("regressed: retired"),
@@ -143,7 +177,7 @@ TEST_F(Regression, NamesStayText) {
   const std::string name = "<script>alert(1)</script>";
   Model("fleet/" + name);
   Build("old");
-  Model("fleet/" + name, "1, 2, 3, 4", "Det");
+  Model("fleet/" + name, "1, 2, 3, 4", "StringNormalizer");
   Json report = Build("new", "fleet", 1);
   report["models"].push_back(report["models"][0]);
   report["models"][1]["name"] = "../x``\n# [a](b) \x01]]>";

@@ -24,10 +24,11 @@ TEST(OpenDimensions, EitherSideMayTurnOutToBeOne) {
       "node Sub \"t\": cannot broadcast the shapes [P] and [Q]; the inputs are 'a' [2], 'b' [3]");
 }
 
-TEST(OpenDimensions, OneNameIsOneSize) {
+TEST(OpenDimensions, ANameIsOnlyAHint) {
   const Compiled model("g (float[N] a, float[N] b) => (float[N] y) { y = Add(a, b) }");
-  EXPECT_EQ(ErrorOf([&] { model.Run({Floats({1}, {1}), Floats({2}, {1, 2})}); }),
-            "input 'b' must have the shape [N], here [1], not [2]");
+  EXPECT_THAT(model.Results({Floats({1}, {1}), Floats({2}, {1, 2})}), ElementsAre("[2] 2, 3"));
+  EXPECT_THAT(ErrorOf([&] { model.Run({Floats({3}, {1, 2, 3}), Floats({2}, {1, 2})}); }),
+              testing::HasSubstr("cannot broadcast"));
 }
 
 TEST(OpenDimensions, ShapeArithmeticNeedsNoKernel) {

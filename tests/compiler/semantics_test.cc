@@ -36,10 +36,13 @@ TEST(Indices, CountFromTheEndAndAreCheckedAtRunTime) {
   EXPECT_THAT(gather.Results({x, Integers({2}, {-3, -1})}), ElementsAre("[2] 1, 3"));
   EXPECT_THAT(scatter.Results({x, Integers({2}, {-1, 0})}), ElementsAre("[3] 9, 2, 8"));
   for (const int64_t bad : {int64_t{3}, int64_t{-4}, INT64_MAX, INT64_MIN, int64_t{1} << 32}) {
-    EXPECT_EQ(ErrorOf([&] { gather.Run({x, Integers({2}, {0, bad})}); }),
-              "Gather \"y\": an index is out of range");
+    const std::string value =
+        bad == 3 || bad == -4 ? Cat(bad) : Cat(bad < 0 ? "-" : "", "134217727 or beyond");
+    const std::string fault = Cat(" \"y\", reading input \"i\": the index ", value,
+                                  " is out of range for a dimension of 3");
+    EXPECT_EQ(ErrorOf([&] { gather.Run({x, Integers({2}, {0, bad})}); }), "node Gather" + fault);
     EXPECT_EQ(ErrorOf([&] { scatter.Run({x, Integers({2}, {bad, 0})}); }),
-              "ScatterElements \"y\": an index is out of range");
+              "node ScatterElements" + fault);
   }
 }
 
@@ -58,8 +61,9 @@ TEST(Outputs, MayBeIntermediatesInputsConstantsOrRepeated) {
 }
 
 TEST(Outputs, CanBeChosenSoThatTheRestIsNotNeeded) {
-  const Compiled model("g (float[1] x, float[1,1] z) => (float y) { t = Neg(x)  y = Det(z) }",
-                       {.options = {.outputs = {"t"}}});
+  const Compiled model(
+      "g (float[1] x, float[1,1] z) => (float y) { t = Neg(x)  y = StringNormalizer(z) }",
+      {.options = {.outputs = {"t"}}});
   EXPECT_THAT(model.Results({Floats({1}, {3})}), ElementsAre("[1] -3"));
 }
 
@@ -152,7 +156,7 @@ TEST(Import, NamesTheNodeThatIsWrong) {
   EXPECT_THAT(ErrorOf([] { Compiled("g (float[2,3] x) => (float[2,3] y) { y = MatMul(x, x) }"); }),
               AllOf(HasSubstr("node MatMul \"y\""), HasSubstr("[2, 3] and [2, 3]")));
   EXPECT_THAT(ErrorOf([] { Compiled("g (float[2] x) => (float[2] y) { y = Relu(z) }"); }),
-              HasSubstr("\"z\" is used before it is defined"));
+              HasSubstr("\"z\" is used, and nothing defines it"));
 }
 
 }  // namespace

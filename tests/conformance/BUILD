@@ -15,3 +15,15 @@ python_test(
     name = "real_models_test",
     environment = "peers",
 )
+
+python_test(
+    name = "random_models_test",
+    data = ["random_models.py"],
+    environment = "conformance",
+)
+
+python_test(
+    name = "field_test",
+    data = ["//tools:environment"],
+    environment = "peers",
+)

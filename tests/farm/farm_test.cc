@@ -19,7 +19,7 @@ using testing::Not;
 
 TEST_F(FarmOfProcesses, DeliversABuildWhoseClientAndFilesAreGone) {
   LargeModel("fleet/large", 1);
-  Model("fleet/odd", "1, 2, 3, 4", "Det");
+  Model("fleet/odd", "1, 2, 3, 4", "StringNormalizer");
   WriteFile(folder_ / "fleet/cut.onnx", "\x08\x0A\x3A\x7F\x0A");
   const pid_t first = StartCoordinator();
   const std::string id = Submit("fleet");
@@ -31,7 +31,7 @@ TEST_F(FarmOfProcesses, DeliversABuildWhoseClientAndFilesAreGone) {
   const Json report = WaitFor(id, 1);
   EXPECT_EQ(report["build"], id);
   EXPECT_THAT(report["models"][0]["error"], HasSubstr("fleet/cut.onnx: the file is truncated"));
-  EXPECT_EQ(report["models"][2]["unsupported_ops"], Json({"Det"}));
+  EXPECT_EQ(report["models"][2]["unsupported_ops"], Json({"StringNormalizer"}));
   ExpectAsLocal("moved/large");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder_ / "out"), {}), 1);
   EXPECT_EQ(Status(id)["failures"].size(), 2);
@@ -57,13 +57,14 @@ TEST_F(FarmOfProcesses, UploadsOnlyTheChunksThatItLacks) {
 
 TEST_F(FarmOfProcesses, TriesOnlyTheFailuresAgain) {
   Model("fleet/good");
-  Model("fleet/repaired", "1, 2, 3, 4", "Det");
+  Model("fleet/repaired", "1, 2, 3, 4", "StringNormalizer");
   StartCoordinator();
   StartWorker();
   const std::string id = Submit("fleet");
   WaitFor(id, 1);
   Model("fleet/repaired");
-  EXPECT_THAT(WaitFor(Submit("--only-failed " + id), 1)["models"].at(0)["error"], HasSubstr("Det"));
+  EXPECT_THAT(WaitFor(Submit("--only-failed " + id), 1)["models"].at(0)["error"],
+              HasSubstr("StringNormalizer"));
   const Json models = WaitFor(Submit("fleet --only-failed " + id))["models"];
   ASSERT_EQ(models.size(), 1);
   EXPECT_EQ(models[0]["name"], "repaired");

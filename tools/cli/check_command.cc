@@ -20,6 +20,11 @@ int CheckOne(const Request& request, const CompileArguments& arguments, const Ru
   client::Arrays inputs = client::ReadInputs(run.inputs);
   const auto checks = client::CheckModel(request, compile, run.threads, run.seed, inputs);
   if (!checks) return status;
+  std::vector<std::string> shapes;
+  for (const auto& [name, array] : inputs)
+    shapes.push_back(Cat("'", name, "' [", Join(array.shape), "]"));
+  if (!shapes.empty())
+    std::cerr << Printable(Cat(request.name, " was checked with ", Join(shapes))) << "\n";
   for (const client::OutputCheck& check : *checks) {
     std::cout << Printable(std::format(
         "{} {} for {}: output '{}' is off by {:.2g} of its largest value; the limit is {:g}\n",

@@ -187,6 +187,7 @@ void AddRunAndBench(CommandLine& command_line) {
                                     {"run model.kiln --input image=cat.npy --output-dir out"}},
                                    [&] { return RunCommand(running); });
   AddRunFlags(run, running);
+  run.add_option("--seed", running.seed, "For the random operators of the model");
   run.add_option("--output-dir", running.output_folder, "Where the outputs go")
       ->required()
       ->type_name("DIR");

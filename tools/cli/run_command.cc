@@ -14,7 +14,8 @@ using client::KernelProfile;
 constexpr size_t kLongestOrigin = 90;
 
 client::RunOptions OptionsOf(const RunArguments& arguments) {
-  return {arguments.bundle, TrustedKeysOf(arguments.trusted), arguments.inputs, arguments.threads};
+  return {arguments.bundle, TrustedKeysOf(arguments.trusted), arguments.inputs, arguments.threads,
+          arguments.seed};
 }
 
 void PrintProfile(const std::vector<KernelProfile>& profile) {

@@ -122,7 +122,9 @@ TEST_F(GpuRuntime, ABadIndexFailsItsOwnRunOnly) {
     x.back() = i % 2 == 0 ? 3 : 2;
     const std::array inputs = {runtime::TensorView{"x", ElementType::kInt64, {3000}, x.data()}};
     EXPECT_EQ(ErrorOf([&] { session.Run(inputs, {.outputs_on_device = true}); }),
-              i % 2 == 0 ? "Gather \"g\": an index is out of range" : "no error");
+              i % 2 == 0 ? "node Gather \"g\", reading input \"x\": the index 3 is out of range "
+                           "for a dimension of 3"
+                         : "no error");
   }
 }
 
@@ -142,7 +144,7 @@ TEST_F(GpuRuntime, TakesTheCubinOrThePtxOrRefusesTheGpu) {
 TEST_F(GpuRuntime, SaysWhatHasNoRoomAndCarriesOn) {
   TheFakeDriver().memory_bytes = 8;
   EXPECT_THAT(ErrorOfOneRun(),
-              HasSubstr("GPU 0 (Emulator) has no memory left for the weights of 64 bytes"));
+              HasSubstr("GPU 0 (Emulator) has no memory left for the weights of 1088 bytes"));
   TheFakeDriver().memory_bytes = 10'000;
   const Bundle bundle(model_.path());
   Session session(bundle, {});
