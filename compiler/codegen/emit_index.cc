@@ -190,6 +190,8 @@ IndexEmitter::Tests IndexEmitter::Sort(const Bounds& bounds) const {
     const Bound bound = Normal(given);
     const Interval range = ranges_.Bounds(bound.index);
     if (ProveAtMost(0, range.low) && ProveAtMost(range.high + 1, bound.extent)) continue;
+    if (bound.extent != given.extent && ranges_.ProveWithin(Resolve(given.index), given.extent))
+      continue;
     tests.never |=
         ProveAtMost(range.high, -1) || ProveAtMost(bound.extent, range.low) || bound.extent == 0;
     Bounds& list = Varies(bound.index) ? tests.varying : tests.uniform;

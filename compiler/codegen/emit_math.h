@@ -32,9 +32,9 @@ class MathEmitter {
   llvm::Value* Cast(ElementType from, ElementType to, llvm::Value* value);
   llvm::Value* BitCast(ElementType from, ElementType to, llvm::Value* value);
   llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
-  // Emits the instruction "dot" of compiler/loop/dot_product.h on int32 words, and returns the new
-  // sum. For bytes, `a` holds the unsigned ones.
-  llvm::Value* Dot(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
+  // Emits the instruction "dot" of compiler/loop/dot_product.h on the words that ReadInWords loads,
+  // and returns the new sum. `word` is the type of `b`.
+  llvm::Value* Dot(llvm::Value* a, llvm::Value* b, ElementType word, llvm::Value* sum);
   // Combines the lanes of a vector into a scalar.
   llvm::Value* CombineLanes(Op combiner, ElementType type, llvm::Value* vector);
 
@@ -45,7 +45,11 @@ class MathEmitter {
   llvm::Value* Divide(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
   llvm::Value* CallLibrary(Op op, llvm::Value* x, llvm::Value* y);
 
-  // These are defined in dot_products.cc.
+  // These are defined in x86_instructions.cc.
+  // Returns x * 2^n if the target has one instruction for that, and otherwise null.
+  llvm::Value* TimesPowerOfTwo(llvm::Value* x, llvm::Value* n);
+  llvm::Value* DotOfShorts(llvm::Value* shorts, llvm::Value* bytes, bool is_signed,
+                           llvm::Value* sum);
   llvm::Value* DotOfHalves(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
   llvm::Value* DotOfBytes(llvm::Value* unsigned_bytes, llvm::Value* signed_bytes, llvm::Value* sum);
 

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "compiler/codegen/emit_control.h"
+#include "compiler/ir/ranges.h"
 #include "compiler/loop/dot_product.h"
+#include "compiler/loop/factors.h"
 
 namespace kiln::compiler {
 namespace {
@@ -40,6 +42,22 @@ Bounds GuardsBeyond(const Stage& stage, size_t level, size_t tail) {
 
 bool CombinesLanes(const Stage& stage, const IndexEmitter& scope) {
   return scope.lanes() > 1 && stage.loops.back().reduces;
+}
+
+// Returns whether the stage runs along a long row, a few vectors at a time. Only its last step
+// needs masks, and a branch around them costs less than computing them in each step.
+bool RarelyMasks(const Stage& stage, const Bounds& masks) {
+  constexpr int64_t kLongestShortRow = 256;
+  const auto is_long = [](const Bound& mask) {
+    return !ProveAtMost(mask.extent, kLongestShortRow);
+  };
+  const auto steps_along_row = [&](const Loop& loop) {
+    return !masks.empty() && masks[0].index.Uses(loop.name);
+  };
+  return std::ranges::all_of(masks, is_long) && stage.loops.size() > 1 &&
+         FactorsOf(stage).empty() && std::ranges::all_of(stage.loops, [&](const Loop& loop) {
+           return loop.mode != LoopMode::kUnrolled || steps_along_row(loop);
+         });
 }
 
 bool DiffersByThread(const Stage& stage, const Bound& guard) {
@@ -141,7 +159,8 @@ void StageEmitter::EmitTail(const Stage& stage, const IndexEmitter& scope, Phase
     return scope.LaneStride(bound.index).has_value();
   };
   const bool is_cheap =
-      target_.has_cheap_masks && (target_.is_gpu() || std::ranges::all_of(masks, is_linear));
+      target_.has_cheap_masks &&
+      (target_.is_gpu() || (std::ranges::all_of(masks, is_linear) && !RarelyMasks(stage, masks)));
   const std::optional<Bounds> ends =
       masks.empty() || is_cheap ? std::nullopt : scope.InAllLanes(masks);
   if (!ends) return EmitAssignments(stage, scope, phase, masks);
@@ -189,7 +208,9 @@ Value* StageEmitter::Update(const Stage& stage, const Assignment& assignment,
   if (dots || (combiner == Op::kAdd && value.op == Op::kMul && IsFloat(value.type))) {
     Value* left = Emit(value.operands[0], scope, memo);
     Value* right = Emit(value.operands[1], scope, memo);
-    return masked(dots ? math_.Dot(left, right, old) : math_.MultiplyAdd(left, right, old), old);
+    return masked(dots ? math_.Dot(left, right, value.operands[1]->type, old)
+                       : math_.MultiplyAdd(left, right, old),
+                  old);
   }
   Value* next = Emit(assignment.value, scope, memo);
   return masked(combiner == Op::kCopy ? next : math_.Map(combiner, value.type, {old, next}), old);

@@ -43,6 +43,8 @@ Value* MathEmitter::Exp(Value* x) {
   Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
   Value* result = Polynomial(r, {1, 1, 4.999999344e-01, 1.666652048e-01, 4.166838986e-02,
                                  8.368735580e-03, 1.381455966e-03});
+  if (Value* scaled = TimesPowerOfTwo(result, n))
+    return b_.CreateSelect(vanishes, Real(x, 0), scaled);
 
   llvm::Type* integers = Lanes(x, b_.getInt32Ty());
   Value* bits = b_.CreateBitCast(shifted, integers);

@@ -156,7 +156,11 @@ bool Ranges::ProveAtMost(const Expr& a, const Expr& b) const {
 
 bool Ranges::ProveWithin(const Expr& index, const Expr& extent) const {
   const Interval bounds = Bounds(index);
-  return ProveNonNegative(bounds.low) && compiler::ProveAtMost(bounds.high + 1, extent);
+  if (ProveNonNegative(bounds.low) && compiler::ProveAtMost(bounds.high + 1, extent)) return true;
+  // The outermost part of a fused loop is a quotient, whose divisor may be known only at run time.
+  const Expr::Atom* atom = index.atom();
+  return atom != nullptr && atom->kind == Kind::kFloorDiv && ProveNonNegative(extent) &&
+         ProveWithin(atom->left, extent * atom->right);
 }
 
 Expr Ranges::SimplifyDivision(Kind kind, const Expr& a, const Expr& b) const {

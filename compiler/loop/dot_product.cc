@@ -10,14 +10,15 @@ namespace kiln::compiler {
 namespace {
 
 using enum ElementType;
-// Returns the stage's factors, with signed bytes last. Returns an empty list unless both are cast
-// before they are multiplied.
+// Returns the stage's factors, with signed bytes last and shorts first. Returns an empty list
+// unless both are cast before they are multiplied.
 std::vector<Factor> NarrowFactorsOf(const Stage& stage) {
   std::vector<Factor> factors = FactorsOf(stage);
   const auto is_cast = [](const Scalar& operand) { return operand->op == Op::kCast; };
   if (factors.empty() || !std::ranges::all_of(stage.assignments[0].value->operands, is_cast))
     return {};
-  if (factors[0].load->type == kInt8) std::swap(factors[0], factors[1]);
+  if (factors[0].load->type == kInt8 || factors[1].load->type == kInt16)
+    std::swap(factors[0], factors[1]);
   return factors;
 }
 
@@ -69,7 +70,7 @@ bool CanDot(const Kernel& kernel, const Stage& stage) {
 }
 
 bool CanMultiplyTiles(const Kernel& kernel, const Stage& stage) {
-  if (stage.loops.size() < 5 || !CanDot(kernel, stage)) return false;
+  if (stage.loops.size() < 5 || !CanDot(kernel, stage) || MultipliesShorts(stage)) return false;
   const auto own = std::span(stage.loops).last(5);
   const Loop& words = own[0];
   const Loop& rows = own[2];
@@ -104,12 +105,19 @@ bool CanMultiplyTiles(const Kernel& kernel, const Stage& stage) {
 
 }  // namespace
 
+bool MultipliesShorts(const Stage& stage) {
+  const std::vector<Factor> factors = NarrowFactorsOf(stage);
+  return !factors.empty() && stage.assignments[0].value->type == kInt32 &&
+         factors[0].load->type == kInt16 &&
+         (factors[1].load->type == kInt8 || factors[1].load->type == kUint8);
+}
+
 int64_t DotWidthOf(const Stage& stage) {
   const std::vector<Factor> factors = NarrowFactorsOf(stage);
   if (factors.empty()) return 0;
   const std::array types = {factors[0].load->type, factors[1].load->type,
                             stage.assignments[0].value->type};
-  if (types == std::array{kBFloat16, kBFloat16, kFloat32}) return 2;
+  if (types == std::array{kBFloat16, kBFloat16, kFloat32} || MultipliesShorts(stage)) return 2;
   return types == std::array{kUint8, kInt8, kInt32} ? 4 : 0;
 }
 
@@ -128,12 +136,14 @@ void ReadInWords(Kernel& kernel, Stage& stage) {
   for (const Factor& factor : NarrowFactorsOf(stage)) {
     const size_t axis = AxisOf(*factor.load, loop);
     TensorType& type = kernel.buffer(factor.load->name).type;
-    type.element = kInt32;
+    const bool is_half_word = BytesOf(type.element) * loop.extent.value() == 2;
+    const ElementType word = is_half_word ? (type.element == kInt8 ? kInt16 : kUint16) : kInt32;
+    type.element = word;
     type.shape[axis] = FloorDiv(type.shape[axis], loop.extent);
     Exprs index = factor.load->index;
     index[axis] = FloorDiv(index[axis] - Expr::Variable(loop.name), loop.extent);
-    words.push_back(MakeGuard(factor.bounds, MakeLoad(kInt32, factor.load->name, index),
-                              MakeConstant(kInt32, {.integer = 0})));
+    words.push_back(MakeGuard(factor.bounds, MakeLoad(word, factor.load->name, index),
+                              MakeConstant(word, {.integer = 0})));
     for (Stage& each : kernel.stages) {
       for (Prefetch& prefetch : each.prefetches) {
         if (prefetch.buffer == factor.load->name)

@@ -160,7 +160,11 @@ class Stripper {
       for (const auto& dimension : input.type().tensor_type().shape().dim())
         file_.dimension_names_.insert(dimension.dim_param());
     }
-    StripTensors(graph, ValuesNeededAtCompileTime(graph));
+    std::unordered_set<std::string> needed = ValuesNeededAtCompileTime(graph);
+    for (const onnx::TensorProto* tensor : ZeroPointsOfWeights(graph)) {
+      if (IsAllZeros(*tensor)) needed.insert(tensor->name());
+    }
+    StripTensors(graph, needed);
     StripTensor(*graph.add_initializer() = std::move(metadata), false);
     Require(model.ByteSizeLong() <= kMaxStrippedBytes,
             "without its weights the model is past the limit of ", kMaxStrippedBytes >> 20, " MiB");
@@ -227,6 +231,14 @@ class Stripper {
     type.Check();
     return Tensor::FromBytes(type.element, ValuesOf(type.shape),
                              DataOf(tensor, type.bytes().value()));
+  }
+
+  // A tensor that cannot be read is reported, by its name, when it is stripped.
+  bool IsAllZeros(const onnx::TensorProto& tensor) {
+    bool all_zeros = false;
+    RefusalOf(
+        [&] { all_zeros = ValueOf(tensor).Bytes().find_first_not_of('\0') == std::string::npos; });
+    return all_zeros;
   }
 
   // Stores the tensor's data inline if `keep_data`, and otherwise replaces it by a weight index. A

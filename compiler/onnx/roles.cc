@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
@@ -89,6 +90,33 @@ class RoleFinder {
 
 std::unordered_set<std::string> ValuesNeededAtCompileTime(const onnx::GraphProto& graph) {
   return RoleFinder().Run(graph);
+}
+
+std::vector<const onnx::TensorProto*> ZeroPointsOfWeights(const onnx::GraphProto& graph) {
+  // The positions of the weight and of its zero point among the inputs.
+  const std::map<std::string, std::pair<int, int>> positions = {{"ConvInteger", {1, 3}},
+                                                                {"DequantizeLinear", {0, 2}},
+                                                                {"DynamicQuantizeMatMul", {1, 3}},
+                                                                {"MatMulInteger", {1, 3}},
+                                                                {"MatMulIntegerToFloat", {1, 5}},
+                                                                {"QAttention", {1, 7}},
+                                                                {"QGemm", {3, 5}},
+                                                                {"QLinearConv", {3, 5}},
+                                                                {"QLinearMatMul", {3, 5}}};
+  std::unordered_map<std::string, const onnx::TensorProto*> signed_bytes;
+  for (const onnx::TensorProto& tensor : graph.initializer()) {
+    if (tensor.data_type() == onnx::TensorProto::INT8) signed_bytes[tensor.name()] = &tensor;
+  }
+  std::vector<const onnx::TensorProto*> zero_points;
+  for (const onnx::NodeProto& node : graph.node()) {
+    const auto found = positions.find(node.op_type());
+    if (found == positions.end() || found->second.second >= node.input_size()) continue;
+    const auto zero_point = signed_bytes.find(node.input(found->second.second));
+    if (zero_point != signed_bytes.end() && zero_point->second->dims_size() <= 1 &&
+        signed_bytes.contains(node.input(found->second.first)))
+      zero_points.push_back(zero_point->second);
+  }
+  return zero_points;
 }
 
 }  // namespace kiln::compiler

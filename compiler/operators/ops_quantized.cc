@@ -33,7 +33,14 @@ Value Parameter(OnnxNode& n, size_t input, Value x, int64_t axis) {
 Value Centred(OnnxNode& n, size_t input, size_t zero_point, int64_t axis) {
   const ElementType type = IsFloat(n.In(input).element()) ? kFloat32 : kInt32;
   const Value x = n.Cast(n.In(input), type);
-  return n.HasInput(zero_point) ? n.Sub(x, n.Cast(Parameter(n, zero_point, x, axis), type)) : x;
+  if (!n.HasInput(zero_point)) return x;
+  const Value given = n.In(zero_point);
+  const Value zero = Parameter(n, zero_point, x, axis);
+  const bool is_symmetric = given.op() == Op::kConstant && given.element() == ElementType::kInt8 &&
+                            given.rank() <= 1 &&
+                            std::ranges::all_of(given.node->tensor("value").data,
+                                                [](Element each) { return each.integer == 0; });
+  return is_symmetric ? x : n.Sub(x, n.Cast(zero, type));
 }
 
 // Rounds `scaled`, adds the zero point if there is one, and casts to `type`. The cast saturates.

@@ -1,6 +1,9 @@
 #include "compiler/passes/assign_layouts.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
 
 #include "compiler/ir/ranges.h"
 #include "compiler/passes/rewrite.h"
@@ -108,9 +111,26 @@ Value CopyInput(const Node& conv, Builder& b) {
   return b.Make(Op::kContract, {copy, conv.operands[1]}, conv.type(), attributes);
 }
 
+// Returns the gathers, such as those of an enlarged image, whose results only reach the graph's
+// outputs, through elementwise operations. Outputs are row-major, and it is cheaper to change the
+// layout of what such a gather reads than of what it writes.
+std::set<const Node*> FinalGathers(const Graph& graph) {
+  std::set<const Node*> gathers;
+  std::set<const Node*> needed_earlier;
+  for (const auto& node : graph.nodes | std::views::reverse) {
+    const bool is_final = !needed_earlier.contains(node.get());
+    if (is_final && node->op == Op::kGather) gathers.insert(node.get());
+    if (is_final && IsMap(node->op)) continue;
+    for (const Value operand : node->operands) needed_earlier.insert(operand.node);
+  }
+  return gathers;
+}
+
 }  // namespace
 
 bool AssignLayouts(Graph& graph, PassListener& listener) {
+  const std::set<const Node*> final_gathers = FinalGathers(graph);
+  std::map<Value, Value> plain_copies;
   bool changed = false;
   const bool copied = RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
     if (node.op == Op::kContract && SlidesAlongRows(node)) {
@@ -118,6 +138,14 @@ bool AssignLayouts(Graph& graph, PassListener& listener) {
       changed = true;
     }
     if (node.op == Op::kContract && !node.type().layout.is_plain()) return CopyInput(node, b);
+    if (final_gathers.contains(&node) && !InheritedOrder(node).empty()) {
+      const Value data = node.operands[0];
+      Value& copy = plain_copies[data];
+      if (!copy) copy = b.Make(Op::kCopy, {data}, data.type().Plain());
+      Values operands = node.operands;
+      operands[0] = copy;
+      return b.Make(Op::kGather, operands, node.type(), node.attributes);
+    }
     if (const std::vector<int> order = InheritedOrder(node); !order.empty()) {
       node.types[0] = node.type().WithOrder(order);
       changed |= !node.type().layout.is_plain();

@@ -14,6 +14,7 @@ using enum ElementType;
 
 // A sum of up to this many products, each of two differences of bytes, fits in an int32.
 constexpr int64_t kDeepestExactSum = int64_t{1} << 15;
+constexpr int64_t kLargestPaddedWeight = int64_t{1} << 18;
 
 // Returns whether `node` is a contraction whose innermost extent fills whole 32-bit words of
 // `narrow` elements. A dot-product instruction takes one such word of each operand at a time.
@@ -60,14 +61,19 @@ struct Quantized {
   Access bytes;
   Access zero;
   Access scale;
+  Access centred;  // The difference of the bytes and the zero point, in int32.
 };
 
 // Rewrites one quantised contraction of activations a and weights w, with zero points za and zw. It
 // uses sum((a - za) * (w - zw)) = sum(a * w) - za * sum(w) - zw * sum(a - za).
 class QuantizedProduct {
  public:
-  QuantizedProduct(const Node& node, Builder& b)
-      : node_(node), b_(b), extents_(node.exprs("extents")), ranges_("i", node.type().shape) {
+  QuantizedProduct(const Node& node, Builder& b, ByteProducts products)
+      : node_(node),
+        b_(b),
+        products_(products),
+        extents_(node.exprs("extents")),
+        ranges_("i", node.type().shape) {
     for (const auto& [name, extent] : Bind("r", extents_)) ranges_.Declare(name, extent);
   }
 
@@ -79,15 +85,9 @@ class QuantizedProduct {
     if (!left || !right || right->bytes.value.op() != Op::kWeight) return {};
     const std::optional<Axes> summed = SummedAxes(right->bytes);
     if (!summed || !IsInside(right->bytes)) return {};
-    if (!IsInside(left->bytes) && left->zero.value && left->zero.value.rank() > 0) return {};
-
-    if (!IsInside(left->bytes) && left->zero.value) PadWithZeroPoint(*left);
-    if (left->bytes.value.element() == right->bytes.value.element()) FlipSign(*left);
-    Value sum = Contract(left->bytes, right->bytes, node_.type());
-    const Value left_zero = AtResult(left->zero);
-    if (left_zero) sum = b_.Sub(sum, b_.Mul(left_zero, WeightSums(right->bytes, *summed)));
-    if (const Value right_zero = AtResult(right->zero))
-      sum = b_.Sub(sum, b_.Mul(right_zero, CentredSums(left->bytes, left_zero)));
+    Value sum = products_ == ByteProducts::kShorts ? Value() : SumOfBytes(*left, *right, *summed);
+    if (!sum && products_ != ByteProducts::kBytesOnly) sum = SumOfShorts(*left, *right);
+    if (!sum) return {};
     if (!real) return sum;
     const Value left_scale = AtResult(left->scale);
     const Value scale = b_.Mul(left_scale, AtResult(right->scale));
@@ -95,6 +95,70 @@ class QuantizedProduct {
   }
 
  private:
+  // Returns whether the innermost extent of the sum is a multiple of `word`, or can be padded to
+  // one.
+  // The padded weight must be small, because it is precomputed.
+  bool FillsWords(int64_t word, const Access& left, const Access& right) const {
+    const Expr& run = extents_.back();
+    const auto runs_along_an_axis = [&](const Access& access) {
+      const auto axis =
+          std::ranges::find(access.index, Expr::Variable(Cat("r", extents_.size() - 1)));
+      return axis != access.index.end() && access.value.shape()[axis - access.index.begin()] == run;
+    };
+    return Mod(run, word) == 0 ||
+           (products_ != ByteProducts::kBytesOnly && run.value() > 2 && runs_along_an_axis(left) &&
+            runs_along_an_axis(right) &&
+            ProveAtMost(right.value.type().elements(), kLargestPaddedWeight));
+  }
+
+  // Rounds the innermost extent up, and pads the weight with zeros to match. Returns whether the
+  // extent grew.
+  bool RoundUpTo(int64_t word, Access& weight) {
+    if (Mod(extents_.back(), word) == 0) return false;
+    extents_.back() = CeilDiv(extents_.back(), word) * word;
+    ranges_.Declare(Cat("r", extents_.size() - 1), extents_.back());
+    Pad(weight, b_.Scalar(weight.value, 0));
+    return true;
+  }
+
+  Value SumOfBytes(Quantized left, const Quantized& right, const Axes& summed) {
+    constexpr int64_t kWord = 4;
+    const bool can_pad = !left.zero.value || left.zero.value.rank() == 0;
+    if (!FillsWords(kWord, left.bytes, right.bytes) ||
+        (!can_pad && (!IsInside(left.bytes) || Mod(extents_.back(), kWord) != 0)))
+      return {};
+    Access weight = right.bytes;
+    if (RoundUpTo(kWord, weight) && !left.zero.value)
+      Pad(left.bytes, b_.Scalar(left.bytes.value, 0));
+    if (!IsInside(left.bytes) && left.zero.value) PadWithZeroPoint(left);
+    if (left.bytes.value.element() == weight.value.element()) FlipSign(left);
+    Value sum = Contract(left.bytes, weight, node_.type());
+    const Value left_zero = AtResult(left.zero);
+    if (left_zero) sum = b_.Sub(sum, b_.Mul(left_zero, WeightSums(right.bytes, summed)));
+    const Value right_zero = AtResult(right.zero);
+    return right_zero ? b_.Sub(sum, b_.Mul(right_zero, CentredSums(left.bytes, left_zero))) : sum;
+  }
+
+  // The activations become int16s with their zero point taken off, so their padding is zero.
+  Value SumOfShorts(const Quantized& left, const Quantized& right) {
+    constexpr int64_t kWord = 2;
+    const auto narrowed = [&](const Access& access) {
+      return Access{b_.Cast(access.value, kInt16), access.index};
+    };
+    if (!FillsWords(kWord, left.centred, right.bytes)) {
+      // No instruction suits a depthwise convolution, but shorts are less to read than int32s.
+      return node_.type().element == kInt32
+                 ? Contract(narrowed(left.centred), narrowed(right.centred), node_.type())
+                 : Value();
+    }
+    Access shorts = narrowed(left.centred);
+    Access weight = right.bytes;
+    if (RoundUpTo(kWord, weight)) Pad(shorts, b_.Scalar(shorts.value, 0));
+    const Value sum = Contract(shorts, weight, node_.type());
+    const Value right_zero = AtResult(right.zero);
+    return right_zero ? b_.Sub(sum, b_.Mul(right_zero, CentredSums(shorts, {}))) : sum;
+  }
+
   static bool IsWidenedByte(Value value) {
     return value.op() == Op::kCast && value.element() == kInt32 &&
            (value.operand(0).element() == kInt8 || value.operand(0).element() == kUint8);
@@ -140,6 +204,7 @@ class QuantizedProduct {
       if (!Peel(Op::kMul, at, found.scale) || at.value.op() != Op::kCast) return std::nullopt;
       at.value = at.value.operand(0);
     }
+    found.centred = at;
     Peel(Op::kSub, at, found.zero);
     if (!IsWidenedByte(at.value)) return std::nullopt;
     at.value = at.value.operand(0);
@@ -232,7 +297,8 @@ class QuantizedProduct {
 
   const Node& node_;
   Builder& b_;
-  const Exprs& extents_;
+  ByteProducts products_;
+  Exprs extents_;
   Ranges ranges_;
 };
 
@@ -242,12 +308,12 @@ bool RoundProductsToBFloat16(Graph& graph, PassListener& listener) {
   return RewriteOnce(graph, listener, RoundProduct);
 }
 
-bool MultiplyQuantizedBytes(Graph& graph, PassListener& listener) {
-  return RewriteOnce(graph, listener, [](Node& node, Builder& b) {
+bool MultiplyQuantizedBytes(Graph& graph, PassListener& listener, ByteProducts products) {
+  return RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
     const ElementType element = node.type().element;
-    return SumsWholeWords(node, kInt8) && (element == kInt32 || element == kFloat32) &&
+    return SumsWholeWords(node, kInt32) && (element == kInt32 || element == kFloat32) &&
                    node.operands[0].element() == element
-               ? QuantizedProduct(node, b).Run()
+               ? QuantizedProduct(node, b, products).Run()
                : Value();
   });
 }

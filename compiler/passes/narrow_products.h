@@ -10,8 +10,15 @@ namespace kiln::compiler {
 // extent is even. The sums are float32, also for contractions that are bfloat16 already.
 bool RoundProductsToBFloat16(Graph& graph, PassListener& listener);
 
-// Where both operands are dequantised bytes, multiplies the bytes themselves with int32 sums, and
-// applies the zero points and scales to the sums.
-bool MultiplyQuantizedBytes(Graph& graph, PassListener& listener);
+// What a target multiplies quickly.
+enum class ByteProducts : uint8_t {
+  kBytesOnly,      // Bytes, four at a time. This is a GPU.
+  kBytesOrShorts,  // Also an int16 by a byte, two at a time.
+  kShorts,
+};
+
+// Where both operands are dequantised bytes, multiplies the integers themselves with int32 sums,
+// and applies the zero points and scales to the sums.
+bool MultiplyQuantizedBytes(Graph& graph, PassListener& listener, ByteProducts products);
 
 }  // namespace kiln::compiler

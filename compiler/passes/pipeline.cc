@@ -19,12 +19,18 @@ std::vector<Pass> GraphPasses(const PassOptions& options) {
   const auto only_if = [](bool wanted, bool (*run)(Graph&, PassListener&)) {
     return [=](Graph& graph, PassListener& listener) { return wanted && run(graph, listener); };
   };
+  const ByteProducts on_cpu =
+      options.has_byte_dot ? ByteProducts::kBytesOrShorts : ByteProducts::kShorts;
+  const ByteProducts products = options.for_cpu ? on_cpu : ByteProducts::kBytesOnly;
   return {
       {"remove-dead-code", 0, RemoveDeadCode},
       {"decompose", 0, Decompose},
       {"remove-dead-code", 0, RemoveDeadCode},
       {"widen-halves", 0, only_if(options.for_cpu, WidenHalves)},
-      {"multiply-quantized-bytes", 1, MultiplyQuantizedBytes},
+      {"multiply-quantized-bytes", 1,
+       [=](Graph& graph, PassListener& listener) {
+         return MultiplyQuantizedBytes(graph, listener, products);
+       }},
       {"round-products", 0, only_if(options.bfloat16_products, RoundProductsToBFloat16)},
       {"fold-constants", 1,
        [](Graph& graph, PassListener& listener) { return FoldConstants(graph, listener); }},

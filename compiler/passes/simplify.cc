@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <ranges>
 
 #include "compiler/ir/ranges.h"
 #include "compiler/passes/rewrite.h"
@@ -79,6 +80,30 @@ Value DivisionByPowerOfTwo(Node& node, Builder& b) {
   return b.Mul(node.operands[0], b.Scalar(divisor, 1 / value));
 }
 
+// Attention scales its keys, which would copy a whole cache in each step. The scale moves to the
+// result, where it costs nothing.
+Value ScaleAfterProduct(Node& node, Builder& b) {
+  if (node.op != Op::kContract || node.type().element != ElementType::kFloat32) return {};
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    std::vector<const Node*> views;
+    Value scaled = node.operands[i];
+    for (; IsView(scaled.op()); scaled = scaled.operand(0)) views.push_back(scaled.node);
+    if (scaled.op() != Op::kMul || scaled.element() != ElementType::kFloat32) continue;
+    Value source = scaled.operand(0);
+    const Value scale = scaled.operand(1);
+    if (scale.type().elements() != 1 || source.shape() != scaled.shape() ||
+        (!IsView(source.op()) && source.op() != Op::kInput))
+      continue;
+    for (const Node* view : views | std::views::reverse)
+      source = b.Make(view->op, {source}, view->type(), view->attributes);
+    Values operands = node.operands;
+    operands[i] = source;
+    const Value product = b.Make(Op::kContract, operands, node.type(), node.attributes);
+    return b.Mul(product, b.Reshape(scale, {}));
+  }
+  return {};
+}
+
 }  // namespace
 
 bool Simplify(Graph& graph, PassListener& listener) {
@@ -88,6 +113,7 @@ bool Simplify(Graph& graph, PassListener& listener) {
                           {"arg_reduce in two passes", ArgReduceInTwoPasses},
                           {"transpose of transpose", TransposeOfTranspose},
                           {"whole power", WholePower},
+                          {"scale after product", ScaleAfterProduct},
                           {"division by a power of two", DivisionByPowerOfTwo}});
 }
 

@@ -132,7 +132,7 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
   const TensorType& type = kernel.buffer(buffer).type;
   const Expr offset = type.Offset((*load)->index);
   Expr stride;
-  Require(IsLinearIn(offset, tile, &stride) && stride.is_constant() && stride.value() > 0,
+  Require(IsLinearIn(offset, tile, &stride) && !ProveAtMost(stride, 0),
           "the tiles are not evenly spaced");
 
   std::vector<Loop> scope = kernel.ScopeOf(stage);
@@ -154,6 +154,13 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
     steps = steps * TripsOf(kernel, *loop);
   }
   const int64_t line = kCacheLineBytes / BytesOf(type.element);
+  if (!stride.is_constant()) {
+    // Each step asks for the elements that the same step will read of the next tile.
+    for (auto loop = tile_loop + 1; loop <= at_loop; ++loop) next_tile.erase(loop->name);
+    for (int64_t ahead = 0; ahead < std::min(products, line * kMaxPrefetches); ahead += line)
+      stage.prefetches.push_back({at, buffer, Substitute(offset, next_tile) + ahead});
+    return;
+  }
   // If the pace is known only at run time, every hint is issued in every iteration, so allow fewer.
   const int64_t most =
       std::clamp(products / kProductsPerPrefetch, kMaxPrefetches, 4 * kMaxPrefetches);

@@ -13,6 +13,8 @@ namespace {
 
 constexpr int64_t kMinTransposedExtent = 8;
 constexpr size_t kMaxTransposedInputs = 3;
+// A long chain of instructions, such as that of an exponential, is done for two vectors at once.
+constexpr int64_t kMinCostToInterleave = 16;
 // A large transpose takes this many tiles along each side at a time, so that it uses whole cache
 // lines and few pages.
 constexpr int64_t kTilesInBlock = 4;
@@ -107,8 +109,10 @@ Names VectorizeInnermost(Planner& p, const std::string& stage, Names loops) {
     return loops;
   }
   const int64_t width = p.LanesFor(stage, extent);
-  const int64_t vectors =
-      p.Decide("vectors." + stage, 1, Between(1, std::min(kMaxUnrolledVectors, extent / width)));
+  const bool interleaves =
+      CostOf(p.kernel().stage(stage)) >= kMinCostToInterleave && extent >= 4 * width;
+  const int64_t vectors = p.Decide("vectors." + stage, interleaves ? 2 : 1,
+                                   Between(1, std::min(kMaxUnrolledVectors, extent / width)));
   auto [outer, lanes] = p.Split(stage, loops.back(), vectors * width);
   // The instructions of one wide vector are interleaved, which hides their latency.
   if (vectors > 1 && (vectors * width > kMaxLanes || !p.Whether("interleave." + stage, true))) {

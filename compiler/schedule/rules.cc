@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/ir/ranges.h"
 #include "compiler/loop/verify_kernel.h"
 #include "compiler/schedule/gpu_rules.h"
 #include "compiler/schedule/map_rules.h"
@@ -49,9 +50,24 @@ void InlineMaps(Planner& p) {
   }
 }
 
+// Orders the reducing loops as the first tensor that the stage reads along all of them is laid out.
+void ReduceInMemoryOrder(Planner& p, const std::string& stage) {
+  const Names loops = p.LoopsOf(stage, true);
+  for (const Scalar& load : p.kernel().stage(stage).Loads()) {
+    Names order;
+    for (const int axis : p.kernel().buffer(load->name).type.AxisOrder()) {
+      for (const std::string& loop : Without(loops, order)) {
+        if (load->index[axis].Uses(loop)) order.push_back(loop);
+      }
+    }
+    if (order.size() == loops.size()) return p.Reorder(stage, order);
+  }
+}
+
 // Keeps one partial result in each lane of a few vectors, and combines them at the end.
 void ReduceAlongLanes(Planner& p, const std::string& stage) {
   if (!IsCombiner(p.kernel().stage(stage).assignments[0].combiner)) return;
+  ReduceInMemoryOrder(p, stage);
   const Names loops = p.Collapse(stage, p.LoopsOf(stage, true));
   const int64_t extent = loops.empty() ? 0 : p.Estimate(stage, {loops.back()});
   if (extent < kShortestVector) return;
@@ -93,6 +109,24 @@ void ComputeAllAt(Planner& p, const Names& stages, const std::string& out,
     p.Do(Primitive::kComputeAt, stage, {out, loop});
 }
 
+// While an expensive pass over one row keeps the core busy, memory can bring the next row.
+void PrefetchNextRow(Planner& p, const std::string& stage, const std::string& row,
+                     const std::string& step) {
+  for (const Scalar& load : p.kernel().stage(stage).Loads()) {
+    const Buffer& buffer = p.kernel().buffer(load->name);
+    const Expr offset = buffer.type.Offset(load->index);
+    Expr stride;
+    if (buffer.role != Buffer::Role::kInput ||
+        ProveAtMost(buffer.type.bytes(), p.target().l2_bytes) || !offset.Uses(step) ||
+        !IsLinearIn(offset, row, &stride) || ProveAtMost(stride, 0) ||
+        !HasUnitStride(offset, p.LoopsOf(stage).back()))
+      continue;
+    if (p.Whether("prefetch_row", true))
+      p.Do(Primitive::kPrefetch, stage, {std::string(buffer.name), row, step});
+    return;
+  }
+}
+
 void ScheduleRows(Planner& p, const std::string& out) {
   const Names stages = LocalStages(p.kernel());
   Names rows = RowLoops(p, out);
@@ -125,7 +159,9 @@ void ScheduleRows(Planner& p, const std::string& out) {
       if (p.kernel().stage(stage).reduces()) {
         ReduceAlongLanes(p, stage);
       } else {
-        VectorizeInnermost(p, stage, p.LoopsOf(stage));
+        const Names within_row = VectorizeInnermost(p, stage, p.LoopsOf(stage));
+        if (!rows.empty() && within_row.size() == 1)
+          PrefetchNextRow(p, stage, rows.back(), within_row[0]);
       }
     }
     VectorizeInnermost(p, out, within);

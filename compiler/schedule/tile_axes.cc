@@ -24,6 +24,15 @@ std::optional<TileAxes> ChooseColumns(const Planner& p, const std::string& ancho
   };
   const int64_t half_vector = p.LanesFor(anchor, kMaxElements) / 2;
   std::optional<TileAxes> axes = with_panel(right, left, half_vector);
+  // One row times the rows of a matrix that cannot be packed is best done as dot products.
+  const auto both_run_along = [&](const std::string& loop) {
+    return HasUnitStride(left.offset, loop) && HasUnitStride(right.offset, loop) &&
+           p.Estimate(anchor, {loop}) >= 2 * half_vector;
+  };
+  const auto reuses_right = [&](const std::string& loop) { return !right.DependsOn(loop); };
+  if (axes && !right.is_weight && std::ranges::none_of(loops, reuses_right) &&
+      std::ranges::any_of(p.LoopsOf(anchor, true), both_run_along))
+    return std::nullopt;
   if (!axes && left.is_weight) axes = with_panel(left, right, half_vector);
   if (!axes && !HasUnitStride(left.offset, loops.back())) axes = with_panel(right, left, 2);
   if (axes) return axes;
@@ -67,6 +76,7 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
           .slides = axes.broadcast.DependsOn(axes.columns),
           .panel_is_weight = axes.panel.is_weight,
           .dot_width = has_words ? DotWidthOf(p.kernel().stage(anchor)) : 0,
+          .multiplies_shorts = MultipliesShorts(p.kernel().stage(anchor)),
           .row_operand_bytes = row_operand.type.bytes(),
           .can_copy_rows = axes.has_own_panel && row_operand.is_read_only(),
           .epilogue_cost = CostOf(p.kernel().stage(out))};

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "compiler/loop/dot_product.h"
+#include "compiler/loop/transpose.h"
 #include "compiler/schedule/primitives.h"
 #include "compiler/schedule/tile_axes.h"
 #include "compiler/schedule/tile_plan.h"
@@ -139,6 +140,28 @@ void CopyRows(Planner& p, const Tiling& tiling, const Products& products, const 
   }
 }
 
+// Where the source of a panel's copy is contiguous along another loop than the lanes, as the keys
+// of attention are, this reads it in square tiles and transposes them in registers.
+void TransposePanel(Planner& p, const std::string& copy, const std::string& lanes) {
+  const Stage& stage = p.kernel().stage(copy);
+  if (!stage.HasLoop(lanes)) return;
+  const Scalar source = stage.assignments[0].value;
+  const Expr offset = p.kernel().OffsetOf(stage, *source);
+  const Expr side = p.ExtentOf(copy, lanes);
+  const Names others = Without(p.LoopsOf(copy), {lanes});
+  const auto along = std::ranges::find_if(
+      others, [&](const std::string& loop) { return HasUnitStride(offset, loop); });
+  if (along == others.end() || 2 * p.Estimate(copy, {*along}) < side.value() ||
+      !p.Whether("transpose_panel", true))
+    return;
+  const auto [tiles, within] = p.Split(copy, *along, side);
+  p.Reorder(copy, Concatenated({Without(others, {*along}), {tiles, within, lanes}}));
+  const std::string square = p.AddStage(Primitive::kCacheRead, copy, {source->name});
+  p.Do(Primitive::kComputeAt, square, {copy, tiles});
+  if (CanTranspose(p.kernel(), p.kernel().stage(square)))
+    p.Do(Primitive::kTensorize, square, {std::string(kTransposeInstruction)});
+}
+
 enum class PanelSource : uint8_t { kInPlace, kPacked, kCopied };
 
 // Packs the panel if it is a weight, or else copies it where that pays.
@@ -160,6 +183,7 @@ PanelSource SupplyPanel(Planner& p, const Tiling& tiling, const Products& produc
   const std::string copy = p.AddStage(Primitive::kCacheRead, products.stage, {panel});
   p.Do(Primitive::kComputeAt, copy, {tiling.out, loops.panels});
   p.Reorder(copy, Concatenated({Without(p.LoopsOf(copy), {lanes}), {lanes}}));
+  if (!is_contiguous) TransposePanel(p, copy, lanes);
   p.Mark(Primitive::kVectorize, copy, {lanes});
   return PanelSource::kCopied;
 }

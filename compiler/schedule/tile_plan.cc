@@ -96,7 +96,8 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
     plan.tile = DecideTile(problem, sliding, decisions);
     return plan;
   }
-  if (problem.dot_width > 0)
+  const int64_t dot_width = problem.shape.multiplies_shorts ? 0 : problem.dot_width;
+  if (dot_width > 0)
     plan.tile_words =
         WordsInTile(problem.target, problem.height, problem.width, EstimateOf(problem.run));
   if (plan.tile_words > 0) {
@@ -104,9 +105,8 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
     return plan;
   }
   const auto best_for = [&](int64_t steps) {
-    return [&problem, steps](int64_t vectors) {
-      return BestTile(problem.target, problem.height, problem.width, steps, problem.dot_width,
-                      vectors);
+    return [&problem, steps, dot_width](int64_t vectors) {
+      return BestTile(problem.target, problem.height, problem.width, steps, dot_width, vectors);
     };
   };
   if (!problem.shape.panel_is_weight || !problem.run.is_constant() || problem.run == 0) {

@@ -32,6 +32,8 @@ struct ContractionShape {
   bool panel_is_weight = false;
   // How many elements of the innermost reducing loop a dot instruction could take, or 0.
   int64_t dot_width = 0;
+  bool multiplies_shorts =
+      false;                   // Every CPU does that without spare registers, and none in tiles.
   Expr row_operand_bytes;      // The size of the operand that is not the panel.
   bool can_copy_rows = false;  // Whether that operand is read-only and is not the panel too.
   int64_t epilogue_cost = 0;   // Roughly the instructions that follow the sum, for each vector.

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "compiler/loop/target.h"
 #include "tests/support/harness.h"
@@ -23,6 +24,12 @@ Tensor ManyFloats() {
   return Floats({std::ssize(values)}, values);
 }
 
+bool IsNear(double got, double exact, double tolerance) {
+  const double want = static_cast<float>(exact);
+  return got == want || (std::isnan(got) && std::isnan(want)) ||
+         (std::isfinite(want) && std::abs(got - want) <= tolerance * std::abs(want) + 3e-45);
+}
+
 TEST(FloatFunctions, AreWithinAFewUnitsInTheLastPlace) {
   const Tensor x = ManyFloats();
   const std::vector<double (*)(double)> exact = {std::exp, std::log, std::erf, std::tanh};
@@ -34,13 +41,51 @@ TEST(FloatFunctions, AreWithinAFewUnitsInTheLastPlace) {
     const std::vector<Tensor> results = model.Run({x});
     for (size_t f = 0; f < exact.size(); ++f) {
       for (size_t i = 0; i < x.data.size(); ++i) {
-        const double want = static_cast<float>(exact[f](x.data[i].real));
+        const double want = exact[f](x.data[i].real);
         const double got = results[f].data[i].real;
-        ASSERT_TRUE(got == want || (std::isnan(got) && std::isnan(want)) ||
-                    (std::isfinite(want) && std::abs(got - want) <= 6e-7 * std::abs(want) + 3e-45))
-            << target.name << " function " << f << " of " << x.data[i].real << " is " << got
-            << ", not " << want;
+        ASSERT_TRUE(IsNear(got, want, 6e-7)) << target.name << " function " << f << " of "
+                                             << x.data[i].real << " is " << got << ", not " << want;
       }
+    }
+  }
+}
+
+// Past the ranges that the vector code covers, a lane goes to the C library.
+TEST(FloatFunctions, TheRarerOnesAreAsExact) {
+  const Tensor x = ManyFloats();
+  const std::map<std::string, double (*)(double)> exact = {
+      {"Sin", std::sin},     {"Cos", std::cos},     {"Tan", std::tan},    {"Asin", std::asin},
+      {"Acos", std::acos},   {"Atan", std::atan},   {"Sinh", std::sinh},  {"Cosh", std::cosh},
+      {"Asinh", std::asinh}, {"Acosh", std::acosh}, {"Atanh", std::atanh}};
+  for (const Target& target : TargetsHere()) {
+    for (const auto& [op, function] : exact) {
+      const Compiled model(Cat("g (float[N] x) => (float[N] y) { y = ", op, "(x) }"),
+                           {std::string(target.name)});
+      const Tensor y = model.Run({x})[0];
+      for (size_t i = 0; i < x.data.size(); ++i) {
+        ASSERT_TRUE(IsNear(y.data[i].real, function(x.data[i].real), 1e-6))
+            << target.name << " " << op << " of " << x.data[i].real << " is " << y.data[i].real;
+      }
+    }
+  }
+}
+
+TEST(FloatFunctions, APowerIsExactForEveryKindOfBaseAndExponent) {
+  const std::vector<double> values = {0.0,   -0.0, 1,     -1,       2,         -2, 3,   -3,
+                                      0.5,   -0.5, 0.999, 1.001,    7.25,      30, -31, 1e-40,
+                                      1e-20, 1e20, -1e20, INFINITY, -INFINITY, NAN};
+  const int64_t count = std::ssize(values);
+  const Tensor bases = Floats({count, 1}, values);
+  const Tensor exponents = Floats({count}, values);
+  for (const Target& target : TargetsHere()) {
+    const Compiled model("g (float[M,1] x, float[N] p) => (float[M,N] y) { y = Pow(x, p) }",
+                         {std::string(target.name)});
+    const Tensor y = model.Run({bases, exponents})[0];
+    for (int64_t i = 0; i < count * count; ++i) {
+      const double base = bases.data[i / count].real;
+      const double exponent = exponents.data[i % count].real;
+      ASSERT_TRUE(IsNear(y.data[i].real, std::pow(base, exponent), 1e-6))
+          << target.name << ": " << base << " to the " << exponent << " is " << y.data[i].real;
     }
   }
 }

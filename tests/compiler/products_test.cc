@@ -196,6 +196,19 @@ TEST_P(Bytes, ArePaddedWithTheZeroPoint) {
   }
 }
 
+// These depths fill no word: three channels are padded, six go as shorts, and one is depthwise.
+TEST_P(Bytes, AreExactAtAwkwardDepths) {
+  for (const auto& [channels, groups] : {std::pair{3, 1}, {6, 1}, {7, 1}, {18, 18}, {12, 2}}) {
+    for (const char* zeros : {"", ", a", ", a, b"}) {
+      Check(Cat("g (", Declared(left_, {1, channels, 6, 7}, "x"), ") => (int32[?,?,?,?] y) <",
+                Weight(right_, {18, channels / groups, 3, 3}, "w"), ",", Weight(left_, {}, "a"),
+                ",", Weight(right_, {18}, "b"),
+                "> { y = ConvInteger<pads=[1,0,2,1], group=", groups, ">(x, w", zeros, ") }"),
+            {{Random(left_, {1, channels, 6, 7})}});
+    }
+  }
+}
+
 TEST_P(Bytes, AreFoundBehindDequantizeLinear) {
   const std::string text = Cat(
       "g (", Declared(left_, {9, 32}, "x"), ") => (float[?,?] y) <", Weight(right_, {18, 32}, "w"),

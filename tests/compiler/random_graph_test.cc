@@ -168,7 +168,7 @@ TEST(RandomGraphs, AnyScheduleThatIsAcceptedKeepsTheResult) {
   ForEachSeed(120, [&](uint64_t seed) {
     std::mt19937_64 random(seed);
     Check(seed, {.schedule = [&](Kernel& kernel) {
-            for (int number = 0; number < 30; ++number) {
+            for (int number = 0; number < 30 && !kernel.call; ++number) {
               Kernel changed = kernel;
               const Step step = RandomStep(kernel, random, number);
               ++tried;

@@ -27,3 +27,13 @@ python_test(
     data = ["//tools:environment"],
     environment = "peers",
 )
+
+python_test(
+    name = "graph_forms_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "routines_test",
+    environment = "conformance",
+)

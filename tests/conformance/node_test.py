@@ -1,7 +1,8 @@
 """ONNX's own node tests, from the installed onnx package.
 
 Only the cases with standard operators and plain numeric tensors count. A case may be refused by
-name if expected_failures.txt lists it; it may never give a wrong answer.
+name if expected_failures.txt lists it; it may never give a wrong answer. The answers of two kinds
+of case are not those in ONNX's files, as docs/models.md explains.
 """
 
 import json
@@ -11,13 +12,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from kiln_python import KilnError, Session, compile_models, emulated_session
 
 DATA = Path(onnx.__file__).parent / "backend/test/data/node"
 PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
-LEAST_SHARE = 0.93
+LEAST_SHARE = 0.97
+# Here ONNX Runtime and PyTorch agree against ONNX's reference, and Kiln follows them.
+FOLLOW_ONNX_RUNTIME = (
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+)
 
 
 @dataclass
@@ -60,6 +67,9 @@ def cases():
             found[folder.name] = Case(model, inputs, read_arrays(data, "output", len(graph.output)))
         if folder.name.startswith("test_qlinearmatmul") and "_int8_" in folder.name:
             found[folder.name].outputs = saturated_product(arrays)
+        if folder.name in FOLLOW_ONNX_RUNTIME:
+            peer = onnxruntime.InferenceSession(model.SerializeToString())
+            found[folder.name].outputs = peer.run(None, inputs)
     return found
 
 
@@ -87,8 +97,15 @@ def open_dimensions(graph, _inputs):
             dimension.Clear()
 
 
-def check(expected, actual):
+def draws_numbers(name):
+    """The files hold NumPy's own draws. graph_forms_test.py checks the distributions."""
+    return name.startswith(("test_bernoulli", "test_training_dropout")) and "zero_ratio" not in name
+
+
+def check(expected, actual, is_drawn):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if is_drawn:
+        return
     if expected.dtype.kind in "iub":
         np.testing.assert_array_equal(actual, expected)
         return
@@ -121,7 +138,7 @@ def run_all(cases, folder, on_gpu=False):
             )
             outputs = session.run(cases[name].inputs)
             for expected, actual in zip(cases[name].outputs, outputs, strict=True):
-                check(expected, actual)
+                check(expected, actual, draws_numbers(name))
         except KilnError as error:
             by_name = str(error).startswith(("node ", "unsupported operator"))
             (refused if by_name and "internal error" not in str(error) else wrong)[name] = str(

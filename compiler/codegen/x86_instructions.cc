@@ -1,6 +1,8 @@
-// The instruction "dot" (compiler/loop/dot_product.h), either native or built from simpler
+// What some x86 CPUs have an instruction for and LLVM does not find by itself: scaling by a power
+// of two, and "dot" (compiler/loop/dot_product.h). On other targets "dot" is built from simpler
 // instructions.
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
 
 #include "compiler/codegen/emit_math.h"
@@ -31,11 +33,35 @@ Value* CallWithBits(llvm::IRBuilder<>& b, const std::string& name, std::vector<V
   return b.CreateCall(function, operands);
 }
 
+const char* AddPairsOfProducts(int64_t bits) {
+  return bits == 512 ? "avx512.pmaddw.d.512" : (bits == 256 ? "avx2.pmadd.wd" : "sse2.pmadd.wd");
+}
+
 }  // namespace
 
-Value* MathEmitter::Dot(Value* a, Value* b, Value* sum) {
+Value* MathEmitter::TimesPowerOfTwo(Value* x, Value* n) {
+  constexpr int kBits = 512;
+  constexpr int kLanes = 16;
+  constexpr int kCurrentRounding = 4;
+  const auto* type = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
+  if (target_.vector_bytes * 8 != kBits || type == nullptr || type->getNumElements() % kLanes != 0)
+    return nullptr;
+  std::vector<Value*> parts;
+  for (unsigned first = 0; first < type->getNumElements(); first += kLanes) {
+    const auto lanes = llvm::createSequentialMask(first, kLanes, 0);
+    Value* part = b_.CreateShuffleVector(x, lanes);
+    parts.push_back(CallWithBits(b_, "avx512.mask.scalef.ps.512",
+                                 {part, b_.CreateShuffleVector(n, lanes), part, b_.getInt16(0xFFFF),
+                                  b_.getInt32(kCurrentRounding)}));
+  }
+  return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b_, parts);
+}
+
+Value* MathEmitter::Dot(Value* a, Value* b, ElementType word, Value* sum) {
   std::vector operands = {a, b, sum};
   SplatToMatch(operands);
+  if (word != ElementType::kInt32)
+    return DotOfShorts(operands[0], operands[1], word == ElementType::kInt16, operands[2]);
   return sum->getType()->isFPOrFPVectorTy() ? DotOfHalves(operands[0], operands[1], operands[2])
                                             : DotOfBytes(operands[0], operands[1], operands[2]);
 }
@@ -55,6 +81,28 @@ Value* MathEmitter::DotOfHalves(Value* a, Value* b, Value* sum) {
   return sum;
 }
 
+Value* MathEmitter::DotOfShorts(Value* shorts, Value* bytes, bool is_signed, Value* sum) {
+  const auto* sums = llvm::dyn_cast<llvm::FixedVectorType>(sum->getType());
+  const unsigned lanes = sums == nullptr ? 1 : sums->getNumElements();
+  const auto pairs_of = [&](llvm::Type* element) {
+    return llvm::FixedVectorType::get(element, 2 * lanes);
+  };
+  llvm::Type* narrow = pairs_of(b_.getInt16Ty());
+  Value* left = b_.CreateBitCast(shorts, narrow);
+  Value* right =
+      b_.CreateIntCast(b_.CreateBitCast(bytes, pairs_of(b_.getInt8Ty())), narrow, is_signed);
+  if (const int64_t bits = RegisterBits(sum, target_); bits > 0) {
+    return target_.has_byte_dot
+               ? CallWithBits(b_, Cat("avx512.vpdpwssd.", bits), {sum, left, right})
+               : b_.CreateAdd(sum, CallWithBits(b_, AddPairsOfProducts(bits), {left, right}));
+  }
+  llvm::Type* wide = pairs_of(b_.getInt32Ty());
+  Value* products = b_.CreateMul(b_.CreateSExt(left, wide), b_.CreateSExt(right, wide));
+  Value* even = b_.CreateShuffleVector(products, llvm::createStrideMask(0, 2, lanes));
+  Value* odd = b_.CreateShuffleVector(products, llvm::createStrideMask(1, 2, lanes));
+  return b_.CreateAdd(sum, b_.CreateBitCast(b_.CreateAdd(even, odd), sum->getType()));
+}
+
 Value* MathEmitter::DotOfBytes(Value* unsigned_bytes, Value* signed_bytes, Value* sum) {
   const int64_t bits = RegisterBits(sum, target_);
   if (bits > 0 && target_.has_byte_dot)
@@ -72,10 +120,9 @@ Value* MathEmitter::DotOfBytes(Value* unsigned_bytes, Value* signed_bytes, Value
       right = b_.CreateShl(right, width - 8 - shift);
     }
     right = b_.CreateAShr(right, width - 8);
-    const char* pairs =
-        bits == 512 ? "avx512.pmaddw.d.512" : (bits == 256 ? "avx2.pmadd.wd" : "sse2.pmadd.wd");
-    sum = b_.CreateAdd(
-        sum, bits > 0 ? CallWithBits(b_, pairs, {left, right}) : b_.CreateMul(left, right));
+
+    sum = b_.CreateAdd(sum, bits > 0 ? CallWithBits(b_, AddPairsOfProducts(bits), {left, right})
+                                     : b_.CreateMul(left, right));
   }
   return sum;
 }
