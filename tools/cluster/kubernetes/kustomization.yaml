@@ -12,4 +12,4 @@ labels:
 images:
   # Add newName, with the registry that has your image.
   - name: kiln
-    newTag: 0.1.0
+    newTag: 0.2.0
