@@ -187,6 +187,7 @@ Bound IndexEmitter::Normal(const Bound& bound) const {
 IndexEmitter::Tests IndexEmitter::Sort(const Bounds& bounds) const {
   Tests tests;
   for (const Bound& given : bounds) {
+    if (std::ranges::count(assumed_, given) > 0) continue;
     const Bound bound = Normal(given);
     const Interval range = ranges_.Bounds(bound.index);
     if (ProveAtMost(0, range.low) && ProveAtMost(range.high + 1, bound.extent)) continue;

@@ -108,7 +108,12 @@ class KernelEmitter : public StageEmitter {
  private:
   void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
                   const Bounds& masks) override {
-    if (stage.instruction == kTransposeInstruction) return EmitTranspose(b_, memory_, stage, scope);
+    if (stage.instruction == kTransposeInstruction) {
+      return EmitInteriorOrEdge(stage, level, scope,
+                                [&](const Stage& version, const IndexEmitter& where) {
+                                  EmitTranspose(b_, memory_, version, where);
+                                });
+    }
     if (!tiles_ || stage.instruction != kTileInstruction) {
       return EmitIf(b_, phase == Phase::kMain ? AnyRowReads(stage, level, scope) : nullptr,
                     [&] { StageEmitter::EmitInside(stage, level, scope, phase, masks); });

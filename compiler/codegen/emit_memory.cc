@@ -204,23 +204,29 @@ void MemoryEmitter::Store(const IndexEmitter& scope, const std::string& buffer, 
   const IndexEmitter::Tests tests = scope.Sort(Inside(*place.buffer, index, bounds));
   if (tests.never) return;
   const Expr offset = scope.Resolve(place.buffer->type.Offset(index));
-  const llvm::Align alignment = AlignmentOf(place.stored);
-  Value* mask = scope.EmitAll(tests.All());
   value = math_.ToMemory(place.stored, value);
-  const auto at_lane = [&](int lane) {
-    return Address(scope, place, place.base, scope.AtLane(offset, lane));
-  };
   if (!scope.Varies(offset)) {
-    if (mask != nullptr) {
-      b_.CreateMaskedStore(b_.CreateVectorSplat(1, value), at_lane(0), alignment,
+    const llvm::Align alignment = AlignmentOf(place.stored);
+    Value* address = Address(scope, place, place.base, offset);
+    if (Value* mask = scope.EmitAll(tests.All())) {
+      b_.CreateMaskedStore(b_.CreateVectorSplat(1, value), address, alignment,
                            b_.CreateVectorSplat(1, mask));
     } else {
-      b_.CreateAlignedStore(value, at_lane(0), alignment);
+      b_.CreateAlignedStore(value, address, alignment);
     }
     return;
   }
-  value = scope.Widen(value);
-  if (mask != nullptr) mask = scope.Widen(mask);
+  EmitIf(b_, scope.EmitAll(tests.uniform), [&] {
+    StoreLanes(scope, place, offset, scope.EmitAll(tests.varying), scope.Widen(value));
+  });
+}
+
+void MemoryEmitter::StoreLanes(const IndexEmitter& scope, const Place& place, const Expr& offset,
+                               Value* mask, Value* value) {
+  const llvm::Align alignment = AlignmentOf(place.stored);
+  const auto at_lane = [&](int lane) {
+    return Address(scope, place, place.base, scope.AtLane(offset, lane));
+  };
   const std::optional<int64_t> stride = scope.LaneStride(offset);
   if (stride == 1 && mask == nullptr) {
     b_.CreateAlignedStore(value, at_lane(0), alignment);

@@ -52,6 +52,8 @@ class MemoryEmitter : public Memory {
                       const IndexEmitter::Tests& tests);
   llvm::Value* GatherLanes(const IndexEmitter& scope, const Place& place, const Expr& offset,
                            llvm::Value* mask);
+  void StoreLanes(const IndexEmitter& scope, const Place& place, const Expr& offset,
+                  llvm::Value* mask, llvm::Value* value);
   llvm::Value* PlainLoad(const Place& place, llvm::Type* type, llvm::Value* address);
 
   llvm::IRBuilder<>& b_;

@@ -109,8 +109,29 @@ void StageEmitter::EmitInside(const Stage& stage, size_t level, const IndexEmitt
       std::ranges::find(stage.loops, true, &Loop::reduces) - stage.loops.begin();
   if (phase == Phase::kMain && stage.reduces() && level == first_reducing)
     EmitLevel(stage, level, scope, Phase::kInitial);
-  level == stage.loops.size() ? EmitTail(stage, scope, phase, masks)
-                              : EmitLoop(stage, level, scope, phase);
+  if (level == stage.loops.size()) return EmitTail(stage, scope, phase, masks);
+  if (phase == Phase::kInitial) return EmitLoop(stage, level, scope, phase);
+  EmitInteriorOrEdge(stage, level, scope, [&](const Stage& version, const IndexEmitter& where) {
+    EmitLoop(version, level, where, phase);
+  });
+}
+
+void StageEmitter::EmitInteriorOrEdge(
+    const Stage& stage, size_t level, const IndexEmitter& scope,
+    const std::function<void(const Stage&, const IndexEmitter&)>& emit) {
+  const auto [entry, is_new] = interiors_.try_emplace(&stage);
+  if (is_new && !target_.is_gpu())
+    entry->second = InteriorOf(kernel_, stage, target_.has_cheap_masks);
+  const std::optional<Interior>& interior = entry->second;
+  if (!interior || interior->level != level) return emit(stage, scope);
+  const IndexEmitter::Tests tests = scope.Sort(interior->test);
+  if (tests.never) return emit(stage, scope);
+  interiors_.try_emplace(&interior->stage);  // The interior has none of its own.
+  IndexEmitter inside = scope;
+  inside.Assume(interior->holding);
+  EmitIf(
+      b_, scope.EmitAll(tests.uniform), [&] { emit(interior->stage, inside); },
+      [&] { emit(stage, scope); });
 }
 
 void StageEmitter::EmitGuests(const Stage& host, const std::string& loop,

@@ -5,6 +5,7 @@
 
 #include "compiler/codegen/emit_math.h"
 #include "compiler/codegen/memory.h"
+#include "compiler/loop/interior.h"
 
 namespace kiln::compiler {
 
@@ -39,6 +40,10 @@ class StageEmitter {
   // Emits the prefetches and the nested stages that run at `loop` of `host`.
   void EmitGuests(const Stage& host, const std::string& loop, const IndexEmitter& scope);
   void EmitLoop(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase);
+  // Calls `emit` for the loops from `level` on. If the stage has an interior there, this calls it
+  // twice, on the two sides of the interior's test.
+  void EmitInteriorOrEdge(const Stage& stage, size_t level, const IndexEmitter& scope,
+                          const std::function<void(const Stage&, const IndexEmitter&)>& emit);
 
   const Kernel& kernel_;
   const Target& target_;
@@ -67,6 +72,8 @@ class StageEmitter {
                          const IndexEmitter::Tests& tests, const Memo& memo);
   llvm::Value* EmitLet(const ScalarNode& let, const IndexEmitter& scope, Memo& memo);
   void BindPick(const Pick& pick, IndexEmitter& scope, Memo& memo);
+
+  std::map<const Stage*, std::optional<Interior>> interiors_;
 };
 
 }  // namespace kiln::compiler
