@@ -133,13 +133,13 @@ class InteriorFinder {
   }
 
   void Include(const Bound& given) {
-    if (!UsesAnyOf(given.index, lanes_) || std::ranges::count(interior_.holding, given) > 0) return;
+    if (!UsesAnyOf(given.index, inner_) || std::ranges::count(interior_.holding, given) > 0) return;
     Bound bound{ranges_.Simplify(given.index), given.extent};
     if (ranges_.ProveWithin(bound.index, bound.extent)) return;
     for (const Expr::Atom* atom = bound.index.atom();
          atom != nullptr && atom->kind == Expr::Kind::kFloorDiv; atom = bound.index.atom())
       bound = Bound{atom->left, bound.extent * Max(atom->right, 1)};
-    if (UsesAnyOf(bound.index, lanes_) && Test(bound)) interior_.holding.push_back(given);
+    if (UsesAnyOf(bound.index, inner_) && Test(bound)) interior_.holding.push_back(given);
   }
 
   void IncludeAccess(const std::string& buffer, const Exprs& index) {

@@ -243,13 +243,22 @@ void Trim(const Kernel& kernel, Stage& stage, const std::string& loop) {
   };
   std::vector<Loop> spatial = stage.loops;
   std::erase_if(spatial, [](const Loop& each) { return each.reduces; });
-  Require(
-      std::ranges::is_permutation(stage.index, VariablesOf(spatial)) &&
-          CountLoads(kernel, stage.name()) == std::ranges::count_if(host.Loads(), read_in_place),
-      "the stage is not read by its host alone, through loops of the same names");
-  std::ranges::copy(kernel.LoopsAround(stage), std::back_inserter(spatial));
+  int64_t guarded_reads = std::ranges::count_if(host.Loads(), read_in_place);
+  std::vector<Loop> known = spatial;
+  for (const Stage& guest : kernel.stages) {
+    if (&guest == &host || !host.HasLoop(loop) || !kernel.IsInside(guest, host.name(), loop))
+      continue;
+    const int64_t reads = std::ranges::count_if(guest.Loads(), read_in_place);
+    guarded_reads += reads;
+    // A guest runs under only those guards of the host that need no deeper loop.
+    if (reads > 0) std::erase_if(known, [&](const Loop& each) { return each.name != loop; });
+  }
+  Require(std::ranges::is_permutation(stage.index, VariablesOf(spatial)) &&
+              CountLoads(kernel, stage.name()) == guarded_reads,
+          "the stage is not read by its host alone, through loops of the same names");
+  std::ranges::copy(kernel.LoopsAround(stage), std::back_inserter(known));
   std::ranges::copy_if(host.guards, std::back_inserter(stage.guards), [&](const Bound& guard) {
-    return guard.index.Uses(loop) && UsesOnly(spatial, guard.index);
+    return guard.index.Uses(loop) && UsesOnly(known, guard.index);
   });
 }
 

@@ -39,7 +39,12 @@ std::optional<TileAxes> ChooseColumns(const Planner& p, const std::string& ancho
   const auto sums_along_memory = [&](const std::string& loop) {
     return HasUnitStride(left.offset, loop) && p.Estimate(anchor, {loop}) >= 2 * half_vector;
   };
-  if (std::ranges::any_of(p.LoopsOf(anchor, true), sums_along_memory)) return std::nullopt;
+  // A window that slides along memory is contiguous along the result too, and needs no sum of
+  // lanes.
+  const bool slides = HasUnitStride(left.offset, loops.back()) &&
+                      p.Estimate(out, {loops.back()}) >= 2 * half_vector;
+  if (!slides && std::ranges::any_of(p.LoopsOf(anchor, true), sums_along_memory))
+    return std::nullopt;
   return TileAxes{.panel = right, .broadcast = left, .columns = loops.back()};
 }
 
@@ -67,6 +72,9 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
   const Names reducing = p.LoopsOf(anchor, true);
   const Buffer& row_operand = p.kernel().buffer(axes.broadcast.buffer);
   const bool has_words = !reducing.empty() && HasUnitStride(axes.broadcast.offset, reducing.back());
+  Expr row_stride;
+  if (reducing.empty() || !IsLinearIn(axes.panel.offset, reducing.back(), &row_stride))
+    row_stride = kMaxElements;
   return {.batch = p.ExtentsOf(out, axes.batch),
           .rows = p.ExtentsOf(out, axes.rows),
           .columns = p.ExtentOf(out, axes.columns),
@@ -75,6 +83,7 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
           .lanes = p.LanesFor(anchor, p.Estimate(out, {axes.columns})),
           .slides = axes.broadcast.DependsOn(axes.columns),
           .panel_is_weight = axes.panel.is_weight,
+          .panel_row_stride = row_stride,
           .dot_width = has_words ? DotWidthOf(p.kernel().stage(anchor)) : 0,
           .multiplies_shorts = MultipliesShorts(p.kernel().stage(anchor)),
           .row_operand_bytes = row_operand.type.bytes(),

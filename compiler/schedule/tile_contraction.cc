@@ -182,6 +182,8 @@ PanelSource SupplyPanel(Planner& p, const Tiling& tiling, const Products& produc
     return PanelSource::kInPlace;
   const std::string copy = p.AddStage(Primitive::kCacheRead, products.stage, {panel});
   p.Do(Primitive::kComputeAt, copy, {tiling.out, loops.panels});
+  if (tiling.plan.panel_tiles > 1 && p.kernel().stage(copy).HasLoop(loops.column_tiles))
+    p.Do(Primitive::kTrim, copy, {loops.column_tiles});
   p.Reorder(copy, Concatenated({Without(p.LoopsOf(copy), {lanes}), {lanes}}));
   if (!is_contiguous) TransposePanel(p, copy, lanes);
   p.Mark(Primitive::kVectorize, copy, {lanes});

@@ -16,6 +16,9 @@ constexpr int64_t kFewRegisters = 16;
 constexpr int64_t kSmallWeightBytes = int64_t{288} * 1024;
 constexpr int64_t kMaxUnrolledTaps = 9;
 constexpr int64_t kMinTilesToCopy = 4;
+constexpr int64_t kMaxTilesInCopy = 16;
+// Rows of a panel that are at most this many elements apart are read as fast as a copy would be.
+constexpr int64_t kLongestDenseRow = 128;
 constexpr int64_t kMinTasks = 8;
 // A shorter last tile is worth its code if a full one would waste one row in this many.
 constexpr int64_t kMinWasteForTail = 40;
@@ -57,6 +60,12 @@ Problem ProblemOf(const ContractionShape& shape, const Target& target) {
           .depth = EstimateOf(depth)};
 }
 
+Multiplication MultiplicationOf(const Problem& problem) {
+  if (problem.dot_width == 0) return Multiplication::kPlain;
+  if (problem.shape.multiplies_shorts) return Multiplication::kShortDot;
+  return problem.dot_width == 2 ? Multiplication::kBFloat16Dot : Multiplication::kByteDot;
+}
+
 Expr HeightOf(const ContractionShape& shape) {
   Expr height = 1;
   for (const Expr& extent : shape.rows) height = height * extent;
@@ -91,13 +100,13 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
   TilePlan plan{.dot_width = problem.dot_width};
   if (problem.shape.slides) {
     const auto sliding = [&](int64_t vectors) {
-      return Tile{SlidingTile(problem.height).rows, std::max<int64_t>(vectors, 1)};
+      const Tile tile = SlidingTile(problem.height, problem.width);
+      return Tile{tile.rows, vectors > 0 ? vectors : tile.vectors};
     };
     plan.tile = DecideTile(problem, sliding, decisions);
     return plan;
   }
-  const int64_t dot_width = problem.shape.multiplies_shorts ? 0 : problem.dot_width;
-  if (dot_width > 0)
+  if (problem.dot_width > 0 && !problem.shape.multiplies_shorts)
     plan.tile_words =
         WordsInTile(problem.target, problem.height, problem.width, EstimateOf(problem.run));
   if (plan.tile_words > 0) {
@@ -105,8 +114,9 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
     return plan;
   }
   const auto best_for = [&](int64_t steps) {
-    return [&problem, steps, dot_width](int64_t vectors) {
-      return BestTile(problem.target, problem.height, problem.width, steps, dot_width, vectors);
+    return [&problem, steps](int64_t vectors) {
+      return BestTile(problem.target, problem.height, problem.width, steps,
+                      MultiplicationOf(problem), vectors);
     };
   };
   if (!problem.shape.panel_is_weight || !problem.run.is_constant() || problem.run == 0) {
@@ -125,13 +135,28 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
   return plan;
 }
 
+// A shallow product, such as that of queries and keys, spends much of its time on writing. A panel
+// that is several tiles wide makes it write long runs, where one tile would write down a column.
+int64_t PanelTilesByRule(const Problem& problem, const TilePlan& plan) {
+  const ContractionShape& shape = problem.shape;
+  if (shape.panel_is_weight || !std::ranges::all_of(shape.depth, &Expr::is_constant)) return 1;
+  const int64_t tile_bytes =
+      std::max<int64_t>(problem.depth, 1) * plan.tile.vectors * problem.target.vector_bytes;
+  const int64_t most =
+      std::clamp<int64_t>(problem.target.l2_bytes / 8 / tile_bytes, 1, kMaxTilesInCopy);
+  const Expr tiles = ColumnTilesOf(shape, plan.tile);
+  return tiles.is_constant() ? DivideUp(tiles.value(), DivideUp(tiles.value(), most)) : most;
+}
+
 // Returns how many tiles of rows the rule takes at a time, or 0 for all of them.
 int64_t RowChunkByRule(const Problem& problem, const TilePlan& plan) {
   const ContractionShape& shape = problem.shape;
   const int64_t tiles = RowTilesOf(shape, plan.tile);
   if (!shape.panel_is_weight) {
     // A copied panel is shared only within one task, so tall products are cut into more tasks.
-    const int64_t tasks = EstimateOf(shape.batch) * EstimateOf(ColumnTilesOf(shape, plan.tile));
+    const int64_t tasks =
+        EstimateOf(shape.batch) *
+        DivideUp(EstimateOf(ColumnTilesOf(shape, plan.tile)), PanelTilesByRule(problem, plan));
     const int64_t most = std::max(DivideUp(tiles * tasks, kMinTasks), 4 * kMinTilesToCopy);
     return most < tiles ? most : 0;
   }
@@ -172,7 +197,7 @@ void ChooseLoopOrder(const Problem& problem, Decisions& decisions, TilePlan& pla
     even_chunks.push_back(DivideUp(row_tiles, DivideUp(row_tiles, most)));
   plan.row_chunk = decisions.Make("row_tiles", RowChunkByRule(problem, plan), even_chunks);
   plan.panel_tiles = decisions.Make(
-      "panel_tiles", 1,
+      "panel_tiles", PanelTilesByRule(problem, plan),
       DivisorsOf(column_tiles.is_constant() ? column_tiles.value() : 1, 1, kMaxTilesTogether));
 }
 
@@ -260,6 +285,8 @@ bool PanelIsOuter(const ContractionShape& shape, const TilePlan& plan) {
 
 bool ShouldCopyPanel(const ContractionShape& shape, const TilePlan& plan, bool is_contiguous,
                      Decisions& decisions) {
+  if (is_contiguous && ProveAtMost(shape.panel_row_stride, kLongestDenseRow))
+    return PanelIsOuter(shape, plan) && decisions.Whether("copy_panel", false);
   return PanelIsOuter(shape, plan) &&
          decisions.Whether("copy_panel",
                            RowTilesPerPanel(shape, plan) >= (is_contiguous ? kMinTilesToCopy : 2));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "compiler/ir/expr.h"
+#include "compiler/ir/tensor_type.h"
 #include "compiler/loop/target.h"
 #include "compiler/schedule/decisions.h"
 #include "compiler/schedule/tile_shape.h"
@@ -30,13 +31,14 @@ struct ContractionShape {
   // The rows of a tile then share loads only where their windows overlap.
   bool slides = false;
   bool panel_is_weight = false;
+  // How many elements the panel moves in a step of the innermost reducing loop.
+  Expr panel_row_stride = kMaxElements;
   // How many elements of the innermost reducing loop a dot instruction could take, or 0.
   int64_t dot_width = 0;
-  bool multiplies_shorts =
-      false;                   // Every CPU does that without spare registers, and none in tiles.
-  Expr row_operand_bytes;      // The size of the operand that is not the panel.
-  bool can_copy_rows = false;  // Whether that operand is read-only and is not the panel too.
-  int64_t epilogue_cost = 0;   // Roughly the instructions that follow the sum, for each vector.
+  bool multiplies_shorts = false;  // No CPU does that in tiles.
+  Expr row_operand_bytes;          // The size of the operand that is not the panel.
+  bool can_copy_rows = false;      // Whether that operand is read-only and is not the panel too.
+  int64_t epilogue_cost = 0;       // Roughly the instructions that follow the sum, for each vector.
 };
 
 // Which loops of a tile are unrolled in its epilogue. Tuning records hold these numbers.

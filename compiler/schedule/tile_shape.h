@@ -26,18 +26,22 @@ struct Tile {
   friend bool operator==(const Tile&, const Tile&) = default;
 };
 
-// Returns the fastest tile for a product of `height` rows and `width` vectors. `dot_width` is as
-// DotWidthOf returns it, and `steps` is how many vectors of the panel one column of a tile reads.
-// Unless `given_vectors` is 0, the tile is exactly that many vectors wide.
-Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps, int64_t dot_width,
-              int64_t given_vectors = 0);
+// How a tile multiplies: element by element, or with the dot instruction for a type.
+enum class Multiplication : uint8_t { kPlain, kShortDot, kBFloat16Dot, kByteDot };
+
+// Returns the fastest tile for a product of `height` rows and `width` vectors. `steps` is how many
+// vectors of the panel one column of a tile reads. Unless `given_vectors` is 0, the tile is exactly
+// that many vectors wide.
+Tile BestTile(const Target& target, int64_t height, int64_t width, int64_t steps,
+              Multiplication kind, int64_t given_vectors = 0);
 
 // Returns how many of the `run` words in the innermost reducing loop the instruction "tiles" should
 // take at a time. Returns 0 if the target lacks the instruction or the product does not suit it.
 int64_t WordsInTile(const Target& target, int64_t height, int64_t width, int64_t run);
 
 // Returns the tile that needs the fewest loads for a window that slides along `height` rows.
-Tile SlidingTile(int64_t height);
+// A single row takes several of its `width` vectors, to hide the latency of their sums.
+Tile SlidingTile(int64_t height, int64_t width);
 
 // Returns how many iterations of the innermost reducing loop to sum at a time, so that the part of
 // the panel in use and the next part both stay in the cache. That loop has `run` iterations, and
