@@ -10,7 +10,7 @@ using llvm::Value;
 
 void IndexEmitter::Bind(const std::string& name, const Expr& extent, Value* value) {
   ranges_.Declare(name, extent);
-  values_[name] = {value, ++depth_};
+  values_[name] = {value, ++depth_, b_.GetInsertBlock()};
 }
 
 void IndexEmitter::BindLanes(const std::string& name, int lanes) {
@@ -122,11 +122,35 @@ Value* IndexEmitter::Resized(Value* value, unsigned bits) const {
   return b_.CreateSExtOrTrunc(value, value->getType()->getWithNewBitWidth(bits));
 }
 
+llvm::BasicBlock* IndexEmitter::BlockOutsideLoops(const Expr::Atom& atom) const {
+  std::set<std::string> names;
+  atom.left.CollectVariables(names);
+  atom.right.CollectVariables(names);
+  const Variable* innermost = nullptr;
+  for (const std::string& name : names) {
+    const Variable& variable = values_.at(name);
+    if (innermost == nullptr || variable.depth > innermost->depth) innermost = &variable;
+  }
+  const auto is_deeper_loop = [&](const auto& entry) {
+    return entry.second.depth > innermost->depth && llvm::isa<llvm::PHINode>(entry.second.value);
+  };
+  return innermost != nullptr && std::ranges::any_of(values_, is_deeper_loop) ? innermost->block
+                                                                              : nullptr;
+}
+
 Value* IndexEmitter::EmitAtom(unsigned bits, const Expr::Atom& atom) const {
   if (atom.kind == Expr::Kind::kVariable) return Resized(values_.at(atom.text).value, bits);
   if (bits == 64 && for_gpu_ && std::isfinite(Magnitude(atom)))
     return Resized(EmitAtom(32, atom), bits);
   const bool divides = atom.kind == Expr::Kind::kFloorDiv || atom.kind == Expr::Kind::kMod;
+  // LLVM does not lift a division by a variable out of a branch, since it cannot see that the
+  // divisor is at least 1.
+  std::optional<llvm::IRBuilderBase::InsertPointGuard> back;
+  if (llvm::BasicBlock* outside =
+          divides && !for_gpu_ && !atom.right.is_constant() ? BlockOutsideLoops(atom) : nullptr) {
+    back.emplace(b_);
+    b_.SetInsertPoint(outside->getTerminator());
+  }
   Value* x = EmitIn(bits, atom.left);
   Value* y = EmitIn(bits, divides ? Max(atom.right, 1) : atom.right);
   if (x->getType() != y->getType()) {

@@ -23,7 +23,9 @@ class IndexEmitter {
       : b_(builder), for_gpu_(for_gpu) {}
 
   // A copy of this object is a scope: bind in the copy, and drop it to leave.
-  void BindSymbol(const std::string& name, llvm::Value* value) { values_[name] = {value, 0}; }
+  void BindSymbol(const std::string& name, llvm::Value* value) {
+    values_[name] = {value, 0, b_.GetInsertBlock()};
+  }
   // `value` is a vector if the variable differs from lane to lane.
   void Bind(const std::string& name, const Expr& extent, llvm::Value* value);
   // Makes `name` the variable of the vector loop, with the values 0 to `lanes` - 1.
@@ -94,6 +96,7 @@ class IndexEmitter {
   struct Variable {
     llvm::Value* value;
     int depth;
+    llvm::BasicBlock* block;  // Where it was bound.
   };
 
   Bound Normal(const Bound& bound) const;
@@ -105,6 +108,9 @@ class IndexEmitter {
   llvm::Value* Resized(llvm::Value* value, unsigned bits) const;
   llvm::Value* EmitIn(unsigned bits, const Expr& expr) const;
   llvm::Value* EmitAtom(unsigned bits, const Expr::Atom& atom) const;
+  // Returns the block in which the atom's innermost variable was bound, if a loop has been entered
+  // since. Otherwise it returns null.
+  llvm::BasicBlock* BlockOutsideLoops(const Expr::Atom& atom) const;
   llvm::Value* EmitBound(const Bound& bound) const;
 
   llvm::IRBuilder<>& b_;

@@ -119,8 +119,9 @@ class InteriorFinder {
     return inner_ranges_.Bounds(expr);
   }
 
-  // Adds to the test what makes `bound` hold in all inner iterations. Returns whether it could.
-  bool Test(const Bound& bound) {
+  // Adds to the test what makes `bound` hold in all inner iterations, or only its lower end unless
+  // `has_top`. Returns whether it could.
+  bool Test(const Bound& bound, bool has_top = true) {
     const std::optional<Interval> spread = SpreadOf(bound.index);
     if (!spread || !SpreadOf(bound.extent) || UsesAnyOf(bound.extent, inner_)) return false;
     const auto add = [&](const Expr& end) {
@@ -128,7 +129,7 @@ class InteriorFinder {
         interior_.test.push_back(test);
     };
     if (!ranges_.ProveAtMost(0, spread->low)) add(spread->low);
-    add(spread->high);
+    if (has_top) add(spread->high);
     return true;
   }
 
@@ -187,7 +188,7 @@ class InteriorFinder {
     if (!IsLinearIn(other - usual, lanes_.back().name, &stride)) return std::nullopt;
     if (!UsesAnyOf(usual, lanes_) || (UsesAnyOf(other, lanes_) && ProveAtMost(1, stride)))
       std::swap(usual, other);
-    if (!Test({kind == Expr::Kind::kMin ? other - usual : usual - other, kAnyDistance}))
+    if (!Test({kind == Expr::Kind::kMin ? other - usual : usual - other, kAnyDistance}, false))
       return std::nullopt;
     return usual;
   }

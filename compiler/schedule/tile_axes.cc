@@ -72,9 +72,7 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
   const Names reducing = p.LoopsOf(anchor, true);
   const Buffer& row_operand = p.kernel().buffer(axes.broadcast.buffer);
   const bool has_words = !reducing.empty() && HasUnitStride(axes.broadcast.offset, reducing.back());
-  Expr row_stride;
-  if (reducing.empty() || !IsLinearIn(axes.panel.offset, reducing.back(), &row_stride))
-    row_stride = kMaxElements;
+
   return {.batch = p.ExtentsOf(out, axes.batch),
           .rows = p.ExtentsOf(out, axes.rows),
           .columns = p.ExtentOf(out, axes.columns),
@@ -83,7 +81,7 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
           .lanes = p.LanesFor(anchor, p.Estimate(out, {axes.columns})),
           .slides = axes.broadcast.DependsOn(axes.columns),
           .panel_is_weight = axes.panel.is_weight,
-          .panel_row_stride = row_stride,
+
           .dot_width = has_words ? DotWidthOf(p.kernel().stage(anchor)) : 0,
           .multiplies_shorts = MultipliesShorts(p.kernel().stage(anchor)),
           .row_operand_bytes = row_operand.type.bytes(),

@@ -184,7 +184,9 @@ PanelSource SupplyPanel(Planner& p, const Tiling& tiling, const Products& produc
   p.Do(Primitive::kComputeAt, copy, {tiling.out, loops.panels});
   if (tiling.plan.panel_tiles > 1 && p.kernel().stage(copy).HasLoop(loops.column_tiles))
     p.Do(Primitive::kTrim, copy, {loops.column_tiles});
-  p.Reorder(copy, Concatenated({Without(p.LoopsOf(copy), {lanes}), {lanes}}));
+  const Names inner =
+      is_contiguous ? Names{loops.column_tiles, loops.inside.end()[-2], lanes} : Names{lanes};
+  p.Reorder(copy, Concatenated({Without(p.LoopsOf(copy), inner), inner}));
   if (!is_contiguous) TransposePanel(p, copy, lanes);
   p.Mark(Primitive::kVectorize, copy, {lanes});
   return PanelSource::kCopied;

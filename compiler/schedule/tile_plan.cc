@@ -17,8 +17,7 @@ constexpr int64_t kSmallWeightBytes = int64_t{288} * 1024;
 constexpr int64_t kMaxUnrolledTaps = 9;
 constexpr int64_t kMinTilesToCopy = 4;
 constexpr int64_t kMaxTilesInCopy = 16;
-// Rows of a panel that are at most this many elements apart are read as fast as a copy would be.
-constexpr int64_t kLongestDenseRow = 128;
+constexpr int64_t kMostNarrowColumns = 128;
 constexpr int64_t kMinTasks = 8;
 // A shorter last tile is worth its code if a full one would waste one row in this many.
 constexpr int64_t kMinWasteForTail = 40;
@@ -137,14 +136,19 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
 
 // A shallow product, such as that of queries and keys, spends much of its time on writing. A panel
 // that is several tiles wide makes it write long runs, where one tile would write down a column.
+// A narrow product, such as that of scores and values, takes all its columns as one panel, and so
+// reads each operand once and in order.
 int64_t PanelTilesByRule(const Problem& problem, const TilePlan& plan) {
   const ContractionShape& shape = problem.shape;
-  if (shape.panel_is_weight || !std::ranges::all_of(shape.depth, &Expr::is_constant)) return 1;
+  if (shape.panel_is_weight) return 1;
+  const Expr tiles = ColumnTilesOf(shape, plan.tile);
+  if (shape.columns.is_constant() && shape.columns.value() <= kMostNarrowColumns)
+    return tiles.value();
+  if (!std::ranges::all_of(shape.depth, &Expr::is_constant)) return 1;
   const int64_t tile_bytes =
       std::max<int64_t>(problem.depth, 1) * plan.tile.vectors * problem.target.vector_bytes;
   const int64_t most =
       std::clamp<int64_t>(problem.target.l2_bytes / 8 / tile_bytes, 1, kMaxTilesInCopy);
-  const Expr tiles = ColumnTilesOf(shape, plan.tile);
   return tiles.is_constant() ? DivideUp(tiles.value(), DivideUp(tiles.value(), most)) : most;
 }
 
@@ -285,8 +289,6 @@ bool PanelIsOuter(const ContractionShape& shape, const TilePlan& plan) {
 
 bool ShouldCopyPanel(const ContractionShape& shape, const TilePlan& plan, bool is_contiguous,
                      Decisions& decisions) {
-  if (is_contiguous && ProveAtMost(shape.panel_row_stride, kLongestDenseRow))
-    return PanelIsOuter(shape, plan) && decisions.Whether("copy_panel", false);
   return PanelIsOuter(shape, plan) &&
          decisions.Whether("copy_panel",
                            RowTilesPerPanel(shape, plan) >= (is_contiguous ? kMinTilesToCopy : 2));

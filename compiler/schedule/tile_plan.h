@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "compiler/ir/expr.h"
-#include "compiler/ir/tensor_type.h"
 #include "compiler/loop/target.h"
 #include "compiler/schedule/decisions.h"
 #include "compiler/schedule/tile_shape.h"
@@ -31,8 +30,7 @@ struct ContractionShape {
   // The rows of a tile then share loads only where their windows overlap.
   bool slides = false;
   bool panel_is_weight = false;
-  // How many elements the panel moves in a step of the innermost reducing loop.
-  Expr panel_row_stride = kMaxElements;
+
   // How many elements of the innermost reducing loop a dot instruction could take, or 0.
   int64_t dot_width = 0;
   bool multiplies_shorts = false;  // No CPU does that in tiles.
