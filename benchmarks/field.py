@@ -9,10 +9,11 @@ import argparse
 import fnmatch
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -33,21 +34,32 @@ class Row:
 
 
 def measure(name: str, path: Path, scratch: Path, flags: list[str], rounds: int) -> Iterator[Row]:
-    def session(*more: str) -> kiln.Session:
-        bundle = scratch / ("fixed.kiln" if more else "open.kiln")
-        compile_model(path, bundle, "--store", scratch / "store", *flags, *more)
-        return kiln.load(bundle, threads=1)
+    def runs_of(model: Path, inputs: dict[str, field_fleet.Array]) -> list[Callable[[], Any]]:
+        """Returns a run of ONNX Runtime, and runs of Kiln with open and with fixed shapes."""
+        sessions = [field_fleet.peer_session(model)]
+        for more in [], shape_flags(inputs):
+            bundle = scratch / "model.kiln"
+            compile_model(model, bundle, "--store", scratch / "store", *flags, *more)
+            sessions.append(kiln.load(bundle, threads=1))
+            bundle.unlink()
+        return [partial(each.run, None, inputs) for each in sessions]
 
-    peer, as_exported = field_fleet.peer_session(path), session()
+    judged = field_fleet.judged_path(path)
     for case, inputs in field_fleet.cases_of(path).items():
-        sessions = [peer, as_exported, session(*shape_flags(inputs))]
-        actions = [partial(each.run, None, inputs) for each in sessions]
-        expected = field_fleet.as_arrays(actions[0]())
-        if any(field_fleet.FLEET[name].judge(expected, run()) > 1 for run in actions[1:]):
+        runs = runs_of(judged, inputs)
+        expected = field_fleet.as_arrays(runs[0]())
+        if any(field_fleet.FLEET[name].judge(expected, run()) > 1 for run in runs[1:]):
             raise AssertionError(f"{name} is wrong on the case {case}")
-        theirs, opened, fixed = timing.interleaved(actions, rounds)
-        yield Row(f"{name} {case}", statistics.median(theirs), statistics.median(opened),
-                  spread.median(spread.ratios(theirs, opened)), spread.median(spread.ratios(opened, fixed)))
+        theirs, opened, fixed = timing.interleaved(
+            runs if judged == path else runs_of(path, inputs), rounds
+        )
+        yield Row(
+            f"{name} {case}",
+            statistics.median(theirs),
+            statistics.median(opened),
+            spread.median(spread.ratios(theirs, opened)),
+            spread.median(spread.ratios(opened, fixed)),
+        )
 
 
 def main() -> None:
@@ -67,8 +79,16 @@ def main() -> None:
     rows = []
     for name, path in paths.items():
         with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
-            for row in measure(name, path, Path(scratch), ["--target", arguments.target], arguments.rounds):
-                tables.row(row.name, f"{row.peer_milliseconds:.4g}", f"{row.milliseconds:.4g}", row.lead, row.cost_of_open)
+            for row in measure(
+                name, path, Path(scratch), ["--target", arguments.target], arguments.rounds
+            ):
+                tables.row(
+                    row.name,
+                    f"{row.peer_milliseconds:.4g}",
+                    f"{row.milliseconds:.4g}",
+                    row.lead,
+                    row.cost_of_open,
+                )
                 rows.append(row)
     worst = min(rows, key=lambda row: row.lead.value)
     dearest = max(rows, key=lambda row: row.cost_of_open.value)

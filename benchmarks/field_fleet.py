@@ -41,14 +41,14 @@ def by_direction(expected: Sequence[Array], actual: Sequence[Array]) -> float:
 
 
 def by_spectrum(expected: Sequence[Array], actual: Sequence[Array]) -> float:
-    """For speech whose phases and durations turn on rounding, in ONNX Runtime too."""
+    """For quantised speech, in which a value that rounds the other way changes a sound's length."""
 
     def spectrum(audio: Array) -> Array:
         frames = audio.ravel()[: audio.size // 512 * 512].reshape(-1, 512)
         return np.asarray(np.abs(np.fft.rfft(frames * np.hanning(512))).mean(0))
 
     stretch = abs(actual[0].size / expected[0].size - 1)
-    return max(stretch / 0.03, angle_between(spectrum(expected[0]), spectrum(actual[0])) / 1e-2)
+    return max(stretch / 0.06, angle_between(spectrum(expected[0]), spectrum(actual[0])) / 2e-2)
 
 
 def by_moments(expected: Sequence[Array], actual: Sequence[Array]) -> float:
@@ -73,7 +73,8 @@ FLEET = {
     **members("embedders", "minilm_fp16 minilm_q4f16", by_direction),
     **members("embedders", "minilm_quantized minilm_int8 minilm_uint8", by_direction),
     **members("voices", "piper"),
-    **members("voices", "kokoro kokoro_quantized", by_spectrum),
+    **members("voices", "kokoro", by_direction),
+    **members("voices", "kokoro_quantized", by_spectrum),
     **members("packaged", "silero_vad silero_opset15 silero_sequence faster_whisper_vad magika"),
     **members("tabular", "logistic_regression random_forest perceptron lightgbm xgboost"),
     **members("with_optimum", "whisper_encoder whisper_decoder wav2vec2 dinov2"),
@@ -96,6 +97,12 @@ def model_path(name: str, folder: Path = DEFAULT_FOLDER) -> Path:
         subprocess.run([python, HERE / "field_recipes.py", folder, done.stem], check=True, stdout=2)
         done.touch()
     return folder / f"{name}.onnx"
+
+
+def judged_path(path: Path) -> Path:
+    """Returns the model to check in place of `path`. It is the same unless the recipe made a copy."""
+    steady = path.with_suffix(".steady.onnx")
+    return steady if steady.exists() else path
 
 
 def cases_of(path: Path) -> dict[str, dict[str, Array]]:

@@ -165,7 +165,11 @@ def grid_sample(g: GraphBuilder) -> Any:
 @family
 def pool(g: GraphBuilder) -> Any:
     size, stride = g.pick((2, 2), (3, 2), (3, 1), (5, 1), (9, 1), (13, 1), (8, 8))
-    window = {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [size // 2 * (size % 2)] * 4}
+    window = {
+        "kernel_shape": [size] * 2,
+        "strides": [stride] * 2,
+        "pads": [size // 2 * (size % 2)] * 4,
+    }
     return g(g.pick("MaxPool", "AveragePool"), image(g)[0], **window)
 
 
@@ -191,7 +195,9 @@ def convolution_1d(g: GraphBuilder) -> Any:
     x, channels = signal(g)
     size, dilation, groups = g.pick(3, 7, 31), g.pick(1, 3, 9), g.pick(1, channels)
     weights = filters(g, channels if groups > 1 else 64, channels // groups, size)
-    return g("Conv", x, weights, group=groups, dilations=[dilation], pads=[size // 2 * dilation] * 2)
+    return g(
+        "Conv", x, weights, group=groups, dilations=[dilation], pads=[size // 2 * dilation] * 2
+    )
 
 
 @family

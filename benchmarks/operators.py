@@ -104,7 +104,9 @@ def main() -> None:
     fixed = statistics.geometric_mean(row.fixed.value for row in rows)
     opened = statistics.geometric_mean(row.opened.value for row in rows)
     slower = sum(row.worst < 1 for row in rows)
-    print(f"\nThe geometric means of {len(rows)} cases are {fixed:.2f} (fixed) and {opened:.2f} (open).")
+    print(
+        f"\nThe geometric means of {len(rows)} cases are {fixed:.2f} (fixed) and {opened:.2f} (open)."
+    )
     print(f"{slower} are slower than ONNX Runtime in a form, and", end=" ")
     print(f"{sum(row.worst < 0.5 for row in rows)} take over twice its time.")
 

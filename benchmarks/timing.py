@@ -36,7 +36,9 @@ def take_turn(action: Action, seconds: float = TURN_SECONDS) -> float:
     return 1e3 * statistics.median(times)
 
 
-def interleaved(actions: Sequence[Action], rounds: int, turn_seconds: float = TURN_SECONDS) -> list[list[float]]:
+def interleaved(
+    actions: Sequence[Action], rounds: int, turn_seconds: float = TURN_SECONDS
+) -> list[list[float]]:
     """Each action's milliseconds in each round. The order of turns reverses after every round."""
     times: list[list[float]] = [[] for _ in actions]
     turns = list(zip(actions, times, strict=True))

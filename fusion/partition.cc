@@ -30,6 +30,8 @@ constexpr int kMaxViewChain = 12;
 // it may be computed.
 constexpr int kMaxRecomputed = 4;
 constexpr size_t kMaxCopies = 4;
+constexpr int64_t kLongestShortAxis = 7;
+constexpr int64_t kDeepestShallowProduct = 256;
 
 size_t LengthOf(const Exprs& index) {
   size_t length = 0;
@@ -89,6 +91,20 @@ Reading ReadingThrough(const Node& view) {
   if (view.op == Op::kRemap ? view.attributes.contains("reshapes") : read == written)
     return Reading::kExactlyOnce;
   return compiler::ProveAtMost(written, read) ? Reading::kAtMostOnce : Reading::kRepeated;
+}
+
+// Returns whether `root` stores a shallow convolution's channels far apart, as a model's outputs
+// need. The product would spend its time on those stores, where a kernel of its own can transpose
+// in registers.
+bool ScattersChannels(const Node& product, const Node& root) {
+  const auto is_short = [](const Expr& extent) {
+    return compiler::ProveAtMost(extent, kLongestShortAxis);
+  };
+  const Exprs& shape = product.type().shape;
+  return product.op == Op::kContract && root.op == Op::kCopy && root.type().shape == shape &&
+         root.type().layout.is_plain() && !product.type().layout.is_plain() &&
+         !is_short(shape.back()) && !is_short(shape[product.type().AxisOrder().back()]) &&
+         compiler::ProveAtMost(compiler::Product(product.exprs("extents")), kDeepestShallowProduct);
 }
 
 class Partitioner {
@@ -319,6 +335,7 @@ class Partitioner {
     if (computed_in_place) return "it would be computed more than once";
     if (!same_index || own.reading != Reading::kExactlyOnce) return "its user is not an epilogue";
     if (group.has_anchor || group.row) return "its user's group has a reduction or a contraction";
+    if (ScattersChannels(node, *group.root)) return "its user changes its layout";
     group.has_anchor = true;
     return {};
   }

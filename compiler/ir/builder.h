@@ -59,8 +59,7 @@ class Builder {
   Value Slice(Value x, int64_t axis, const Expr& start, const Expr& count, const Expr& step = 1);
   virtual Value Concat(const Values& parts, int64_t axis);
   // Pads each axis. `fill` is a scalar, or has the result's shape and is read only in the padding.
-  // A
-  // negative amount removes elements instead.
+  // A negative amount removes elements instead.
   Value Pad(Value x, const Exprs& before, const Exprs& after, Value fill);
 
   // Reduce and Mean keep the reduced axes, with extent 1. `axes` must be sorted.

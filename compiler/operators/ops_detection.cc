@@ -130,9 +130,9 @@ Value NonMaxSuppression(OnnxNode& outer) {
 struct RegionSamples {
   Real place;
   Real weight;
-  Real
-      is_used;  // A region has fewer samples than the axis holds, if their number follows its size.
-  Real count;   // For each region.
+  // A region has fewer samples than the axis holds, if their number follows its size.
+  Real is_used;
+  Real count;  // For each region.
 };
 
 RegionSamples SamplesAlong(OnnxNode& n, const Real& regions, int64_t axis, int64_t bins) {

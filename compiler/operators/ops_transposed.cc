@@ -76,6 +76,32 @@ Value OverlapAdd(OnnxNode& n, Value blocks, const Sliding& s) {
       s);
 }
 
+// Returns the products of `x` and `filter` in `shape`, whose axes after the first `leading` index
+// only the filter. Where the last of those is too short to fill a vector, they are computed as one
+// axis.
+Value ProductsWithFilter(OnnxNode& n, Value x, Value filter, const Exprs& shape, size_t leading,
+                         Attributes attributes) {
+  constexpr int64_t kMostFewChannels = 7;
+  const Exprs joined = Part(shape, leading, shape.size());
+  if (n.Int("group", 1) != 1 || shape.back() == 1 || !ProveAtMost(shape.back(), kMostFewChannels) ||
+      !std::ranges::all_of(filter.shape(), &Expr::is_constant))
+    return n.Make(Op::kContract, {x, filter}, {x.element(), shape}, attributes);
+  const Exprs extents = std::get<Exprs>(attributes.at("extents"));
+  const Exprs i = Variables("i", extents.size() + 1);
+  Substitution places = Bind("r", Part(i, 0, extents.size()));
+  const Exprs parts = Delinearize(i.back(), joined);
+  for (size_t d = 0; d < parts.size(); ++d) places[Cat("i", leading + d)] = parts[d];
+  const Value matrix =
+      n.InRowMajor(n.Remap(filter, Joined({extents, {Product(joined)}}),
+                           Substitute(std::get<Exprs>(attributes.at("right")), places)));
+  attributes["right"] =
+      Joined({Variables("r", extents.size()), {Expr::Variable(Cat("i", leading))}});
+  return n.Reshape(
+      n.Make(Op::kContract, {x, matrix},
+             {x.element(), Joined({Part(shape, 0, leading), {Product(joined)}})}, attributes),
+      shape);
+}
+
 // If every phase has equally many taps, one contraction gives the result. Otherwise one multiplies
 // each input element by the whole filter, and the products are added up where they overlap.
 Value ConvTranspose(OnnxNode& n) {
@@ -120,8 +146,8 @@ Value ConvTranspose(OnnxNode& n) {
   const Exprs shape =
       is_even ? PhasedShape(s, x.shape()[0], per_group * groups)
               : Joined({{x.shape()[0]}, Spatial(x.shape()), kernel, {per_group * groups}});
-  const Value products = n.Make(Op::kContract, {x, filter}, {x.element(), shape},
-                                {{"extents", extents}, {"left", left}, {"right", right}});
+  const Value products = ProductsWithFilter(
+      n, x, filter, shape, rank + 1, {{"extents", extents}, {"left", left}, {"right", right}});
   return WithBias(n, is_even ? FromPhases(n, products, s) : OverlapAdd(n, products, s));
 }
 

@@ -133,6 +133,27 @@ TEST(PlanTiles, AWindowSlidesOneVectorAndUnrollsUpToNineTaps) {
   EXPECT_EQ(Plan(pool).unrolled_taps, 1);
 }
 
+TEST(PlanTiles, LeavesARegisterForTheProductOfShorts) {
+  ContractionShape shape = MatMul(512, 384, 1536);
+  shape.lanes = 8;
+  EXPECT_EQ(TileText(Plan(shape, {}, "x86-64-v3")), "4x3");
+  shape.dot_width = 2;
+  shape.multiplies_shorts = true;
+  EXPECT_EQ(TileText(Plan(shape, {}, "x86-64-v3")), "6x2");
+}
+
+TEST(PlanTiles, WidensThePanelOfAnInputWhereTheProductIsShallowOrNarrow) {
+  const auto columns_of_panel = [](int64_t depth, int64_t columns) {
+    ContractionShape shape = MatMul(1024, depth, columns);
+    shape.panel_is_weight = false;
+    const TilePlan plan = Plan(shape);
+    return plan.panel_tiles * plan.tile.vectors * shape.lanes;
+  };
+  EXPECT_EQ(columns_of_panel(64, 1024), 512);
+  EXPECT_EQ(columns_of_panel(4096, 128), 128);
+  EXPECT_EQ(columns_of_panel(4096, 1024), 64);
+}
+
 TEST(ShouldCopyPanel, WaitsForMoreReadersIfThePanelIsAlreadyContiguous) {
   const auto copies = [](int64_t row_tiles, bool is_contiguous, bool rows_outside = false) {
     Decisions by_rule;

@@ -3,4 +3,13 @@
 from .compiler import Bundle, compile
 from .runtime import GpuTensor, KilnError, ModelMetadata, Port, Session, load
 
-__all__ = ["Bundle", "GpuTensor", "KilnError", "ModelMetadata", "Port", "Session", "compile", "load"]
+__all__ = [
+    "Bundle",
+    "GpuTensor",
+    "KilnError",
+    "ModelMetadata",
+    "Port",
+    "Session",
+    "compile",
+    "load",
+]

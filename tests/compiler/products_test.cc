@@ -121,6 +121,25 @@ TEST_F(Products, TakeEveryTileAndOrderThatTuningTries) {
          {Random(kFloat32, {3, 1, 24}), Random(kFloat32, {3, 70, 24})}});
 }
 
+TEST_F(Products, OfTwoInputsTakeWidePanelsOfAnyLength) {
+  std::vector<std::vector<Tensor>> runs;
+  for (const int64_t keys : {1, 17, 256, 401})
+    runs.push_back({Random(kFloat32, {2, 19, 8}), Random(kFloat32, {2, keys, 8}),
+                    Random(kFloat32, {2, keys, 40})});
+  Check(R"(g (float[2,m,8] q, float[2,n,8] k, float[2,n,40] v) => (float[?,?,?] y) {
+             t = Transpose<perm=[0,2,1]>(k)  s = MatMul(q, t)  y = MatMul(s, v) })",
+        runs);
+}
+
+TEST_F(Products, MaySlideALongWindowAlongASignal) {
+  std::vector<std::vector<Tensor>> runs;
+  for (const int64_t length : {1, 30, 64, 79, 80, 300})
+    runs.push_back({Random(kFloat32, {1, 3, length})});
+  Check(Cat("g (float[1,3,n] x) => (float[?,?,?] y) <", Weight(kFloat32, {3, 1, 31}, "w"),
+            "> { y = Conv<pads=[15,15], group=3>(x, w) }"),
+        runs);
+}
+
 TEST_F(Products, HeadsMayShareTheirValues) {
   Check(R"(g (float[1,6,37,9] p, float[1,2,1,9,20] v) => (float[?,?,?,?] y)
            <int64[5] wide = {1,2,3,9,20}, int64[4] heads = {1,6,9,20}> {

@@ -29,6 +29,11 @@ python_test(
 )
 
 python_test(
+    name = "edges_test",
+    environment = "conformance",
+)
+
+python_test(
     name = "graph_forms_test",
     environment = "conformance",
 )

@@ -9,9 +9,12 @@ from kiln_python import compile_model, kiln
 @pytest.mark.parametrize("name", field_fleet.FLEET)
 def test_runs_right_as_exported_and_has_no_slow_kernel(name, tmp_path):
     path, bundle = field_fleet.model_path(name), tmp_path / "model.kiln"
-    (model,) = compile_model(path, bundle, "--store", tmp_path / "store")["models"]
+    (model,) = compile_model(field_fleet.judged_path(path), bundle, "--store", tmp_path / "store")[
+        "models"
+    ]
     assert [kernel["origin"] for kernel in model["kernels"] if kernel["fallback"]] == []
-    session, peer = kiln.load(bundle, threads=2), field_fleet.peer_session(path)
+    session = kiln.load(bundle, threads=2)
+    peer = field_fleet.peer_session(field_fleet.judged_path(path))
     bundle.unlink()
     cases = field_fleet.cases_of(path)
     assert cases

@@ -141,7 +141,11 @@ def test_a_retrained_forest_compiles_nothing_and_keeps_its_labels(compiled):
         np.testing.assert_array_equal(labels, np.where(x[:, 1] <= threshold, 4, 9))
         np.testing.assert_array_equal(scores, labels[:, None] == [4, 7, 9])
     assert bundle.report["kernels"]["compiled"] == 0
-    assert json.loads(session.get_modelmeta().custom_metadata_map["kiln.labels.scores"]) == [4, 7, 9]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["kiln.labels.scores"]) == [
+        4,
+        7,
+        9,
+    ]
 
 
 def test_random_numbers_have_their_distributions_and_follow_the_seed(compiled):
@@ -179,10 +183,16 @@ def test_dropout_in_training_keeps_its_share_and_scales_it(compiled):
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        ("(float[1, 3, 8, 8] x, float[64, 3, 1, 1] w, float[256] b) => (float[] y) { y = Conv(x, w, b) }", r"bias.*256.*64|64.*bias.*256|\"b\".*256"),
+        (
+            "(float[1, 3, 8, 8] x, float[64, 3, 1, 1] w, float[256] b) => (float[] y) { y = Conv(x, w, b) }",
+            r"bias.*256.*64|64.*bias.*256|\"b\".*256",
+        ),
         ("(float[batch, 3] x, float[4, 5] w) => (float[] y) { y = MatMul(x, w) }", r"\[batch, 3\]"),
         ("(float[batch, 3] x) => (float[] y) { y = Transpose <perm = [0, 2]> (x) }", "Transpose"),
-        ("(float[batch, 3] x, float[batch] z) => (float[] y) { y = Concat <axis = 1> (x, z) }", "batch"),
+        (
+            "(float[batch, 3] x, float[batch] z) => (float[] y) { y = Concat <axis = 1> (x, z) }",
+            "batch",
+        ),
     ],
 )
 def test_a_message_speaks_in_the_models_terms(graph, message, compiled):

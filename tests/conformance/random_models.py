@@ -22,7 +22,9 @@ def family(least_opset=11):
 
 
 def shape_of(g, least=1, most=4):
-    return [g.pick(1, 2, 3, 5, 8, 17, 33 if d == 0 else 4) for d in range(g.between(least, most))][::-1]
+    return [g.pick(1, 2, 3, 5, 8, 17, 33 if d == 0 else 4) for d in range(g.between(least, most))][
+        ::-1
+    ]
 
 
 def data(g, *shape, dtype=np.float32):
@@ -66,7 +68,9 @@ def activations(g):
     alpha, beta = maybe(g, 0.3, 1.5), maybe(g, 0.25)
     choices = {
         **dict.fromkeys(["Elu", "LeakyRelu", "ThresholdedRelu", "Celu"], {"alpha": alpha}),
-        **dict.fromkeys("Sin Cos Atan Sinh Cosh Asinh Erf Softplus Softsign Tanh Round".split(), {}),
+        **dict.fromkeys(
+            "Sin Cos Atan Sinh Cosh Asinh Erf Softplus Softsign Tanh Round".split(), {}
+        ),
         "HardSigmoid": {"alpha": alpha, "beta": beta},
         "Selu": {"alpha": alpha, "gamma": beta},
         "Shrink": {"lambd": alpha, "bias": beta},
@@ -85,7 +89,13 @@ def arithmetic(g):
     left = data(g, *shape, dtype=kind)
     fmod = (1 if kind in FLOATS else g.pick(0, 1)) if op == "Mod" else None
     left = np.clip(np.abs(left), 0, 7) if op == "Pow" else left
-    return g(op, *g.pick((opened(g, left), opened(g, right)),), fmod=fmod)
+    return g(
+        op,
+        *g.pick(
+            (opened(g, left), opened(g, right)),
+        ),
+        fmod=fmod,
+    )
 
 
 @family()
@@ -115,7 +125,9 @@ def normalizations(g):
     if op == "Group":
         return g("GroupNormalization", x, *affine, num_groups=groups)
     rows = g("Reshape", x, [0, groups, -1]) if op == "Exported" else x
-    return g("Reshape", g("InstanceNormalization", rows, *affine, epsilon=maybe(g, 0.1)), g("Shape", x))
+    return g(
+        "Reshape", g("InstanceNormalization", rows, *affine, epsilon=maybe(g, 0.1)), g("Shape", x)
+    )
 
 
 @family()
@@ -123,7 +135,9 @@ def movement(g):
     shape = shape_of(g, 2)
     rank = len(shape)
     x = tensor(g, *shape, dtype=g.pick(*NUMBERS))
-    op = g.pick("Slice", "Slice", "Pad", "Pad", "Tile", "Transpose", "Concat", "Squeeze", "Unsqueeze")
+    op = g.pick(
+        "Slice", "Slice", "Pad", "Pad", "Tile", "Transpose", "Concat", "Squeeze", "Unsqueeze"
+    )
     axes = some_axes(g, rank, g.between(1, 2))
     if op == "Slice":
         starts, ends = ([g.pick(-99, -3, -1, 0, 1, 2, 99) for _ in axes] for _ in "se")
@@ -160,7 +174,14 @@ def resize(g):
         attributes["nearest_mode"] = maybe(g, "floor", "ceil", "round_prefer_ceil")
     x = tensor(g, 1, 2, height, width)
     if g.pick(True, False):
-        return g("Resize", x, None, None, parameter(g, [1, 2, g.between(2, 30), g.between(2, 50)]), **attributes)
+        return g(
+            "Resize",
+            x,
+            None,
+            None,
+            parameter(g, [1, 2, g.between(2, 30), g.between(2, 50)]),
+            **attributes,
+        )
     scales = np.float32([1, 1, g.pick(0.6, 1, 2, 1.7), g.pick(1 / 3 + 0.2, 0.5, 2, 3, 2.4)])
     return g("Resize", x, None, scales, **attributes)
 
@@ -176,13 +197,24 @@ def window(g, rank, dilates=True):
 
 @family()
 def convolutions(g):
-    rank, groups, kind = g.between(1, 2), g.pick(1, 1, 2, 8), g.pick(np.float32, np.float32, np.float16)
+    rank, groups, kind = (
+        g.between(1, 2),
+        g.pick(1, 1, 2, 8),
+        g.pick(np.float32, np.float32, np.float16),
+    )
     kernel, attributes = window(g, rank)
     inner, outer = g.pick((1, 1), (3, 5), (64, 17), (4, 1))
     x = tensor(g, g.between(1, 2), inner * groups, *[g.pick(9, 26, 40) for _ in kernel], dtype=kind)
     bias = maybe(g, data(g, outer * groups, dtype=kind))
     if g.pick(True, False):
-        return g("Conv", x, data(g, outer * groups, inner, *kernel, dtype=kind), bias, group=groups, **attributes)
+        return g(
+            "Conv",
+            x,
+            data(g, outer * groups, inner, *kernel, dtype=kind),
+            bias,
+            group=groups,
+            **attributes,
+        )
     weights = data(g, inner * groups, outer, *kernel, dtype=kind)
     return g("ConvTranspose", x, weights, bias, group=groups, **attributes)
 
@@ -203,14 +235,28 @@ def poolings(g):
 def folds(g):
     kernel, attributes = window(g, 2)
     image = [g.pick(25, 30) for _ in kernel]
-    pads, steps = attributes["pads"], zip(kernel, attributes["dilations"], attributes["strides"], strict=True)
-    counts = [(image[d] + pads[d] + pads[d + 2] - (k - 1) * a - 1) // s + 1 for d, (k, a, s) in enumerate(steps)]
+    pads, steps = (
+        attributes["pads"],
+        zip(kernel, attributes["dilations"], attributes["strides"], strict=True),
+    )
+    counts = [
+        (image[d] + pads[d] + pads[d + 2] - (k - 1) * a - 1) // s + 1
+        for d, (k, a, s) in enumerate(steps)
+    ]
     taps = int(np.prod(kernel))
     if g.pick(True, False):
-        return g("Col2Im", tensor(g, 2, 3 * taps, int(np.prod(counts))), image, kernel, **attributes)
+        return g(
+            "Col2Im", tensor(g, 2, 3 * taps, int(np.prod(counts))), image, kernel, **attributes
+        )
     groups, offset_groups = g.pick(1, 2), g.pick(1, 2)
     offsets, mask = (tensor(g, 2, count * offset_groups * taps, *counts) for count in (2, 1))
-    inputs = tensor(g, 2, 4, *image), data(g, 6, 4 // groups, *kernel), offsets, data(g, 6), maybe(g, mask)
+    inputs = (
+        tensor(g, 2, 4, *image),
+        data(g, 6, 4 // groups, *kernel),
+        offsets,
+        data(g, 6),
+        maybe(g, mask),
+    )
     return g("DeformConv", *inputs, group=groups, offset_group=offset_groups, **attributes)
 
 
@@ -235,18 +281,25 @@ def scatters(g):
     target, updates = g.pick(x, g("Neg", x)), tensor(g, count, width, dtype=kind)
     op, indices = g.pick(("ScatterND", places), ("ScatterElements", places.repeat(width, 1)))
     first = g(op, target, opened(g, indices), updates, reduction=maybe(g, "add", "mul", "max"))
-    return [g(op, first, indices, g("Abs", updates), reduction="add"), *g.pick([], [first], [g("Abs", target)])]
+    return [
+        g(op, first, indices, g("Abs", updates), reduction="add"),
+        *g.pick([], [first], [g("Abs", target)]),
+    ]
 
 
 @family(16)
 def detection(g):
     count = g.pick(0, 1, 9, 150)
     corners = 12 * g.random.random((2, count, 2), np.float32)
-    boxes = np.concatenate([corners, corners + 6 * g.random.random(corners.shape, np.float32)], 2) - 1
+    boxes = (
+        np.concatenate([corners, corners + 6 * g.random.random(corners.shape, np.float32)], 2) - 1
+    )
     if g.pick(True, False):
         limits = [g.pick(3, 2**63 - 1)], np.float32([g.pick(0, 0.4)]), maybe(g, np.float32([0.2]))
         scores = opened(g, np.round(g.normal(2, 3, count), 1))
-        return g("NonMaxSuppression", opened(g, boxes), scores, *limits, center_point_box=maybe(g, 1))
+        return g(
+            "NonMaxSuppression", opened(g, boxes), scores, *limits, center_point_box=maybe(g, 1)
+        )
     return g(
         "RoiAlign",
         tensor(g, 2, g.pick(1, 19), 11, 13),
@@ -266,7 +319,13 @@ def signals(g):
     length, parts = g.pick(1, 8, 15, 600, 1024), g.pick(1, 2)
     if g.pick(True, False):
         frame = g.pick((data(g, length), None), (None, np.int64(length)))
-        return g("STFT", tensor(g, 2, length + 30, 1), parameter(g, g.pick(4, 7)), *frame, onesided=maybe(g, 0))
+        return g(
+            "STFT",
+            tensor(g, 2, length + 30, 1),
+            parameter(g, g.pick(4, 7)),
+            *frame,
+            onesided=maybe(g, 0),
+        )
     inverse = maybe(g, 1)
     onesided = maybe(g, 1) if parts == 1 and not inverse else None
     size = maybe(g, np.int64(length + 3), np.int64(length // 2 + 1))
@@ -281,12 +340,20 @@ def determinants(g):
 
 @family(14)
 def recurrences(g):
-    op, gates, names = g.pick(("RNN", 1, ["Relu"]), ("GRU", 3, ["sigmoid", "TANH"]), ("LSTM", 4, ["HardSigmoid", "tanh", "Softsign"]))
+    op, gates, names = g.pick(
+        ("RNN", 1, ["Relu"]),
+        ("GRU", 3, ["sigmoid", "TANH"]),
+        ("LSTM", 4, ["HardSigmoid", "tanh", "Softsign"]),
+    )
     direction, hidden = maybe(g, "reverse", "bidirectional"), g.pick(3, 20)
     sides = 2 if direction == "bidirectional" else 1
     weights = [data(g, sides, gates * hidden, size) / 4 for size in (5, hidden)]
     bias = maybe(g, data(g, sides, 2 * gates * hidden))
-    attributes = {"hidden_size": hidden, "direction": direction, "activations": maybe(g, names * sides)}
+    attributes = {
+        "hidden_size": hidden,
+        "direction": direction,
+        "activations": maybe(g, names * sides),
+    }
     return g.several(op, 2, g.input(data(g, 4, 2, 5), 0, 1), *weights, bias, **attributes)
 
 
@@ -295,7 +362,14 @@ def attention(g):
     queries, keys = g.between(1, 5), g.between(1, 5)
     inputs = [g.input(data(g, 2, length, 12), 0, 1) for length in (queries, keys, keys)]
     past = g.pick([], [None, None, None, data(g, 2, 3, 2, 4), data(g, 2, 3, 2, 4)])
-    return g.several("com.microsoft.MultiHeadAttention", 3 if past else 1, *inputs, *past, num_heads=3, unidirectional=maybe(g, 1))
+    return g.several(
+        "com.microsoft.MultiHeadAttention",
+        3 if past else 1,
+        *inputs,
+        *past,
+        num_heads=3,
+        unidirectional=maybe(g, 1),
+    )
 
 
 def packed(g, kind, *shape):
@@ -308,16 +382,30 @@ def packed(g, kind, *shape):
 
 @family(21)
 def packed_types(g):
-    kind = g.pick(TensorProto.INT4, TensorProto.UINT4, *range(TensorProto.FLOAT8E4M3FN, TensorProto.UINT4))
+    kind = g.pick(
+        TensorProto.INT4, TensorProto.UINT4, *range(TensorProto.FLOAT8E4M3FN, TensorProto.UINT4)
+    )
     is_integer, rows = kind >= TensorProto.UINT4, g.pick(5, 32)
     if g.pick(True, False):
         zero = packed(g, kind) if is_integer else TensorProto(data_type=kind, raw_data=b"\0")
         scale = np.float32(g.pick(0.25, 2**-8))
-        return g("DequantizeLinear", g("QuantizeLinear", tensor(g, rows, 7), scale, zero), scale, g.nodes[-1].input[2])
+        return g(
+            "DequantizeLinear",
+            g("QuantizeLinear", tensor(g, rows, 7), scale, zero),
+            scale,
+            g.nodes[-1].input[2],
+        )
     block = maybe(g, 16) if is_integer else None
     shape = [-(-rows // block), 7] if block else [7]
     zero = packed(g, kind, *shape) if is_integer else None
-    weights = g("DequantizeLinear", packed(g, kind, rows, 7), data(g, *shape), zero, axis=0 if block else 1, block_size=block)
+    weights = g(
+        "DequantizeLinear",
+        packed(g, kind, rows, 7),
+        data(g, *shape),
+        zero,
+        axis=0 if block else 1,
+        block_size=block,
+    )
     return g("MatMul", tensor(g, 3, rows), weights)
 
 
@@ -334,7 +422,17 @@ def packed_products(g):
     codes = g.whole(0, 256, columns, blocks, block * bits // 8, dtype=np.uint8)
     zeros = maybe(g, g.whole(0, 256, columns, -(-blocks * bits // 8), dtype=np.uint8))
     bias = maybe(g, data(g, columns))
-    return g("com.microsoft.MatMulNBits", x, codes, data(g, columns, blocks), zeros, None, bias, bits=bits, **sizes)
+    return g(
+        "com.microsoft.MatMulNBits",
+        x,
+        codes,
+        data(g, columns, blocks),
+        zeros,
+        None,
+        bias,
+        bits=bits,
+        **sizes,
+    )
 
 
 @family(13)
@@ -343,14 +441,22 @@ def quantized(g):
     kind = g.pick(np.uint8, np.int8)
 
     def operand(*shape):
-        return opened(g, data(g, *shape, dtype=kind) * kind(5)), np.float32(0.125), kind(g.between(0, 9))
+        return (
+            opened(g, data(g, *shape, dtype=kind) * kind(5)),
+            np.float32(0.125),
+            kind(g.between(0, 9)),
+        )
 
     result = np.float32(0.5), kind(3)
-    op = g.pick("QGemm", "QLinearConcat", "QLinearWhere", "QLinearConv", "QLinearConv", "QLinearMatMul")
+    op = g.pick(
+        "QGemm", "QLinearConcat", "QLinearWhere", "QLinearConv", "QLinearConv", "QLinearMatMul"
+    )
     if op == "QLinearConcat":
         return g("com.microsoft." + op, *result, *operand(2, 3), *operand(2, 19), axis=1)
     if op == "QLinearWhere":
-        return g("com.microsoft." + op, g.normal(2, 19) > 0, *operand(2, 19), *operand(2, 19), *result)
+        return g(
+            "com.microsoft." + op, g.normal(2, 19) > 0, *operand(2, 19), *operand(2, 19), *result
+        )
     depth, columns = g.pick(3, 8, 36), g.pick(1, 21)
 
     def weights(*shape):
@@ -361,7 +467,14 @@ def quantized(g):
     if op == "QGemm":
         flipped, bias = g.pick(0, 1), maybe(g, data(g, columns, dtype=np.int32))
         right = weights(*[depth, columns][:: -1 if flipped else 1])
-        return g("com.microsoft.QGemm", *operand(5, depth), *right, bias, *g.pick((), result), transB=flipped)
+        return g(
+            "com.microsoft.QGemm",
+            *operand(5, depth),
+            *right,
+            bias,
+            *g.pick((), result),
+            transB=flipped,
+        )
     kernel, attributes = window(g, 2)
     groups = g.pick(1, depth)
     count = columns if groups == 1 else depth
@@ -378,16 +491,30 @@ def forest(g, kind, targets, signed):
         node = [tree, number, 0, "LEAF", 0.0, 0, 0, 0]
         nodes.append(node)
         if depth == 0 or (depth < 4 and g.between(0, 3) == 0):
-            votes.extend((tree, number, each, g.random.random() / 5 - 0.1 * signed) for each in targets)
+            votes.extend(
+                (tree, number, each, g.random.random() / 5 - 0.1 * signed) for each in targets
+            )
         else:
             mode = "BRANCH_" + g.pick("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")
-            node[2:] = g.between(0, 4), mode, float(g.between(-1, 1)), grow(tree, depth - 1), grow(tree, depth - 1), g.pick(0, 1)
+            node[2:] = (
+                g.between(0, 4),
+                mode,
+                float(g.between(-1, 1)),
+                grow(tree, depth - 1),
+                grow(tree, depth - 1),
+                g.pick(0, 1),
+            )
         return number
 
     for tree in range(g.pick(1, 9)):
         grow(tree, 4)
-    names = "treeids nodeids featureids modes values truenodeids falsenodeids missing_value_tracks_true"
-    attributes = {f"nodes_{name}": list(x) for name, x in zip(names.split(), zip(*nodes, strict=True), strict=True)}
+    names = (
+        "treeids nodeids featureids modes values truenodeids falsenodeids missing_value_tracks_true"
+    )
+    attributes = {
+        f"nodes_{name}": list(x)
+        for name, x in zip(names.split(), zip(*nodes, strict=True), strict=True)
+    }
     columns = zip(("treeids", "nodeids", "ids", "weights"), zip(*votes, strict=True), strict=True)
     return attributes | {f"{kind}_{name}": list(x) for name, x in columns}
 
@@ -425,7 +552,10 @@ def trees(g):
 @family()
 def linear_models(g):
     x, count = g.input(g.normal(g.pick(1, 20), 4), 0), g.between(2, 4)
-    labels, op = [7, 3, 5, 9][:count], g.pick("LinearClassifier", "LinearRegressor", "SVMRegressor", "SVMClassifier")
+    labels, op = (
+        [7, 3, 5, 9][:count],
+        g.pick("LinearClassifier", "LinearRegressor", "SVMRegressor", "SVMClassifier"),
+    )
 
     def numbers(size):
         return g.normal(size).tolist()
@@ -435,15 +565,40 @@ def linear_models(g):
         own = {"classlabels_ints": labels} if op == "LinearClassifier" else {"targets": rows}
         transform = maybe(g, "LOGISTIC", "SOFTMAX") if rows > 1 else None
         learned = {"coefficients": numbers(4 * rows), "intercepts": numbers(rows)}
-        return g.several("ai.onnx.ml." + op, 1 + (op == "LinearClassifier"), x, post_transform=transform, **own, **learned)
-    kernel = {"kernel_type": g.pick("LINEAR", "POLY", "RBF", "SIGMOID"), "kernel_params": [0.3, 0.5, 2.0]}
+        return g.several(
+            "ai.onnx.ml." + op,
+            1 + (op == "LinearClassifier"),
+            x,
+            post_transform=transform,
+            **own,
+            **learned,
+        )
+    kernel = {
+        "kernel_type": g.pick("LINEAR", "POLY", "RBF", "SIGMOID"),
+        "kernel_params": [0.3, 0.5, 2.0],
+    }
     vectors = {"support_vectors": numbers(4 * 3 * count), **kernel}
     if op == "SVMRegressor":
-        return g("ai.onnx.ml." + op, x, n_supports=3 * count, coefficients=numbers(3 * count), rho=[0.5], one_class=maybe(g, 1), **vectors)
+        return g(
+            "ai.onnx.ml." + op,
+            x,
+            n_supports=3 * count,
+            coefficients=numbers(3 * count),
+            rho=[0.5],
+            one_class=maybe(g, 1),
+            **vectors,
+        )
     pairs = count * (count - 1) // 2
     sigmoids = g.pick({}, {"prob_a": numbers(pairs), "prob_b": numbers(pairs)})
-    learned = {"coefficients": numbers(3 * count * (count - 1)), "rho": numbers(pairs), **sigmoids, **vectors}
-    return g.several("ai.onnx.ml." + op, 2, x, classlabels_ints=labels, vectors_per_class=[3] * count, **learned)
+    learned = {
+        "coefficients": numbers(3 * count * (count - 1)),
+        "rho": numbers(pairs),
+        **sigmoids,
+        **vectors,
+    }
+    return g.several(
+        "ai.onnx.ml." + op, 2, x, classlabels_ints=labels, vectors_per_class=[3] * count, **learned
+    )
 
 
 @family()
@@ -451,12 +606,27 @@ def features(g):
     real = np.round(2 * g.normal(g.pick(1, 6), 3))
     op, x, attributes = g.pick(
         ("Scaler", real, {"offset": [1.0, 2.0, 3.0], "scale": [0.5, 2.0, 3.0]}),
-        ("Imputer", np.where(real > 1, np.nan, real), {"imputed_value_floats": g.pick([9.0], [7.0, 8.0, 9.0]), "replaced_value_float": g.pick(np.nan, 0.0)}),
+        (
+            "Imputer",
+            np.where(real > 1, np.nan, real),
+            {
+                "imputed_value_floats": g.pick([9.0], [7.0, 8.0, 9.0]),
+                "replaced_value_float": g.pick(np.nan, 0.0),
+            },
+        ),
         ("Normalizer", real, {"norm": g.pick("MAX", "L1", "L2")}),
         ("Binarizer", real, {"threshold": maybe(g, 1.0)}),
         ("FeatureVectorizer", real, {"inputdimensions": [g.pick(2, 3, 5)]}),
         ("OneHotEncoder", real.astype(np.int64), {"cats_int64s": [2, -1, 0]}),
-        ("LabelEncoder", real.astype(np.int64), {"keys_int64s": [2, -1, 0], "values_floats": [0.5, 4.0, 6.0], "default_float": maybe(g, 3.0)}),
+        (
+            "LabelEncoder",
+            real.astype(np.int64),
+            {
+                "keys_int64s": [2, -1, 0],
+                "values_floats": [0.5, 4.0, 6.0],
+                "default_float": maybe(g, 3.0),
+            },
+        ),
     )
     return g("ai.onnx.ml." + op, g.input(x, 0), **attributes)
 
@@ -474,7 +644,11 @@ def functions(g):
         default = maybe(g, 0.5, 3.0)
         defaults = [helper.make_attribute(parameter, default)] if default else []
         opsets = [helper.make_opsetid("", g.opset), helper.make_opsetid("own", 1)]
-        g.functions.append(helper.make_function("own", name, ["x"], ["y"], [body], opsets, [] if default else [parameter], defaults))
+        g.functions.append(
+            helper.make_function(
+                "own", name, ["x"], ["y"], [body], opsets, [] if default else [parameter], defaults
+            )
+        )
 
     g.other_opsets["own"] = 1
     define("Inner", node(g.pick("LeakyRelu", "Elu", "HardSigmoid"), "alpha", "a"), "a")
@@ -493,7 +667,9 @@ def branches(g):
     x, bodies = g.input(g.normal(3, g.pick(1, 2)), 0, 1), []
     condition = g("Equal", g("Gather", g("Shape", x), np.int64(1)), np.int64(1))
     for op, *rest in g.pick(
-        [("Squeeze", [1]), ("Identity",)], [("Reshape", [3]), ("Reshape", [2, 3])], [("Neg",), ("Tile", [2, 1])]
+        [("Squeeze", [1]), ("Identity",)],
+        [("Reshape", [3]), ("Reshape", [2, 3])],
+        [("Neg",), ("Tile", [2, 1])],
     ):
         first = len(g.nodes)
         bodies.append(g.take_graph(first, [], [port(g(op, x, *rest), TensorProto.FLOAT)]))
@@ -504,20 +680,33 @@ def branches(g):
 @family(17)
 def sequences(g):
     x, axis = g.input(g.normal(4, 6), 0, 1), g.pick(0, 1)
-    start = g.pick(lambda: g("SequenceEmpty"), lambda: g("SequenceConstruct", x), lambda: g("SplitToSequence", x, np.int64(4), axis=axis))()
+    start = g.pick(
+        lambda: g("SequenceEmpty"),
+        lambda: g("SequenceConstruct", x),
+        lambda: g("SplitToSequence", x, np.int64(4), axis=axis),
+    )()
     first, (counter, going, items) = len(g.nodes), (g.name() for _ in range(3))
     item = g("Mul", x, g("Cast", counter, to=TensorProto.FLOAT))
     if g.pick(True, False):
         item = g("Slice", item, [0], g("Unsqueeze", g("Add", counter, np.int64(1)), [0]), [axis])
     grown = g("SequenceInsert", items, item, maybe(g, np.int64(0)))
-    listed = [helper.make_tensor_sequence_value_info(name, TensorProto.FLOAT, None) for name in (items, grown)]
+    listed = [
+        helper.make_tensor_sequence_value_info(name, TensorProto.FLOAT, None)
+        for name in (items, grown)
+    ]
     inputs = [port(counter, TensorProto.INT64, []), port(going, TensorProto.BOOL, []), listed[0]]
-    body = g.take_graph(first, inputs, [port(g("Identity", going), TensorProto.BOOL, []), listed[1]])
+    body = g.take_graph(
+        first, inputs, [port(g("Identity", going), TensorProto.BOOL, []), listed[1]]
+    )
     result = g("Loop", parameter(g, g.between(2, 4)), np.True_, start, body=body)
     if g.pick(True, False):
         result = g("SequenceErase", result, maybe(g, np.int64(-2)))
     joined = g("ConcatFromSequence", result, axis=axis, new_axis=maybe(g, 0, 1))
-    return [joined, g("SequenceLength", result), g("SequenceAt", result, parameter(g, g.pick(0, -1)))]
+    return [
+        joined,
+        g("SequenceLength", result),
+        g("SequenceAt", result, parameter(g, g.pick(0, -1))),
+    ]
 
 
 def shuffled(model, random):

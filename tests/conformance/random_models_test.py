@@ -55,18 +55,28 @@ def differences(family, seeds, folder, on_gpu=False):
             wanted[name] = case.inputs, expected
     if not wanted:
         return 0, []
-    flags = ["--target=cuda-sm_80", "--dump", folder / "dump"] if on_gpu else os.environ.get("KILN_FLAGS", "").split()
+    flags = (
+        ["--target=cuda-sm_80", "--dump", folder / "dump"]
+        if on_gpu
+        else os.environ.get("KILN_FLAGS", "").split()
+    )
     faults = []
-    for result in compile_models(folder, "-o", folder, "--store", folder.parent / "store", *flags)["models"]:
+    for result in compile_models(folder, "-o", folder, "--store", folder.parent / "store", *flags)[
+        "models"
+    ]:
         name, bundle = result["name"], result["bundle"]
         inputs, expected = wanted[name]
         try:
             assert not result["error"], result["error"]
-            session = emulated_session(bundle, folder / "dump" / name) if on_gpu else Session(bundle)
+            session = (
+                emulated_session(bundle, folder / "dump" / name) if on_gpu else Session(bundle)
+            )
             for theirs, ours in zip(expected, session.run(inputs), strict=True):
                 tolerance = 1e-2 if theirs.dtype == np.float16 else TOLERANCES.get(family, 1e-4)
                 error = relative_error(theirs, ours)
-                assert error <= (tolerance if theirs.dtype.kind == "f" else 0), f"{ours.shape} is off by {error}"
+                assert error <= (tolerance if theirs.dtype.kind == "f" else 0), (
+                    f"{ours.shape} is off by {error}"
+                )
         except Exception as error:
             faults.append(f"{folder / name}.onnx: {error}".splitlines()[0])
     return len(wanted), faults

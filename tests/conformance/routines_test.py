@@ -65,7 +65,9 @@ def test_suppression(compare):
         random = np.random.default_rng(count)
         corners = random.uniform(0, 100, (2, count, 2))
         return {
-            "boxes": np.concatenate([corners, corners + random.uniform(5, 40, corners.shape)], 2).astype("f4"),
+            "boxes": np.concatenate(
+                [corners, corners + random.uniform(5, 40, corners.shape)], 2
+            ).astype("f4"),
             "scores": random.permutation(6 * count).reshape(2, 3, count).astype("f4") / (6 * count),
             "most": np.array([most]),
         }

@@ -146,7 +146,9 @@ def test_a_build_from_waiting_to_finished(farm, page):
 def test_a_thousand_models_come_once_and_show_a_page_at_a_time(farm, page):
     for i in range(1000):
         write_model(
-            farm.folder / f"fleet/m{i:03}.onnx", "StringNormalizer" if i == 777 else "Softmax", 1 + i % 200
+            farm.folder / f"fleet/m{i:03}.onnx",
+            "StringNormalizer" if i == 777 else "Softmax",
+            1 + i % 200,
         )
     farm.start_coordinator()
     build = farm.kiln("submit", "fleet", *farm.flags())
