@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnxruntime
@@ -19,7 +19,7 @@ from kiln_python import relative_error
 HERE = Path(__file__).resolve().parent
 DEFAULT_FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "kiln-field"
 
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray[Any, Any]
 # Returns how far outputs are from the expected ones, as a share of what is allowed.
 Judge = Callable[[Sequence[Array], Sequence[Array]], float]
 
@@ -92,7 +92,7 @@ def model_path(name: str, folder: Path = DEFAULT_FOLDER) -> Path:
     """Returns the model's file, after making it if need be."""
     done = folder / f"{FLEET[name].recipe}.done"
     if not done.exists():
-        installer = [HERE.parent / "tools/environment", "exporters"]
+        installer = [str(HERE.parent / "tools/environment"), "exporters"]
         python = Path(subprocess.check_output(installer, text=True).strip()) / "bin/python"
         subprocess.run([python, HERE / "field_recipes.py", folder, done.stem], check=True, stdout=2)
         done.touch()
@@ -100,7 +100,7 @@ def model_path(name: str, folder: Path = DEFAULT_FOLDER) -> Path:
 
 
 def judged_path(path: Path) -> Path:
-    """Returns the model to check in place of `path`. It is the same unless the recipe made a copy."""
+    """Returns the model to check: `path`, unless the recipe made a steadier copy of it."""
     steady = path.with_suffix(".steady.onnx")
     return steady if steady.exists() else path
 

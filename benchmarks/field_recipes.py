@@ -45,7 +45,7 @@ from sklearn import (
     preprocessing,
 )
 
-PHONEMES = "ɐ kˈɪln fˈaɪɚz klˈeɪ ˌoʊvɚnˈaɪt, ænd kˈuːlz baɪ mˈɔːɹnɪŋ."
+PHONEMES = "ɐ kˈɪln fˈaɪɚz klˈeɪ ˌoʊvɚnˈaɪt, ænd kˈuːlz baɪ mˈɔːɹnɪŋ."  # noqa: RUF001
 PROSE = "A farm compiles each distinct kernel once, and every model that needs it shares it. "
 IMAGE_AXES = {0: "batch", 2: "height", 3: "width"}
 
@@ -193,8 +193,8 @@ def voices(folder: Folder) -> None:
     for suffix in "", "_quantized":
         folder.download(f"kokoro{suffix}", repository, f"onnx/model{suffix}.onnx")
         folder.add_case(f"kokoro{suffix}", "phrase", inputs)
-        # Kokoro takes the phases of Fourier terms that are zero but for rounding, so no two runtimes
-        # agree on what follows. The copy that is checked reads the magnitudes in their place.
+        # Kokoro takes the phases of Fourier terms that are zero but for rounding, so runtimes
+        # differ in what follows. The copy that is checked reads the magnitudes in their place.
         model = onnx.load(folder.path(f"kokoro{suffix}"))
         (joined,) = (node for node in model.graph.node if node.name.endswith("generator/Concat_3"))
         joined.input[1] = joined.input[0]

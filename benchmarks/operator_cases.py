@@ -26,7 +26,8 @@ def image(g: GraphBuilder, dtype: Any = np.float32) -> tuple[str, int, int, int]
 
 def tokens(g: GraphBuilder, dtype: Any = np.float32) -> tuple[str, int, int, int]:
     """Returns an input, with its batch, length and width."""
-    batch, length, width = *g.pick((1, 77), (1, 512), (8, 128), (2, 197)), g.pick(256, 384, 768)
+    batch, length = g.pick((1, 77), (1, 512), (8, 128), (2, 197))
+    width = g.pick(256, 384, 768)
     return g.input(g.normal(batch, length, width, dtype=dtype), 0, 1), batch, length, width
 
 

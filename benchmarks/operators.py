@@ -1,7 +1,7 @@
 """Looks for cliffs: times drawn operators and small graphs beside ONNX Runtime, worst first.
 
-Run it with `benchmarks/run operators`. Each case is compiled with fixed and with open shapes, and its
-outputs are checked before it is timed. Times are medians of interleaved runs on one thread.
+Run it with `benchmarks/run operators`. Each case is compiled with fixed and with open shapes, and
+its outputs are checked before it is timed. Times are medians of interleaved runs on one thread.
 """
 
 import argparse
@@ -104,9 +104,7 @@ def main() -> None:
     fixed = statistics.geometric_mean(row.fixed.value for row in rows)
     opened = statistics.geometric_mean(row.opened.value for row in rows)
     slower = sum(row.worst < 1 for row in rows)
-    print(
-        f"\nThe geometric means of {len(rows)} cases are {fixed:.2f} (fixed) and {opened:.2f} (open)."
-    )
+    print(f"\nOver {len(rows)} cases, the means are {fixed:.2f} (fixed) and {opened:.2f} (open).")
     print(f"{slower} are slower than ONNX Runtime in a form, and", end=" ")
     print(f"{sum(row.worst < 0.5 for row in rows)} take over twice its time.")
 

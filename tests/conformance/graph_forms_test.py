@@ -59,7 +59,8 @@ FORMS = {
     ),
     "16-bit floats that overflow between nodes": (
         """g (float16[2, 8] x) => (float16[2, 8] y) {
-            squares = Mul(x, x)  mean = ReduceMean(squares)  root = Sqrt(mean)  y = Div(x, root) }""",
+            squares = Mul(x, x)  mean = ReduceMean(squares)
+            root = Sqrt(mean)  y = Div(x, root) }""",
         [{"x": (normal(2, 8) * 900).astype(np.float16)}],
     ),
     "a power of large integers": (
@@ -123,7 +124,8 @@ def stump(threshold):
     return parsed(
         f"""g (float[n, 2] x) => (int64[n] label, seq(map(int64, float)) scores) {{
             label, p = ai.onnx.ml.TreeEnsembleClassifier <
-                classlabels_int64s = [4, 7, 9], nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
+                classlabels_int64s = [4, 7, 9],
+                nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
                 nodes_featureids = [1, 0, 0], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"],
                 nodes_values = [{threshold}, 0.0, 0.0], nodes_truenodeids = [1, 0, 0],
                 nodes_falsenodeids = [2, 0, 0], class_treeids = [0, 0], class_nodeids = [1, 2],
@@ -151,7 +153,8 @@ def test_a_retrained_forest_compiles_nothing_and_keeps_its_labels(compiled):
 def test_random_numbers_have_their_distributions_and_follow_the_seed(compiled):
     bundle = compiled(
         parsed(
-            """g (float[n] p) => (float[n] normal, float[n] uniform, float[n] coin, float[n] other) {
+            """g (float[n] p)
+                => (float[n] normal, float[n] uniform, float[n] coin, float[n] other) {
                 normal = RandomNormalLike <mean = 3.0, scale = 2.0> (p)
                 uniform = RandomUniformLike <low = -1.0, high = 5.0> (p)
                 coin = Bernoulli(p)
@@ -184,7 +187,8 @@ def test_dropout_in_training_keeps_its_share_and_scales_it(compiled):
     ("graph", "message"),
     [
         (
-            "(float[1, 3, 8, 8] x, float[64, 3, 1, 1] w, float[256] b) => (float[] y) { y = Conv(x, w, b) }",
+            "(float[1, 3, 8, 8] x, float[64, 3, 1, 1] w, float[256] b) => (float[] y)"
+            " { y = Conv(x, w, b) }",
             r"bias.*256.*64|64.*bias.*256|\"b\".*256",
         ),
         ("(float[batch, 3] x, float[4, 5] w) => (float[] y) { y = MatMul(x, w) }", r"\[batch, 3\]"),

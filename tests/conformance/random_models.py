@@ -1,76 +1,79 @@
 """Draws small ONNX models over operators, attributes, opsets, element types and graph forms.
 
-Each family takes a GraphBuilder, whose opset is already drawn, and returns the outputs' names. A draw
-need not be valid: one that ONNX Runtime rejects is left out of the comparison.
+Each family takes a GraphBuilder, whose opset is already drawn, and returns the outputs' names. A
+draw need not be valid: one that ONNX Runtime rejects is left out of the comparison.
 """
+
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
-FAMILIES = {}
+from graph_builder import GraphBuilder
+
+FAMILIES: dict[str, Any] = {}
 FLOATS = (np.float32, np.float32, np.float16, np.float64)
 NUMBERS = (*FLOATS, np.int32, np.int64, np.int8, np.uint8)
 
 
-def family(least_opset=11):
-    def add(draw):
+def family(least_opset: Any = 11) -> Any:
+    def add(draw: Any) -> Any:
         FAMILIES[draw.__name__] = (draw, least_opset)
         return draw
 
     return add
 
 
-def shape_of(g, least=1, most=4):
+def shape_of(g: GraphBuilder, least: int = 1, most: Any = 4) -> Any:
     return [g.pick(1, 2, 3, 5, 8, 17, 33 if d == 0 else 4) for d in range(g.between(least, most))][
         ::-1
     ]
 
 
-def data(g, *shape, dtype=np.float32):
+def data(g: GraphBuilder, *shape: int, dtype: Any = np.float32) -> Any:
     if np.issubdtype(dtype, np.floating):
         return g.normal(*shape, dtype=dtype)
     return g.whole(-9 if np.issubdtype(dtype, np.signedinteger) else 0, 10, *shape, dtype=dtype)
 
 
-def opened(g, array):
+def opened(g: GraphBuilder, array: Any) -> Any:
     return g.input(array, *[d for d in range(array.ndim) if g.pick(True, False)])
 
 
-def tensor(g, *shape, dtype=np.float32):
+def tensor(g: GraphBuilder, *shape: int, dtype: Any = np.float32) -> Any:
     return opened(g, data(g, *shape, dtype=dtype))
 
 
-def maybe(g, *options):
+def maybe(g: GraphBuilder, *options: Any) -> Any:
     return g.pick(None, *options)
 
 
-def parameter(g, values):
+def parameter(g: GraphBuilder, values: Any) -> Any:
     """Integers that the model holds, or that arrive at run time."""
     array = np.array(values, np.int64)
     return g.input(array) if g.between(0, 2) == 0 else array
 
 
-def some_axes(g, rank, count=None):
+def some_axes(g: GraphBuilder, rank: int, count: Any = None) -> Any:
     axes = g.random.permutation(rank)[: count or g.between(1, rank)]
     return [int(axis) - g.pick(0, rank) for axis in axes]
 
 
-def with_axes(g, op, since, x, axes, **attributes):
+def with_axes(g: GraphBuilder, op: Any, since: Any, x: Any, axes: Any, **attributes: Any) -> Any:
     if g.opset >= since:
         return g(op, x, parameter(g, axes), **attributes)
     return g(op, x, axes=axes, **attributes)
 
 
 @family()
-def activations(g):
+def activations(g: GraphBuilder) -> Any:
     x = tensor(g, *shape_of(g), dtype=g.pick(*FLOATS))
     alpha, beta = maybe(g, 0.3, 1.5), maybe(g, 0.25)
-    choices = {
-        **dict.fromkeys(["Elu", "LeakyRelu", "ThresholdedRelu", "Celu"], {"alpha": alpha}),
-        **dict.fromkeys(
-            "Sin Cos Atan Sinh Cosh Asinh Erf Softplus Softsign Tanh Round".split(), {}
-        ),
+    curves = "Sin Cos Atan Sinh Cosh Asinh Erf Softplus Softsign Tanh Round"
+    choices: dict[str, Any] = {
+        **{op: {"alpha": alpha} for op in ("Elu", "LeakyRelu", "ThresholdedRelu", "Celu")},
+        **{op: {} for op in curves.split()},
         "HardSigmoid": {"alpha": alpha, "beta": beta},
         "Selu": {"alpha": alpha, "gamma": beta},
         "Shrink": {"lambd": alpha, "bias": beta},
@@ -80,7 +83,7 @@ def activations(g):
 
 
 @family(14)
-def arithmetic(g):
+def arithmetic(g: GraphBuilder) -> Any:
     kind, shape = g.pick(*NUMBERS), shape_of(g)
     other = [g.pick(size, size, 1) for size in shape[g.between(0, len(shape)) :]]
     op = g.pick("Add", "Sub", "Mul", "Div", "Min", "Max", "Mod", "Pow", "Less", "Equal")
@@ -99,7 +102,7 @@ def arithmetic(g):
 
 
 @family()
-def reductions(g):
+def reductions(g: GraphBuilder) -> Any:
     shape = shape_of(g)
     x = tensor(g, *shape, dtype=g.pick(*FLOATS, np.int32))
     op = g.pick("Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "ArgMax", "ArgMin", "CumSum")
@@ -113,7 +116,7 @@ def reductions(g):
 
 
 @family()
-def normalizations(g):
+def normalizations(g: GraphBuilder) -> Any:
     kind, groups = g.pick(np.float32, np.float16), g.pick(1, 2, 4)
     channels = groups * g.pick(1, 3, 8)
     x = tensor(g, 2, channels, *[g.pick(3, 5, 18) for _ in range(g.between(1, 2))], dtype=kind)
@@ -131,7 +134,7 @@ def normalizations(g):
 
 
 @family()
-def movement(g):
+def movement(g: GraphBuilder) -> Any:
     shape = shape_of(g, 2)
     rank = len(shape)
     x = tensor(g, *shape, dtype=g.pick(*NUMBERS))
@@ -156,7 +159,7 @@ def movement(g):
 
 
 @family()
-def pixel_shuffles(g):
+def pixel_shuffles(g: GraphBuilder) -> Any:
     block, height, width = g.between(2, 4), g.between(1, 5), g.pick(1, 7, 16, 37)
     if g.pick(True, False):
         return g("SpaceToDepth", tensor(g, 2, 3, height * block, width * block), blocksize=block)
@@ -165,7 +168,7 @@ def pixel_shuffles(g):
 
 
 @family(13)
-def resize(g):
+def resize(g: GraphBuilder) -> Any:
     height, width = g.between(2, 20), g.between(2, 40)
     mode = g.pick("nearest", "nearest", "linear", "cubic")
     transform = maybe(g, "asymmetric", "align_corners", "pytorch_half_pixel")
@@ -186,7 +189,7 @@ def resize(g):
     return g("Resize", x, None, scales, **attributes)
 
 
-def window(g, rank, dilates=True):
+def window(g: GraphBuilder, rank: int, dilates: Any = True) -> Any:
     kernel = [g.pick(1, 2, 3, 5, 7) for _ in range(rank)]
     return kernel, {
         "strides": [g.pick(1, 1, 2, 3) for _ in kernel],
@@ -196,7 +199,7 @@ def window(g, rank, dilates=True):
 
 
 @family()
-def convolutions(g):
+def convolutions(g: GraphBuilder) -> Any:
     rank, groups, kind = (
         g.between(1, 2),
         g.pick(1, 1, 2, 8),
@@ -220,7 +223,7 @@ def convolutions(g):
 
 
 @family(19)
-def poolings(g):
+def poolings(g: GraphBuilder) -> Any:
     kernel, attributes = window(g, g.between(1, 2), dilates=False)
     x = tensor(g, 2, g.pick(1, 20), *[g.pick(7, 12, 35) for _ in kernel])
     op = g.pick("MaxPool", "AveragePool", "LpPool", "MaxUnpool")
@@ -232,7 +235,7 @@ def poolings(g):
 
 
 @family(18)
-def folds(g):
+def folds(g: GraphBuilder) -> Any:
     kernel, attributes = window(g, 2)
     image = [g.pick(25, 30) for _ in kernel]
     pads, steps = (
@@ -261,7 +264,7 @@ def folds(g):
 
 
 @family()
-def selection(g):
+def selection(g: GraphBuilder) -> Any:
     shape = [g.pick(1, 3), g.pick(1, 9, 70, 700), g.pick(1, 2)]
     x = tensor(g, *shape, dtype=g.pick(np.float32, np.float64, np.int32, np.int64))
     op = g.pick("TopK", "TopK", "Unique", "NonZero", "Compress")
@@ -274,7 +277,7 @@ def selection(g):
 
 
 @family(18)
-def scatters(g):
+def scatters(g: GraphBuilder) -> Any:
     rows, width, kind = g.between(1, 9), g.pick(1, 5, 37), g.pick(np.float32, np.int64)
     x, count = tensor(g, rows, width, dtype=kind), g.between(1, rows)
     places = g.random.permutation(rows)[:count, None] - g.pick(0, rows)
@@ -288,7 +291,7 @@ def scatters(g):
 
 
 @family(16)
-def detection(g):
+def detection(g: GraphBuilder) -> Any:
     count = g.pick(0, 1, 9, 150)
     corners = 12 * g.random.random((2, count, 2), np.float32)
     boxes = (
@@ -315,7 +318,7 @@ def detection(g):
 
 
 @family(17)
-def signals(g):
+def signals(g: GraphBuilder) -> Any:
     length, parts = g.pick(1, 8, 15, 600, 1024), g.pick(1, 2)
     if g.pick(True, False):
         frame = g.pick((data(g, length), None), (None, np.int64(length)))
@@ -333,13 +336,13 @@ def signals(g):
 
 
 @family()
-def determinants(g):
+def determinants(g: GraphBuilder) -> Any:
     size = g.between(1, 6)
     return g("Det", tensor(g, *shape_of(g, 0, 2), size, size))
 
 
 @family(14)
-def recurrences(g):
+def recurrences(g: GraphBuilder) -> Any:
     op, gates, names = g.pick(
         ("RNN", 1, ["Relu"]),
         ("GRU", 3, ["sigmoid", "TANH"]),
@@ -358,7 +361,7 @@ def recurrences(g):
 
 
 @family()
-def attention(g):
+def attention(g: GraphBuilder) -> Any:
     queries, keys = g.between(1, 5), g.between(1, 5)
     inputs = [g.input(data(g, 2, length, 12), 0, 1) for length in (queries, keys, keys)]
     past = g.pick([], [None, None, None, data(g, 2, 3, 2, 4), data(g, 2, 3, 2, 4)])
@@ -372,7 +375,7 @@ def attention(g):
     )
 
 
-def packed(g, kind, *shape):
+def packed(g: GraphBuilder, kind: Any, *shape: int) -> Any:
     """A tensor of a type that NumPy lacks, with random bits that are no NaN."""
     bits = 4 if kind in (TensorProto.INT4, TensorProto.UINT4) else 8
     raw = g.whole(0, 256, (int(np.prod(shape)) * bits + 7) // 8, dtype=np.uint8)
@@ -381,7 +384,7 @@ def packed(g, kind, *shape):
 
 
 @family(21)
-def packed_types(g):
+def packed_types(g: GraphBuilder) -> Any:
     kind = g.pick(
         TensorProto.INT4, TensorProto.UINT4, *range(TensorProto.FLOAT8E4M3FN, TensorProto.UINT4)
     )
@@ -410,7 +413,7 @@ def packed_types(g):
 
 
 @family()
-def packed_products(g):
+def packed_products(g: GraphBuilder) -> Any:
     depth, columns, block = g.pick(32, 40, 96), g.pick(1, 6, 35), g.pick(16, 32)
     x, blocks = g.input(data(g, 2, 3, depth), 0, 1), -(-depth // block)
     sizes = {"K": depth, "N": columns, "block_size": block}
@@ -436,11 +439,11 @@ def packed_products(g):
 
 
 @family(13)
-def quantized(g):
+def quantized(g: GraphBuilder) -> Any:
     """The scales are powers of two, so that every sum is exact and rounds alike."""
     kind = g.pick(np.uint8, np.int8)
 
-    def operand(*shape):
+    def operand(*shape: int) -> Any:
         return (
             opened(g, data(g, *shape, dtype=kind) * kind(5)),
             np.float32(0.125),
@@ -459,7 +462,7 @@ def quantized(g):
         )
     depth, columns = g.pick(3, 8, 36), g.pick(1, 21)
 
-    def weights(*shape):
+    def weights(*shape: int) -> Any:
         return data(g, *shape, dtype=np.int8), np.float32(0.25), np.int8(g.pick(0, 0, 2))
 
     if op == "QLinearMatMul":
@@ -482,11 +485,12 @@ def quantized(g):
     return g(op, *inputs, data(g, count, dtype=np.int32), group=groups, **attributes)
 
 
-def forest(g, kind, targets, signed):
+def forest(g: GraphBuilder, kind: Any, targets: Any, signed: Any) -> Any:
     """The attributes of a few random trees over five features."""
-    nodes, votes = [], []
+    nodes: list[list[Any]] = []
+    votes: list[Any] = []
 
-    def grow(tree, depth):
+    def grow(tree: Any, depth: Any) -> Any:
         number = sum(node[0] == tree for node in nodes)
         node = [tree, number, 0, "LEAF", 0.0, 0, 0, 0]
         nodes.append(node)
@@ -520,7 +524,7 @@ def forest(g, kind, targets, signed):
 
 
 @family()
-def trees(g):
+def trees(g: GraphBuilder) -> Any:
     samples = np.round(g.normal(g.pick(1, 70), 5))
     samples[g.normal(*samples.shape) > 1.3] = np.nan
     x, count = g.input(samples, 0), g.between(1, 3)
@@ -550,14 +554,14 @@ def trees(g):
 
 
 @family()
-def linear_models(g):
+def linear_models(g: GraphBuilder) -> Any:
     x, count = g.input(g.normal(g.pick(1, 20), 4), 0), g.between(2, 4)
     labels, op = (
         [7, 3, 5, 9][:count],
         g.pick("LinearClassifier", "LinearRegressor", "SVMRegressor", "SVMClassifier"),
     )
 
-    def numbers(size):
+    def numbers(size: Any) -> Any:
         return g.normal(size).tolist()
 
     if op.startswith("Linear"):
@@ -602,7 +606,7 @@ def linear_models(g):
 
 
 @family()
-def features(g):
+def features(g: GraphBuilder) -> Any:
     real = np.round(2 * g.normal(g.pick(1, 6), 3))
     op, x, attributes = g.pick(
         ("Scaler", real, {"offset": [1.0, 2.0, 3.0], "scale": [0.5, 2.0, 3.0]}),
@@ -632,15 +636,15 @@ def features(g):
 
 
 @family(13)
-def functions(g):
-    """A function with a default, called directly or through another that passes the attribute on."""
+def functions(g: GraphBuilder) -> Any:
+    """A function with a default, called directly or by another that passes the attribute on."""
 
-    def node(op, name, parameter, **others):
+    def node(op: Any, name: str, parameter: Any, **others: Any) -> Any:
         made = helper.make_node(op, ["x"], ["y"], **others)
         made.attribute.add(name=name, ref_attr_name=parameter, type=AttributeProto.FLOAT)
         return made
 
-    def define(name, body, parameter):
+    def define(name: str, body: Any, parameter: Any) -> Any:
         default = maybe(g, 0.5, 3.0)
         defaults = [helper.make_attribute(parameter, default)] if default else []
         opsets = [helper.make_opsetid("", g.opset), helper.make_opsetid("own", 1)]
@@ -657,12 +661,12 @@ def functions(g):
     return g("own.Outer", first, b=maybe(g, 2.0))
 
 
-def port(name, kind, shape=None):
+def port(name: str, kind: Any, shape: Any = None) -> Any:
     return helper.make_tensor_value_info(name, kind, shape)
 
 
 @family(13)
-def branches(g):
+def branches(g: GraphBuilder) -> Any:
     """Branches that differ in rank, in shape, or in whether they can work at all."""
     x, bodies = g.input(g.normal(3, g.pick(1, 2)), 0, 1), []
     condition = g("Equal", g("Gather", g("Shape", x), np.int64(1)), np.int64(1))
@@ -678,7 +682,7 @@ def branches(g):
 
 
 @family(17)
-def sequences(g):
+def sequences(g: GraphBuilder) -> Any:
     x, axis = g.input(g.normal(4, 6), 0, 1), g.pick(0, 1)
     start = g.pick(
         lambda: g("SequenceEmpty"),
@@ -709,7 +713,7 @@ def sequences(g):
     ]
 
 
-def shuffled(model, random):
+def shuffled(model: Any, random: Any) -> Any:
     """Returns a copy of the model whose nodes are in a random order."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)

@@ -82,7 +82,8 @@ def test_suppression(compare):
 
 def test_fourier_transforms(tmp_path):
     model = onnx.parser.parse_model(
-        '<ir_version: 10, opset_import: ["" : 21]> g (float[m, n, 2] x) => (float[] y) { y = DFT(x) }'
+        '<ir_version: 10, opset_import: ["" : 21]>'
+        " g (float[m, n, 2] x) => (float[] y) { y = DFT(x) }"
     )
     session = kiln.load(kiln.compile(model, store=tmp_path), threads=2)
     for length in [*LENGTHS, 400, 509]:

@@ -21,7 +21,7 @@ def arrays_of(outputs: Any, chosen: Sequence[int], owner: object) -> list[Array]
 
 
 class Feed:
-    """The inputs of a run as the C API takes them. It serves again for arrays of the same shapes."""
+    """The inputs of a run as the C API takes them. They serve again for arrays of like shapes."""
 
     def __init__(self, inputs: Mapping[str, Array], on_host: bool) -> None:
         self.tensors = (c.Tensor * len(inputs))()
@@ -41,7 +41,7 @@ class Feed:
         if len(feed) != len(self._entries):
             return False
         for name, dtype, shape, copy, tensor in self._entries:
-            array = feed.get(name)
+            array: Any = feed.get(name)
             if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
                 return False
             if copy is not None:
