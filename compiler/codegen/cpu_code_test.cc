@@ -66,10 +66,28 @@ TEST(CpuLoops, TheParallelLoopRunsOverTheCallersRange) {
 
 TEST(CpuLoops, WholeVectorsAvoidTheMaskOnlyWhereMasksAreSlow) {
   const auto masks = AllOf(HasSubstr("@llvm.masked.load"), HasSubstr("@llvm.masked.store"));
-  EXPECT_THAT(Generated(kOpenCopy, "x86-64-v3").llvm_ir,
+  const std::string short_copy = R"(
+    kernel() {
+      input x : float32[21]
+      output out : float32[21]
+      stage {
+        for i < 3  for lane < 8 as vector
+        where (i*8 + lane < 21)
+        %x = load x[i*8 + lane]
+        store out[i*8 + lane] copy %x
+      }
+    })";
+  EXPECT_THAT(Generated(short_copy, "x86-64-v3").llvm_ir,
               AllOf(masks, HasSubstr("store <8 x float>")));
-  EXPECT_THAT(Generated(kOpenCopy, "x86-64-v4").llvm_ir,
+  EXPECT_THAT(Generated(short_copy, "x86-64-v4").llvm_ir,
               AllOf(masks, Not(HasSubstr("store <8 x float>"))));
+}
+
+TEST(CpuLoops, TheInteriorOfAnOpenLoopHasNoMask) {
+  for (const char* target : {"x86-64-v3", "x86-64-v4"}) {
+    EXPECT_THAT(Generated(kOpenCopy, target).llvm_ir,
+                AllOf(HasSubstr("@llvm.masked.store"), HasSubstr("store <8 x float>")));
+  }
 }
 
 // LLVM's x86 back end would store the whole int32 of the last lane, past the end of the output.
@@ -168,7 +186,9 @@ TEST(CpuMath, IntegerDivisionCannotTrapAndCastsSaturate) {
               ContainsRegex("icmp eq i32 %[0-9]+, 0.*icmp eq i32 %[0-9]+, -1.*select i1 %[0-9]+, "
                             "i32 1, .*sdiv i32"));
   EXPECT_THAT(Generated(Map("cast int64(%x)", 1, "float32", "int64")).llvm_ir,
-              HasSubstr("@llvm.fptosi.sat.i64.f32"));
+              AllOf(HasSubstr("fptosi float"), HasSubstr("i64 9223372036854775807")));
+  EXPECT_THAT(Generated(Map("cast uint64(%x)", 1, "float32", "uint64")).llvm_ir,
+              HasSubstr("@llvm.fptoui.sat.i64.f32"));
 }
 
 // Returns a product of bytes whose loops suit both the instruction "dot" and "tiles".

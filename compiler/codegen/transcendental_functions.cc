@@ -14,6 +14,8 @@ namespace {
 // Beyond this, reducing an angle takes more digits of pi than two doubles hold.
 constexpr double kLargestReducedAngle = 0x1p26;
 constexpr double kRestOfPi = 1.2246467991473532e-16;
+// These are so few digits of pi that their product with a count of half turns is exact.
+constexpr double kShortPi = 0x1.921fb5p1;
 // Adding this to a double rounds it to an integer, and leaves that in the low bits.
 constexpr double kDoubleShifter = 0x1.8p52;
 constexpr int kDoubleMantissaBits = 52;
@@ -36,8 +38,11 @@ Value* MathEmitter::Sine(Value* x, double half_turns) {
   Value* shifted = b_.CreateFAdd(turns, Real(wide, kDoubleShifter));
   Value* whole = b_.CreateFSub(shifted, Real(wide, kDoubleShifter));
   if (half_turns != 0) whole = b_.CreateFSub(whole, Real(wide, half_turns));
-  Value* reduced = MultiplyAdd(whole, Real(wide, -kRestOfPi),
-                               MultiplyAdd(whole, Real(wide, -std::numbers::pi), wide));
+  // Without a fused multiply-add each product is rounded, so pi is taken off in shorter parts.
+  const double first = target_.has_fma ? std::numbers::pi : kShortPi;
+  Value* reduced = wide;
+  for (const double part : {first, std::numbers::pi - first, kRestOfPi})
+    if (part != 0) reduced = MultiplyAdd(whole, Real(wide, -part), reduced);
   Value* r = b_.CreateFPTrunc(reduced, x->getType());
   Value* sine = b_.CreateFMul(
       r, Polynomial(b_.CreateFMul(r, r), {1, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880,

@@ -109,16 +109,16 @@ TEST(CpuRules, AMapIsInlinedCollapsedAndVectorised) {
   EXPECT_EQ(PrintSchedule(ScheduleByRules(kernel, TargetNamed(kCpu)).steps),
             "inline(t1)\n"
             "fuse(out0, i2, i3, v0)\n"
-            "split(out0, v0, v1, v2, 8)\n"
+            "split(out0, v0, v1, v2, 16)\n"
             "vectorize(out0, v2)\n"
             "parallel(out0, v1)\n");
-  EXPECT_THAT(After(Exp({64}), "x86-64-v4"), Has("for ? < 16 as vector"));
+  EXPECT_THAT(After(Exp({48}), "x86-64-v4"), Has("for ? < 16 as vector"));
 }
 
 TEST(CpuRules, ThreadsShareOnlyWorkThatIsOrMayBeLarge) {
   EXPECT_THAT(After(Exp({64}), kCpu), Not(HasSubstr("parallel")));
   EXPECT_THAT(After(Exp({Expr::Variable("$0")}), kCpu),
-              Has("for ? < (($0 + 7) / 8) as parallel  for ? < 8 as vector  where (?*8 + ? < $0)"));
+              Has("for ? < (($0 + 15) / 16) as parallel  for ? < 16 as vector  where (?*16 + ? < $0)"));
 }
 
 TEST(CpuRules, ARowIsReducedInSeveralVectorsAndKeepsItsExpensiveValues) {

@@ -24,7 +24,6 @@ python_test(
 
 python_test(
     name = "field_test",
-    data = ["//tools:environment"],
     environment = "peers",
 )
 
