@@ -29,6 +29,19 @@ def to_rounding(expected: Sequence[Array], actual: Sequence[Array]) -> float:
     return float(max(relative_error(*pair) for pair in pairs) / 3e-4)
 
 
+def as_detections(expected: Sequence[Array], actual: Sequence[Array]) -> float:
+    """For boxes with labels and scores, where two whose scores nearly tie may change places."""
+
+    def rows_of(outputs: Sequence[Array]) -> Array:
+        pairs = zip(outputs, expected, strict=True)
+        return np.column_stack([x / np.abs(scale).max() for x, scale in pairs])
+
+    (scores,) = (i for i, x in enumerate(expected) if x.ndim == 1 and x.dtype.kind == "f")
+    gaps = np.abs(rows_of(expected)[:, None] - rows_of(actual)).max(2)
+    unmatched = max(gaps.min(0).max(), gaps.min(1).max())
+    return max(float(unmatched / 3e-4), to_rounding([expected[scores]], [actual[scores]]))
+
+
 def angle_between(first: Array, second: Array) -> float:
     """One minus the cosine."""
     a, b = (x.astype(np.float64).ravel() for x in (first, second))
@@ -78,7 +91,8 @@ FLEET = {
     **members("packaged", "silero_vad silero_opset15 silero_sequence faster_whisper_vad magika"),
     **members("tabular", "logistic_regression random_forest perceptron lightgbm xgboost"),
     **members("with_optimum", "whisper_encoder whisper_decoder wav2vec2 dinov2"),
-    **members("vision", "lraspp deeplabv3 ssdlite faster_rcnn"),
+    **members("vision", "lraspp deeplabv3"),
+    **members("vision", "ssdlite faster_rcnn", as_detections),
     **members("diffusion", "unet vae_decoder"),
     **members("diffusion", "vae_encoder", by_moments),
     **members("classifiers", "resnet18 mobilenet_v2"),

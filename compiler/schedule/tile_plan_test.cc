@@ -248,7 +248,9 @@ TEST(PlanTiles, TheRulesLeaveRegistersForTheOperands) {
     // The instruction "tiles" has registers of its own.
     if (plan.tile_words > 0) return;
     // A step holds the accumulators, one row of the panel and one element of the other operand.
-    EXPECT_LE(plan.tile.rows * plan.tile.vectors + plan.tile.vectors + 1, target.vector_registers);
+    // A tile of one row uses each vector of the panel once, so it holds one at a time.
+    const int64_t of_panel = plan.tile.rows > 1 ? plan.tile.vectors : 1;
+    EXPECT_LE(plan.tile.rows * plan.tile.vectors + of_panel + 1, target.vector_registers);
   });
 }
 
