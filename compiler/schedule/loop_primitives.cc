@@ -12,6 +12,8 @@ constexpr int64_t kCacheLineBytes = 64;
 // every kProductsPerPrefetch products.
 constexpr int64_t kMaxPrefetches = 4;
 constexpr int64_t kProductsPerPrefetch = 2048;
+// A hint that may turn out to be needless must be hidden by this many products.
+constexpr int64_t kProductsPerOpenPrefetch = 192;
 
 void RequireUnused(const Kernel& kernel, const std::string& name) {
   const auto declares = [&](const Stage& stage) { return kernel.RangesOf(stage).Declares(name); };
@@ -164,7 +166,9 @@ void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
   // If the pace is known only at run time, every hint is issued in every iteration, so allow fewer.
   const int64_t most =
       std::clamp(products / kProductsPerPrefetch, kMaxPrefetches, 4 * kMaxPrefetches);
-  const int64_t fastest = line * (steps.is_constant() ? most : most / 2);
+  const int64_t most_if_open =
+      std::max(std::min(products / kProductsPerOpenPrefetch, kMaxPrefetches), most / 2);
+  const int64_t fastest = line * (steps.is_constant() ? most : most_if_open);
   const Expr pace = Min(CeilDiv(stride, steps), fastest);
   for (int64_t ahead = 0; ahead < (pace.is_constant() ? pace.value() : fastest); ahead += line) {
     stage.prefetches.push_back(

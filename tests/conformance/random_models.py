@@ -511,7 +511,7 @@ def forest(g: GraphBuilder, kind: Any, targets: Any, signed: Any) -> Any:
         return number
 
     for tree in range(g.pick(1, 9)):
-        grow(tree, 4)
+        grow(tree, g.pick(0, 4, 4) if tree > 0 else 4)
     names = (
         "treeids nodeids featureids modes values truenodeids falsenodeids missing_value_tracks_true"
     )
@@ -525,8 +525,8 @@ def forest(g: GraphBuilder, kind: Any, targets: Any, signed: Any) -> Any:
 
 @family()
 def trees(g: GraphBuilder) -> Any:
-    samples = np.round(g.normal(g.pick(1, 70), 5))
-    samples[g.normal(*samples.shape) > 1.3] = np.nan
+    samples = np.round(g.normal(g.pick(1, 20, 70, 150), 5))
+    samples[g.normal(*samples.shape) > g.pick(1.3, 2.8)] = np.nan
     x, count = g.input(samples, 0), g.between(1, 3)
     base = maybe(g, data(g, count).tolist())
     if g.pick(True, False):
