@@ -8,6 +8,50 @@ namespace kiln::compiler {
 
 using llvm::Value;
 
+namespace {
+
+// Up to this step between lanes, DivideLanes divides only numbers that a float32 holds exactly.
+constexpr int64_t kMaxStepOfDividedLanes = 1024;
+
+// Returns the quotient, rounded down, or the remainder. The divisor `y` is positive.
+Value* Divide(llvm::IRBuilder<>& b, Value* x, Value* y, bool remainder) {
+  Value* rest = b.CreateSRem(x, y);
+  Value* borrow = b.CreateAShr(rest, x->getType()->getScalarSizeInBits() - 1);
+  return remainder ? b.CreateAdd(rest, b.CreateAnd(borrow, y))
+                   : b.CreateAdd(b.CreateSDiv(x, y), borrow);
+}
+
+// Does the same for a vector whose lanes rise by `step`, and a scalar divisor. CPUs have no vector
+// division of integers, so only the first lane is divided in full. How often each other lane wraps
+// around after it is a quotient of small numbers, since every divisor beyond the span of the lanes
+// gives at most one wrap.
+Value* DivideLanes(llvm::IRBuilder<>& b, Value* x, int64_t step, Value* y, bool remainder) {
+  const unsigned lanes = llvm::cast<llvm::FixedVectorType>(x->getType())->getNumElements();
+  const auto splat = [&](Value* scalar) { return b.CreateVectorSplat(lanes, scalar); };
+  const auto as_floats = [&](Value* scalar) {
+    return splat(b.CreateSIToFP(scalar, b.getFloatTy()));
+  };
+  Value* first = b.CreateExtractElement(x, uint64_t{0});
+  Value* quotient = Divide(b, first, y, false);
+  Value* rest = b.CreateSub(first, b.CreateMul(quotient, y));
+  // The shorter divisor and its start leave the same distance to the first wrap.
+  Value* span = b.getInt64(lanes * step);
+  Value* period = b.CreateBinaryIntrinsic(llvm::Intrinsic::smin, y, span);
+  Value* start = b.CreateBinaryIntrinsic(llvm::Intrinsic::smax,
+                                         b.CreateSub(rest, b.CreateSub(y, period)), b.getInt64(0));
+  std::vector<float> steps(lanes);
+  for (unsigned lane = 0; lane < lanes; ++lane) steps[lane] = static_cast<float>(lane * step);
+  Value* ahead =
+      b.CreateFAdd(as_floats(start), llvm::ConstantDataVector::get(b.getContext(), steps));
+  Value* wraps = b.CreateFPToSI(b.CreateFDiv(ahead, as_floats(period)),
+                                x->getType()->getWithNewBitWidth(32));
+  wraps = b.CreateZExt(wraps, x->getType());
+  if (!remainder) return b.CreateAdd(splat(quotient), wraps);
+  return b.CreateSub(b.CreateSub(x, splat(b.CreateSub(first, rest))), b.CreateMul(wraps, splat(y)));
+}
+
+}  // namespace
+
 void IndexEmitter::Bind(const std::string& name, const Expr& extent, Value* value) {
   ranges_.Declare(name, extent);
   values_[name] = {value, ++depth_, b_.GetInsertBlock()};
@@ -153,6 +197,12 @@ Value* IndexEmitter::EmitAtom(unsigned bits, const Expr::Atom& atom) const {
   }
   Value* x = EmitIn(bits, atom.left);
   Value* y = EmitIn(bits, divides ? Max(atom.right, 1) : atom.right);
+  const bool remainder = atom.kind == Expr::Kind::kMod;
+  if (divides && !for_gpu_ && !atom.right.is_constant() && x->getType()->isVectorTy() &&
+      !y->getType()->isVectorTy()) {
+    const int64_t step = LaneStride(atom.left).value_or(0);
+    if (step > 0 && step <= kMaxStepOfDividedLanes) return DivideLanes(b_, x, step, y, remainder);
+  }
   if (x->getType() != y->getType()) {
     x = Widen(x);
     y = Widen(y);
@@ -160,13 +210,9 @@ Value* IndexEmitter::EmitAtom(unsigned bits, const Expr::Atom& atom) const {
   if (!divides)
     return b_.CreateBinaryIntrinsic(
         atom.kind == Expr::Kind::kMin ? llvm::Intrinsic::smin : llvm::Intrinsic::smax, x, y);
-  const bool remainder = atom.kind == Expr::Kind::kMod;
   if (ranges_.ProveAtMost(0, atom.left))
     return remainder ? b_.CreateURem(x, y) : b_.CreateUDiv(x, y);
-  Value* rest = b_.CreateSRem(x, y);
-  Value* borrow = b_.CreateAShr(rest, bits - 1);
-  return remainder ? b_.CreateAdd(rest, b_.CreateAnd(borrow, y))
-                   : b_.CreateAdd(b_.CreateSDiv(x, y), borrow);
+  return Divide(b_, x, y, remainder);
 }
 
 Value* IndexEmitter::Emit(const Expr& expr) const {

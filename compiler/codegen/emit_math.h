@@ -21,6 +21,8 @@ class MathEmitter {
   MathEmitter(llvm::IRBuilder<>& builder, const Target& target, llvm::Value* context)
       : b_(builder), target_(target), context_(context) {}
 
+  const Target& target() const { return target_; }
+
   llvm::Type* RegisterType(ElementType type) const;
   llvm::Type* MemoryType(ElementType type) const;
   llvm::Value* FromMemory(ElementType type, llvm::Value* stored);

@@ -56,6 +56,16 @@ std::vector<Piece> PiecesFor(const IndexEmitter& scope, const Expr& offset) {
   return pieces.size() <= most ? pieces : std::vector<Piece>();
 }
 
+// Turns a mask of lanes into one of the piece's elements. No two lanes may pick the same element.
+Value* MaskOf(llvm::IRBuilder<>& b, const Piece& piece, Value* of_lanes) {
+  const auto lanes = static_cast<int>(piece.picks.size());
+  std::vector<int> owners(piece.width, lanes);
+  for (int lane = 0; lane < lanes; ++lane) {
+    if (piece.picks[lane] >= 0) owners[piece.picks[lane]] = lane;
+  }
+  return b.CreateShuffleVector(of_lanes, llvm::Constant::getNullValue(of_lanes->getType()), owners);
+}
+
 }  // namespace
 
 MemoryEmitter::MemoryEmitter(llvm::IRBuilder<>& builder, MathEmitter& math, const Kernel& kernel,
@@ -135,11 +145,17 @@ Value* MemoryEmitter::Gather(const IndexEmitter& scope, const Place& place, cons
   };
   if (pieces.empty() || !everywhere) return by_lanes();
   llvm::Type* element = math_.MemoryType(place.stored);
-  const auto by_pieces = [&] {
+  // With a mask of the lanes, each piece loads only the elements of those that are on.
+  const auto by_pieces = [&](Value* mask) {
     Value* result = llvm::PoisonValue::get(llvm::FixedVectorType::get(element, scope.lanes()));
     for (const Piece& piece : pieces) {
-      Value* loaded = PlainLoad(place, llvm::FixedVectorType::get(element, piece.width),
-                                Address(scope, place, place.base, piece.start));
+      auto* type = llvm::FixedVectorType::get(element, piece.width);
+      Value* address = Address(scope, place, place.base, piece.start);
+      Value* loaded = mask == nullptr
+                          ? PlainLoad(place, type, address)
+                          : b_.CreateMaskedLoad(type, address, AlignmentOf(place.stored),
+                                                MaskOf(b_, piece, scope.Widen(mask)),
+                                                llvm::Constant::getNullValue(type));
       std::vector<int> blend(scope.lanes());
       for (int lane = 0; lane < scope.lanes(); ++lane)
         blend[lane] = lane + (piece.picks[lane] < 0 ? 0 : scope.lanes());
@@ -147,7 +163,10 @@ Value* MemoryEmitter::Gather(const IndexEmitter& scope, const Place& place, cons
     }
     return result;
   };
-  return EmitChoice(b_, scope.EmitAll(*everywhere), by_pieces, by_lanes);
+  const bool masks_pieces = math_.target().has_cheap_masks && scope.LaneStride(offset).value_or(0) != 0;
+  return EmitChoice(
+      b_, scope.EmitAll(*everywhere), [&] { return by_pieces(nullptr); },
+      [&] { return masks_pieces ? by_pieces(scope.EmitAll(tests.All())) : by_lanes(); });
 }
 
 Value* MemoryEmitter::GatherLanes(const IndexEmitter& scope, const Place& place, const Expr& offset,

@@ -37,6 +37,9 @@ Value Conv(OnnxNode& n) {
 // A window of more taps than this is applied to one axis after another, which takes the sum of its
 // sides in place of their product.
 constexpr int64_t kMaxJointTaps = 16;
+// So is a window with at least this stride along its first axis. That pass reads whole vectors, and
+// leaves little for the strided reads of the others.
+constexpr int64_t kShrinkingStride = 4;
 
 Value SlideAlong(OnnxNode& n, Op combiner, Value x, const Sliding& s, const Axes& axes) {
   Exprs index = Variables("i", x.rank());
@@ -54,7 +57,8 @@ Value SlideAlong(OnnxNode& n, Op combiner, Value x, const Sliding& s, const Axes
 
 Value Slide(OnnxNode& n, Op combiner, Value x, const Sliding& s) {
   const Axes axes = AxisRange(0, std::ssize(s.kernel));
-  if (ProveAtMost(Product(s.kernel), Product(s.strides) * kMaxJointTaps))
+  const bool shrinks = !axes.empty() && ProveAtMost(kShrinkingStride, s.strides[0]);
+  if (ProveAtMost(Product(s.kernel), Product(s.strides) * kMaxJointTaps) && !shrinks)
     return SlideAlong(n, combiner, x, s, axes);
   for (const int64_t axis : axes) x = SlideAlong(n, combiner, x, s, {axis});
   return x;

@@ -130,16 +130,17 @@ def test_every_type_passes_through(number):
         assert (y == x.T).all() and t == x[1, 1]
 
 
-def test_nothing_is_copied_and_outputs_are_the_callers(monkeypatch):
+def test_nothing_large_is_copied_and_outputs_are_the_callers(monkeypatch):
     library, seen = kiln.runtime._library, []
     run = library.session_run
 
     def watched(handle, inputs, count, outputs):
-        run(handle, inputs, count, outputs)
-        seen.append((inputs[0].data, outputs[0].data))
+        status = run(handle, inputs, count, outputs)
+        seen.append((inputs[0].data, outputs._obj[0].data))
+        return status
 
     monkeypatch.setattr(library, "session_run", watched)
-    inputs = [rows(5) for _ in range(4)]
+    inputs = [rows(500) for _ in range(4)]
     own = kiln.load(kiln.compile(layer()))
     kept = [own.run(["y"], {"x": OnlyDlpack(x) if i % 2 else x}) for i, x in enumerate(inputs)]
     del own
@@ -148,6 +149,16 @@ def test_nothing_is_copied_and_outputs_are_the_callers(monkeypatch):
         assert addresses == (x.ctypes.data, np.from_dlpack(outputs[0]).ctypes.data)
         assert_layer(outputs, x)
         outputs[0][:] = 0
+
+
+def test_a_small_input_is_read_afresh_and_a_small_output_stays(session):
+    x, given, kept = rows(5), [], []
+    for _ in range(3):
+        x[:] = rows(5)
+        given.append(x.copy())
+        kept.append(session.run(None, {"x": x}))
+    for outputs, each in zip(kept, given, strict=True):
+        assert_layer(outputs, each)
 
 
 def test_threads_share_a_session(session):
@@ -159,10 +170,11 @@ def test_threads_share_a_session(session):
 
 
 def test_python_goes_on_during_a_run():
-    """The model loops until another thread changes its input, which is read in place."""
+    """The model loops until another thread changes its large input, which is read in place."""
     waiting = parsed(
-        """g (int64[2] flags) => (int64 turns) <int64 zero = {0}, int64 one = {1}, bool go = {1}> {
-          turns = Loop("", go, zero) <body = b (int64 i, bool c, int64 n) => (bool more, int64 m) {
+        """g (int64[9000] flags) => (int64 turns)
+        <int64 zero = {0}, int64 one = {1}, int64 most = {200000000}, bool go = {1}> {
+          turns = Loop(most, go, zero) <body = b (int64 i, bool c, int64 n) => (bool more, int64 m) {
             m = Add(n, one)
             at = Min(i, one)
             flag = Gather(flags, at)
@@ -170,9 +182,9 @@ def test_python_goes_on_during_a_run():
           }>
         }"""
     )
-    model, flags = kiln.load(kiln.compile(waiting), threads=1), np.zeros(2, np.int64)
+    model, flags = kiln.load(kiln.compile(waiting), threads=1), np.zeros(9000, np.int64)
     threading.Timer(0.2, flags.fill, [1]).start()
-    assert model.run(None, {"flags": flags})[0] > 1
+    assert 1 < model.run(None, {"flags": flags})[0] < 200_000_000
 
 
 def test_a_forked_child_can_run(session):

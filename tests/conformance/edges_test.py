@@ -14,6 +14,9 @@ MOVES = {
     "transpose": "{ y = Transpose <perm = [0, 3, 1, 2]> (x) }",
     "concat": "{ y = Concat <axis = 3> (x, x, x) }",
     "reverse": "<int64[1] s = {-1}, int64[1] e = {-999}> { y = Slice(x, s, e, s, s) }",
+    "every_third": """<int64[1] s = {0}, int64[1] e = {999}, int64[1] a = {3}>
+        { y = Slice(x, s, e, a, a) }""",
+    "flatten": "{ t = Transpose <perm = [0, 1, 3, 2]> (x) y = Flatten(t) }",
     **{
         mode: f'<int64[8] p = {{0, 0, 2, 3, 0, 0, 1, 2}}> {{ y = Pad <mode = "{mode}"> (x, p) }}'
         for mode in ("constant", "edge", "reflect", "wrap")
@@ -23,13 +26,18 @@ SUMS = {
     "triangle": "{ y = Trilu(x) }",
     "average": "{ y = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x) }",
     "strided": "{ y = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (x) }",
+    "blocks": "{ y = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (x) }",
     "scores": "{ t = Transpose <perm = [0, 1, 3, 2]> (x) s = MatMul(t, x) y = Softmax(s) }",
 }
 
 
-def check(body, type_name, target, store):
+def model_of(body, type_name):
     header = f"g ({type_name}[1, 3, h, w] x) => ({type_name}[] y)"
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {header} {body}')
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> {header} {body}')
+
+
+def check(body, type_name, target, store):
+    model = model_of(body, type_name)
     peer = onnxruntime.InferenceSession(model.SerializeToString())
     session = kiln.load(kiln.compile(model, store=store, target=target))
     for size in SIZES:
@@ -48,3 +56,14 @@ def test_moves(name, type_name, tmp_path):
 @pytest.mark.parametrize("name", SUMS)
 def test_sums(name, target, tmp_path):
     check(SUMS[name], "float", target, tmp_path)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "host"])
+@pytest.mark.parametrize("mode", ["wrap", "reflect"])
+def test_an_index_wraps_around_any_number_of_times_in_one_vector(mode, target, tmp_path):
+    body = f'<int64[8] p = {{0, 0, 0, 37, 0, 0, 0, 21}}> {{ y = Pad <mode = "{mode}"> (x, p) }}'
+    session = kiln.load(kiln.compile(model_of(body, "float"), store=tmp_path, target=target))
+    for width in range(2, 70):
+        x = np.arange(6 * width, dtype=np.float32).reshape(1, 3, 2, width)
+        expected = np.pad(x, [(0, 0), (0, 0), (0, 0), (37, 21)], mode)
+        np.testing.assert_array_equal(*session.run(None, {"x": x}), expected)
