@@ -16,7 +16,7 @@ namespace {
 // Returns the start of a text's first line. A property may hold a whole alphabet.
 std::string Shortened(capnp::Text::Reader given) {
   constexpr size_t kLongest = 80;
-  const std::string text = AsString(given);
+  std::string text = AsString(given);
   size_t end = std::min({text.find('\n'), text.size(), kLongest});
   if (end == text.size()) return text;
   while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xC0) == 0x80) --end;

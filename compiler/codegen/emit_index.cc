@@ -43,8 +43,8 @@ Value* DivideLanes(llvm::IRBuilder<>& b, Value* x, int64_t step, Value* y, bool 
   for (unsigned lane = 0; lane < lanes; ++lane) steps[lane] = static_cast<float>(lane * step);
   Value* ahead =
       b.CreateFAdd(as_floats(start), llvm::ConstantDataVector::get(b.getContext(), steps));
-  Value* wraps = b.CreateFPToSI(b.CreateFDiv(ahead, as_floats(period)),
-                                x->getType()->getWithNewBitWidth(32));
+  Value* wraps =
+      b.CreateFPToSI(b.CreateFDiv(ahead, as_floats(period)), x->getType()->getWithNewBitWidth(32));
   wraps = b.CreateZExt(wraps, x->getType());
   if (!remainder) return b.CreateAdd(splat(quotient), wraps);
   return b.CreateSub(b.CreateSub(x, splat(b.CreateSub(first, rest))), b.CreateMul(wraps, splat(y)));

@@ -163,7 +163,8 @@ Value* MemoryEmitter::Gather(const IndexEmitter& scope, const Place& place, cons
     }
     return result;
   };
-  const bool masks_pieces = math_.target().has_cheap_masks && scope.LaneStride(offset).value_or(0) != 0;
+  const bool masks_pieces =
+      math_.target().has_cheap_masks && scope.LaneStride(offset).value_or(0) != 0;
   return EmitChoice(
       b_, scope.EmitAll(*everywhere), [&] { return by_pieces(nullptr); },
       [&] { return masks_pieces ? by_pieces(scope.EmitAll(tests.All())) : by_lanes(); });

@@ -254,7 +254,7 @@ Value Slice(OnnxNode& n) {
     n.RequireAtMost(1, stride, "a step is zero");
     const Expr last = size - backwards;
     const auto place = [&](const Expr& given, const Expr& least) {
-      if (given.is_constant() && given.value() >= kMaxElements) return last;
+      if (given.is_constant() && given.value() >= kMaxElements) return Expr(last);
       if (given.is_constant() && given.value() < -kMaxElements) return Min(least, last);
       return n.dimensions().Normal(Min(Max(given + IsLess(given, 0) * size, least), last));
     };

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "compiler/ir/ranges.h"
 #include "compiler/operators/sequences.h"
 
 namespace kiln::compiler {

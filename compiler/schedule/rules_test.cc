@@ -117,8 +117,9 @@ TEST(CpuRules, AMapIsInlinedCollapsedAndVectorised) {
 
 TEST(CpuRules, ThreadsShareOnlyWorkThatIsOrMayBeLarge) {
   EXPECT_THAT(After(Exp({64}), kCpu), Not(HasSubstr("parallel")));
-  EXPECT_THAT(After(Exp({Expr::Variable("$0")}), kCpu),
-              Has("for ? < (($0 + 15) / 16) as parallel  for ? < 16 as vector  where (?*16 + ? < $0)"));
+  EXPECT_THAT(
+      After(Exp({Expr::Variable("$0")}), kCpu),
+      Has("for ? < (($0 + 15) / 16) as parallel  for ? < 16 as vector  where (?*16 + ? < $0)"));
 }
 
 TEST(CpuRules, ARowIsReducedInSeveralVectorsAndKeepsItsExpensiveValues) {

@@ -1,5 +1,6 @@
 #include "compiler/schedule/schedule.h"
 
+#include <algorithm>
 #include <cctype>
 
 #include "compiler/loop/verify_kernel.h"

@@ -174,11 +174,11 @@ def test_python_goes_on_during_a_run():
     waiting = parsed(
         """g (int64[9000] flags) => (int64 turns)
         <int64 zero = {0}, int64 one = {1}, int64 most = {200000000}, bool go = {1}> {
-          turns = Loop(most, go, zero) <body = b (int64 i, bool c, int64 n) => (bool more, int64 m) {
+          turns = Loop(most, go, zero) <body = b (int64 i, bool c, int64 n) => (bool on, int64 m) {
             m = Add(n, one)
             at = Min(i, one)
             flag = Gather(flags, at)
-            more = Equal(flag, zero)
+            on = Equal(flag, zero)
           }>
         }"""
     )
