@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
+#include <utility>
 
 #include "base/error.h"
 
@@ -99,22 +101,75 @@ Expr Extreme(Kind kind, const Expr& a, const Expr& b) {
   return a.ToString() > b.ToString() ? Expr::Apply(kind, a, b) : Expr::Apply(kind, b, a);
 }
 
-}  // namespace
+void AppendMultiple(std::vector<Term>& terms, const Expr& expr, int64_t factor) {
+  for (const Term& term : expr.terms())
+    terms.push_back({CheckedMul(term.coefficient, factor), term.factors});
+}
 
-Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
-  std::ranges::sort(terms, [](const Term& a, const Term& b) {
-    return std::ranges::lexicographical_compare(a.factors, b.factors, {}, TextOf, TextOf);
-  });
-  std::vector<Term> merged;
-  for (Term& term : terms) {
-    if (!merged.empty() && SameFactors(merged.back(), term)) {
-      merged.back().coefficient = CheckedAdd(merged.back().coefficient, term.coefficient);
-    } else {
-      merged.push_back(std::move(term));
+// Returns a + b * factor.
+Expr AddMultiple(const Expr& a, const Expr& b, int64_t factor) {
+  std::vector<Term> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  AppendMultiple(terms, a, 1);
+  AppendMultiple(terms, b, factor);
+  return {CheckedAdd(a.constant(), CheckedMul(b.constant(), factor)), std::move(terms)};
+}
+
+// Rebuilds `expr` with its outermost atoms replaced. An atom for which `replace` returns nothing
+// stays, and if all of them stay, nothing is allocated.
+template <typename Replace>
+Expr ReplaceAtoms(const Expr& expr, const Replace& replace) {
+  int64_t constant = expr.constant();
+  std::vector<Term> terms;
+  bool changed = false;
+  for (const Term& term : expr.terms()) {
+    std::optional<Expr> product;
+    for (auto atom = term.factors.begin(); atom != term.factors.end(); ++atom) {
+      std::optional<Expr> value = replace(*atom);
+      if (value && value->atom() == atom->get()) value.reset();
+      if (product) {
+        product = *product * (value ? *value : Expr(Term{1, {*atom}}));
+      } else if (value) {
+        const bool is_first = atom == term.factors.begin();
+        product = is_first ? *value : Expr(Term{1, {term.factors.begin(), atom}}) * *value;
+      }
+    }
+    if (product) {
+      if (!std::exchange(changed, true)) terms.assign(expr.terms().data(), &term);
+      constant = CheckedAdd(constant, CheckedMul(product->constant(), term.coefficient));
+      AppendMultiple(terms, *product, term.coefficient);
+    } else if (changed) {
+      terms.push_back(term);
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  if (!merged.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  return changed ? Expr(constant, std::move(terms)) : expr;
+}
+
+}  // namespace
+
+Expr::Expr(Term term) : constant_(0) {
+  if (term.coefficient == 0) return;
+  std::vector<Term> terms;
+  terms.push_back(std::move(term));
+  terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
+}
+
+Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
+  const auto comes_before = [](const Term& a, const Term& b) {
+    return std::ranges::lexicographical_compare(a.factors, b.factors, {}, TextOf, TextOf);
+  };
+  // Most lists of terms are in strict order already.
+  if (std::ranges::adjacent_find(terms, std::not_fn(comes_before)) != terms.end()) {
+    std::ranges::sort(terms, comes_before);
+    for (size_t i = 1; i < terms.size(); ++i) {
+      if (SameFactors(terms[i - 1], terms[i])) {
+        terms[i].coefficient =
+            CheckedAdd(std::exchange(terms[i - 1].coefficient, 0), terms[i].coefficient);
+      }
+    }
+  }
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  if (!terms.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
 }
 
 Expr Expr::Variable(const std::string& name) {
@@ -199,18 +254,20 @@ bool operator==(const Expr& a, const Expr& b) {
 }
 
 Expr operator+(const Expr& a, const Expr& b) {
-  if (a == 0) return b;
-  if (b == 0) return a;
-  std::vector<Term> terms(a.terms().begin(), a.terms().end());
-  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
-  return {CheckedAdd(a.constant(), b.constant()), std::move(terms)};
+  if (!a.is_constant() && !b.is_constant()) return AddMultiple(a, b, 1);
+  Expr sum = a.is_constant() ? b : a;
+  sum.constant_ = CheckedAdd(a.constant_, b.constant_);
+  return sum;
 }
 
-Expr operator-(const Expr& a, const Expr& b) { return a + b * -1; }
+Expr operator-(const Expr& a, const Expr& b) {
+  return b.is_constant() ? a + CheckedMul(b.constant(), -1) : AddMultiple(a, b, -1);
+}
 
 Expr operator*(const Expr& a, const Expr& b) {
-  if (a == 1) return b;
-  if (b == 1) return a;
+  if (a.is_constant() && b.is_constant()) return CheckedMul(a.constant(), b.constant());
+  if (a.is_constant()) return b * a;
+  if (b.is_constant()) return b.constant() == 1 ? a : AddMultiple(0, a, b.constant());
   std::vector<Term> terms;
   for (const Term& y : b.terms())
     terms.push_back({CheckedMul(y.coefficient, a.constant()), y.factors});
@@ -289,29 +346,25 @@ Expr Product(std::span<const Expr> factors) {
 }
 
 Expr MapAtoms(const Expr& expr, const std::function<Expr(const Expr&)>& replace) {
-  int64_t constant = expr.constant();
-  std::vector<Term> terms;
-  for (const Term& term : expr.terms()) {
-    Expr product = term.coefficient;
-    for (const auto& atom : term.factors) product = product * replace(Expr(Term{1, {atom}}));
-    constant = CheckedAdd(constant, product.constant());
-    terms.insert(terms.end(), product.terms().begin(), product.terms().end());
-  }
-  return {constant, std::move(terms)};
+  if (expr.atom() != nullptr) return replace(expr);
+  return ReplaceAtoms(expr, [&](const std::shared_ptr<const Expr::Atom>& atom) {
+    return std::optional(replace(Expr(Term{1, {atom}})));
+  });
 }
 
 Expr Substitute(const Expr& expr, const Substitution& values) {
   if (expr.is_constant() || values.empty()) return expr;
-  return MapAtoms(expr, [&](const Expr& factor) {
-    const Expr::Atom& atom = *factor.atom();
-    if (atom.kind == Kind::kVariable) {
-      const auto found = values.find(atom.text);
-      return found == values.end() ? factor : found->second;
-    }
-    const Expr left = Substitute(atom.left, values);
-    const Expr right = Substitute(atom.right, values);
-    return left == atom.left && right == atom.right ? factor : Combine(atom.kind, left, right);
-  });
+  return ReplaceAtoms(
+      expr, [&](const std::shared_ptr<const Expr::Atom>& atom) -> std::optional<Expr> {
+        if (atom->kind == Kind::kVariable) {
+          const auto found = values.find(atom->text);
+          return found == values.end() ? std::nullopt : std::optional(found->second);
+        }
+        const Expr left = Substitute(atom->left, values);
+        const Expr right = Substitute(atom->right, values);
+        if (left == atom->left && right == atom->right) return std::nullopt;
+        return Combine(atom->kind, left, right);
+      });
 }
 
 Exprs Substitute(const Exprs& exprs, const Substitution& values) {
@@ -329,6 +382,10 @@ Expr TermsWhere(const Expr& expr, const std::function<bool(const Expr&)>& keep) 
 }
 
 bool IsLinearIn(const Expr& expr, const std::string& variable, Expr* stride) {
+  if (!expr.Uses(variable)) {
+    if (stride != nullptr) *stride = 0;
+    return true;
+  }
   const Expr part = TermsWhere(expr, [&](const Expr& term) { return term.Uses(variable); });
   const auto [quotient, rest] = DivideTerms(part, Expr::Variable(variable));
   if (stride != nullptr) *stride = quotient;

@@ -27,7 +27,7 @@ class Expr {
   };
 
   Expr(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
-  explicit Expr(const Term& term) : Expr(0, {term}) {}
+  explicit Expr(Term term);
   Expr(int64_t constant, std::vector<Term> terms);
   static Expr Variable(const std::string& name);
   // Returns the atom that applies `kind` to `left` and `right`, without simplifying it. FloorDiv
@@ -50,6 +50,7 @@ class Expr {
   std::string ToString() const;
 
   friend bool operator==(const Expr& a, const Expr& b);
+  friend Expr operator+(const Expr& a, const Expr& b);
 
  private:
   int64_t constant_;
