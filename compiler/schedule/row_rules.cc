@@ -67,8 +67,12 @@ std::string LoopOverAdjacentRows(const Planner& p, const Stage& stage) {
     bool has_contiguous_rows = false;
     for (const Expr& offset : offsets) {
       is_adjacent |= HasUnitStride(offset, row);
-      for (const std::string& step : p.LoopsOf(stage.name(), true))
-        has_contiguous_rows |= offset.Uses(row) && HasUnitStride(offset, step);
+      for (const std::string& step : p.LoopsOf(stage.name(), true)) {
+        // The taps of a narrow window are contiguous too, but they would not fill a vector.
+        const bool is_tap =
+            HasUnitStride(offset, row) && p.Estimate(stage.name(), {step}) < 2 * kShortestVector;
+        has_contiguous_rows |= offset.Uses(row) && HasUnitStride(offset, step) && !is_tap;
+      }
     }
     if (is_adjacent && !has_contiguous_rows && p.Estimate(stage.name(), {row}) >= kShortestVector)
       return row;

@@ -130,6 +130,17 @@ TEST(CpuRules, ARowIsReducedInSeveralVectorsAndKeepsItsExpensiveValues) {
   EXPECT_THAT(After(Softmax(64, 256), kCpu, {{"keep.t1", 0}}), Not(Has("local t1")));
 }
 
+TEST(CpuRules, ASumOverChannelsAndAFewTapsHasLanesAlongTheImage) {
+  Kernel kernel = ParseKernel(R"(kernel($0) {
+    input x : int16[514, $0]  output y : int32[$0]  local t : int32[$0]
+    stage { for i < $0  reduce tap < 3  reduce channel < 514
+            %z = constant int32 0  %x = load x[channel, i + tap - 1]  %w = cast int32(%x)
+            store t[i] add %w from %z }
+    stage { for j < $0  %t = load t[j]  store y[j] copy %t } })");
+  EXPECT_EQ(ScheduleByRules(kernel, TargetNamed(kCpu)).fallback, "");
+  EXPECT_THAT(PrintKernel(kernel), HasSubstr("as vector"));
+}
+
 TEST(CpuRules, AProductKeepsATileInRegistersAndPacksItsWeight) {
   EXPECT_THAT(After(MatMul(96, 32, 64), kCpu),
               AllOf(Has("weight in1 : float32[4, 32, 2, 8] packed i0*16 + i1*64 + i2*8 + i3"),
