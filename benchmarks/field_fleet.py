@@ -18,6 +18,7 @@ from kiln_python import relative_error
 
 HERE = Path(__file__).resolve().parent
 DEFAULT_FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "kiln-field"
+ROUNDING = 3e-4  # What float32 outputs may differ by, as a share of their largest magnitude.
 
 Array: TypeAlias = np.ndarray[Any, Any]
 # Returns how far outputs are from the expected ones, as a share of what is allowed.
@@ -26,7 +27,7 @@ Judge = Callable[[Sequence[Array], Sequence[Array]], float]
 
 def to_rounding(expected: Sequence[Array], actual: Sequence[Array]) -> float:
     pairs = zip(expected, actual, strict=True)
-    return float(max(relative_error(*pair) for pair in pairs) / 3e-4)
+    return float(max(relative_error(*pair) for pair in pairs) / ROUNDING)
 
 
 def as_detections(expected: Sequence[Array], actual: Sequence[Array]) -> float:
@@ -39,7 +40,7 @@ def as_detections(expected: Sequence[Array], actual: Sequence[Array]) -> float:
     (scores,) = (i for i, x in enumerate(expected) if x.ndim == 1 and x.dtype.kind == "f")
     gaps = np.abs(rows_of(expected)[:, None] - rows_of(actual)).max(2)
     unmatched = max(gaps.min(0).max(), gaps.min(1).max())
-    return max(float(unmatched / 3e-4), to_rounding([expected[scores]], [actual[scores]]))
+    return max(float(unmatched / ROUNDING), to_rounding([expected[scores]], [actual[scores]]))
 
 
 def angle_between(first: Array, second: Array) -> float:

@@ -110,6 +110,13 @@ Value* MemoryEmitter::PlainLoad(const Place& place, llvm::Type* type, Value* add
   return place.buffer->is_read_only() ? Invariant(load) : load;
 }
 
+// Lanes that the mask turns off are zero. A null mask turns none off.
+Value* MemoryEmitter::LoadUnder(Value* mask, const Place& place, llvm::Type* type, Value* address) {
+  if (mask == nullptr) return PlainLoad(place, type, address);
+  return b_.CreateMaskedLoad(type, address, AlignmentOf(place.stored), mask,
+                             llvm::Constant::getNullValue(type));
+}
+
 // Returns an address in the buffer if the uniform tests pass, and otherwise the page of zeros. The
 // terms that change in loops inside the tests stay in `offset`, for the caller to add, if the page
 // is large enough to cover them. LLVM can then hoist the choice out of those loops.
@@ -149,13 +156,9 @@ Value* MemoryEmitter::Gather(const IndexEmitter& scope, const Place& place, cons
   const auto by_pieces = [&](Value* mask) {
     Value* result = llvm::PoisonValue::get(llvm::FixedVectorType::get(element, scope.lanes()));
     for (const Piece& piece : pieces) {
-      auto* type = llvm::FixedVectorType::get(element, piece.width);
       Value* address = Address(scope, place, place.base, piece.start);
-      Value* loaded = mask == nullptr
-                          ? PlainLoad(place, type, address)
-                          : b_.CreateMaskedLoad(type, address, AlignmentOf(place.stored),
-                                                MaskOf(b_, piece, scope.Widen(mask)),
-                                                llvm::Constant::getNullValue(type));
+      Value* loaded = LoadUnder(mask == nullptr ? nullptr : MaskOf(b_, piece, scope.Widen(mask)),
+                                place, llvm::FixedVectorType::get(element, piece.width), address);
       std::vector<int> blend(scope.lanes());
       for (int lane = 0; lane < scope.lanes(); ++lane)
         blend[lane] = lane + (piece.picks[lane] < 0 ? 0 : scope.lanes());
@@ -210,12 +213,8 @@ Value* MemoryEmitter::Load(const IndexEmitter& scope, const std::string& buffer,
               scope.AtLane(tests.uniform.empty() ? resolved : scope.Resolve(offset), 0));
   llvm::Type* type = math_.MemoryType(place.stored);
   if (is_vector) type = llvm::FixedVectorType::get(type, scope.lanes());
-  Value* mask = scope.EmitAll(tests.varying);
   return math_.FromMemory(place.stored,
-                          mask == nullptr
-                              ? PlainLoad(place, type, address)
-                              : b_.CreateMaskedLoad(type, address, AlignmentOf(place.stored), mask,
-                                                    llvm::Constant::getNullValue(type)));
+                          LoadUnder(scope.EmitAll(tests.varying), place, type, address));
 }
 
 void MemoryEmitter::Store(const IndexEmitter& scope, const std::string& buffer, const Exprs& index,

@@ -55,6 +55,8 @@ class MemoryEmitter : public Memory {
   void StoreLanes(const IndexEmitter& scope, const Place& place, const Expr& offset,
                   llvm::Value* mask, llvm::Value* value);
   llvm::Value* PlainLoad(const Place& place, llvm::Type* type, llvm::Value* address);
+  llvm::Value* LoadUnder(llvm::Value* mask, const Place& place, llvm::Type* type,
+                         llvm::Value* address);
 
   llvm::IRBuilder<>& b_;
   MathEmitter& math_;

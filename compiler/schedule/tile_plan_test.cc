@@ -151,7 +151,7 @@ TEST(PlanTiles, WidensThePanelOfAnInputWhereTheProductIsShallowOrNarrow) {
   };
   EXPECT_EQ(columns_of_panel(64, 1024), 512);
   EXPECT_EQ(columns_of_panel(4096, 128), 128);
-  EXPECT_LE(columns_of_panel(4096, 1024), 64);
+  EXPECT_EQ(columns_of_panel(4096, 1024), 48);
 }
 
 TEST(ShouldCopyPanel, WaitsForMoreReadersIfThePanelIsAlreadyContiguous) {
