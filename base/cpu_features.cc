@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <map>
 
 namespace kiln {
@@ -11,7 +12,9 @@ namespace kiln {
 #ifdef __aarch64__
 
 bool CpuHas(std::string_view feature) {
-  return feature == "asimd" && (getauxval(AT_HWCAP) & HWCAP_ASIMD) != 0;
+  static const std::map<std::string_view, uint64_t> bits = {{"asimd", HWCAP_ASIMD},
+                                                            {"asimddp", HWCAP_ASIMDDP}};
+  return bits.contains(feature) && (getauxval(AT_HWCAP) & bits.at(feature)) != 0;
 }
 
 #else

@@ -33,7 +33,8 @@ class GroupCopier {
     if (IsArgument(value) || value.op() == Op::kGroup) {
       group_.operands.push_back(value);
       const Value input = compiler::Builder(region_).Input(value.type());
-      if (compiler::IsWeight(value)) input.node->attributes["weight"] = compiler::Expr(1);
+      // A kernel may choose the packing of a weight, unless the graph has packed it already.
+      if (compiler::IsWeight(value) && value.op() != Op::kPack) input.node->attributes["weight"] = compiler::Expr(1);
       return copies_[value] = input;
     }
     Values operands;

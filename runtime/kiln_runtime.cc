@@ -27,13 +27,24 @@ KilnStatus Guarded(const Body& body) try {
   return static_cast<KilnStatus>(static_cast<int>(error.kind()) + 1);
 }
 
+// Like Guarded, for a body that needs two pointers not to be null.
+template <typename Body>
+KilnStatus Given(const void* first, const void* second, const Body& body) {
+  return Guarded([&] {
+    kiln::Require(first != nullptr && second != nullptr, "an argument is null");
+    body();
+  });
+}
+
+KilnTensor ForC(const kiln::runtime::TensorView& view) {
+  return {view.name.c_str(), static_cast<int32_t>(view.type), view.shape.size(), view.shape.data(),
+          view.data};
+}
+
 std::vector<KilnTensor> ForC(const std::vector<kiln::runtime::TensorView>& views) {
   std::vector<KilnTensor> tensors;
   tensors.reserve(views.size());
-  for (const kiln::runtime::TensorView& view : views) {
-    tensors.push_back({view.name.c_str(), static_cast<int32_t>(view.type), view.shape.size(),
-                       view.shape.data(), view.data});
-  }
+  for (const kiln::runtime::TensorView& view : views) tensors.push_back(ForC(view));
   return tensors;
 }
 
@@ -47,7 +58,8 @@ kiln::runtime::TensorView FromC(const KilnTensor& tensor) {
 }
 
 struct Ports {
-  Ports(kiln::schema::Program::Reader program, capnp::List<kiln::schema::Port>::Reader ports) {
+  template <typename List>
+  Ports(kiln::schema::Program::Reader program, const List& ports) {
     for (const auto port : ports) {
       kiln::runtime::TensorView& view =
           views.emplace_back(kiln::AsString(port.getName()), kiln::protocol::TypeOf(port));
@@ -99,16 +111,24 @@ struct KilnBundle {
   std::shared_ptr<const kiln::runtime::Bundle> file;
   Ports inputs;
   Ports outputs;
+  Ports states;
   Metadata metadata;
 };
 
 struct KilnSession {
   std::shared_ptr<const kiln::runtime::Bundle> file;
   kiln::runtime::Session session;
+  bool has_states = false;
   std::vector<KilnTensor> outputs;
   bool can_keep = false;
   std::vector<kiln::runtime::TensorView> last_outputs;
   uint64_t outputs_version = 0;
+};
+
+struct KilnState {
+  std::shared_ptr<const kiln::runtime::Bundle> file;
+  kiln::runtime::State state;
+  kiln::runtime::TensorView last_tensor;  // What kiln_state_get returned last.
 };
 
 struct KilnOutputs {
@@ -128,31 +148,36 @@ void Open(const char* path, bool check_weights, const char* trusted_keys, KilnBu
   }
   const auto file = std::make_shared<const kiln::runtime::Bundle>(path, check_weights, trusted);
   const auto program = file->description().getProgram();
+  std::vector<kiln::schema::Port::Reader> states;
+  for (const auto state : program.getStates()) states.push_back(state.getInput());
   *bundle = new KilnBundle{file,
                            {program, program.getInputs()},
                            {program, program.getOutputs()},
+                           {program, states},
                            Metadata(file->metadata())};
 }
 
 KilnStatus CreateSession(const KilnBundle* bundle, const kiln::runtime::Session::Options& options,
                          KilnSession** session) {
-  return Guarded([&] {
-    kiln::Require(bundle != nullptr && session != nullptr, "an argument is null");
+  return Given(bundle, session, [&] {
     *session = nullptr;
-    *session = new KilnSession{bundle->file, {*bundle->file, options}};
+    *session = new KilnSession{bundle->file, {*bundle->file, options}, !bundle->states.views.empty()};
   });
 }
 
 KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
-               const kiln::runtime::RunOptions& options, const KilnTensor** outputs) {
+               const kiln::runtime::RunOptions& options, const KilnTensor** outputs,
+               KilnState* state = nullptr) {
   return Guarded([&] {
     kiln::Require(
         session != nullptr && outputs != nullptr && (inputs.data() != nullptr || inputs.empty()),
         "an argument is null");
+    kiln::Require(state != nullptr || !session->has_states,
+                  "the bundle was compiled with --state, so a run needs a state");
     std::vector<kiln::runtime::TensorView> views;
     for (const KilnTensor& input : inputs) views.push_back(FromC(input));
     session->can_keep = false;
-    const std::vector<kiln::runtime::TensorView>& results = session->session.Run(views, options);
+    const std::vector<kiln::runtime::TensorView>& results = session->session.Run(views, options, state == nullptr ? nullptr : &state->state);
     if (results != session->last_outputs) {
       session->last_outputs = results;
       session->outputs = ForC(session->last_outputs);
@@ -184,9 +209,12 @@ const KilnTensor* kiln_bundle_inputs(const KilnBundle* bundle, size_t* count) {
 const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count) {
   return bundle->outputs.Get(count);
 }
+const KilnTensor* kiln_bundle_states(const KilnBundle* bundle, size_t* count) {
+  return bundle->states.Get(count);
+}
 
 const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* port, size_t axis) {
-  for (const Ports* ports : {&bundle->inputs, &bundle->outputs}) {
+  for (const Ports* ports : {&bundle->inputs, &bundle->outputs, &bundle->states}) {
     for (size_t i = 0; i < ports->tensors.size(); ++i) {
       if (port == &ports->tensors[i] && axis < port->rank)
         return ports->dimensions[i][axis].c_str();
@@ -232,9 +260,54 @@ KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size
   return Run(session, {inputs, input_count}, {}, outputs);
 }
 
+KilnStatus kiln_state_create(const KilnBundle* bundle, KilnState** state) {
+  return Given(bundle, state, [&] {
+    *state = nullptr;
+    kiln::Require(!bundle->states.views.empty(), "the bundle was not compiled with --state");
+    *state = new KilnState{bundle->file, kiln::runtime::State(*bundle->file)};
+  });
+}
+
+KilnStatus kiln_state_copy(const KilnState* state, KilnState** copy) {
+  return Given(state, copy, [&] {
+    *copy = nullptr;
+    *copy = new KilnState{state->file, state->state};
+  });
+}
+
+void kiln_state_destroy(KilnState* state) { delete state; }
+
+KilnStatus kiln_state_reset(KilnState* state) {
+  return Given(state, state, [&] { state->state.Reset(); });
+}
+
+KilnStatus kiln_state_length(const KilnState* state, int64_t* length) {
+  return Given(state, length, [&] { *length = state->state.Length(); });
+}
+
+KilnStatus kiln_state_truncate(KilnState* state, int64_t length) {
+  return Given(state, state, [&] { state->state.Truncate(length); });
+}
+
+KilnStatus kiln_state_get(KilnState* state, const char* name, KilnTensor* tensor) {
+  return Given(state, tensor, [&] {
+    kiln::Require(name != nullptr, "an argument is null");
+    *tensor = ForC(state->last_tensor = state->state.Get(name));
+  });
+}
+
+KilnStatus kiln_state_set(KilnState* state, const KilnTensor* tensor) {
+  return Given(state, tensor, [&] { state->state.Set(FromC(*tensor)); });
+}
+
+KilnStatus kiln_session_run_with_state(KilnSession* session, KilnState* state,
+                                       const KilnTensor* inputs, size_t input_count,
+                                       const KilnTensor** outputs) {
+  return Run(session, {inputs, input_count}, {}, outputs, state);
+}
+
 KilnStatus kiln_session_keep_outputs(KilnSession* session, KilnOutputs** kept) {
-  return Guarded([&] {
-    kiln::Require(session != nullptr && kept != nullptr, "an argument is null");
+  return Given(session, kept, [&] {
     *kept = nullptr;
     kiln::Require(std::exchange(session->can_keep, false),
                   "the session has no outputs in the host's memory");

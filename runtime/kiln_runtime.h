@@ -50,6 +50,7 @@ typedef struct {
 typedef struct KilnBundle KilnBundle;
 typedef struct KilnSession KilnSession;
 typedef struct KilnOutputs KilnOutputs;
+typedef struct KilnState KilnState;
 
 // Returns the message of the last failure on this thread. It is valid until the thread's next call.
 const char* kiln_last_error(void);
@@ -72,8 +73,10 @@ void kiln_bundle_close(KilnBundle* bundle);
 // dimension that is known only at run time is -1. The arrays are valid until the bundle is closed.
 const KilnTensor* kiln_bundle_inputs(const KilnBundle* bundle, size_t* count);
 const KilnTensor* kiln_bundle_outputs(const KilnBundle* bundle, size_t* count);
+// Like those, for the inputs that `kiln compile --state` has turned into the tensors of a state.
+const KilnTensor* kiln_bundle_states(const KilnBundle* bundle, size_t* count);
 // Returns a dimension as text, such as "3", "batch" or "past + 1". `port` must point into one of
-// those two arrays. Returns null if it does not, or if there is no such axis.
+// those three arrays. Returns null if it does not, or if there is no such axis.
 const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* port, size_t axis);
 // Returns 1 if `port` is an input that a run may leave out, because the bundle holds a default for
 // it, and otherwise 0. `port` must point into the array of kiln_bundle_inputs.
@@ -122,6 +125,34 @@ void kiln_session_set_seed(KilnSession* session, uint64_t seed);
 // are valid until the next run, which may take the data as its input.
 KilnStatus kiln_session_run(KilnSession* session, const KilnTensor* inputs, size_t input_count,
                             const KilnTensor** outputs);
+
+// A state holds the tensors that the runs of a bundle pass on to one another, such as a cache of
+// keys and values. It grows as needed. Any session of the bundle may use it, one thread at a time.
+
+// Creates an empty state, which the caller must destroy with kiln_state_destroy. Its first run sees
+// zeros, and no positions along the axes that grow. Fails if the bundle has no states.
+KilnStatus kiln_state_create(const KilnBundle* bundle, KilnState** state);
+// Creates a state with the contents of another.
+KilnStatus kiln_state_copy(const KilnState* state, KilnState** copy);
+// `state` may be null.
+void kiln_state_destroy(KilnState* state);
+// Makes a state empty again.
+KilnStatus kiln_state_reset(KilnState* state);
+// Sets `*length` to the extent of the tensors that grow, such as the number of tokens in a cache.
+KilnStatus kiln_state_length(const KilnState* state, int64_t* length);
+// Keeps the first `length` positions of each tensor that grows. Fails, and changes nothing, if the
+// state is shorter or has a tensor that is replaced, such as that of an LSTM.
+KilnStatus kiln_state_truncate(KilnState* state, int64_t length);
+// Sets `*tensor` to a copy of one of the state's tensors, which is valid until the next such call.
+KilnStatus kiln_state_get(KilnState* state, const char* name, KilnTensor* tensor);
+// Replaces the state's tensor of that name by a copy of `tensor`.
+KilnStatus kiln_state_set(KilnState* state, const KilnTensor* tensor);
+
+// Like kiln_session_run, which refuses a bundle that has states. If the run fails, the state is as
+// it was before.
+KilnStatus kiln_session_run_with_state(KilnSession* session, KilnState* state,
+                                       const KilnTensor* inputs, size_t input_count,
+                                       const KilnTensor** outputs);
 
 // Returns a number that changes whenever a run's outputs have other shapes or addresses than those
 // of the run before. While it stays the same, a binding may reuse its wrappers around them.

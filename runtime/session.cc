@@ -49,31 +49,102 @@ Session::Session(const Bundle& bundle, Options options)
     input_names_.push_back(AsString(port.getName()));
     absent_.push_back({input_names_.back(), TypeOf(port), {0}});
   }
+  for (const auto state : program_.getStates())
+    states_.push_back({AsString(state.getInput().getName()), TypeOf(state.getInput())});
 }
 
 const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
-                                            const RunOptions& options) try {
+                                            const RunOptions& options, State* state) try {
+  Require(state == nullptr || &state->bundle() == &bundle_, "the state belongs to another bundle");
+  Require(states_.empty() || (!options.inputs_on_device && !options.outputs_on_device),
+          "a bundle with a state takes its inputs and gives its outputs in the host's memory");
+  std::optional<State> empty;
+  std::optional<State::Transaction> transaction;
+  if (!states_.empty())
+    transaction_ = &transaction.emplace(state != nullptr ? *state : empty.emplace(bundle_));
   BindInputs(inputs);
-  return outputs_ = device_->Run(matched_, options, [this](std::span<const void* const> addresses) {
-    return RunPlan(addresses);
-  });
+  if (transaction) BindStates();
+  std::vector<TensorView> outputs = device_->Run(
+      matched_, options, [this](std::span<const void* const> addresses) { return RunPlan(addresses); });
+  if (transaction) CommitStates(outputs);
+  return outputs_ = std::move(outputs);
 } catch (const BadIndex& fault) {
   throw Explain(fault);
 }
 
 std::vector<TensorView> Session::RunPlan(std::span<const void* const> addresses) {
   inputs_.assign(addresses.begin(), addresses.end());
-  for (uint32_t i = 0; i < inputs_.size(); ++i) {
+  for (uint32_t i = 0; i < absent_.size(); ++i) {
     if (matched_[i] == &absent_[i])
       inputs_[i] = device_->Weight(program_.getInputs()[i].getDefaultWeight());
   }
   RunSteps(program_.getSteps());
   std::vector<TensorView> outputs;
   outputs.reserve(program_.getOutputs().size());
-  for (const auto port : program_.getOutputs())
+  const auto add = [&](schema::Port::Reader port) {
     outputs.push_back(
         {AsString(port.getName()), TypeOf(port), ShapeOf(port), device_->ValueIn(port.getSlot())});
+  };
+  for (const auto port : program_.getOutputs()) add(port);
+  for (const auto state : program_.getStates()) {
+    if (state.getUpdate() == schema::StateTensor::Update::REPLACE) add(state.getOutput());
+  }
   return outputs;
+}
+
+void Session::BindStates() {
+  const auto ports = program_.getStates();
+  std::vector<bool> is_bound(symbols_.size());
+  const auto bind = [&](schema::Port::Reader port, const std::vector<int64_t>* shape) {
+    for (uint32_t d = 0; d < port.getShape().size(); ++d) {
+      const auto line = protocol::ExpressionAt(program_, port.getShape()[d]);
+      if (line.getOp() != schema::Expression::Op::SYMBOL || is_bound.at(line.getValue())) continue;
+      is_bound[line.getValue()] = true;
+      if (shape != nullptr) symbols_[line.getValue()] = shape->at(d);
+    }
+  };
+  for (const auto port : program_.getInputs()) bind(port, nullptr);
+  for (uint32_t i = 0; i < ports.size(); ++i) {
+    if (const auto* shape = transaction_->ShapeOf(i)) bind(ports[i].getInput(), shape);
+  }
+  bundle_.expressions().Evaluate(symbols_, values_);
+  for (uint32_t i = 0; i < ports.size(); ++i) {
+    TensorView& view = states_[i];
+    view.shape = ShapeOf(ports[i].getInput());
+    if (const auto* shape = transaction_->ShapeOf(i); shape != nullptr && *shape != view.shape) {
+      throw InvalidInput("the state '", view.name, "' has the shape [", Join(*shape),
+                         "], and this run needs [", Join(view.shape), "]");
+    }
+    view.data = transaction_->DataOf(i, view.shape);
+    matched_.push_back(&view);
+  }
+}
+
+void Session::Extend(schema::Extension::Reader extension) try {
+  Require(extension.getState() < states_.size(), "the launch plan has no such state");
+  State::Transaction::Rows rows{static_cast<const char*>(AddressOf(extension.getRows())),
+                                values_.at(extension.getCount()),
+                                values_.at(extension.getRowBytes()),
+                                values_.at(extension.getLength())};
+  if (extension.hasPlaces()) {
+    rows.sequences = values_.at(extension.getSequences());
+    rows.places = static_cast<const int64_t*>(AddressOf(extension.getPlaces()));
+  }
+  inputs_[absent_.size() + extension.getState()] = transaction_->Extend(extension.getState(), rows);
+} catch (const Error& error) {
+  throw error.In(AsString(extension.getOrigin()));
+}
+
+void Session::CommitStates(std::vector<TensorView>& outputs) {
+  std::vector<TensorView> results;
+  size_t replaced = program_.getOutputs().size();
+  for (const auto state : program_.getStates()) {
+    results.push_back(state.getUpdate() == schema::StateTensor::Update::REPLACE
+                          ? outputs.at(replaced++)
+                          : TensorView{.shape = ShapeOf(state.getOutput())});
+  }
+  transaction_->Commit(results);
+  outputs.resize(program_.getOutputs().size());
 }
 
 Error Session::Explain(const BadIndex& fault) const {
@@ -197,6 +268,9 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
         device_->Append(step.getAppend().getTo(), values_.at(step.getAppend().getOffset()),
                         step.getAppend().getFrom());
         break;
+      case schema::Step::EXTEND:
+        Extend(step.getExtend());
+        break;
       default:
         throw Unsupported("the bundle has a step that this runtime does not know");
     }
@@ -218,6 +292,10 @@ std::string Session::DescribeInputs() const {
   std::vector<std::string> shapes;
   for (const auto port : program_.getInputs())
     shapes.push_back(Cat("'", AsString(port.getName()), "' [", Join(ShapeOf(port)), "]"));
+  // A cache has many tensors of one shape, so the first stands for all.
+  if (!states_.empty()) {
+    shapes.push_back(Cat("and the state '", states_[0].name, "' [", Join(ShapeOf(program_.getStates()[0].getInput())), "]"));
+  }
   return "; the inputs are " + Join(shapes);
 }
 

@@ -8,6 +8,7 @@
 
 #include "runtime/bundle.h"
 #include "runtime/device.h"
+#include "runtime/state.h"
 
 namespace kiln::runtime {
 
@@ -33,8 +34,10 @@ class Session {
   // Runs the model. Inputs are matched by name, and a missing or mismatched one is an invalid-input
   // error. The outputs belong to the session and are valid until the next run starts. That run may
   // take them as inputs, in which case they are valid until it ends.
+  //
+  // If the bundle has states and `state` is null, the run starts from an empty one.
   const std::vector<TensorView>& Run(std::span<const TensorView> inputs,
-                                     const RunOptions& options = {});
+                                     const RunOptions& options = {}, State* state = nullptr);
 
   // Restarts the numbers that random operators draw. The runs that follow the same seed give the
   // same numbers. A new session has the seed 0.
@@ -56,6 +59,11 @@ class Session {
   void Refresh(uint32_t symbol);
   Error Explain(const BadIndex& fault) const;
   void BindInputs(std::span<const TensorView> inputs);
+  // Sets the dimensions that only the states have, and checks the states' shapes.
+  void BindStates();
+  void Extend(schema::Extension::Reader extension);
+  // Gives the state what the run made of it, and takes that out of the run's outputs.
+  void CommitStates(std::vector<TensorView>& outputs);
   void RunSteps(capnp::List<schema::Step>::Reader steps);
   void Launch(schema::Launch::Reader launch);
   void Read(schema::Step::Read::Reader read);
@@ -71,7 +79,9 @@ class Session {
   // What stands in for each input that may be left out. It has no elements, and the device's own
   // copy of the weight is used, so that nothing is copied to a GPU.
   std::vector<TensorView> absent_;
-  std::vector<const TensorView*> matched_;
+  State::Transaction* transaction_ = nullptr;  // That of the current run.
+  std::vector<TensorView> states_;             // As the current run found them.
+  std::vector<const TensorView*> matched_;     // The inputs, followed by the states.
   std::vector<const void*> inputs_;
   uint64_t seed_ = 0;
   uint64_t runs_ = 0;

@@ -39,15 +39,23 @@ char* Slot::Reserve(int64_t bytes, bool guarded) {
   return data_ = memory_.get() + margin;
 }
 
-void Slot::Append(int64_t offset, const Slot& other) {
-  const int64_t bytes = offset + other.bytes_;
-  if (bytes > capacity_ || data_ != memory_.get() || !memory_) {
-    Slot larger;
-    std::copy_n(data_, offset, larger.Reserve(2 * bytes));
-    *this = std::move(larger);
-  }
-  std::copy_n(other.data_, other.bytes_, data_ + offset);
+void Slot::MakeRoom(int64_t bytes) {
+  if (bytes <= capacity_ && data_ == memory_.get() && memory_) return;
+  Slot larger;
+  std::copy_n(data_, bytes_, larger.Reserve(std::max(bytes_, 2 * std::min(bytes, kMaxTensorBytes))));
+  larger.bytes_ = bytes_;
+  *this = std::move(larger);
+}
+
+char* Slot::Resize(int64_t bytes) {
+  MakeRoom(bytes);
   bytes_ = bytes;
+  return data_;
+}
+
+void Slot::Append(int64_t offset, const Slot& other) {
+  bytes_ = std::min(bytes_, offset);
+  std::copy_n(other.data_, other.bytes_, Resize(offset + other.bytes_) + offset);
 }
 
 bool Slot::GuardsAreWhole() const {

@@ -14,6 +14,11 @@ class Slot {
   // value has guard bytes on both sides and starts out as NaNs. Throws a transient error if there
   // is not enough memory.
   char* Reserve(int64_t bytes, bool guarded = false);
+  // Makes room for a value of this size, and keeps the old one. It takes twice as much memory as
+  // is needed, so that a value can grow a little at a time.
+  void MakeRoom(int64_t bytes);
+  // Changes the value's size, and returns its address. The bytes that both sizes have are kept.
+  char* Resize(int64_t bytes);
   // Keeps the first `offset` bytes of the value, and puts the value of `other` after them.
   void Append(int64_t offset, const Slot& other);
   // Returns whether the guard bytes are unchanged. It is true for a value that has none.

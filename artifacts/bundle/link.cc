@@ -61,11 +61,15 @@ void LinkWeights(schema::Plan::Reader plan, const Kernels& kernels,
     const auto packings = use.getUnpacked() ? capnp::List<schema::Packing>::Reader()
                                             : kernels.at(use.getKernel())->getPackings();
     for (const auto packing : packings) {
-      if (packing.getArgument() != use.getArgument()) continue;
-      recipe->setPacking(packing);
-      recipe->getPacking().setArgument(0);
+      if (packing.getArgument() == use.getArgument()) recipe->setPacking(packing);
+    }
+    if (use.hasPacking()) recipe->setPacking(use.getPacking());
+    if (recipe->hasPacking()) {
+      schema::Packing::Builder packing = recipe->getPacking();
+      packing.setArgument(0);
       elements = 1;
       for (const int64_t extent : packing.getExtents()) elements *= extent;
+      if (packing.getFieldBits() > 0) elements = elements * packing.getFieldBits() / 8;
     }
     const auto [entry, is_new] = known.try_emplace(recipe.Bytes(), end);
     offsets.push_back(entry->second);

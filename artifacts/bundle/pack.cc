@@ -13,9 +13,19 @@ namespace {
 constexpr int64_t kPackedPieceBytes = int64_t{128} << 10;
 constexpr int64_t kRowsAtOnce = 16;
 
+using Sink = std::function<void(std::string_view)>;
+
 struct Axis {
   int64_t extent;
   int64_t stride;
+};
+
+// The order in which a packing reads its source.
+struct Walk {
+  std::string_view source;
+  int64_t element_bytes;
+  int64_t start;
+  std::vector<Axis> axes;
 };
 
 // Returns the packing's axes, padded to at least two. Neighbouring axes that step evenly through
@@ -34,6 +44,21 @@ std::vector<Axis> MergedAxes(schema::Packing::Reader packing) {
     }
   }
   return axes;
+}
+
+// Returns the packing with its innermost run as one wider element, if that is no more than 8 bytes
+// and every step of the other axes is a whole number of such elements.
+Walk Widened(Walk walk) {
+  const Axis run = walk.axes.back();
+  const int64_t bytes = run.extent * walk.element_bytes;
+  const auto is_whole = [&](const Axis& axis) { return &axis == &walk.axes.back() || axis.stride % run.extent == 0; };
+  if (run.stride != 1 || (bytes != 2 && bytes != 4 && bytes != 8) || walk.start % run.extent != 0 ||
+      walk.source.size() % bytes != 0 || !std::ranges::all_of(walk.axes, is_whole))
+    return walk;
+  walk.axes.pop_back();
+  for (Axis& axis : walk.axes) axis.stride /= run.extent;
+  walk.axes.insert(walk.axes.begin(), {1, 0});
+  return {walk.source, bytes, walk.start / run.extent, walk.axes};
 }
 
 template <int kBytes>
@@ -78,47 +103,88 @@ void CopyRuns(std::string_view source, int64_t start, Axis rows, Axis run, char*
     CopyRun<kBytes>(source, start + row * rows.stride, run, out + row * run.extent * kBytes);
 }
 
-template <int kBytes>
-void PackElements(std::string_view source, int64_t start, std::vector<Axis> axes,
-                  const std::function<void(std::string_view)>& sink) {
-  if (std::ranges::count(axes, 0, &Axis::extent) > 0) return;
-  const Axis run = axes.back();
-  const Axis rows = axes[axes.size() - 2];
-  axes.resize(axes.size() - 2);
+// Calls `visit` with the offset of each index along `axes`, in order.
+void ForEachOffset(int64_t start, const std::vector<Axis>& axes,
+                   const std::function<void(int64_t)>& visit) {
   std::vector<int64_t> index(axes.size());
-  const int64_t run_bytes = run.extent * kBytes;
-  const int64_t step = std::clamp<int64_t>(kPackedPieceBytes / run_bytes, 1, kRowsAtOnce);
-  std::string piece(std::max(kPackedPieceBytes, run_bytes), '\0');
-  size_t used = 0;
   for (bool more = true; more;) {
-    for (int64_t row = 0; row < rows.extent; row += step) {
-      const int64_t count = std::min(step, rows.extent - row);
-      if (used + count * run_bytes > piece.size()) sink({piece.data(), std::exchange(used, 0)});
-      CopyRuns<kBytes>(source, start + row * rows.stride, {count, rows.stride}, run, &piece[used]);
-      used += count * run_bytes;
-    }
+    visit(start);
     more = false;
     for (size_t d = axes.size(); !more && d-- > 0;) {
       more = ++index[d] < axes[d].extent;
       start += more ? axes[d].stride : axes[d].stride * (1 - std::exchange(index[d], 0));
     }
   }
+}
+
+// Has `copy` write the walk's runs, a few at a time, and passes them on in pieces. `copy` takes the
+// offset of the first run, the axis along the runs, the axis of one run, and where to write.
+template <typename Copy>
+void PackRuns(Walk walk, int64_t element_bits, const Copy& copy, const Sink& sink) {
+  if (std::ranges::count(walk.axes, 0, &Axis::extent) > 0) return;
+  const Axis run = walk.axes.back();
+  const Axis rows = walk.axes.end()[-2];
+  walk.axes.resize(walk.axes.size() - 2);
+  const int64_t run_bytes = run.extent * element_bits / 8;
+  const int64_t step = std::clamp<int64_t>(kPackedPieceBytes / run_bytes, 1, kRowsAtOnce);
+  std::string piece(std::max(kPackedPieceBytes, run_bytes), '\0');
+  size_t used = 0;
+  ForEachOffset(walk.start, walk.axes, [&](int64_t start) {
+    for (int64_t row = 0; row < rows.extent; row += step) {
+      const int64_t count = std::min(step, rows.extent - row);
+      if (used + count * run_bytes > piece.size()) sink({piece.data(), std::exchange(used, 0)});
+      copy(start + row * rows.stride, Axis{count, rows.stride}, run, &piece[used]);
+      used += count * run_bytes;
+    }
+  });
   sink({piece.data(), used});
+}
+
+template <int kBytes>
+void PackElements(const Walk& walk, const Sink& sink) {
+  const auto copy = [&](int64_t start, Axis rows, Axis run, char* out) {
+    CopyRuns<kBytes>(walk.source, start, rows, run, out);
+  };
+  PackRuns(walk, int64_t{8} * kBytes, copy, sink);
+}
+
+void PackFields(const Walk& walk, int bits, const Sink& sink) {
+  if ((bits != 2 && bits != 4) || walk.axes.back().extent * bits % 8 != 0)
+    throw Internal("a packing's fields do not fill whole bytes");
+  const auto field_at = [&](int64_t offset) {
+    const auto bit = static_cast<uint64_t>(offset) * bits;
+    if (bit / 8 >= walk.source.size()) return 0;
+    return static_cast<uint8_t>(walk.source[bit / 8]) >> bit % 8 & ((1 << bits) - 1);
+  };
+  const auto copy = [&](int64_t start, Axis rows, Axis run, char* out) {
+    for (int64_t row = 0; row < rows.extent; ++row) {
+      for (int64_t k = 0; k < run.extent;) {
+        int byte = 0;
+        for (int bit = 0; bit < 8; bit += bits)
+          byte |= field_at(start + row * rows.stride + k++ * run.stride) << bit;
+        *out++ = static_cast<char>(byte);
+      }
+    }
+  };
+  PackRuns(walk, bits, copy, sink);
 }
 
 }  // namespace
 
 void Pack(std::string_view source, int element_bytes, schema::Packing::Reader packing,
-          const std::function<void(std::string_view)>& sink) {
-  switch (element_bytes) {
+          const Sink& sink) {
+  const Walk given{source, element_bytes, packing.getStart(), MergedAxes(packing)};
+  if (packing.getFieldBits() > 0) return PackFields(given, packing.getFieldBits(), sink);
+  const Walk walk = Widened(given);
+  switch (walk.element_bytes) {
     case 1:
-      return PackElements<1>(source, packing.getStart(), MergedAxes(packing), sink);
+      return PackElements<1>(walk, sink);
     case 2:
-      return PackElements<2>(source, packing.getStart(), MergedAxes(packing), sink);
+      return PackElements<2>(walk, sink);
     case 4:
-      return PackElements<4>(source, packing.getStart(), MergedAxes(packing), sink);
+      return PackElements<4>(walk, sink);
     case 8:
-      return PackElements<8>(source, packing.getStart(), MergedAxes(packing), sink);
+      return PackElements<8>(walk, sink);
     default:
       throw Internal("an element cannot have ", element_bytes, " bytes");
   }

@@ -27,11 +27,12 @@ CompileOptions Choices::Over(CompileOptions options) const {
   options.precision = precision.value_or(options.precision);
   options.outputs = outputs.value_or(options.outputs);
   options.overridable = overridable.value_or(options.overridable);
+  options.states = states.value_or(options.states);
   return options;
 }
 
 ModelFile OpenModel(const Request& request) {
-  return ModelFile(request.source, request.options.outputs, request.options.overridable);
+  return ModelFile(request.source, request.options.outputs, request.options.overridable, request.options.states);
 }
 
 void SharedNames::Note(const Request& request, const ModelFile& model) {

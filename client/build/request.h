@@ -41,6 +41,7 @@ struct CompileOptions {
   bool listings = false;
   std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
   std::vector<std::string> overridable;  // The initializers that become optional inputs.
+  std::vector<std::string> states;       // Each is "auto" or "IN=OUT".
   Diagnostics diagnostics;
 };
 
@@ -52,6 +53,7 @@ struct Choices {
   std::optional<Precision> precision;
   std::optional<std::vector<std::string>> outputs;
   std::optional<std::vector<std::string>> overridable;
+  std::optional<std::vector<std::string>> states;
 
   // Returns `options` with the stated choices applied.
   CompileOptions Over(CompileOptions options) const;
@@ -83,7 +85,8 @@ struct Request {
   TestSettings test;
 };
 
-// Opens the request's model, with the outputs and the overridable initializers that it asks for.
+// Opens the request's model, with the outputs, the overridable initializers and the states that it
+// asks for.
 compiler::ModelFile OpenModel(const Request& request);
 
 // Returns the shapes of `over`, together with those of `under` that it does not name.

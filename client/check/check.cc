@@ -83,6 +83,24 @@ Tensor Unpack(compiler::TensorType type, const compiler::Substitution& dimension
   return tensor;
 }
 
+// Appends the zeros that a first run gets for the model's states to `inputs`, and drops the outputs
+// that go with them.
+void AddEmptyStates(compiler::Model& model, std::vector<Tensor>& inputs) {
+  compiler::Substitution sizes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const compiler::Exprs& shape = model.graph.inputs[i].shape();
+    for (size_t d = 0; d < std::min(shape.size(), inputs[i].shape.size()); ++d)
+      sizes.emplace(shape[d].ToString(), inputs[i].shape[d]);
+  }
+  for (const compiler::StateTensor& state : model.states) {
+    std::vector<int64_t> shape;
+    for (const compiler::Expr& size : state.type.shape)
+      shape.push_back((size.is_constant() ? size : sizes[size.ToString()]).value());
+    inputs.push_back(Tensor::Zeros(state.type.element, shape));
+  }
+  model.graph.outputs.resize(model.output_names.size());
+}
+
 class GroupChecker {
  public:
   GroupChecker(const ModelFile& model, const Graph& grouped)
@@ -94,14 +112,14 @@ class GroupChecker {
                  std::span<const int64_t> sizes) {
     const Node& group = *groups_.at(launch);
     const Graph& region = group.regions[0];
-    // The evaluator has no routines, and an update in place has overwritten its operand.
-    if (region.outputs[0].op() == compiler::Op::kRoutine || compiler::UpdatedOperand(group))
+    // The evaluator lacks what is only for CPUs, and an update in place has overwritten its operand.
+    if (compiler::IsForCpu(region.outputs[0].op()) || compiler::UpdatedOperand(group))
       return 0;
     const compiler::Substitution dimensions =
         compiler::Bind("$", compiler::Exprs(sizes.begin(), sizes.end()));
     std::vector<Tensor> operands;
     for (size_t i = 0; i < group.operands.size(); ++i) {
-      operands.push_back(compiler::IsWeight(group.operands[i])
+      operands.push_back(region.inputs[i].node->attributes.contains("weight")
                              ? Weight(group.operands[i])
                              : Unpack(region.inputs[i].type(), dimensions, session, buffers[i]));
     }
@@ -199,6 +217,7 @@ Arrays ReferenceOutputs(const Request& request, const ModelFile& model, const Ar
     tensors.push_back(inputs.contains(name) ? TensorOf(inputs.at(name).View(name))
                                             : model.WeightTensor(imported.defaults.at(name).index));
   }
+  AddEmptyStates(imported, tensors);
   // The ranks are computed as further outputs.
   for (const compiler::Expr& rank : imported.output_ranks)
     imported.graph.outputs.push_back(compiler::Builder(imported.graph).Iota({}, rank));

@@ -47,6 +47,8 @@ std::string InspectBundle(const std::filesystem::path& path, const protocol::Tru
     out << "input     " << protocol::DescribePort(program, port) << "\n";
   for (const auto port : program.getOutputs())
     out << "output    " << protocol::DescribePort(program, port) << "\n";
+  for (const auto state : program.getStates())
+    out << "state     " << protocol::DescribeState(program, state) << "\n";
   if (!bundle.metadata().empty()) {
     const Parsed<schema::Metadata> metadata(bundle.metadata());
     if (metadata->getProducerName().size() > 0)

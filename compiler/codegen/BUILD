@@ -2,6 +2,32 @@ load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "codegen",
+    srcs = ["generate.cc"],
+    hdrs = ["generate.h"],
+    deps = [
+        ":emitters",
+        "//base",
+        "//compiler/codegen/generators",
+        "//compiler/loop",
+        "//protocol/bundle",
+        "//third_party:llvm",
+    ],
+)
+
+# The part that generators/ uses too.
+kiln_library(
+    name = "emitters",
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "generate.cc",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["generate.h"],
+    ),
     linkopts = ["-ldl"],
     deps = [
         "//base",

@@ -21,32 +21,6 @@ using llvm::Value;
 
 constexpr int64_t kMinSkippedSteps = 64;
 
-enum Argument : uint8_t { kBuffers, kDimensions, kScratch, kBegin, kEnd, kContext };
-
-llvm::Function* DeclareKernel(const Target& target, llvm::Module& module) {
-  llvm::IRBuilder<> b(module.getContext());
-  auto* type = llvm::FunctionType::get(
-      b.getInt32Ty(),
-      {b.getPtrTy(), b.getPtrTy(), b.getPtrTy(), b.getInt64Ty(), b.getInt64Ty(), b.getPtrTy()},
-      false);
-  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "kernel", module);
-  function->setDoesNotThrow();
-  function->addFnAttr("prefer-vector-width", Cat(8 * target.vector_bytes));
-  function->addFnAttr("no-jump-tables", "true");
-  llvm::BasicBlock::Create(module.getContext(), "entry", function);
-  return function;
-}
-
-IndexEmitter SymbolScope(llvm::IRBuilder<>& b, const Kernel& kernel, Value* dimensions) {
-  IndexEmitter scope(b);
-  for (size_t i = 0; i < kernel.symbols.size(); ++i) {
-    scope.BindSymbol(
-        kernel.symbols[i],
-        b.CreateLoad(b.getInt64Ty(), b.CreateConstGEP1_64(b.getInt64Ty(), dimensions, i)));
-  }
-  return scope;
-}
-
 // Emits a kernel that passes its tasks on to a routine, with the routine's buffers and arguments in
 // place of its own.
 void EmitCall(llvm::IRBuilder<>& b, const Call& call, const IndexEmitter& scope) {
@@ -175,6 +149,31 @@ class KernelEmitter : public StageEmitter {
 
 }  // namespace
 
+llvm::Function* DeclareKernel(const Target& target, llvm::Module& module) {
+  llvm::IRBuilder<> b(module.getContext());
+  auto* type = llvm::FunctionType::get(
+      b.getInt32Ty(),
+      {b.getPtrTy(), b.getPtrTy(), b.getPtrTy(), b.getInt64Ty(), b.getInt64Ty(), b.getPtrTy()},
+      false);
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "kernel", module);
+  function->setDoesNotThrow();
+  function->addFnAttr("prefer-vector-width", Cat(8 * target.vector_bytes));
+  function->addFnAttr("no-jump-tables", "true");
+  llvm::BasicBlock::Create(module.getContext(), "entry", function);
+  return function;
+}
+
+IndexEmitter SymbolScope(llvm::IRBuilder<>& b, const Kernel& kernel) {
+  Value* dimensions = b.GetInsertBlock()->getParent()->getArg(kDimensions);
+  IndexEmitter scope(b);
+  for (size_t i = 0; i < kernel.symbols.size(); ++i) {
+    scope.BindSymbol(
+        kernel.symbols[i],
+        b.CreateLoad(b.getInt64Ty(), b.CreateConstGEP1_64(b.getInt64Ty(), dimensions, i)));
+  }
+  return scope;
+}
+
 Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module) {
   Kernel in_words = kernel;
   for (Stage& stage : in_words.stages) {
@@ -184,7 +183,7 @@ Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module
   llvm::Function* function = DeclareKernel(target, module);
   llvm::IRBuilder<> b(&function->getEntryBlock());
   MathEmitter math(b, target, function->getArg(kContext));
-  const IndexEmitter top = SymbolScope(b, in_words, function->getArg(kDimensions));
+  const IndexEmitter top = SymbolScope(b, in_words);
   if (kernel.call) {
     EmitCall(b, *kernel.call, top);
     return kernel.call->scratch_bytes;

@@ -37,6 +37,18 @@ class MathEmitter {
   // Emits the instruction "dot" of compiler/loop/dot_product.h on the words that ReadInWords loads,
   // and returns the new sum. `word` is the type of `b`.
   llvm::Value* Dot(llvm::Value* a, llvm::Value* b, ElementType word, llvm::Value* sum);
+  // An x86 CPU without VNNI multiplies bytes quickly only into int16s, which saturate. DotInShorts
+  // is like Dot on bytes, but its sum is two int16s in each int32, and the caller must know that
+  // they cannot overflow. AddPairsOfShorts turns such a sum into an ordinary one.
+  bool CanSumInShorts() const {
+    return target_.architecture == Target::Architecture::kX86 && !target_.has_byte_dot;
+  }
+  llvm::Value* DotInShorts(llvm::Value* unsigned_bytes, llvm::Value* signed_bytes, llvm::Value* sum);
+  llvm::Value* AddPairsOfShorts(llvm::Value* sum);
+  // Like Dot on bytes that are all signed, for whole vectors of a target that has_signed_dot.
+  llvm::Value* DotOfSignedBytes(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
+  // A quicker exp for a float32 that is not above zero. It gives zero in place of a subnormal.
+  llvm::Value* ExpOfNegative(llvm::Value* x);
   // Combines the lanes of a vector into a scalar.
   llvm::Value* CombineLanes(Op combiner, ElementType type, llvm::Value* vector);
 
@@ -47,7 +59,7 @@ class MathEmitter {
   llvm::Value* Divide(Op op, bool is_signed, llvm::Value* x, llvm::Value* y);
   llvm::Value* CallLibrary(Op op, llvm::Value* x, llvm::Value* y);
 
-  // These are defined in x86_instructions.cc.
+  // These are defined in cpu_instructions.cc.
   // Returns x * 2^n if the target has one instruction for that, and otherwise null.
   llvm::Value* TimesPowerOfTwo(llvm::Value* x, llvm::Value* n);
   llvm::Value* DotOfShorts(llvm::Value* shorts, llvm::Value* bytes, bool is_signed,
@@ -59,6 +71,7 @@ class MathEmitter {
   llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<double> lowest_first);
   llvm::Value* OddRational(llvm::Value* x, double limit, std::initializer_list<double> numerator,
                            std::initializer_list<double> denominator);
+  llvm::Value* ExpNearZero(llvm::Value* x);
   llvm::Value* Exp(llvm::Value* x);
   llvm::Value* Log(llvm::Value* x);
   llvm::Value* Erf(llvm::Value* x);

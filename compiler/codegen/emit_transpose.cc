@@ -1,8 +1,30 @@
 #include "compiler/codegen/emit_transpose.h"
 
-#include <vector>
+#include <tuple>
 
 namespace kiln::compiler {
+
+std::pair<llvm::Value*, llvm::Value*> ExchangeLanes(llvm::IRBuilder<>& b, llvm::Value* first,
+                                                    llvm::Value* second, int bit) {
+  const auto side =
+      static_cast<int>(llvm::cast<llvm::FixedVectorType>(first->getType())->getNumElements());
+  std::vector<int> low(side);
+  std::vector<int> high(side);
+  for (int lane = 0; lane < side; ++lane) {
+    low[lane] = (lane & bit) == 0 ? lane : side + lane - bit;
+    high[lane] = low[lane] + bit;
+  }
+  return {b.CreateShuffleVector(first, second, low), b.CreateShuffleVector(first, second, high)};
+}
+
+void TransposeVectors(llvm::IRBuilder<>& b, std::vector<llvm::Value*>& rows) {
+  for (int bit = 1; bit < std::ssize(rows); bit *= 2) {
+    for (int row = 0; row < std::ssize(rows); ++row) {
+      if ((row & bit) == 0)
+        std::tie(rows[row], rows[row + bit]) = ExchangeLanes(b, rows[row], rows[row + bit], bit);
+    }
+  }
+}
 
 void EmitTranspose(llvm::IRBuilder<>& b, Memory& memory, const Stage& stage,
                    const IndexEmitter& scope) {
@@ -19,21 +41,7 @@ void EmitTranspose(llvm::IRBuilder<>& b, Memory& memory, const Stage& stage,
     const IndexEmitter at = row_of(1, row);
     rows.push_back(at.Widen(memory.Load(at, load.name, load.index, {})));
   }
-  // Each round exchanges one bit of the row's number with the same bit of the lane's.
-  for (int bit = 1; bit < side; bit *= 2) {
-    std::vector<int> low(side);
-    std::vector<int> high(side);
-    for (int lane = 0; lane < side; ++lane) {
-      low[lane] = (lane & bit) == 0 ? lane : side + lane - bit;
-      high[lane] = low[lane] + bit;
-    }
-    for (int row = 0; row < side; ++row) {
-      if ((row & bit) != 0) continue;
-      llvm::Value* first = rows[row];
-      rows[row] = b.CreateShuffleVector(first, rows[row + bit], low);
-      rows[row + bit] = b.CreateShuffleVector(first, rows[row + bit], high);
-    }
-  }
+  TransposeVectors(b, rows);
   for (int row = 0; row < side; ++row)
     memory.Store(row_of(0, row), stage.name(), stage.index, {}, rows[row]);
 }

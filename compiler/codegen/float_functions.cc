@@ -29,6 +29,23 @@ Value* MathEmitter::Polynomial(Value* x, std::initializer_list<double> lowest_fi
   return sum;
 }
 
+// For |x| <= ln(2)/2.
+Value* MathEmitter::ExpNearZero(Value* x) {
+  return Polynomial(x, {1, 1, 4.999999344e-01, 1.666652048e-01, 4.166838986e-02, 8.368735580e-03,
+                        1.381455966e-03});
+}
+
+// The sum that rounds x / ln(2) has the biased exponent of its power of two in its low bits.
+Value* MathEmitter::ExpOfNegative(Value* x) {
+  constexpr double kLeast = -87;
+  Value* shifter = Real(x, 0x1.8p23 + kExponentBias);
+  Value* shifted = MultiplyAdd(x, Real(x, std::numbers::log2e), shifter);
+  Value* r = MultiplyAdd(b_.CreateFSub(shifted, shifter), Real(x, -std::numbers::ln2), x);
+  Value* power = b_.CreateShl(b_.CreateBitCast(shifted, Lanes(x, b_.getInt32Ty())), kMantissaBits);
+  return b_.CreateSelect(b_.CreateFCmpOLT(x, Real(x, kLeast)), Real(x, 0),
+                         b_.CreateFMul(ExpNearZero(r), b_.CreateBitCast(power, x->getType())));
+}
+
 // exp(x) = 2^n exp(r) with |r| <= ln(2)/2. The power is applied in two halves, so that results
 // overflow and turn subnormal by themselves.
 Value* MathEmitter::Exp(Value* x) {
@@ -41,8 +58,7 @@ Value* MathEmitter::Exp(Value* x) {
   Value* shifted = MultiplyAdd(x, Real(x, std::numbers::log2e), shifter);
   Value* n = b_.CreateFSub(shifted, shifter);
   Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
-  Value* result = Polynomial(r, {1, 1, 4.999999344e-01, 1.666652048e-01, 4.166838986e-02,
-                                 8.368735580e-03, 1.381455966e-03});
+  Value* result = ExpNearZero(r);
   if (Value* scaled = TimesPowerOfTwo(result, n))
     return b_.CreateSelect(vanishes, Real(x, 0), scaled);
 

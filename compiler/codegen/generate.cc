@@ -27,6 +27,7 @@
 #include "compiler/codegen/cuda_toolkit.h"
 #include "compiler/codegen/emit_gpu_kernel.h"
 #include "compiler/codegen/emit_kernel.h"
+#include "compiler/codegen/generators/emit_generated.h"
 #include "protocol/bundle/kernel_abi.h"
 
 namespace kiln::compiler {
@@ -80,6 +81,7 @@ std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
   const std::string features = target.is_gpu()
                                    ? kPtxVersion
                                    : Cat(target.has_byte_dot ? "+avx512vnni" : "",
+                                         target.has_signed_dot ? "+dotprod" : "",
                                          target.has_bfloat16_dot ? ",+avx512bf16" : "",
                                          target.has_tiles ? ",+amx-bf16,+amx-int8" : "");
   return std::unique_ptr<llvm::TargetMachine>(
@@ -152,6 +154,7 @@ void LinkLibdevice(llvm::Module& module) {
 }
 
 bool HasRegisterTile(const Kernel& kernel) {
+  if (kernel.call) return true;  // Every generator has one.
   return std::ranges::any_of(kernel.stages, [](const Stage& stage) {
     int64_t accumulators = 1;
     for (const Loop& loop : stage.loops) {
@@ -204,7 +207,8 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
   const Grid grid = target.is_gpu() ? PlanGrid(kernel) : Grid();
   if (target.is_gpu())
     EmitGpuKernel(kernel, grid, target, Cat(protocol::kGpuEntryPrefix, name), module);
-  code.scratch_bytes = target.is_gpu() ? grid.scratch_bytes : EmitKernel(kernel, target, module);
+  const auto emit = kernel.call && !kernel.call->group.empty() ? EmitGenerated : EmitKernel;
+  code.scratch_bytes = target.is_gpu() ? grid.scratch_bytes : emit(kernel, target, module);
   std::string problems;
   if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(module, &stream))
     throw Internal("invalid LLVM IR: ", problems);

@@ -73,7 +73,7 @@ std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
     };
   }
   std::vector<Pass> passes =
-      GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16()});
+      GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16(), job.getFuse()});
   std::ranges::move(fusion::FusionPasses(job.getFuse(), attention_fits),
                     std::back_inserter(passes));
   return passes;

@@ -1,6 +1,7 @@
 #include "compiler/ir/control.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/ir/ranges.h"
 
@@ -57,6 +58,22 @@ void VerifyLoop(const Node& node) {
   }
 }
 
+void VerifyExtend(const Node& node) {
+  Require(node.types.size() == 1 && node.regions.empty() && node.operands.size() >= 2 &&
+              node.operands[0].op() == Op::kInput && node.type().rank() > 0,
+          "extend takes a state and its new rows, and has one result");
+  const Value rows = node.operands[1];
+  Require(rows.element() == node.type().element &&
+              std::ranges::equal(rows.shape() | std::views::drop(1),
+                                 node.type().shape | std::views::drop(1)),
+          "cannot extend a ", node.type(), " by a ", rows.type());
+  if (node.operands.size() == 2) return;
+  const Value places = node.operands[2];
+  Require(rows.rank() >= 2 && places.element() == ElementType::kInt64 &&
+              places.shape() == Exprs{rows.shape()[0], rows.shape()[1]},
+          "extend takes an int64 place for each row of each sequence");
+}
+
 }  // namespace
 
 std::span<const Value> OperandsOfRegion(const Node& node, size_t index) {
@@ -75,6 +92,7 @@ Substitution DefinedSizes(const Node& node, const Exprs& declared, const Exprs& 
 
 void VerifyControl(const Node& node) {
   if (node.op == Op::kLoop) return VerifyLoop(node);
+  if (node.op == Op::kExtend) return VerifyExtend(node);
   if (node.op == Op::kIf) {
     VerifyRegions(node, 2);
     node.expr("condition");

@@ -113,10 +113,10 @@ inline bool ChecksIndices(const Node& node) {
 // group writes new memory.
 Value UpdatedOperand(const Node& group);
 
-// Returns whether the value is a weight or is precomputed, and so is known when the bundle is
-// assembled.
+// Returns whether the value is a weight, is precomputed or is packed, and so is known when the
+// bundle is assembled.
 inline bool IsWeight(Value value) {
-  return value.op() == Op::kWeight || value.op() == Op::kPrecompute;
+  return value.op() == Op::kWeight || value.op() == Op::kPrecompute || value.op() == Op::kPack;
 }
 
 }  // namespace kiln::compiler

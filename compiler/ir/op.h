@@ -24,10 +24,12 @@ enum class Op : uint8_t {
   kConcat, kPad, kGather,
   kReduce, kArgReduce, kWindow, kContract, kScatter, kScan, kSort,
   kRoutine,
+  kKeyRanges, kAttendParts, kAttendTiles, kQuantizeRows, kPackedProduct,
+  kPack,
 
-  kMatMul, kConv, kMean, kSoftmax, kLogSoftmax, kNormalize,
+  kMatMul, kConv, kMean, kSoftmax, kLogSoftmax, kNormalize, kAttention,
 
-  kRequire, kDefine, kRead, kIf, kLoop,
+  kRequire, kDefine, kRead, kExtend, kIf, kLoop,
   kGroup, kPrecompute,
 };
 // clang-format on
@@ -37,6 +39,7 @@ enum class OpClass : uint8_t {
   kMap,        // Works element by element. These are also the loop IR's scalar operations.
   kView,       // Each result element is one element of the only operand.
   kPrimitive,  // Any other operation that lowering handles directly.
+  kGenerated,  // Is a kernel by itself, whose code a generator writes without the loop IR.
   kComposite,  // Is decomposed into primitives before fusion.
   kControl,    // Is run by the launch plan, in order, and is never removed as dead code.
   kRegion,     // Holds a graph.
@@ -63,6 +66,15 @@ inline bool IsMap(Op op) { return InfoOf(op).op_class == OpClass::kMap; }
 inline bool IsCast(Op op) { return op == Op::kCast || op == Op::kBitCast; }
 inline bool IsControl(Op op) { return InfoOf(op).op_class == OpClass::kControl; }
 inline bool IsView(Op op) { return InfoOf(op).op_class == OpClass::kView; }
+inline bool IsGenerated(Op op) { return InfoOf(op).op_class == OpClass::kGenerated; }
+// Returns whether the operation exists only for CPUs, so that the reference evaluator lacks it.
+inline bool IsForCpu(Op op) {
+  return IsGenerated(op) || op == Op::kRoutine || op == Op::kPack || op == Op::kAttention;
+}
+// Returns whether the operation takes its operands as whole buffers in row-major order.
+inline bool ReadsInRowMajor(Op op) {
+  return op == Op::kRoutine || op == Op::kQuantizeRows || op == Op::kPackedProduct;
+}
 bool InDomain(Domain domain, ElementType type);
 
 // Returns the element type of the result of a map other than a cast. Throws an invalid-input error

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "compiler/ir/attention.h"
 #include "compiler/ir/control.h"
 
 namespace kiln::compiler {
@@ -157,13 +158,15 @@ bool SharesElementType(const Node& node, size_t position) {
                                 (operand == kInt8 || operand == kUint8 || operand == kInt16);
   if (node.op == Op::kContract && widens) return false;
   return !IsMap(node.op) && node.op != Op::kArgReduce && node.op != Op::kSort &&
-         node.op != Op::kRoutine && (node.op != Op::kGather || position == 0) &&
+         !IsForCpu(node.op) && (node.op != Op::kGather || position == 0) &&
          (node.op != Op::kScatter || position < 2);
 }
 
 void VerifySignature(const Node& node) {
   const OpInfo& info = InfoOf(node.op);
-  Require(node.types.size() == 1 && node.regions.empty(), node.op, " has one result and no region");
+  const size_t regions = HasScoreFunction(node.op) ? 1 : 0;
+  Require(node.types.size() == 1 && node.regions.size() == regions, node.op,
+          " has one result and ", regions == 0 ? "no" : "one", " region");
   Require(
       info.operands == kVariadic ? !node.operands.empty() : node.operands.size() == info.operands,
       node.op, " cannot take ", node.operands.size(), " operands");
@@ -195,6 +198,7 @@ void VerifyNode(const Node& node) {
   if (IsControl(node.op)) return VerifyControl(node);
   VerifySignature(node);
   if (IsMap(node.op)) return VerifyMap(node);
+  if (HasScoreFunction(node.op)) return VerifyScoreFunction(node);
   const TensorType& type = node.type();
   const Value first = node.operands.empty() ? Value() : node.operands[0];
   switch (node.op) {
@@ -229,6 +233,10 @@ void VerifyNode(const Node& node) {
       node.expr("tasks");
       node.expr("scratch");
       return;
+    case Op::kPack:
+      return Require(first.op() == Op::kWeight &&
+                         node.exprs("strides").size() == node.exprs("extents").size(),
+                     "pack takes a weight, and a stride for each extent");
     case Op::kGather:
       return VerifyIndexed(node, 1, type.shape);
     case Op::kScatter:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/graph_text.h"
 #include "compiler/launch/expression_table.h"
 
 namespace kiln::compiler {
@@ -60,6 +61,11 @@ void WriteWork(const Kernel& lowered, schema::KernelWork::Builder out) {
     if (count > 0) operations.push_back({count, ExtentsOf(stage)});
   }
   std::vector<Term> bytes;
+  if (lowered.call && !lowered.call->group.empty()) {
+    const Graph group = ParseGraph(lowered.call->group);
+    operations.push_back({1, group.outputs[0].node->exprs("operations")});
+    bytes.push_back({1, {group.outputs[0].node->expr("reads")}});
+  }
   for (const Buffer& buffer : lowered.buffers) {
     if (buffer.is_argument())
       bytes.push_back({BytesOf(buffer.type.element), {ElementsTouched(lowered, buffer)}});

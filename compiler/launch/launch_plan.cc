@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <ranges>
+#include <span>
 
 #include "base/message.h"
 #include "compiler/ir/control.h"
@@ -20,7 +21,7 @@ namespace {
 uint32_t CompileCostOf(const Graph& group) {
   constexpr uint32_t kUnrolling = 8;
   const bool tiled = std::ranges::any_of(group.nodes, [](const auto& node) {
-    return node->op == Op::kContract || node->op == Op::kWindow;
+    return node->op == Op::kContract || node->op == Op::kWindow || IsGenerated(node->op);
   });
   return group.nodes.size() * (tiled ? kUnrolling : 1);
 }
@@ -56,8 +57,9 @@ class PlanWriter {
     WriteTarget(TargetNamed(AsString(options_.getTarget())), plan.initTarget());
     schema::Program::Builder program = plan.initProgram();
     Fill(program.initSymbols(model_.symbol_names.size()), model_.symbol_names);
-    WritePorts(graph_.inputs, model_.input_names, program.initInputs(graph_.inputs.size()));
-    WritePorts(graph_.outputs, model_.output_names, program.initOutputs(graph_.outputs.size()));
+    WritePorts(graph_.inputs, model_.input_names, program.initInputs(model_.input_names.size()));
+    WritePorts(graph_.outputs, model_.output_names, program.initOutputs(model_.output_names.size()));
+    if (!model_.states.empty()) WriteStates(program.initStates(model_.states.size()));
     StepList steps;
     WriteGraph(graph_, steps);
     steps.Write(program.initSteps(steps.size()));
@@ -92,12 +94,44 @@ class PlanWriter {
 
   void WritePorts(const Values& values, const std::vector<std::string>& names,
                   capnp::List<schema::Port>::Builder ports) {
-    for (uint32_t i = 0; i < values.size(); ++i) {
-      ports[i].setName(names[i]);
+    for (uint32_t i = 0; i < names.size(); ++i) {
+      WritePort(names[i], values[i].type(), ports[i]);
       if (values[i].op() != Op::kInput) ports[i].setSlot(SlotOf(values[i]));
-      ports[i].setElementType(static_cast<uint8_t>(values[i].element()));
-      WriteExpressions(values[i].shape(), ports[i].initShape(values[i].rank()));
     }
+  }
+
+  void WritePort(const std::string& name, const TensorType& type, schema::Port::Builder port) {
+    port.setName(name);
+    port.setElementType(static_cast<uint8_t>(type.element));
+    WriteExpressions(type.shape, port.initShape(type.rank()));
+  }
+
+  void WriteStates(capnp::List<schema::StateTensor>::Builder out) {
+    size_t output = model_.output_names.size();
+    for (uint32_t i = 0; i < out.size(); ++i) {
+      const StateTensor& state = model_.states[i];
+      WritePort(state.name, state.type, out[i].initInput());
+      WritePort(state.output_name, {state.type.element, state.next_shape}, out[i].initOutput());
+      out[i].setUpdate(static_cast<schema::StateTensor::Update>(state.update));
+      out[i].setAxis(state.axis);
+      if (state.update == StateTensor::Update::kReplace)
+        out[i].getOutput().setSlot(SlotOf(graph_.outputs[output++]));
+    }
+  }
+
+  // The result is the state's own memory.
+  void WriteExtension(Node& node, schema::Extension::Builder out) {
+    const Value state = aliases_[node.result()] = node.operands[0];
+    const Exprs& rows = node.operands[1].shape();
+    out.setState(ports_.at(state) - model_.input_names.size());
+    WriteBuffer(node.operands[1], out.initRows());
+    out.setCount(expressions_.Add(rows[0]));
+    out.setRowBytes(expressions_.Add(Product(std::span(rows).subspan(1)) * BytesOf(state.element())));
+    out.setLength(expressions_.Add(node.type().shape[0]));
+    out.setOrigin(node.origin);
+    if (node.operands.size() == 2) return;
+    WriteBuffer(node.operands[2], out.initPlaces());
+    out.setSequences(expressions_.Add(rows[1]));
   }
 
   // Returns the number of a weight that the runtime reads itself. These follow the kernels'
@@ -145,6 +179,7 @@ class PlanWriter {
       if (node->op == Op::kPrecompute) AddPrecomputation(*node);
       if (node->op == Op::kDefine)
         WriteAssign({{node->expr("symbol").ToString(), node->expr("value")}}, steps);
+      if (node->op == Op::kExtend) WriteExtension(*node, steps.Add().initExtend());
       if (node->op == Op::kIf) WriteIf(*node, steps);
       if (node->op == Op::kLoop) WriteLoop(*node, steps);
       if (node->op == Op::kRequire) {
@@ -282,17 +317,25 @@ class PlanWriter {
   void WriteWeight(const WeightUse& use, schema::Plan::WeightUse::Builder out) const {
     out.setKernel(use.kernel);
     out.setArgument(use.argument);
-    schema::WeightSource::Builder source = out.initSource();
-    if (use.weight.op() == Op::kWeight) {
-      source.setModel(use.weight.node->expr("index").value());
-    } else {
-      source.setPrecomputed(first_precomputed_.at(use.weight.node) + use.weight.index);
+    Value weight = use.weight;
+    if (const Node& pack = *weight.node; pack.op == Op::kPack) {
+      schema::Packing::Builder packing = out.initPacking();
+      Fill(packing.initExtents(pack.exprs("extents").size()), pack.integers("extents"));
+      Fill(packing.initStrides(pack.exprs("strides").size()), pack.integers("strides"));
+      packing.setFieldBits(pack.expr("field_bits").value());
+      weight = pack.operands[0];
     }
-    source.setElementBytes(BytesOf(use.weight.element()));
-    const Node& node = *use.weight.node;
-    source.setElements((node.attributes.contains("elements") ? node.expr("elements")
-                                                             : use.weight.type().elements())
-                           .value());
+    const Node& node = *weight.node;
+    schema::WeightSource::Builder source = out.initSource();
+    if (node.op == Op::kWeight) {
+      source.setModel(node.expr("index").value());
+    } else {
+      source.setPrecomputed(first_precomputed_.at(&node) + weight.index);
+    }
+    source.setElementBytes(BytesOf(weight.element()));
+    source.setElements(
+        (node.attributes.contains("elements") ? node.expr("elements") : weight.type().elements())
+            .value());
   }
 
   const Model& model_;

@@ -70,7 +70,7 @@ void PlanGraph(const Graph& graph, std::set<Value> apart, Slots& slots, MemoryPl
   }
   for (const auto& node : graph.nodes) {
     if (node->op != Op::kGroup && !IsControl(node->op)) continue;
-    for (int i = 0; i < node->types.size(); ++i) {
+    for (int i = 0; node->op != Op::kExtend && i < node->types.size(); ++i) {
       if (const Value updated = UpdatedOperand(*node)) {
         plan.slot_of[node->result(i)] = plan.slot_of.at(updated);
         continue;

@@ -125,13 +125,15 @@ struct Stage {
   void ChangeIndices(const std::function<Expr(const Expr&)>& change);
 };
 
-// A call of one of the runtime's routines (protocol/bundle/routines.h).
+// A call of one of the runtime's routines (protocol/bundle/routines.h), or of a generator, which
+// writes the kernel's code from the text of its group. A generator has the name of its operation.
 struct Call {
   std::string routine;
   Exprs arguments;
   Expr tasks;
   Expr scratch_bytes;
   std::vector<int64_t> operands;  // For each of the routine's buffers, which argument it is.
+  std::string group;              // Empty for a routine.
 };
 
 struct Kernel {

@@ -212,7 +212,8 @@ std::string PrintKernel(const Kernel& kernel) {
   for (const Stage& stage : kernel.stages) PrintStage(stage, out);
   if (const auto& call = kernel.call)
     out << "  call " << call->routine << call->arguments << " tasks " << call->tasks << " scratch "
-        << call->scratch_bytes << " buffers " << ToExprs(call->operands) << "\n";
+        << call->scratch_bytes << " buffers " << ToExprs(call->operands)
+        << (call->group.empty() ? "" : " for " + Quote(call->group)) << "\n";
   out << "}\n";
   return std::move(out).str();
 }
@@ -238,6 +239,7 @@ Kernel ParseKernel(std::string_view text) {
       call.scratch_bytes = in.Expression();
       in.Expect("buffers");
       call.operands = ValuesOf(in.Expressions());
+      if (in.Accept("for")) call.group = in.Quoted();
       continue;
     }
     Buffer& buffer = kernel.buffers.emplace_back();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "compiler/ir/graph_text.h"
 #include "protocol/bundle/kernel_abi.h"
 
 namespace kiln::compiler {
@@ -72,8 +73,8 @@ class Lowering {
       AddBuffer(Cat("out", i), Role::kOutput, group.outputs[i].type());
     Require(!group.outputs.empty(), "a group needs a result");
     const Node& root = *group.outputs[0].node;
-    if (root.op == Op::kRoutine) {
-      LowerCall(root, group.inputs);
+    if (root.op == Op::kRoutine || IsGenerated(root.op)) {
+      LowerCall(root, group);
       return std::move(kernel_);
     }
     for (const auto& node : group.nodes) {
@@ -152,14 +153,19 @@ class Lowering {
     return Substitute(node.exprs(name), variables);
   }
 
-  // A routine takes whole buffers, so only reshapes may lie between it and the group's inputs.
-  void LowerCall(const Node& node, const Values& inputs) {
+  // A call takes whole buffers, so only reshapes may lie between it and the group's inputs.
+  void LowerCall(const Node& node, const Graph& group) {
+    const Values& inputs = group.inputs;
     Call& call = kernel_.call.emplace(
-        Call{node.text("name"), node.exprs("arguments"), node.expr("tasks"), node.expr("scratch")});
+        IsGenerated(node.op)
+            ? Call{.routine = Cat(node.op), .tasks = node.expr("tasks"), .group = PrintGraph(group)}
+            : Call{node.text("name"), node.exprs("arguments"), node.expr("tasks"),
+                   node.expr("scratch")});
     for (Value operand : node.operands) {
       while (operand.op() == Op::kReshape) operand = operand.operand(0);
-      Require(operand.op() == Op::kInput && operand.type().layout.is_plain(),
-              "a routine needs its operands in memory, in row-major order");
+      Require(operand.op() == Op::kInput &&
+                  (operand.type().layout.is_plain() || !ReadsInRowMajor(node.op)),
+              "a ", node.op, " needs its operands in memory, in row-major order");
       call.operands.push_back(std::ranges::find(inputs, operand) - inputs.begin());
     }
     call.operands.push_back(std::ssize(inputs));

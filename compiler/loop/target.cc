@@ -36,6 +36,8 @@ constexpr std::array kTargets = {
     Target{"x86-64-v4-amx", kX86, 64, 32, true, true, 2048 * kKiB, "amx-bf16 amx-int8", true, true,
            true},
     Target{"aarch64", kArm, 16, 32, true, false, 512 * kKiB, "asimd"},
+    Target{"aarch64-dotprod", kArm, 16, 32, true, false, 512 * kKiB, "asimddp", false, false, false,
+           true},
     Gpu("cuda-sm_80", 80, 108),
     Gpu("cuda-sm_86", 86, 84),
     Gpu("cuda-sm_89", 89, 128),

@@ -22,6 +22,7 @@ struct Target {
   bool has_byte_dot = false;
   bool has_bfloat16_dot = false;
   bool has_tiles = false;
+  bool has_signed_dot = false;  // Arm's dot product, whose bytes are all signed.
   int capability = 0;  // A GPU's compute capability, as ten times the major plus the minor.
   int64_t multiprocessors = 0;
 

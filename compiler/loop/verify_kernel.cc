@@ -145,8 +145,9 @@ void VerifyKernel(const Kernel& kernel) {
   Require(std::ranges::is_partitioned(kernel.buffers, &Buffer::is_argument),
           "the arguments must come first");
   if (const auto& call = kernel.call) {
-    Require(kernel.stages.empty() && std::ranges::count(protocol::kRoutines, call->routine) > 0,
-            "there is no routine ", call->routine, ", or the kernel has stages too");
+    const bool exists =
+        !call->group.empty() || std::ranges::count(protocol::kRoutines, call->routine) > 0;
+    Require(kernel.stages.empty() && exists, "there is no routine ", call->routine, ", or the kernel has stages too");
     for (const int64_t operand : call->operands)
       Require(operand >= 0 && operand < std::ssize(kernel.buffers), "the call has no buffer ",
               operand);

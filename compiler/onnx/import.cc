@@ -5,10 +5,12 @@
 
 #include <algorithm>
 
+#include "compiler/onnx/extend_states.h"
 #include "compiler/onnx/functions.h"
 #include "compiler/onnx/graph_edits.h"
 #include "compiler/onnx/graph_inputs.h"
 #include "compiler/onnx/scope.h"
+#include "compiler/onnx/states.h"
 #include "compiler/onnx/tensor_proto.h"
 #include "compiler/operators/op_table.h"
 
@@ -115,6 +117,8 @@ Model ImportOnce(const onnx::ModelProto& proto, const InputShapes& fixed, bool h
       shared[symbol] = normal;
   }
   NoteStoredWeights(proto.graph(), model);
+  SetStatesApart(proto, knowledge.dimensions, model, shared);
+  if (has_routines) ExtendStatesInPlace(model);
   model.symbol_names = std::move(symbols.names);
   model.seed = symbols.seed;
   return model;

@@ -13,6 +13,7 @@
 #include "compiler/onnx/learned_attributes.h"
 #include "compiler/onnx/metadata.h"
 #include "compiler/onnx/roles.h"
+#include "compiler/onnx/states.h"
 #include "compiler/onnx/tensor_proto.h"
 
 namespace kiln::compiler {
@@ -132,7 +133,8 @@ class Stripper {
       : file_(file), path_(path), own_bytes_(Map(path)) {}
 
   std::string Strip(const std::vector<std::string>& outputs,
-                    const std::vector<std::string>& overridable) {
+                    const std::vector<std::string>& overridable,
+                    const std::vector<std::string>& states) {
     Require(!own_bytes_.empty(), "the file is empty");
     Require(!own_bytes_.starts_with("version https://git-lfs"),
             "the file is a Git LFS pointer; run git lfs pull");
@@ -155,6 +157,7 @@ class Stripper {
     onnx::ModelProto model;
     model.mutable_opset_import()->Swap(source.mutable_opset_import());
     onnx::GraphProto& graph = *model.mutable_graph() = Essentials(*source.mutable_graph());
+    PairStates(states, model);
     for (const onnx::ValueInfoProto& input : graph.input()) {
       file_.input_names_.insert(input.name());
       for (const auto& dimension : input.type().tensor_type().shape().dim())
@@ -284,8 +287,9 @@ std::string ExtensionOf(const fs::path& path) {
 }
 
 ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outputs,
-                     const std::vector<std::string>& overridable) {
-  stripped_ = Stripper(*this, path).Strip(outputs, overridable);
+                     const std::vector<std::string>& overridable,
+                     const std::vector<std::string>& states) {
+  stripped_ = Stripper(*this, path).Strip(outputs, overridable, states);
 }
 
 std::vector<std::string_view> ModelFile::Sources() const {

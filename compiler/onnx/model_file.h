@@ -34,11 +34,13 @@ struct WeightView {
 class ModelFile {
  public:
   // Opens and strips the model. If `outputs` is not empty, those values become the outputs, and
-  // only what they need is kept. The initializers in `overridable` become optional inputs. Errors
+  // only what they need is kept. The initializers in `overridable` become optional inputs, and
+  // `states` are the requests that PairStates takes. Errors
   // about the contents do not name the file, so the caller should add its name.
   explicit ModelFile(const std::filesystem::path& path,
                      const std::vector<std::string>& outputs = {},
-                     const std::vector<std::string>& overridable = {});
+                     const std::vector<std::string>& overridable = {},
+                     const std::vector<std::string>& states = {});
 
   // Returns the model without its weights, as the serialised ModelProto that Import takes.
   const std::string& stripped() const { return stripped_; }

@@ -38,6 +38,11 @@ class RoleFinder {
     for (const onnx::NodeProto& node : graph.node()) {
       const OpRow* row = FindOp(node.domain(), node.op_type());
       if (row == nullptr) continue;
+      // Attention can be one kernel only if it is known what takes the place of its NaNs.
+      if (node.op_type() == "IsNaN") nan_tests_.insert(node.output().begin(), node.output().end());
+      if (node.op_type() == "Where" && node.input_size() > 1 && nan_tests_.contains(node.input(0)) &&
+          scalars_.contains(node.input(1)))
+        wanted_.push_back(node.input(1));
       bool known = true;
       for (int i = 0; i < node.input_size(); ++i) {
         const std::string& name = node.input(i);
@@ -82,6 +87,7 @@ class RoleFinder {
 
   std::unordered_set<std::string> knowable_;  // Values that can be known at compile time.
   std::unordered_set<std::string> scalars_;
+  std::unordered_set<std::string> nan_tests_;
   std::unordered_map<std::string, std::vector<std::string>> sources_;
   std::vector<std::string> wanted_;
 };

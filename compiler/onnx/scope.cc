@@ -203,7 +203,10 @@ Value Scope::Initializer(const onnx::TensorProto& tensor) {
           ? b.Constant(Tensor::FromBytes(type.element, ValuesOf(type.shape), InlineBytes(tensor)))
           : b.Make(Op::kWeight, {}, type,
                    {{"index", Expr(std::stoll(tensor.external_data(0).value()))}});
-  return packed == nullptr ? stored : Decode(b, stored, *packed, shape);
+  if (packed == nullptr) return stored;
+  const Value decoded = Decode(b, stored, *packed, shape);
+  b_.knowledge().undecoded[decoded] = stored;
+  return decoded;
 }
 
 // An initializer of an enclosing graph is made anew where it is used, so that it stays a weight.

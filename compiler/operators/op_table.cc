@@ -12,7 +12,7 @@ const std::vector<OpRow>& AllOps() {
   static const std::vector<OpRow> rows = [] {
     std::vector<OpRow> all;
     for (const auto& part :
-         {ControlOps(),   DetectionOps(),     EinsumOps(),      ElementwiseOps(), FeatureOps(),
+         {ControlOps(),   DetectionOps(),     EinsumOps(),      ElementwiseOps(), ExpertOps(), FeatureOps(), GroupedAttentionOps(),
           IndexingOps(),  LinearAlgebraOps(), LinearModelOps(), MovementOps(),    PackedWeightOps(),
           QuantizedOps(), RandomOps(),        RecurrentOps(),   ReductionOps(),   SamplingOps(),
           SequenceOps(),  SignalOps(),        TransformerOps(), TransposedOps(),  TreeOps(),

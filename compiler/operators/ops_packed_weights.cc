@@ -1,11 +1,13 @@
-// ONNX Runtime's operators on weights of a few bits, with a scale for each block. Each decodes its
-// weights to floats, which happens when the bundle is assembled unless they are large.
+// ONNX Runtime's operators on weights of a few bits, with a scale for each block. Those that
+// weight_products.h cannot describe decode their weights to floats, which happens when the bundle is
+// assembled unless they are large.
 
 #include <array>
 
 #include "compiler/operators/formula.h"
 #include "compiler/operators/indexing.h"
 #include "compiler/operators/op_table.h"
+#include "compiler/operators/weight_products.h"
 
 namespace kiln::compiler {
 namespace {
@@ -19,49 +21,53 @@ constexpr std::array<std::array<float, 16>, 2> kBnb4Values = {
       0.24611230194568634F, 0.33791524171829224F, 0.44070982933044434F, 0.5626170039176941F,
       0.7229568362236023F, 1}}};
 
-int FieldBits(OnnxNode& n) {
-  const int64_t bits = n.Int("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8)
-    throw Unsupported("fields of ", bits, " bits are not supported");
-  return static_cast<int>(bits);
-}
-
 Value TimesTransposed(OnnxNode& n, Value weights) {
   return n.Call("MatMul", {n.In(0), n.Transpose(n.Cast(weights, n.In(0).element()), {1, 0})})[0];
 }
 
-// Activations are never quantised, which `accuracy_level` allows but does not require.
-Value MatMulNBits(OnnxNode& n) {
-  const int bits = FieldBits(n);
-  const int64_t depth = n.Int("K");
-  const int64_t columns = n.Int("N");
-  const int64_t block = n.Int("block_size");
-  Require(depth > 0 && columns > 0 && block > 0 && block % 8 == 0,
-          "K and N must be positive, and block_size a multiple of 8");
-  const Expr blocks = CeilDiv(depth, block);
-  Require(n.In(1).element() == ElementType::kUint8, "the weights must be uint8");
-  const Value fields = UnpackBits(n, n.Reshape(n.In(1), {columns, blocks, block / 8 * bits}), bits);
-  const Real scales = Real{&n, n.Reshape(n.In(2), {columns, blocks})}.As(ElementType::kFloat32);
-  Value zeros = n.Broadcast(scales.Like(1 << (bits - 1)).value, {columns, blocks});
-  if (n.HasInput(3)) {
-    zeros =
-        IsFloat(n.In(3).element())
-            ? n.Reshape(n.In(3), {columns, blocks})
-            : n.Slice(UnpackBits(n, n.Reshape(n.In(3), {columns, CeilDiv(blocks * bits, 8)}), bits),
-                      1, 0, blocks);
+// With `g_idx`, each row of the weights names its block. That is the same as blocks of one row,
+// whose scales and zero points have been gathered.
+void GatherBlocks(OnnxNode& n, int64_t blocks, WeightMatrix& matrix) {
+  const Value groups = n.Slice(n.In(4), 0, 0, matrix.depth);
+  n.RequireAtMost(matrix.depth, n.In(4).type().elements(), "g_idx is shorter than K");
+  for (StridedWeight* part : {&matrix.scales, &matrix.zero_points}) {
+    if (!part->weight) continue;
+    Value all = part->weight;
+    if (!IsFloat(all.element())) all = n.Slice(UnpackBits(n, all, matrix.bits), 1, 0, blocks);
+    *part = {Take(n, n.Cast(all, ElementType::kFloat32), groups, 1), {0, matrix.depth, 1}};
   }
-  // Without `g_idx`, the rows of a block are neighbours.
-  const auto by_row = [&](Value per_block) {
-    const Value real = n.Cast(per_block, ElementType::kFloat32);
-    if (!n.HasInput(4)) return Real{&n, real}.Shaped({columns, blocks, 1});
-    const Value groups =
-        n.Pad(n.In(4), {0}, {blocks * block - n.In(4).shape().at(0)}, n.Scalar(n.In(4), 0));
-    return Real{&n, Take(n, real, groups, 1)}.Shaped({columns, blocks, block});
+  matrix.block = 1;
+}
+
+// Level 4 of `accuracy_level` allows activations of int8.
+Value MatMulNBits(OnnxNode& n) {
+  WeightMatrix matrix{.columns = n.Int("N"),
+                      .depth = n.Int("K"),
+                      .bits = FieldBits(n, "bits"),
+                      .block = n.Int("block_size"),
+                      .allows_bytes = n.Int("accuracy_level", 0) == 4};
+  const int64_t columns = matrix.columns;
+  const int64_t block = matrix.block;
+  const int64_t in_byte = 8 / matrix.bits;
+  Require(matrix.depth > 0 && columns > 0 && block > 0 && block % 8 == 0,
+          "K and N must be positive, and block_size a multiple of 8");
+  Require(n.In(1).element() == ElementType::kUint8 && IsFloat(n.In(2).element()),
+          "the weights must be uint8, and the scales floats");
+  const int64_t blocks = CeilDiv(matrix.depth, block).value();
+  const auto by_column = [&](size_t input, const Expr& count, int64_t in_element) {
+    const Expr elements = CeilDiv(count, in_element);
+    return StridedWeight{n.Reshape(n.In(input), {columns, elements}),
+                         {0, (elements * in_element).value(), 1}};
   };
-  const Real weights =
-      (Real{&n, fields}.As(ElementType::kFloat32) - by_row(zeros)) * by_row(scales.value);
-  const Value product =
-      TimesTransposed(n, n.Slice(weights.Shaped({columns, blocks * block}).value, 1, 0, depth));
+  matrix.codes = by_column(1, Expr(blocks) * block, in_byte);
+  matrix.scales = by_column(2, blocks, 1);
+  if (n.HasInput(3)) {
+    const ElementType type = n.In(3).element();
+    Require(IsFloat(type) || type == ElementType::kUint8, "the zero points must be uint8 or floats");
+    matrix.zero_points = by_column(3, blocks, IsFloat(type) ? 1 : in_byte);
+  }
+  if (n.HasInput(4)) GatherBlocks(n, blocks, matrix);
+  const Value product = TimesWeights(n, n.In(0), matrix);
   return n.HasInput(5) ? n.Add(product, n.Fit(n.In(5), {columns})) : product;
 }
 
@@ -91,6 +97,21 @@ Value MatMulBnb4(OnnxNode& n) {
   return TimesTransposed(n, n.Flag("transB", true) ? matrix : n.Transpose(matrix, {1, 0}));
 }
 
+// Returns some rows of a table. One of a packed type has them decoded after they are gathered,
+// unless they share bytes.
+Value RowsOf(OnnxNode& n, Value table, int64_t axis) {
+  const PackedType* packed = n.PackedTypeAt(0);
+  const auto bytes = n.knowledge().undecoded.find(table);
+  const int64_t last = table.rank() - 1;
+  if (bytes == n.knowledge().undecoded.end() || axis == last ||
+      Mod(table.shape()[last] * packed->bits, 8) != 0)
+    return Take(n, table, n.In(1), axis);
+  const Exprs shape = Resized(table.shape(), last, FloorDiv(table.shape()[last] * packed->bits, 8));
+  const Value rows = Take(n, n.Reshape(bytes->second, shape), n.In(1), axis);
+  return Decode(n, n.Reshape(rows, {rows.type().elements()}), *packed,
+                Resized(rows.shape(), rows.rank() - 1, table.shape()[last]));
+}
+
 // Only the rows that are gathered are scaled.
 Value GatherBlockQuantized(OnnxNode& n) {
   const int64_t rank = n.In(0).rank();
@@ -99,7 +120,7 @@ Value GatherBlockQuantized(OnnxNode& n) {
   const int64_t block = n.Int("block_size", 128);
   Require(block > 0 && n.In(2).rank() == rank,
           "block_size must be positive, and the scales must have the data's rank");
-  const int bits = n.PackedTypeAt(0) != nullptr ? 8 : FieldBits(n);
+  const int bits = n.PackedTypeAt(0) != nullptr ? 8 : FieldBits(n, "bits");
   const Exprs shape = Resized(n.In(0).shape(), rank - 1, n.In(0).shape().back() * (8 / bits));
   const auto gathered = [&](Value per_block) {
     const Exprs index = Variables("i", rank);
@@ -113,7 +134,7 @@ Value GatherBlockQuantized(OnnxNode& n) {
   if (bits < 8 && axis == rank - 1)
     throw Unsupported("gathering along the packed axis is not supported");
   const Real fields =
-      Real{&n, UnpackBits(n, Take(n, n.In(0), n.In(1), axis), bits)}.As(ElementType::kFloat32);
+      Real{&n, UnpackBits(n, RowsOf(n, n.In(0), axis), bits)}.As(ElementType::kFloat32);
   const Real zeros =
       n.HasInput(3)
           ? gathered(n.Slice(UnpackBits(n, n.In(3), bits), rank - 1, 0, n.In(2).shape().back()))

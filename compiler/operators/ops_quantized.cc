@@ -4,6 +4,7 @@
 
 #include "compiler/operators/element_types.h"
 #include "compiler/operators/op_table.h"
+#include "compiler/operators/weight_products.h"
 
 namespace kiln::compiler {
 namespace {
@@ -77,7 +78,9 @@ Value Dequantized(OnnxNode& n, size_t first) {
 }
 
 Value DequantizeLinear(OnnxNode& n) {
-  return n.Cast(Dequantized(n, 0), TypeAttribute(n, "output_dtype", n.In(1).element()));
+  const Value result = n.Cast(Dequantized(n, 0), TypeAttribute(n, "output_dtype", n.In(1).element()));
+  NoteDequantized(n, result);
+  return result;
 }
 
 // The quantised range always includes zero. A tensor that is all zeros gets the scale 1.

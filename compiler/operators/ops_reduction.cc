@@ -7,6 +7,7 @@
 #include "compiler/operators/formula.h"
 #include "compiler/operators/indexing.h"
 #include "compiler/operators/op_table.h"
+#include "compiler/operators/weight_products.h"
 
 namespace kiln::compiler {
 namespace {
@@ -241,7 +242,7 @@ Value GlobalMaxPool(OnnxNode& n) {
 Value MatMul(OnnxNode& n) {
   const Value a = n.In(0);
   const Value b = n.In(1);
-  const Value product = n.MatMul(a.rank() == 1 ? n.Reshape(a, {1, a.shape()[0]}) : a,
+  const Value product = MatMulOrPacked(n, a.rank() == 1 ? n.Reshape(a, {1, a.shape()[0]}) : a,
                                  b.rank() == 1 ? n.Reshape(b, {b.shape()[0], 1}) : b);
   Exprs shape = product.shape();
   if (a.rank() == 1) shape.erase(shape.end() - 2);
@@ -262,7 +263,7 @@ Value Gemm(OnnxNode& n) {
     return n.Cast(n.Mul(real, n.Scalar(real, n.Real(factor, 1))), x.element());
   };
   const Value a = side(0, "transA");
-  const Value product = scaled(n.MatMul(a, side(1, "transB")), "alpha");
+  const Value product = scaled(MatMulOrPacked(n, a, side(1, "transB")), "alpha");
   if (!n.HasInput(2) || n.Real("beta", 1) == 0) return product;
   return n.Add(product, n.Broadcast(scaled(n.In(2), "beta"), product.shape()));
 }

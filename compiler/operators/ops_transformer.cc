@@ -1,11 +1,10 @@
 // The fused operators of transformers, most of them written by ONNX Runtime's optimiser.
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <limits>
 
-#include "compiler/ir/ranges.h"
+#include "compiler/operators/heads.h"
 #include "compiler/operators/indexing.h"
 #include "compiler/operators/op_table.h"
 
@@ -89,21 +88,6 @@ Values QEmbedLayerNormalization(OnnxNode& n) {
           n.Reshape(n.Reduce(Op::kAdd, mask, {1}), {ids.shape()[0]})};
 }
 
-// SplitHeads turns [batch, sequence, heads * size] into [batch, heads, sequence, size], and
-// JoinHeads is its inverse.
-Value SplitHeads(OnnxNode& n, Value x, const Expr& heads) {
-  Require(x.rank() == 3 && heads != 0 && ProveAtMost(0, heads),
-          "it takes inputs of rank 3 and a positive num_heads");
-  return n.Transpose(
-      n.Reshape(x, {x.shape()[0], x.shape()[1], heads, FloorDiv(x.shape()[2], heads)}),
-      {0, 2, 1, 3});
-}
-
-Value JoinHeads(OnnxNode& n, Value x) {
-  const Exprs& s = x.shape();
-  return n.Reshape(n.Transpose(x, {0, 2, 1, 3}), {s[0], s[2], s[1] * s[3]});
-}
-
 // Returns whether each key may be attended to. The mask holds the sequences' lengths, or their ends
 // followed by their starts, or ones and zeros.
 Value Visible(OnnxNode& n, Value mask, const Exprs& scores) {
@@ -129,11 +113,7 @@ Value Visible(OnnxNode& n, Value mask, const Exprs& scores) {
 // the first query.
 Value Attend(OnnxNode& n, Value query, Value key, Value value, Value mask, Value bias,
              const Expr& past) {
-  const Value product = n.MatMul(query, n.Transpose(key, {0, 1, 3, 2}));
-  const double scale = n.Real("scale", 0) != 0
-                           ? n.Real("scale", 0)
-                           : 1 / std::sqrt(static_cast<double>(query.shape()[3].value()));
-  Value scores = n.Mul(product, n.Scalar(query, scale));
+  Value scores = ScaledProducts(n, query, key);
   const Exprs shape = scores.shape();
   if (bias) scores = n.Add(scores, n.Broadcast(bias, shape));
   if (mask) {
@@ -143,10 +123,9 @@ Value Attend(OnnxNode& n, Value query, Value key, Value value, Value mask, Value
   }
   if (n.Flag("unidirectional")) {
     // As in ONNX Runtime, the last query sees every key, even if there are more keys than queries.
-    const Value ahead =
-        n.Iota(Part(shape, 2, 4), (Expr::Variable("i1") - Expr::Variable("i0") - past) *
-                                      Min(shape[2] - 1 - Expr::Variable("i0"), 1));
-    scores = n.Select(n.Less(n.Scalar(ahead, 0), ahead),
+    const Expr row = Expr::Variable("i0");
+    const Value last = n.Iota({shape[2], 1}, row + past + IsEqual(row, shape[2] - 1) * shape[3]);
+    scores = n.Select(n.Less(last, CountingOver(n, {shape[3]})),
                       n.Scalar(query, -std::numeric_limits<double>::infinity()), scores);
   }
   return JoinHeads(n, n.MatMul(n.Call("Softmax", {scores})[0], value));
@@ -214,14 +193,28 @@ Values StandardAttention(OnnxNode& n) {
   return FunctionBody(n);
 }
 
+// Returns the queries, the keys and the values. A packed input is [batch, sequence, heads, parts,
+// size], and holds the last two or all three of them.
+Values UnpackedInputs(OnnxNode& n) {
+  if (n.HasInput(2)) return {n.In(0), n.In(1), n.In(2)};
+  Values inputs = n.HasInput(1) ? Values{n.In(0)} : Values();
+  const Value packed = n.In(inputs.size());
+  const Exprs& shape = packed.shape();
+  Require(packed.rank() == 5 && shape[3] == 3 - std::ssize(inputs),
+          "without values, the keys or the queries must be packed with them");
+  for (int64_t part = 0; inputs.size() < 3; ++part)
+    inputs.push_back(n.Reshape(n.Slice(packed, 3, part, 1), {shape[0], shape[1], shape[2] * shape[4]}));
+  return inputs;
+}
+
 // Keys and values that arrive split into heads already include their bias.
 Values MultiHeadAttention(OnnxNode& n) {
-  if (!n.HasInput(2) || n.HasInput(8))
-    throw Unsupported("packed inputs and shared buffers are not supported");
+  if (n.HasInput(8)) throw Unsupported("shared buffers are not supported");
+  const Values inputs = UnpackedInputs(n);
   Values parts;
   Expr start;
   for (size_t k = 0; k < 3; ++k) {
-    Value x = n.In(k);
+    Value x = inputs[k];
     if (k == 0 || x.rank() != 4) {
       Require(x.rank() == 3, "input ", k, " must have rank 3");
       const Expr size = x.shape()[2];
@@ -241,26 +234,9 @@ Values MultiHeadAttention(OnnxNode& n) {
 // `cos` and `sin` are [batch, sequence, half of the rotated size].
 Value Rotate(OnnxNode& n, Value cos, Value sin, const Expr& heads) {
   const Value x = n.In(0).rank() == 4 ? n.In(0) : SplitHeads(n, n.In(0), heads);
-  const Expr size = x.shape()[3];
   const Expr half =
-      FloorDiv(n.Flag("rotary_embedding_dim") ? n.Int("rotary_embedding_dim") : size, 2);
-  Require(cos.rank() == 3 && sin.rank() == 3, "the caches have the wrong rank");
-  n.RequireAtMost(half * 2, size, "more than the head is to be rotated");
-  const auto angles = [&](Value cache) {
-    n.RequireAtMost(half, cache.shape()[2], "the cache is too narrow");
-    return n.Reshape(n.Slice(cache, 2, 0, half), {cache.shape()[0], 1, cache.shape()[1], half});
-  };
-  cos = angles(cos);
-  sin = angles(sin);
-  const bool interleaved = n.Flag("interleaved");
-  const Value a = n.Slice(x, 3, 0, half, interleaved ? 2 : 1);
-  const Value b = n.Slice(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
-  const Values products = {n.Mul(cos, a), n.Mul(sin, b), n.Mul(sin, a), n.Mul(cos, b)};
-  Values pair = {n.Sub(products[0], products[1]), n.Add(products[2], products[3])};
-  for (Value& part : pair) part = interleaved ? n.Reshape(part, Joined({part.shape(), {1}})) : part;
-  Value result = n.Concat(pair, interleaved ? 4 : 3);
-  result = n.Reshape(result, Resized(Part(result.shape(), 0, 4), 3, half * 2));
-  if (half * 2 != size) result = n.Concat({result, n.Slice(x, 3, half * 2, size - half * 2)}, 3);
+      FloorDiv(n.Flag("rotary_embedding_dim") ? n.Int("rotary_embedding_dim") : x.shape()[3], 2);
+  const Value result = Rotated(n, x, cos, sin, half, n.Flag("interleaved"));
   return n.In(0).rank() == 4 ? result : JoinHeads(n, result);
 }
 

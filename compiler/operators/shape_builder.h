@@ -5,8 +5,10 @@
 #include <map>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/packed_product.h"
 #include "compiler/operators/dimensions.h"
 #include "compiler/operators/known_values.h"
 
@@ -34,6 +36,11 @@ struct Knowledge {
   // negative. A read is clamped, so it can serve as a size but must not replace the element as
   // data.
   std::map<std::tuple<Value, size_t, bool>, Expr> reads;
+  // The bytes that each initializer of a packed type was decoded from.
+  std::map<Value, Value> undecoded;
+  // The results of DequantizeLinear. One of a quantised matrix of weights has what a product would
+  // read: the matrix, and its transpose.
+  std::map<Value, std::vector<WeightMatrix>> dequantized;
 };
 
 // A sequence exists only while importing. It is a node outside the graph, with no type. Its

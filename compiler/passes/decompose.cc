@@ -102,7 +102,8 @@ bool Decompose(Graph& graph, PassListener& listener) {
     if (node.op == Op::kConcat && node.operands.size() > kWidestConcat) {
       return ConcatTree(node.operands, node.expr("axis").value(), b);
     }
-    return InfoOf(node.op).op_class == OpClass::kComposite ? OverAxes(node, b) : Value();
+    const bool is_composite = InfoOf(node.op).op_class == OpClass::kComposite;
+    return is_composite && node.op != Op::kAttention ? OverAxes(node, b) : Value();
   });
 }
 

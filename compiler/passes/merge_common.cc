@@ -11,10 +11,10 @@ namespace kiln::compiler {
 bool MergeCommon(Graph& graph, PassListener& listener) {
   std::map<std::pair<Values, std::string>, Value> seen;
   return RewriteOnce(graph, listener, [&](Node& node, Builder& /*builder*/) {
-    if (node.op == Op::kInput || !node.regions.empty()) return Value();
-    const auto [first, is_new] = seen.try_emplace(
-        {node.operands, Cat(node.op, PrintAttributes(node.attributes), node.type())},
-        node.result());
+    if (node.op == Op::kInput) return Value();
+    std::string text = Cat(node.op, PrintAttributes(node.attributes), node.type());
+    for (const Graph& region : node.regions) text += PrintGraph(region);
+    const auto [first, is_new] = seen.try_emplace({node.operands, std::move(text)}, node.result());
     return is_new ? Value() : first->second;
   });
 }

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "compiler/ir/ranges.h"
+#include "compiler/passes/access.h"
 #include "compiler/passes/rewrite.h"
 
 namespace kiln::compiler {
@@ -24,19 +25,6 @@ bool SumsWholeWords(const Node& node, ElementType narrow) {
   return run.is_constant() && run != 0 && Mod(run, 4 / BytesOf(narrow)) == 0;
 }
 
-// Returns the chain of views that ends in `value`, starting with the last one applied.
-std::vector<const Node*> ViewsOf(Value value) {
-  std::vector<const Node*> views;
-  for (; IsView(value.op()); value = value.operand(0)) views.push_back(value.node);
-  return views;
-}
-
-Value Through(const std::vector<const Node*>& views, Value source, Builder& b) {
-  for (const Node* view : views | std::views::reverse)
-    source = b.Make(view->op, {source}, {source.element(), view->type().shape}, view->attributes);
-  return source;
-}
-
 Value RoundProduct(const Node& node, Builder& b) {
   const ElementType element = node.type().element;
   if (!SumsWholeWords(node, kBFloat16) || (element != kFloat32 && element != kBFloat16) ||
@@ -44,17 +32,11 @@ Value RoundProduct(const Node& node, Builder& b) {
     return {};
   const Value left = b.Cast(node.operands[0], kBFloat16);
   const Value right = node.operands[1];
-  const Value weight = Through(ViewsOf(right), b.Cast(BehindViews(right), kBFloat16), b);
+  const Value weight = Rebased(right, b.Cast(BehindViews(right), kBFloat16), b);
   return b.Cast(b.Make(Op::kContract, {left, weight},
                        {kFloat32, node.type().shape, node.type().layout}, node.attributes),
                 element);
 }
-
-// A tensor, and the index at which a contraction reads it.
-struct Access {
-  Value value;
-  Exprs index;
-};
 
 // An operand of the form (bytes - zero) * scale. The zero point and the scale may be absent.
 struct Quantized {
@@ -178,8 +160,7 @@ class QuantizedProduct {
   // Follows an access back through views while it stays within their bounds. A read outside a view
   // gives zero, but the same read of the view's source might hit a real element.
   void SeeThroughViews(Access& access) const {
-    for (; IsView(access.value.op()) && IsInside(access); access.value = access.value.operand(0))
-      access.index = ranges_.Simplify(SourceIndex(*access.value.node, access.index));
+    while (IsView(access.value.op()) && IsInside(access)) access = access.OfSource(ranges_);
   }
 
   // If `access` reads the result of `op`, whose second operand is constant within each sum, stores
@@ -187,7 +168,7 @@ class QuantizedProduct {
   bool Peel(Op op, Access& access, Access& parameter) const {
     const Value value = access.value;
     if (value.op() != op || value.operand(0).shape() != value.shape()) return false;
-    const Access found{value.operand(1), BroadcastIndex(value.operand(1).shape(), access.index)};
+    const Access found = access.OfOperand(1);
     if (!IsInside(found) ||
         std::ranges::any_of(found.index, [&](const Expr& index) { return IsSummed(index); }))
       return false;

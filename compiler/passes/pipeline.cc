@@ -3,13 +3,16 @@
 #include "compiler/passes/assign_layouts.h"
 #include "compiler/passes/broadcasts.h"
 #include "compiler/passes/decompose.h"
+#include "compiler/passes/find_attention.h"
 #include "compiler/passes/fold_constants.h"
 #include "compiler/passes/merge_common.h"
 #include "compiler/passes/narrow_products.h"
 #include "compiler/passes/precompute_weights.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/separate_outputs.h"
+#include "compiler/passes/share_tied_weights.h"
 #include "compiler/passes/simplify.h"
+#include "compiler/passes/split_attention.h"
 #include "compiler/passes/use_routines.h"
 #include "compiler/passes/widen_halves.h"
 
@@ -24,6 +27,11 @@ std::vector<Pass> GraphPasses(const PassOptions& options) {
   const ByteProducts products = options.for_cpu ? on_cpu : ByteProducts::kBytesOnly;
   return {
       {"remove-dead-code", 0, RemoveDeadCode},
+      {"find-attention", 1, only_if(options.for_cpu && options.fuse, FindAttention)},
+      {"share-tied-weights", 1,
+       [=](Graph& graph, PassListener& listener) {
+         return options.for_cpu && ShareTiedWeights(graph, listener, !options.bfloat16_products);
+       }},
       {"decompose", 0, Decompose},
       {"remove-dead-code", 0, RemoveDeadCode},
       {"widen-halves", 0, only_if(options.for_cpu, WidenHalves)},
@@ -42,6 +50,7 @@ std::vector<Pass> GraphPasses(const PassOptions& options) {
       {"precompute-weights", 0, PrecomputeWeights},
       {"use-routines", 0, only_if(options.for_cpu, UseRoutines)},
       {"assign-layouts", 2, AssignLayouts},
+      {"split-attention", 1, SplitAttention},
       {"separate-outputs", 0, SeparateOutputs},
       {"remove-dead-code", 0, RemoveDeadCode},
   };

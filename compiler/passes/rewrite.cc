@@ -48,6 +48,14 @@ bool RewriteGreedily(Graph& graph, PassListener& listener, const std::vector<Pat
   return iteration_limit > 0;
 }
 
+Value Rebased(Value view, Value source, Builder& b) {
+  std::vector<const Node*> views;
+  for (; IsView(view.op()); view = view.operand(0)) views.push_back(view.node);
+  for (const Node* each : views | std::views::reverse)
+    source = b.Make(each->op, {source}, {source.element(), each->type().shape}, each->attributes);
+  return source;
+}
+
 bool RemoveDeadCode(Graph& graph, PassListener& listener) {
   std::unordered_set<const Node*> live;
   for (const Value value : graph.inputs) live.insert(value.node);

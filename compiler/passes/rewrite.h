@@ -32,6 +32,10 @@ inline constexpr int kDefaultIterationLimit = 16;
 bool RewriteGreedily(Graph& graph, PassListener& listener, const std::vector<Pattern>& patterns,
                      int iteration_limit = kDefaultIterationLimit);
 
+// Returns `view` with the value behind its chain of views replaced by `source`, which must have that
+// value's shape.
+Value Rebased(Value view, Value source, Builder& b);
+
 // Removes the nodes, other than inputs and control flow, that no output needs.
 bool RemoveDeadCode(Graph& graph, PassListener& listener);
 

@@ -10,7 +10,9 @@
 namespace kiln::compiler {
 namespace {
 
+// Returns whether the value is in a slot of its own, in row-major order.
 bool IsComputed(Value value) {
+  if (value.op() == Op::kExtend) return false;
   const bool written =
       IsControl(value.op()) || (!value.node->operands.empty() && !IsView(value.op()));
   return written && value.type().layout.is_plain();
@@ -20,7 +22,7 @@ bool IsComputed(Value value) {
 // chain of reshapes counts too, because fusion puts one of them in memory.
 bool IsInMemory(Value value) {
   while (value.op() == Op::kReshape && value.type().layout.is_plain()) value = value.operand(0);
-  return IsComputed(value) || value.op() == Op::kInput || IsWeight(value);
+  return IsComputed(value) || value.op() == Op::kInput || value.op() == Op::kExtend || IsWeight(value);
 }
 
 }  // namespace
@@ -43,7 +45,7 @@ bool SeparateOutputs(Graph& graph, PassListener& listener) {
       node->attributes["in_place"] = Expr(1);
       changed = true;
     }
-    for (size_t i = 0; node->op == Op::kRoutine && i < node->operands.size(); ++i) {
+    for (size_t i = 0; ReadsInRowMajor(node->op) && i < node->operands.size(); ++i) {
       if (!IsInMemory(node->operands[i])) copy(node->operands[i]);
     }
     for (size_t i = 0; IsControl(node->op) && i < node->operands.size(); ++i) {

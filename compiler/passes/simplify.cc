@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <limits>
-#include <ranges>
 
 #include "compiler/ir/ranges.h"
 #include "compiler/passes/rewrite.h"
@@ -85,19 +84,15 @@ Value DivisionByPowerOfTwo(Node& node, Builder& b) {
 Value ScaleAfterProduct(Node& node, Builder& b) {
   if (node.op != Op::kContract || node.type().element != ElementType::kFloat32) return {};
   for (size_t i = 0; i < node.operands.size(); ++i) {
-    std::vector<const Node*> views;
-    Value scaled = node.operands[i];
-    for (; IsView(scaled.op()); scaled = scaled.operand(0)) views.push_back(scaled.node);
+    const Value scaled = BehindViews(node.operands[i]);
     if (scaled.op() != Op::kMul || scaled.element() != ElementType::kFloat32) continue;
-    Value source = scaled.operand(0);
+    const Value source = scaled.operand(0);
     const Value scale = scaled.operand(1);
     if (scale.type().elements() != 1 || source.shape() != scaled.shape() ||
         (!IsView(source.op()) && source.op() != Op::kInput))
       continue;
-    for (const Node* view : views | std::views::reverse)
-      source = b.Make(view->op, {source}, view->type(), view->attributes);
     Values operands = node.operands;
-    operands[i] = source;
+    operands[i] = Rebased(operands[i], source, b);
     const Value product = b.Make(Op::kContract, operands, node.type(), node.attributes);
     return b.Mul(product, b.Reshape(scale, {}));
   }

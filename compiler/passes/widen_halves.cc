@@ -52,6 +52,8 @@ class HalfWidener {
       for (Value& operand : node.operands) operand = Narrow(operand, b);
       return;
     }
+    // These read floats of any width, and all that they compute is float32.
+    if (IsForCpu(node.op)) return;
     const auto is_widened = [&](Value operand) { return widened_.contains(operand); };
     if (node.operands.empty() || node.attributes.contains("rounds") ||
         (OnlyMovesData(node) && std::ranges::none_of(node.operands, is_widened)))

@@ -474,7 +474,7 @@ Tensor EvaluateNode(const Node& node, const std::vector<const Tensor*>& operands
 }
 
 Expr EvaluationCost(const Node& node) {
-  if (node.op == Op::kRoutine) return kMaxElements;  // Only the runtime can run it.
+  if (IsForCpu(node.op)) return kMaxElements;
   Expr cost = node.type().elements();
   if (node.attributes.contains("extents")) cost = cost * Product(node.exprs("extents"));
   if (node.op == Op::kSort) cost = node.operands[0].type().elements() * 32;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "kiln/state.h"
 #include "kiln/tensor.h"
 
 namespace kiln::inline v1 {
@@ -27,9 +28,8 @@ class Session {
   // 0 threads means one for each CPU that the process may use.
   explicit Session(const std::filesystem::path& path, int threads = 0) {
     KilnBundle* bundle = nullptr;
-    Check(kiln_bundle_open(path.c_str(), 0, &bundle));
-    const std::unique_ptr<KilnBundle, decltype(&kiln_bundle_close)> closer(bundle,
-                                                                           kiln_bundle_close);
+    detail::Check(kiln_bundle_open(path.c_str(), 0, &bundle));
+    bundle_.reset(bundle);
     kiln_bundle_outputs(bundle, &output_count_);
     const KilnMetadata& about = *kiln_bundle_metadata(bundle);
     metadata_ = {about.producer_name,
@@ -42,7 +42,7 @@ class Session {
     for (const KilnProperty& property : std::span(about.properties, about.property_count))
       metadata_.properties[property.key] = property.value;
     KilnSession* session = nullptr;
-    Check(kiln_session_create(bundle, threads, &session));
+    detail::Check(kiln_session_create(bundle, threads, &session));
     session_.reset(session);
   }
 
@@ -54,22 +54,34 @@ class Session {
   // Runs the model. The outputs are views of the session's memory, and are valid until the next
   // run, which may take them as inputs.
   std::map<std::string, Tensor> Run(const std::map<std::string, Tensor>& inputs) {
+    return RunWith(inputs, nullptr);
+  }
+
+  // Returns an empty state, for a bundle that was compiled with --state.
+  State NewState() const {
+    KilnState* state = nullptr;
+    detail::Check(kiln_state_create(bundle_.get(), &state));
+    return State(state);
+  }
+  // Runs such a bundle, and updates the state if the run succeeds.
+  std::map<std::string, Tensor> Run(const std::map<std::string, Tensor>& inputs, State& state) {
+    return RunWith(inputs, state.get());
+  }
+
+ private:
+  std::map<std::string, Tensor> RunWith(const std::map<std::string, Tensor>& inputs, KilnState* state) {
     std::vector<KilnTensor> given;
-    for (const auto& [name, x] : inputs)
-      given.push_back({name.c_str(), x.type(), x.shape().size(), x.shape().data(), x.data()});
+    for (const auto& [name, x] : inputs) given.push_back(detail::ForC(name, x));
     const KilnTensor* results = nullptr;
-    Check(kiln_session_run(session_.get(), given.data(), given.size(), &results));
+    detail::Check(
+        kiln_session_run_with_state(session_.get(), state, given.data(), given.size(), &results));
     std::map<std::string, Tensor> outputs;
     for (const KilnTensor& result : std::span(results, output_count_))
       outputs.emplace(result.name, result);
     return outputs;
   }
 
- private:
-  static void Check(KilnStatus status) {
-    if (status != KILN_OK) throw Error(kiln_last_error());
-  }
-
+  std::unique_ptr<KilnBundle, decltype(&kiln_bundle_close)> bundle_{nullptr, kiln_bundle_close};
   std::unique_ptr<KilnSession, decltype(&kiln_session_destroy)> session_{nullptr,
                                                                          kiln_session_destroy};
   size_t output_count_ = 0;

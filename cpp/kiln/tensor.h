@@ -92,4 +92,17 @@ class Tensor {
   const void* data_;
 };
 
+namespace detail {
+
+inline void Check(KilnStatus status) {
+  if (status != KILN_OK) throw Error(kiln_last_error());
+}
+
+// The result points into both arguments.
+inline KilnTensor ForC(const std::string& name, const Tensor& tensor) {
+  return {name.c_str(), tensor.type(), tensor.shape().size(), tensor.shape().data(), tensor.data()};
+}
+
+}  // namespace detail
+
 }  // namespace kiln::inline v1

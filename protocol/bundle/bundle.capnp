@@ -28,10 +28,24 @@ struct Port {
   defaultShape @6 :List(Int64);
 }
 
+struct StateTensor {
+  # An input and an output of the model that the runtime keeps between runs. Before the first run it
+  # is zeros, and its dimensions that no ordinary input has are 0.
+  enum Update {
+    replace @0;  # A run leaves its next value in the slot of `output`.
+    extend @1;   # A step adds rows to it. Its memory has `axis` outermost.
+    keep @2;
+  }
+  input @0 :Port;
+  output @1 :Port;
+  update @2 :Update;
+  axis @3 :Int32 = -1;  # The axis along which it grows, if that is known.
+}
+
 struct Buffer {
   # Says where an operand of a step is.
   union {
-    input @0 :UInt32;  # An index into Program.inputs.
+    input @0 :UInt32;  # An index into Program.inputs, which Program.states continues.
     weight @1 :UInt32;  # An index into Bundle.weightOffsets.
     slot @2 :UInt32;    # Memory that a session owns. It holds one value at a time.
   }
@@ -63,6 +77,20 @@ struct Launch {
 struct Assignment {
   symbol @0 :UInt32;
   value @1 :UInt32;  # An expression.
+}
+
+struct Extension {
+  # Writes new rows into a state. `count`, `rowBytes`, `length` and `sequences` are expressions.
+  state @0 :UInt32;  # An index into Program.states.
+  rows @1 :Buffer;
+  count @2 :UInt32;
+  rowBytes @3 :UInt32;
+  length @4 :UInt32;  # The rows that the state then has.
+  places @5 :Buffer;
+  # Without this, the rows go at the end. With it, each row has one part for each sequence, and this
+  # int64[count, sequences] gives the row that each part goes to. Other new rows are zeros.
+  sequences @6 :UInt32;
+  origin @7 :Text;
 }
 
 struct Step {
@@ -102,6 +130,7 @@ struct Step {
       to @16 :UInt32;
       offset @17 :UInt32;  # An expression.
     }
+    extend @18 :Extension;
   }
 }
 
@@ -118,6 +147,7 @@ struct Program {
   seed @6 :Int32 = -1;  # The symbol that gets a new random number in each run, if there is one.
   metadataWeight @7 :Int32 = -1;  # The weight that holds a Metadata message, if there is one.
   metadataBytes @8 :UInt64;
+  states @9 :List(StateTensor);
 }
 
 struct Metadata {

@@ -107,6 +107,12 @@ void DescribeSteps(schema::Bundle::Reader bundle, capnp::List<schema::Step>::Rea
         out << "append slot" << step.getAppend().getFrom() << " to slot"
             << step.getAppend().getTo();
         break;
+      case schema::Step::EXTEND:
+        out << "extend input" << bundle.getProgram().getInputs().size() + step.getExtend().getState()
+            << " by " << DescribeBuffer(step.getExtend().getRows()) << " to "
+            << expression(step.getExtend().getLength()) << " rows  // "
+            << AsString(step.getExtend().getOrigin());
+        break;
     }
     out << "\n";
   }
@@ -151,11 +157,22 @@ std::string DescribePort(schema::Program::Reader program, schema::Port::Reader p
              port.getRank() >= 0 ? ", or of a lower rank" : "", ")");
 }
 
+std::string DescribeState(schema::Program::Reader program, schema::StateTensor::Reader state) {
+  using Update = schema::StateTensor::Update;
+  const std::string input = DescribePort(program, state.getInput());
+  if (state.getUpdate() == Update::KEEP) return input + ", unchanged";
+  return Cat(input, state.getUpdate() == Update::EXTEND ? ", extended in place to '" : ", copied from '",
+             AsString(state.getOutput().getName()), "'");
+}
+
 std::string DescribeLaunchPlan(schema::Bundle::Reader bundle) {
   const schema::Program::Reader program = bundle.getProgram();
   std::ostringstream out;
-  for (int i = 0; const auto port : program.getInputs())
-    out << "input" << i++ << " = " << DescribePort(program, port) << "\n";
+  int inputs = 0;
+  for (const auto port : program.getInputs())
+    out << "input" << inputs++ << " = " << DescribePort(program, port) << "\n";
+  for (const auto state : program.getStates())
+    out << "input" << inputs++ << " = the state " << DescribeState(program, state) << "\n";
   DescribeSteps(bundle, program.getSteps(), "", out);
   for (const auto port : program.getOutputs())
     out << "output " << DescribePort(program, port) << " = slot" << port.getSlot() << "\n";

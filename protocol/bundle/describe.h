@@ -26,6 +26,8 @@ std::string DescribeExpression(schema::Program::Reader program, uint32_t line);
 std::string DescribeShape(schema::Program::Reader program, schema::Port::Reader port);
 // Formats a port's name, type and shape, as in 'x' (float32[batch, 3]).
 std::string DescribePort(schema::Program::Reader program, schema::Port::Reader port);
+// Describes a state, and says whether a run copies it.
+std::string DescribeState(schema::Program::Reader program, schema::StateTensor::Reader state);
 
 // Formats the inputs, the steps and the outputs, one on each line.
 std::string DescribeLaunchPlan(schema::Bundle::Reader bundle);

@@ -72,6 +72,7 @@ struct Plan {
     kernel @1 :UInt32;
     argument @2 :UInt32;
     unpacked @3 :Bool;  # The runtime reads it itself, so it belongs to no kernel.
+    packing @4 :Packing;  # Present if the graph chose the packing, and not the kernel.
   }
   target @0 :B.Target;
   program @1 :B.Program;
@@ -93,6 +94,9 @@ struct Packing {
   extents @1 :List(Int64);
   strides @2 :List(Int64);
   start @3 :Int64;
+  fieldBits @4 :UInt8;
+  # If this is not 0, the elements are the fields of this many bits in a weight of bytes, lowest
+  # first. The last extent fills whole bytes.
 }
 
 struct CompiledKernel {

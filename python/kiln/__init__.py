@@ -1,7 +1,7 @@
 """Compiles ONNX models into bundles of machine code and weights, and runs them."""
 
 from .compiler import Bundle, compile
-from .runtime import GpuTensor, KilnError, ModelMetadata, Port, Session, load
+from .runtime import GpuTensor, KilnError, ModelMetadata, Port, Session, State, load
 
 __all__ = [
     "Bundle",
@@ -10,6 +10,7 @@ __all__ = [
     "ModelMetadata",
     "Port",
     "Session",
+    "State",
     "compile",
     "load",
 ]

@@ -85,6 +85,7 @@ def compile(
     dims: Mapping[str, int] | None = None,
     outputs: Sequence[str] = (),
     overridable: Sequence[str] = (),
+    state: str | Mapping[str, str] | None = None,
     precision: Literal["fp32", "bf16", "tf32"] = "fp32",
     store: StrPath | None = None,
     farm: str | None = None,
@@ -105,6 +106,8 @@ def compile(
             nor in `shapes` stay open until run time.
         outputs: The names of the values to compute, in place of the model's outputs.
         overridable: The names of initializers that become inputs which a run may leave out.
+        state: The tensors that stay in a `State` between runs. It maps inputs to the outputs that
+            they come from, or is "auto" to pair each input past* with its output present*.
         farm: An address such as "tcp://farm:7070". It needs a `key` file, $KILN_KEY or `no_auth`.
         timeout: The time limit, in seconds.
         flags: Any other flags of `kiln compile`, such as "--tuning=none".
@@ -127,6 +130,8 @@ def compile(
     words += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
     words += [f"--output={name}" for name in outputs] + ["--no-auth"] * no_auth
     words += [f"--overridable={name}" for name in overridable]
+    pairs = [state] if isinstance(state, str) else map("=".join, (state or {}).items())
+    words += [f"--state={pair}" for pair in pairs]
 
     with tempfile.TemporaryDirectory(prefix="kiln-") as scratch:
         folder = Path(scratch)

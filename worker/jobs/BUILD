@@ -36,6 +36,7 @@ genrule(
         "//artifacts/bundle:identity_sources",
         "//base:identity_sources",
         "//compiler/codegen:identity_sources",
+        "//compiler/codegen/generators:identity_sources",
         "//compiler/driver:identity_sources",
         "//compiler/ir:identity_sources",
         "//compiler/launch:identity_sources",

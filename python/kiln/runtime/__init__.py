@@ -3,5 +3,6 @@
 from ._library import KilnError
 from ._tensors import GpuTensor
 from .session import ModelMetadata, Port, Session, load
+from .state import State
 
-__all__ = ["GpuTensor", "KilnError", "ModelMetadata", "Port", "Session", "load"]
+__all__ = ["GpuTensor", "KilnError", "ModelMetadata", "Port", "Session", "State", "load"]

@@ -69,6 +69,7 @@ bundle_open_signed = _function("bundle_open_signed", check, c_char_p, c_char_p, 
 bundle_close = _function("bundle_close", None, c_void_p)
 bundle_inputs = _function("bundle_inputs", Tensors, c_void_p, POINTER(c_size_t))
 bundle_outputs = _function("bundle_outputs", Tensors, c_void_p, POINTER(c_size_t))
+bundle_states = _function("bundle_states", Tensors, c_void_p, POINTER(c_size_t))
 bundle_dimension = _function("bundle_dimension", c_char_p, c_void_p, Tensors, c_size_t)
 bundle_input_is_optional = _function("bundle_input_is_optional", c_int, c_void_p, Tensors)
 bundle_metadata = _function("bundle_metadata", POINTER(Metadata), c_void_p)
@@ -77,8 +78,9 @@ session_create = _function("session_create", check, c_void_p, c_int, _Result)
 session_create_on_gpu = _function("session_create_on_gpu", check, c_void_p, c_int, _Result)
 session_destroy = _function("session_destroy", None, c_void_p)
 session_set_seed = _function("session_set_seed", None, c_void_p, ctypes.c_uint64)
-# Checking the arguments would take longer than a small model's run, so these two have no argtypes.
+# Checking the arguments would take longer than a small model's run, so these have no argtypes.
 session_run = _library.kiln_session_run
+session_run_with_state = _library.kiln_session_run_with_state
 session_outputs_version = _library.kiln_session_outputs_version
 session_outputs_version.restype = ctypes.c_uint64
 session_run_on_stream = _function(
@@ -88,6 +90,14 @@ session_run_on_stream = _function(
 )
 session_keep_outputs = _function("session_keep_outputs", check, c_void_p, _Result)
 outputs_free = _function("outputs_free", None, c_void_p)
+state_create = _function("state_create", check, c_void_p, _Result)
+state_copy = _function("state_copy", check, c_void_p, _Result)
+state_destroy = _function("state_destroy", None, c_void_p)
+state_reset = _function("state_reset", check, c_void_p)
+state_length = _function("state_length", check, c_void_p, POINTER(ctypes.c_int64))
+state_truncate = _function("state_truncate", check, c_void_p, ctypes.c_int64)
+state_get = _function("state_get", check, c_void_p, c_char_p, Tensors)
+state_set = _function("state_set", check, c_void_p, Tensors)
 
 
 def _release_here(release: Callable[[c_void_p], None], pointer: c_void_p, maker: int) -> None:

@@ -65,7 +65,7 @@ class Runner:
         self._version = 0
         self._small_outputs: list[Array] | None = None
 
-    def run(self, feed: Mapping[str, Any], flags: int) -> None:
+    def run(self, feed: Mapping[str, Any], flags: int, state: Handle | None = None) -> None:
         """Runs the model, and leaves its results in `outputs`."""
         described = self._feed
         if described is None or not described.refill(feed):
@@ -74,7 +74,11 @@ class Runner:
             described = Feed(inputs, not on_gpu)
             self._feed = None if on_gpu else described
         tensors, count = described.tensors, described.count
-        if flags:
+        if state is not None:
+            if flags:
+                raise KilnError("a run with a state takes its inputs in the host's memory")
+            c.check(c.session_run_with_state(self._pointer, state, tensors, count, self._result))
+        elif flags:
             c.session_run_on_stream(self._pointer, tensors, count, flags, None, self._result)
         elif status := c.session_run(self._pointer, tensors, count, self._result):
             c.check(status)

@@ -13,6 +13,7 @@ from . import _library as c
 from ._library import Handle, KilnError
 from ._runner import Runner, arrays_of
 from ._tensors import DTYPES, ONNX_NAMES, Array, GpuTensor
+from .state import State
 
 StrPath = str | os.PathLike[str]
 
@@ -82,6 +83,7 @@ class Session:
         self._bundle = bundle
         self._inputs = _ports(bundle, c.bundle_inputs)
         self._outputs = _ports(bundle, c.bundle_outputs)
+        self._states = _ports(bundle, c.bundle_states)
         self._dtypes = {port.name: port.dtype for port in self._inputs}
         listed = c.bundle_inputs(bundle, ctypes.c_size_t())
         self._optional = [
@@ -109,6 +111,15 @@ class Session:
     def get_outputs(self) -> list[Port]:
         return list(self._outputs)
 
+    def get_states(self) -> list[Port]:
+        """Returns the inputs that `state` has turned into the tensors of a state when compiling."""
+        return list(self._states)
+
+    def new_state(self) -> State:
+        """Returns an empty state for `run`. Its first run sees zeros, and no earlier positions."""
+        handle = Handle(c.state_create, c.state_destroy, self._bundle)
+        return State(handle, {port.name: port.dtype for port in self._states})
+
     def get_modelmeta(self) -> ModelMetadata:
         given = c.bundle_metadata(self._bundle).contents
 
@@ -131,6 +142,7 @@ class Session:
         input_feed: Mapping[str, Any],
         *,
         seed: int | None = None,
+        state: State | None = None,
     ) -> list[Array]:
         """Runs the model and returns the named outputs, or all of them if `output_names` is None.
 
@@ -139,11 +151,13 @@ class Session:
         arrays.
 
         Random operators draw new numbers in each run. Runs with the same `seed` draw the same ones.
+
+        A bundle that was compiled with `state` needs a `state`, which the run updates if it succeeds.
         """
         chosen = self._all if output_names is None else self._chosen(output_names)
         idle, runner = self._take_runner(seed)
         try:
-            runner.run(input_feed, 0)
+            runner.run(input_feed, 0, None if state is None else state.handle)
             return runner.take_outputs(chosen, len(self._outputs))
         finally:
             idle.append(runner)

@@ -1,4 +1,4 @@
-// What some x86 CPUs have an instruction for and LLVM does not find by itself: scaling by a power
+// What some CPUs have an instruction for and LLVM does not find by itself: scaling by a power
 // of two, and "dot" (compiler/loop/dot_product.h). On other targets "dot" is built from simpler
 // instructions.
 
@@ -101,6 +101,27 @@ Value* MathEmitter::DotOfShorts(Value* shorts, Value* bytes, bool is_signed, Val
   Value* even = b_.CreateShuffleVector(products, llvm::createStrideMask(0, 2, lanes));
   Value* odd = b_.CreateShuffleVector(products, llvm::createStrideMask(1, 2, lanes));
   return b_.CreateAdd(sum, b_.CreateBitCast(b_.CreateAdd(even, odd), sum->getType()));
+}
+
+Value* MathEmitter::DotInShorts(Value* unsigned_bytes, Value* signed_bytes, Value* sum) {
+  const int64_t bits = RegisterBits(sum, target_);
+  const char* name = bits == 512 ? "avx512.pmaddubs.w.512"
+                                 : (bits == 256 ? "avx2.pmadd.ub.sw" : "ssse3.pmadd.ub.sw.128");
+  Value* pairs = CallWithBits(b_, name, {unsigned_bytes, signed_bytes});
+  return b_.CreateBitCast(b_.CreateAdd(b_.CreateBitCast(sum, pairs->getType()), pairs),
+                          sum->getType());
+}
+
+Value* MathEmitter::AddPairsOfShorts(Value* sum) {
+  constexpr int64_t kTwoOnes = 0x00010001;
+  return CallWithBits(b_, AddPairsOfProducts(RegisterBits(sum, target_)), {sum, Int(sum, kTwoOnes)});
+}
+
+Value* MathEmitter::DotOfSignedBytes(Value* a, Value* b, Value* sum) {
+  llvm::Type* bytes = llvm::FixedVectorType::get(b_.getInt8Ty(), target_.vector_bytes);
+  return b_.CreateIntrinsic(llvm::Intrinsic::lookupIntrinsicID("llvm.aarch64.neon.sdot"),
+                            {sum->getType(), bytes},
+                            {sum, b_.CreateBitCast(a, bytes), b_.CreateBitCast(b, bytes)});
 }
 
 Value* MathEmitter::DotOfBytes(Value* unsigned_bytes, Value* signed_bytes, Value* sum) {

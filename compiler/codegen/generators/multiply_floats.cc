@@ -1,0 +1,160 @@
+// The tiles of a packed product whose rows are floats. For a few rows the weights are decoded in
+// registers. For more, a part of the panel is decoded into scratch memory, and the tiles share it.
+
+#include <cmath>
+
+#include "compiler/codegen/generators/panel_coder.h"
+
+namespace kiln::compiler {
+namespace {
+
+class FloatProduct {
+ public:
+  FloatProduct(Coder& c, const Panel& panel)
+      : c_(c), panel_(panel), rows_(c.target().vector_registers >= 32 ? 8 : 6) {}
+
+  void Run() {
+    const Code& first = panel_.first_row();
+    const Code& end = panel_.end_row();
+    if (panel_.bits() == 0) {
+      return panel_.ForEachTile(first, end, rows_, kVectors, [&](const ProductTile& tile) {
+        Multiply(tile, c_.Size(0), c_.Size(panel_.depth()), [&](const Code& step, int64_t v) {
+          if (v == 0) panel_.PrefetchAhead(step);
+          return panel_.Floats(step, Column(tile, v));
+        });
+      });
+    }
+    c_.If(
+        end - first > kMostRowsInRegisters, [&] { MultiplyDecoded(); },
+        [&] {
+          panel_.ForEachTile(first, end, kMostRowsInRegisters, kVectors,
+                             [&](const ProductTile& tile) { DecodeAndMultiply(tile); });
+        });
+  }
+
+ private:
+  using enum ElementType;
+  using Weights = std::function<Code(const Code& step, int64_t vector)>;
+
+  static constexpr int64_t kVectors = 2;
+  static constexpr int64_t kMostRowsInRegisters = 2;
+  static constexpr int64_t kDecodedDepth = 512;
+
+  Code Column(const ProductTile& tile, int64_t vector) const {
+    return tile.column + vector * c_.lanes();
+  }
+
+  void AddProducts(const ProductTile& tile, const Code& step, const Codes& weights,
+                   Codes& sums) const {
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      const Code x = c_.Splat(c_.LoadOne(
+          kFloat32, c_.Buffer(0) + (tile.row * panel_.depth() + step) * 4 + 4 * row * panel_.depth()));
+      for (int64_t v = 0; v < tile.vectors; ++v) {
+        Code& sum = sums[row * tile.vectors + v];
+        sum = c_.MultiplyAdd(x, weights[v], sum);
+      }
+    }
+  }
+
+  // Sums the steps from `begin` to `end`. Unless they are the first, they add to the result.
+  void Multiply(const ProductTile& tile, const Code& begin, const Code& end,
+                const Weights& weights) const {
+    const int64_t count = tile.rows * tile.vectors;
+    const std::vector<Variable> sums = c_.NewVariables(count, c_.Floats(0));
+    c_.If(begin > 0, [&] {
+      for (int64_t i = 0; i < count; ++i)
+        sums[i].Set(panel_.LoadResult(tile, i / tile.vectors, i % tile.vectors));
+    });
+    const int64_t unrolled = panel_.depth() % 2 == 0 ? 2 : 1;
+    c_.For(begin, end, unrolled, [&](const Code& first) {
+      Codes values;
+      for (const Variable& sum : sums) values.push_back(sum.Get());
+      for (int64_t step = 0; step < unrolled; ++step) {
+        Codes loaded;
+        for (int64_t v = 0; v < tile.vectors; ++v) loaded.push_back(weights(first + step, v));
+        AddProducts(tile, first + step, loaded, values);
+      }
+      for (int64_t i = 0; i < count; ++i) sums[i].Set(values[i]);
+    });
+    Store(tile, sums);
+  }
+
+  void Store(const ProductTile& tile, const std::vector<Variable>& sums) const {
+    for (int64_t i = 0; i < std::ssize(sums); ++i)
+      panel_.StoreResult(tile, i / tile.vectors, i % tile.vectors, sums[i].Get());
+  }
+
+  // Returns a code minus its zero point, for step `step` of a run. The field stays where it is in
+  // its half of the word, and becomes the mantissa of a float in which its lowest bit counts 1.
+  Code Centred(const Code& run, int64_t step, const Code& column) const {
+    constexpr int kHalfWord = 16;
+    constexpr int kMantissaBits = 23;
+    const int64_t bit = step * panel_.bits();
+    const Code half = panel_.Words(run, bit / 32, column) >> bit % 32 / kHalfWord * kHalfWord;
+    const Code offset = c_.Floats(std::ldexp(1, kMantissaBits - static_cast<int>(bit % kHalfWord)));
+    const int64_t mask = ((int64_t{1} << panel_.bits()) - 1) << bit % kHalfWord;
+    const Code code = c_.AsFloats((half & mask) | c_.AsIntegers(offset));
+    const Code zero_points = panel_.ZeroPoints(run, column);
+    return panel_.has_zero_points() && IsFloat(panel_.zero_point_type())
+               ? code - offset - zero_points
+               : code - (offset + c_.Cast(kInt32, kFloat32, zero_points));
+  }
+
+  void DecodeAndMultiply(const ProductTile& tile) const {
+    const int64_t count = tile.rows * tile.vectors;
+    const std::vector<Variable> sums = c_.NewVariables(count, c_.Floats(0));
+    c_.For(panel_.depth() / panel_.run(), 1, [&](const Code& run) {
+      panel_.PrefetchAhead(run);
+      Codes in_run(count, c_.Floats(0));
+      for (int64_t step = 0; step < panel_.run(); ++step) {
+        Codes weights;
+        for (int64_t v = 0; v < tile.vectors; ++v)
+          weights.push_back(Centred(run, step, Column(tile, v)));
+        AddProducts(tile, run * panel_.run() + step, weights, in_run);
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        const Code scales = panel_.Scales(run, Column(tile, i % tile.vectors));
+        sums[i].Set(c_.MultiplyAdd(in_run[i], scales, sums[i].Get()));
+      }
+    });
+    Store(tile, sums);
+  }
+
+  void MultiplyDecoded() const {
+    const Code decoded = c_.Scratch(4 * kDecodedDepth * kPanelColumns);
+    c_.For(panel_.depth(), kDecodedDepth, [&](const Code& begin) {
+      const Code end = (begin + kDecodedDepth).Min(panel_.depth());
+      const auto place = [&](const Code& step, const Code& column) {
+        return decoded + ((step - begin) * kPanelColumns + column) * 4;
+      };
+      c_.For(begin, end, panel_.run(), [&](const Code& first) {
+        const Code run = first / panel_.run();
+        panel_.PrefetchAhead(run);
+        c_.For(kPanelColumns, c_.lanes(), [&](const Code& column) {
+          const Code scales = panel_.Scales(run, column);
+          Codes weights;
+          for (int64_t step = 0; step < panel_.run(); ++step)
+            weights.push_back(Centred(run, step, column) * scales);
+          for (int64_t step = 0; step < panel_.run(); ++step)
+            c_.Store(place(first, column) + 4 * step * kPanelColumns, weights[step]);
+        });
+      });
+      panel_.ForEachTile(panel_.first_row(), panel_.end_row(), rows_, kVectors,
+                         [&](const ProductTile& tile) {
+                           Multiply(tile, begin, end, [&](const Code& step, int64_t v) {
+                             return c_.Load(kFloat32, place(step, Column(tile, v)));
+                           });
+                         });
+    });
+  }
+
+  Coder& c_;
+  const Panel& panel_;
+  int64_t rows_;
+};
+
+}  // namespace
+
+void MultiplyFloats(Coder& c, const Panel& panel) { FloatProduct(c, panel).Run(); }
+
+}  // namespace kiln::compiler

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/passes/pass_manager.h"
+
+namespace kiln::compiler {
+
+// Replaces each product of a softmax of a product by an `attention` (compiler/ir/attention.h),
+// whatever views and elementwise operations lie between them. It must run before composites are
+// decomposed, on a graph without dead code, and only for a CPU.
+bool FindAttention(Graph& graph, PassListener& listener);
+
+}  // namespace kiln::compiler
