@@ -23,7 +23,7 @@ Head::Head(const Coder& c, const Node& node, const Code& number)
   Code rest = number;
   for (size_t d = extents.size() - 2; d-- > 0;) {
     const Code extent = c.Size(extents[d]).Max(1);
-    scope_.Bind(Cat("i", d), extents[d], (d == 0 ? rest : rest % extent).value());
+    scope_.BindSymbol(Cat("i", d), (d == 0 ? rest : rest % extent).value());
     if (d > 0) rest = rest / extent;
   }
 }
@@ -32,7 +32,7 @@ HeadOperand Head::Operand(const std::string& role) const {
   const OperandAccess access = OperandAccess::Of(node_, role);
   const ElementType type = node_.operands[access.operand].element();
   const auto bytes = [&](const Expr& elements) {
-    return c_.Of(scope_.Emit(scope_.Resolve(elements * BytesOf(type))));
+    return c_.Of(scope_.Emit(elements * BytesOf(type)));
   };
   return {type, c_.Buffer(access.operand) + bytes(access.start), bytes(access.query_stride),
           bytes(access.key_stride)};

@@ -49,7 +49,7 @@ class Code {
   Code operator^(const auto& other) const { return Apply(Kind::kXor, Like(other)); }
   Code operator<(const auto& other) const { return Apply(Kind::kLess, Like(other)); }
   Code operator>(const auto& other) const { return Like(other).Apply(Kind::kLess, *this); }
-  Code operator!() const { return {*b_, b_->CreateNot(value_)}; }
+  Code Not() const { return {*b_, b_->CreateNot(value_)}; }
 
   // Min and Max keep this value if either is NaN.
   Code Min(const auto& other) const { return (*this > other).Then(Like(other), *this); }

@@ -22,7 +22,7 @@ KeyRange UnmaskedKeys(const Coder& c, const ScoreFunction& function, const Code&
   const Variable end = c.NewVariable(c.Size(0));
   c.For(c.Size(0), keys, c.lanes(), [&](const Code& key) {
     const Code is_masked = scores(key) < least;
-    const Code is_kept = c.LanesBelow(keys - key) & !is_masked;
+    const Code is_kept = c.LanesBelow(keys - key) & is_masked.Not();
     const Code bits = c.Of(
         b.CreateZExt(b.CreateBitCast(is_kept.value(), b.getIntNTy(c.lanes())), b.getInt64Ty()));
     const auto zeros = [&](llvm::Intrinsic::ID count) {
