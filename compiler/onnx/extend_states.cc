@@ -67,7 +67,8 @@ Value Extended(Builder& b, const Node& update, Value stored, int axis) {
   Values operands = {stored, b.Transpose(rows, Rotation(rows.rank(), axis, false))};
   if (!is_concat) {
     const Value places = b.Reshape(update.operands[2], {rows.shape()[0], rows.shape()[axis]});
-    operands.push_back(b.Transpose(places, {1, 0}));
+    // The copy is made here, so that the layers can share it.
+    operands.push_back(b.Map(Op::kCopy, {b.Transpose(places, {1, 0})}));
   }
   return b.Make(Op::kExtend, operands, WithAxisFirst(update.type(), axis));
 }

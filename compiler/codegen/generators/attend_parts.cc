@@ -35,13 +35,11 @@ class PartsGenerator {
       const Code end = c_.Size(sizes_.keys).Min(start + length);
       c_.For(start, end, kKeysInBlock, [&](const Code& block) {
         c_.For(c_.Size(0), heads, together_, [&](const Code& head) {
-          Step step{.block = block};
+          Step step{.block = block, .head = head};
           for (int64_t i = 0; i < together_; ++i)
             step.heads.emplace_back(c_, node_, first_head + head + i);
-          const Code has_next = head + together_ < heads;
-          step.next_keys = Head(c_, node_, first_head + has_next.Then(head + together_, c_.Size(0)))
-                               .Operand("keys")
-                               .ForKey(has_next.Then(block, block + kKeysInBlock));
+          step.keys_ahead = Ahead(step, "keys", sizes_.key_size);
+          step.values_ahead = Ahead(step, "values", sizes_.value_size);
           c_.For(c_.Size(0), queries, 1, [&](const Code& query) {
             step.query = query;
             const KeyRange range = step.heads[0].RangeOf(query);
@@ -57,14 +55,21 @@ class PartsGenerator {
 
  private:
   static constexpr int64_t kKeysInBlock = 32;
-  static constexpr int64_t kLineBytes = 64;
   static constexpr ElementType kFloat = ElementType::kFloat32;
+
+  // The rows that a step prefetches, one for each key of its block.
+  struct Lookahead {
+    Code start;
+    Code stride;
+  };
 
   // One query of the heads that are computed together, and one block of keys.
   struct Step {
     Code block;
+    Code head;  // The first one, within its batch.
     std::vector<Head> heads;
-    Code next_keys;  // Those that the next step reads.
+    Lookahead keys_ahead;
+    Lookahead values_ahead;
     Code query;
     KeyRange keys;  // Those of the block that the query may attend to.
     Codes parts;    // The partial result of each head.
@@ -88,15 +93,30 @@ class PartsGenerator {
     c_.Store(part + 4 * layout_.greatest, c_.Floats(kLowestScore));
   }
 
-  void PrefetchRow(const Code& row, int64_t bytes) const {
-    for (int64_t line = 0; line < bytes; line += kLineBytes) c_.Prefetch(row + line);
+  // A step prefetches its own heads' rows of the next block. But if the rows of all heads lie side
+  // by side, the steps prefetch the next block in the order of its addresses, each a share of it.
+  // That lets the CPU's own prefetcher run ahead, which doubles the speed.
+  Lookahead Ahead(const Step& step, const std::string& role, int64_t size) const {
+    const HeadOperand own = step.heads[0].Operand(role);
+    const int64_t row_bytes = size * BytesOf(own.type);
+    const int64_t group = node_.expr("group").value();
+    const Code heads = c_.Size(sizes_.heads).Max(1);
+    const Code in_order = (own.key_stride > row_bytes) & (own.key_stride < heads / group * row_bytes + 1);
+    const Code share = own.key_stride * together_ / heads;
+    const Code moved = step.head / together_ * kKeysInBlock * share - step.head / group * row_bytes;
+    return {own.ForKey(step.block + kKeysInBlock) + in_order.Then(moved, c_.Size(0)),
+            in_order.Then(share, own.key_stride)};
   }
 
-  // Leaves the scores in `weights_`, and returns the greatest in each lane for each head. It
-  // prefetches the block's values meanwhile.
+  // Prefetches the lines of a row that start from byte `begin` up to byte `end`.
+  void Prefetch(const Code& row, int64_t begin, int64_t end) const {
+    for (int64_t line = (begin + kLineBytes - 1) / kLineBytes * kLineBytes; line < end; line += kLineBytes)
+      c_.Prefetch(row + line);
+  }
+
+  // Leaves the scores in `weights_`, and returns the greatest in each lane for each head.
   std::vector<Variable> Score(const Step& step) const {
     const HeadOperand keys = step.heads[0].Operand("keys");
-    const HeadOperand values = step.heads[0].Operand("values");
     const auto piece = [&](const HeadOperand& operand, const Code& row, int64_t start) {
       return c_.Load(operand.type, row + start * BytesOf(operand.type),
                      c_.Size(sizes_.key_size - start));
@@ -112,10 +132,17 @@ class PartsGenerator {
     }
     std::vector<Variable> greatest = c_.NewVariables(together_, c_.Floats(kLowestScore));
     c_.For(step.keys.first, step.keys.end, c_.lanes(), [&](const Code& first) {
+      // Lanes past the last key repeat that one.
+      const Code last = (step.keys.end - 1) * keys.key_stride;
+      Code offset = first * keys.key_stride;
+      Code ahead = step.keys_ahead.start + (first - step.block) * step.keys_ahead.stride;
       const auto products_of = [&](int64_t lane) {
-        const Code key = (first + lane).Min(step.keys.end - 1);
-        const Code row = keys.ForKey(key);
-        PrefetchRow(values.ForKey(key), sizes_.value_size * BytesOf(values.type));
+        if (lane > 0) {
+          offset = (first + lane < step.keys.end).Then(offset + keys.key_stride, last).Settled();
+          ahead = (ahead + step.keys_ahead.stride).Settled();
+        }
+        const Code row = keys.start + offset;
+        Prefetch(ahead, 0, sizes_.key_size * BytesOf(keys.type));
         Codes sums(together_);
         for (int64_t d = 0; d < sizes_.key_size; d += c_.lanes()) {
           const Code part = piece(keys, row, d);
@@ -126,10 +153,13 @@ class PartsGenerator {
         }
         return sums;
       };
+      // These come first, because LLVM would move the products past their branch, but not the loads.
+      std::vector<Codes> inputs;
+      for (const ScoreFunction& function : functions) inputs.push_back(function.InputsAt(first));
       const Codes products = c_.LanesAcross(products_of, SumOf);
       const Code is_key = c_.LanesBelow(step.keys.end - first);
       for (int64_t h = 0; h < together_; ++h) {
-        const Code scores = is_key.Then(functions[h].Apply(products[h], first),
+        const Code scores = is_key.Then(functions[h].Apply(products[h], inputs[h]),
                                         c_.Floats(-std::numeric_limits<double>::infinity()));
         c_.Store(WeightsOf(h) + (first - step.keys.first) * 4, scores);
         greatest[h].Set(greatest[h].Get().Max(scores));
@@ -163,23 +193,17 @@ class PartsGenerator {
     return shrinks;
   }
 
-  // Adds the weighted values to `count` elements of the results from `start` on. It prefetches its
-  // share of the next step's keys meanwhile.
+  // Adds the weighted values to `count` elements of the results from `start` on.
   void AddValues(const Step& step, const Codes& shrinks, int64_t start, int64_t count) const {
     const HeadOperand values = step.heads[0].Operand("values");
-    const HeadOperand keys = step.heads[0].Operand("keys");
-    const auto line_at = [&](int64_t element) {
-      const int64_t bytes = sizes_.key_size * BytesOf(keys.type) * element / sizes_.value_size;
-      return (bytes + kLineBytes - 1) / kLineBytes * kLineBytes;
-    };
     std::vector<std::vector<Variable>> sums(together_);
     for (int64_t h = 0; h < together_; ++h) {
       for (int64_t e = start; e < start + count; e += c_.lanes())
         sums[h].push_back(c_.NewVariable(c_.Load(kFloat, step.parts[h] + 4 * e) * shrinks[h]));
     }
     c_.For(step.keys.first, step.keys.end, 1, [&](const Code& key) {
-      PrefetchRow(step.next_keys + (key - step.block) * keys.key_stride + line_at(start),
-                  line_at(start + count) - line_at(start));
+      Prefetch(step.values_ahead.start + (key - step.block) * step.values_ahead.stride, start * BytesOf(values.type),
+               (start + count) * BytesOf(values.type));
       Codes row;
       for (int64_t e = start; e < start + count; e += c_.lanes()) {
         row.push_back(c_.Load(values.type, values.ForKey(key) + e * BytesOf(values.type),

@@ -259,7 +259,7 @@ class TilesGenerator {
       });
     };
     for_each_score([&](int64_t v, const Code& row, const Code& products) {
-      const Code scores = functions[v].Apply(products, block + row);
+      const Code scores = functions[v].Apply(products, functions[v].InputsAt(block + row));
       greatest[v].Set(greatest[v].Get().Max(scores));
       return scores;
     });

@@ -32,7 +32,7 @@ HeadOperand Head::Operand(const std::string& role) const {
   const OperandAccess access = OperandAccess::Of(node_, role);
   const ElementType type = node_.operands[access.operand].element();
   const auto bytes = [&](const Expr& elements) {
-    return c_.Of(scope_.Emit(elements * BytesOf(type)));
+    return c_.Of(scope_.Emit(elements * BytesOf(type))).Settled();
   };
   return {type, c_.Buffer(access.operand) + bytes(access.start), bytes(access.query_stride),
           bytes(access.key_stride)};
@@ -73,14 +73,19 @@ Code ScoreFunction::Input(size_t position, const Code& key) const {
       [&] { return c_.Load(operand.type, address).value(); }));
 }
 
-Code ScoreFunction::Apply(const Code& products, const Code& key) const {
+Codes ScoreFunction::InputsAt(const Code& key) const {
+  Codes inputs = loaded_;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i]) inputs[i] = Input(i + 1, key);
+  }
+  return inputs;
+}
+
+Code ScoreFunction::Apply(const Code& products, const Codes& inputs) const {
   const Graph& function = node_.regions[0];
   MathEmitter& math = c_.math();
   std::map<Value, llvm::Value*> values = {{function.inputs[0], products.value()}};
-  for (size_t position = 1; position < function.inputs.size(); ++position) {
-    const Code& loaded = loaded_[position - 1];
-    values[function.inputs[position]] = (loaded ? loaded : Input(position, key)).value();
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) values[function.inputs[i + 1]] = inputs[i].value();
   for (const auto& node : function.nodes) {
     if (node->op == Op::kInput) continue;
     const ElementType type = node->type().element;

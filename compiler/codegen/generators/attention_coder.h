@@ -59,8 +59,10 @@ class ScoreFunction {
 
   ScoreFunction(const Coder& c, const Node& node, const Head& head, Lanes lanes, const Code& query);
 
-  // Lanes past the last query or key get any value.
-  Code Apply(const Code& products, const Code& key) const;
+  // Loads the function's inputs, which may emit a branch. Lanes past the last query or key get any
+  // value.
+  Codes InputsAt(const Code& key) const;
+  Code Apply(const Code& products, const Codes& inputs) const;
 
  private:
   Code Input(size_t position, const Code& key) const;

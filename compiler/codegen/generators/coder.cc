@@ -42,7 +42,11 @@ Code Code::Apply(Kind kind, const Code& other) const {
   const bool is_real = type()->isFPOrFPVectorTy();
   if (kind == Kind::kLess) return {*b_, is_real ? b_->CreateFCmpOLT(x, y) : b_->CreateICmpSLT(x, y)};
   const auto position = static_cast<size_t>(kind);
-  return {*b_, b_->CreateBinOp(is_real ? kOnFloats.at(position) : kOnIntegers.at(position), x, y)};
+  if (is_real) return {*b_, b_->CreateBinOp(kOnFloats.at(position), x, y)};
+  const bool divides = kind == Kind::kDiv || kind == Kind::kRem;
+  if (divides && y == Integer(1)) return kind == Kind::kDiv ? *this : Like(0);
+  const Code result(*b_, b_->CreateBinOp(kOnIntegers.at(position), x, y));
+  return divides ? result.Settled() : result;
 }
 
 Variable::Variable(llvm::IRBuilder<>& builder, const Code& initial) : b_(&builder) {
@@ -131,9 +135,9 @@ void Coder::Store(const Code& address, const Code& value, const Code& count) con
 }
 
 void Coder::Prefetch(const Code& address) const {
-  constexpr int kEveryLevel = 3;
+  constexpr int kOuterLevels = 1;
   b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-                     {address.value(), b_.getInt32(0), b_.getInt32(kEveryLevel), b_.getInt32(1)});
+                     {address.value(), b_.getInt32(0), b_.getInt32(kOuterLevels), b_.getInt32(1)});
 }
 
 void Coder::If(const Code& condition, const std::function<void()>& then,
@@ -144,7 +148,7 @@ void Coder::If(const Code& condition, const std::function<void()>& then,
 }
 
 void Coder::For(const Code& begin, const Code& end, int64_t step, const Body& body) const {
-  const Code trips = step == 1 ? end - begin : (end - begin + (step - 1)) / step;
+  const Code trips = ((end - begin + (step - 1)) / step).Settled();
   If(begin < end, [&] {
     if (trips.value() == b_.getInt64(1)) return body(begin);
     EmitRepeat(b_, "loop", b_.getInt64(0), trips.value(),

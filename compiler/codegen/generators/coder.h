@@ -15,6 +15,8 @@
 
 namespace kiln::compiler {
 
+inline constexpr int64_t kLineBytes = 64;
+
 // A number, a vector or an address in the code that is being emitted. Its operators emit
 // instructions. A C++ number or a scalar takes the type of the other operand, integers are signed,
 // and adding to an address counts bytes.
@@ -50,6 +52,12 @@ class Code {
   Code operator<(const auto& other) const { return Apply(Kind::kLess, Like(other)); }
   Code operator>(const auto& other) const { return Like(other).Apply(Kind::kLess, *this); }
   Code Not() const { return {*b_, b_->CreateNot(value_)}; }
+
+  // Returns the same value, with its origin hidden from LLVM. Its loop strength reduction would
+  // otherwise repeat a division that gave the value inside the loops that use it.
+  Code Settled() const {
+    return llvm::isa<llvm::Constant>(value_) ? *this : Code(*b_, b_->CreateFreeze(value_));
+  }
 
   // Min and Max keep this value if either is NaN.
   Code Min(const auto& other) const { return (*this > other).Then(Like(other), *this); }
@@ -107,7 +115,7 @@ class Coder {
 
   Code Of(llvm::Value* value) const { return {b_, value}; }
   // Returns an expression over the kernel's dimensions as an int64.
-  Code Size(const Expr& size) const { return Of(symbols_.Emit(size)); }
+  Code Size(const Expr& size) const { return Of(symbols_.Emit(size)).Settled(); }
   Code Splat(const Code& scalar) const { return Of(b_.CreateVectorSplat(lanes(), scalar.value())); }
   Code Floats(double number) const;
   Code Integers(int64_t number) const { return Splat(Of(b_.getInt32(number))); }
@@ -127,6 +135,7 @@ class Coder {
   Code LoadOne(ElementType type, const Code& address) const;
   Code Load(ElementType type, const Code& address, const Code& count = {}) const;
   void Store(const Code& address, const Code& value, const Code& count = {}) const;
+  // Prefetches a line, but not into the first level, whose few pending misses would limit the rate.
   void Prefetch(const Code& address) const;
 
   void If(
@@ -143,7 +152,7 @@ class Coder {
 
   // Combines the lanes of a vector, and returns the result in every lane.
   Code AcrossLanes(Code vector, const Combine& combine) const;
-  // Calls `vectors` with each number below lanes(), and each call returns equally many vectors. In
+  // Calls `vectors` with each number below lanes() in turn, and each call returns equally many vectors. In
   // the results, lane i is the combination of the lanes of the vector that call i gave there.
   Codes LanesAcross(const std::function<Codes(int64_t)>& vectors, const Combine& combine) const;
   // Transposes lanes() vectors.

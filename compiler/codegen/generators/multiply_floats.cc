@@ -19,7 +19,6 @@ class FloatProduct {
     if (panel_.bits() == 0) {
       return panel_.ForEachTile(first, end, rows_, kVectors, [&](const ProductTile& tile) {
         Multiply(tile, c_.Size(0), c_.Size(panel_.depth()), [&](const Code& step, int64_t v) {
-          if (v == 0) panel_.PrefetchAhead(step);
           return panel_.Floats(step, Column(tile, v));
         });
       });
@@ -104,7 +103,6 @@ class FloatProduct {
     const int64_t count = tile.rows * tile.vectors;
     const std::vector<Variable> sums = c_.NewVariables(count, c_.Floats(0));
     c_.For(panel_.depth() / panel_.run(), 1, [&](const Code& run) {
-      panel_.PrefetchAhead(run);
       Codes in_run(count, c_.Floats(0));
       for (int64_t step = 0; step < panel_.run(); ++step) {
         Codes weights;
@@ -129,7 +127,6 @@ class FloatProduct {
       };
       c_.For(begin, end, panel_.run(), [&](const Code& first) {
         const Code run = first / panel_.run();
-        panel_.PrefetchAhead(run);
         c_.For(kPanelColumns, c_.lanes(), [&](const Code& column) {
           const Code scales = panel_.Scales(run, column);
           Codes weights;

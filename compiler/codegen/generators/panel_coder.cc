@@ -28,9 +28,7 @@ Panel::Panel(const Coder& c, const Node& node, const Code& task)
   }
   first_column_ = task % panels * kPanelColumns;
   const auto panel_of = [&](size_t operand) {
-    const TensorType& type = node.operands.at(operand).type();
-    const int64_t bytes = Product(std::span(type.shape).subspan(2)).value() * BytesOf(type.element);
-    return c.Buffer(operand) + (has_experts ? task : task % panels) * bytes;
+    return c.Buffer(operand) + (has_experts ? task : task % panels) * PanelBytes(operand);
   };
   codes_ = panel_of(1);
   if (bits_ > 0) scales_ = panel_of(2);
@@ -71,19 +69,24 @@ Code Panel::ZeroPoints(const Code& run, const Code& column) const {
   return node_.expr("signed") == 0 ? fields : fields ^ middle;
 }
 
-// The CPU's own prefetcher stops at the end of each page, and asks for too few lines at a time to
-// keep the memory busy.
-void Panel::PrefetchAhead(const Code& run) const {
-  constexpr int64_t kLineBytes = 64;
-  constexpr int64_t kBytesAhead = 4096;
-  const int64_t bytes =
-      kPanelColumns * (bits_ > 0 ? run_ * bits_ / 8 : BytesOf(node_.operands[1].element()));
-  for (int64_t line = 0; line < bytes; line += kLineBytes)
-    c_.Prefetch(codes_ + run * bytes + (kBytesAhead + line));
-  if (bits_ == 0) return;
-  const int64_t scale_bytes = kPanelColumns * BytesOf(node_.operands[2].element());
-  for (int64_t line = 0; line < scale_bytes; line += kLineBytes)
-    c_.Prefetch(scales_ + BlockOf(run) * scale_bytes + (kBytesAhead / 4 + line));
+// With one tile of rows the weights are read in order and without a pause, which the CPU's own
+// prefetcher serves best. With more, it would fall idle while the later tiles reuse the panel.
+void Panel::PrefetchNext(const Code& tile, const Code& tiles) const {
+  constexpr int64_t kMostPrefetchedAtOnce = 4096;
+  c_.If(tiles > 1, [&] {
+    for (size_t operand = 1; operand <= (bits_ > 0 ? 2 : 1); ++operand) {
+      const int64_t bytes = PanelBytes(operand);
+      const Code share = (c_.Size(bytes / kLineBytes) / tiles + 1) * kLineBytes;
+      const Code next = (operand == 1 ? codes_ : scales_) + bytes + tile * share;
+      c_.For(c_.Size(0), share.Min(kMostPrefetchedAtOnce), kLineBytes,
+             [&](const Code& line) { c_.Prefetch(next + line); });
+    }
+  });
+}
+
+int64_t Panel::PanelBytes(size_t operand) const {
+  const TensorType& type = node_.operands.at(operand).type();
+  return Product(std::span(type.shape).subspan(2)).value() * BytesOf(type.element);
 }
 
 bool Panel::MayLeave(int64_t rows, int64_t tallest) const {
@@ -105,6 +108,7 @@ void Panel::ForEachTile(const Code& first, const Code& end, int64_t rows, int64_
     const int64_t width = std::min({fitting, kMostVectors, kPanelColumns / c_.lanes()});
     const Code stop = start + (end - start) / height * height;
     c_.For(start, stop, height, [&](const Code& row) {
+      if (height == rows) PrefetchNext((row - start) / height, (stop - start) / height);
       c_.For(kPanelColumns, width * c_.lanes(),
              [&](const Code& column) { body({height, width, row, column}); });
     });

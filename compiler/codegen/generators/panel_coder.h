@@ -38,8 +38,6 @@ class Panel {
   Code Scales(const Code& run, const Code& column) const;
   // Returns int32s that match Words, or float32s if the zero points are floats.
   Code ZeroPoints(const Code& run, const Code& column) const;
-  // Prefetches what lies some way ahead of a run's codes and scales, or of a step's floats.
-  void PrefetchAhead(const Code& run) const;
 
   // Covers the rows from `first` to `end` with tiles of `rows` by `vectors`, and what is left with
   // shorter and wider ones.
@@ -52,6 +50,9 @@ class Panel {
  private:
   // Returns the address of a vector of a tile's result, and the number of its lanes that exist.
   std::pair<Code, Code> ResultOf(const ProductTile& tile, int64_t row, int64_t vector) const;
+  int64_t PanelBytes(size_t operand) const;
+  // Prefetches the share of the next panel that falls to one of the `tiles` of this one.
+  void PrefetchNext(const Code& tile, const Code& tiles) const;
   Code BlockOf(const Code& run) const;
   // Returns whether a tile of that many rows can be needed after the taller ones.
   bool MayLeave(int64_t rows, int64_t tallest) const;
