@@ -1,5 +1,6 @@
 #include "compiler/codegen/generators/coder.h"
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 #include <utility>
@@ -154,6 +155,18 @@ void Coder::For(const Code& begin, const Code& end, int64_t step, const Body& bo
     EmitRepeat(b_, "loop", b_.getInt64(0), trips.value(),
                [&](llvm::Value* trip) { body(begin + Of(trip) * step); });
   });
+}
+
+void Coder::Accumulate(const Code& begin, const Code& end, int64_t step, Codes& sums,
+                       const std::function<void(const Code&, Codes&)>& body) const {
+  std::vector<Variable> variables;
+  for (const Code& sum : sums) variables.push_back(NewVariable(sum));
+  For(begin, end, step, [&](const Code& index) {
+    std::ranges::transform(variables, sums.begin(), &Variable::Get);
+    body(index, sums);
+    for (size_t i = 0; i < sums.size(); ++i) variables[i].Set(sums[i]);
+  });
+  std::ranges::transform(variables, sums.begin(), &Variable::Get);
 }
 
 void Coder::ForPieces(int64_t end, int64_t step,

@@ -144,6 +144,9 @@ class Coder {
   // Emits `body` for begin, begin + step and so on, while that is below `end`.
   void For(const Code& begin, const Code& end, int64_t step, const Body& body) const;
   void For(int64_t end, int64_t step, const Body& body) const { For(Size(0), Size(end), step, body); }
+  // Like For, for a body that updates `sums`.
+  void Accumulate(const Code& begin, const Code& end, int64_t step, Codes& sums,
+                  const std::function<void(const Code&, Codes&)>& body) const;
   // Covers 0 up to `end` with pieces of `step`, and a shorter last one. `body` takes the start and
   // the length of a piece.
   void ForPieces(int64_t end, int64_t step,

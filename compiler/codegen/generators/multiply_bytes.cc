@@ -71,21 +71,34 @@ class ByteTile {
     return corrections;
   }
 
+  // Without an instruction that accumulates, LLVM would regroup the additions of an unrolled run and
+  // run out of registers. So the words of a large tile stay a loop there.
   void AddProducts(const Code& run, Codes& sums) const {
+    constexpr size_t kMostInSmallTile = 4;
+    const Target& target = c_.target();
+    const int64_t words = panel_.run() * panel_.bits() / 32;
+    if (target.has_byte_dot || target.has_signed_dot || (in_shorts_ && sums.size() <= kMostInSmallTile)) {
+      for (int64_t word = 0; word < words; ++word) AddWord(run * words + word, sums);
+      return;
+    }
+    c_.Accumulate(c_.Size(0), c_.Size(words), 1, sums,
+                  [&](const Code& word, Codes& so_far) { AddWord(run * words + word, so_far); });
+  }
+
+  void AddWord(const Code& word, Codes& sums) const {
     constexpr int64_t kEachByte = 0x01010101;
     const int64_t bits = panel_.bits();
-    const int64_t in_byte = 8 / bits;
     MathEmitter& math = c_.math();
-    for (int64_t quad = 0; quad < panel_.run() / 4; ++quad) {
+    for (int64_t field = 0; field < 8 / bits; ++field) {
       Codes weights;
       for (int64_t v = 0; v < tile_.vectors; ++v) {
-        Code codes = panel_.Words(run, quad / in_byte, Column(v));
-        if (bits < 8) codes = codes >> quad % in_byte * bits & kEachByte * ((1 << bits) - 1);
+        Code codes = panel_.Words(word, Column(v));
+        if (bits < 8) codes = codes >> field * bits & kEachByte * ((1 << bits) - 1);
         weights.push_back(centred_ ? codes ^ kEachByte * 0x80 : codes);
       }
       for (int64_t row = 0; row < tile_.rows; ++row) {
         llvm::Value* activations =
-            c_.Splat(c_.LoadOne(kInt32, Row(row) + run * panel_.run() + 4 * quad)).value();
+            c_.Splat(c_.LoadOne(kInt32, Row(row) + word * (32 / bits) + 4 * field)).value();
         for (int64_t v = 0; v < tile_.vectors; ++v) {
           Code& sum = sums[row * tile_.vectors + v];
           llvm::Value* codes = weights[v].value();

@@ -59,28 +59,27 @@ class FloatProduct {
   void Multiply(const ProductTile& tile, const Code& begin, const Code& end,
                 const Weights& weights) const {
     const int64_t count = tile.rows * tile.vectors;
-    const std::vector<Variable> sums = c_.NewVariables(count, c_.Floats(0));
+    const std::vector<Variable> initial = c_.NewVariables(count, c_.Floats(0));
     c_.If(begin > 0, [&] {
       for (int64_t i = 0; i < count; ++i)
-        sums[i].Set(panel_.LoadResult(tile, i / tile.vectors, i % tile.vectors));
+        initial[i].Set(panel_.LoadResult(tile, i / tile.vectors, i % tile.vectors));
     });
+    Codes sums;
+    for (const Variable& sum : initial) sums.push_back(sum.Get());
     const int64_t unrolled = panel_.depth() % 2 == 0 ? 2 : 1;
-    c_.For(begin, end, unrolled, [&](const Code& first) {
-      Codes values;
-      for (const Variable& sum : sums) values.push_back(sum.Get());
+    c_.Accumulate(begin, end, unrolled, sums, [&](const Code& first, Codes& so_far) {
       for (int64_t step = 0; step < unrolled; ++step) {
         Codes loaded;
         for (int64_t v = 0; v < tile.vectors; ++v) loaded.push_back(weights(first + step, v));
-        AddProducts(tile, first + step, loaded, values);
+        AddProducts(tile, first + step, loaded, so_far);
       }
-      for (int64_t i = 0; i < count; ++i) sums[i].Set(values[i]);
     });
     Store(tile, sums);
   }
 
-  void Store(const ProductTile& tile, const std::vector<Variable>& sums) const {
+  void Store(const ProductTile& tile, const Codes& sums) const {
     for (int64_t i = 0; i < std::ssize(sums); ++i)
-      panel_.StoreResult(tile, i / tile.vectors, i % tile.vectors, sums[i].Get());
+      panel_.StoreResult(tile, i / tile.vectors, i % tile.vectors, sums[i]);
   }
 
   // Returns a code minus its zero point, for step `step` of a run. The field stays where it is in
@@ -89,7 +88,7 @@ class FloatProduct {
     constexpr int kHalfWord = 16;
     constexpr int kMantissaBits = 23;
     const int64_t bit = step * panel_.bits();
-    const Code half = panel_.Words(run, bit / 32, column) >> bit % 32 / kHalfWord * kHalfWord;
+    const Code half = panel_.Words(run * (panel_.run() * panel_.bits() / 32) + bit / 32, column) >> bit % 32 / kHalfWord * kHalfWord;
     const Code offset = c_.Floats(std::ldexp(1, kMantissaBits - static_cast<int>(bit % kHalfWord)));
     const int64_t mask = ((int64_t{1} << panel_.bits()) - 1) << bit % kHalfWord;
     const Code code = c_.AsFloats((half & mask) | c_.AsIntegers(offset));
@@ -101,8 +100,9 @@ class FloatProduct {
 
   void DecodeAndMultiply(const ProductTile& tile) const {
     const int64_t count = tile.rows * tile.vectors;
-    const std::vector<Variable> sums = c_.NewVariables(count, c_.Floats(0));
-    c_.For(panel_.depth() / panel_.run(), 1, [&](const Code& run) {
+    Codes sums(count, c_.Floats(0));
+    const Code runs = c_.Size(panel_.depth() / panel_.run());
+    c_.Accumulate(c_.Size(0), runs, 1, sums, [&](const Code& run, Codes& so_far) {
       Codes in_run(count, c_.Floats(0));
       for (int64_t step = 0; step < panel_.run(); ++step) {
         Codes weights;
@@ -112,7 +112,7 @@ class FloatProduct {
       }
       for (int64_t i = 0; i < count; ++i) {
         const Code scales = panel_.Scales(run, Column(tile, i % tile.vectors));
-        sums[i].Set(c_.MultiplyAdd(in_run[i], scales, sums[i].Get()));
+        so_far[i] = c_.MultiplyAdd(in_run[i], scales, so_far[i]);
       }
     });
     Store(tile, sums);

@@ -37,9 +37,8 @@ Panel::Panel(const Coder& c, const Node& node, const Code& task)
 
 Code Panel::BlockOf(const Code& run) const { return run / (node_.expr("block").value() / run_); }
 
-Code Panel::Words(const Code& run, int64_t word, const Code& column) const {
-  const Code words = c_.Load(ElementType::kInt32, codes_ + run * (run_ * bits_ / 8 * kPanelColumns) +
-                                                      column * 4 + 4 * word * kPanelColumns);
+Code Panel::Words(const Code& word, const Code& column) const {
+  const Code words = c_.Load(ElementType::kInt32, codes_ + (word * kPanelColumns + column) * 4);
   if (node_.expr("signed") == 0) return words;
   int64_t sign_bits = 0;
   for (int64_t bit = bits_ - 1; bit < 32; bit += bits_) sign_bits |= int64_t{1} << bit;

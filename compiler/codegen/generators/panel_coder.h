@@ -31,9 +31,9 @@ class Panel {
   bool has_zero_points() const { return static_cast<bool>(zero_points_); }
   ElementType zero_point_type() const { return node_.operands[3].element(); }
 
-  // These load a vector of columns from `column` on. Words gives the codes of word `word` of the
-  // run `run`, made unsigned if they are signed. Floats is for weights that are not quantised.
-  Code Words(const Code& run, int64_t word, const Code& column) const;
+  // These load a vector of columns from `column` on. Words gives the codes of one word along the
+  // depth, made unsigned if they are signed. Floats is for weights that are not quantised.
+  Code Words(const Code& word, const Code& column) const;
   Code Floats(const Code& step, const Code& column) const;
   Code Scales(const Code& run, const Code& column) const;
   // Returns int32s that match Words, or float32s if the zero points are floats.
