@@ -4,6 +4,9 @@
 #include <kj/io.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdint>
 
 #include "base/error.h"
 
@@ -21,6 +24,17 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   const void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) throw InvalidInput("cannot map the file: ", ErrnoText());
   bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
+}
+
+bool MappedFile::Holds(std::string_view part) const {
+  return reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(bytes_.data()) <
+         bytes_.size();
+}
+
+void MappedFile::Release(std::string_view part) const {
+  if (!Holds(part)) return;
+  const size_t in_page = reinterpret_cast<uintptr_t>(part.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<char*>(part.data()) - in_page, part.size() + in_page, MADV_DONTNEED);
 }
 
 MappedFile::~MappedFile() {

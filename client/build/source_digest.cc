@@ -12,8 +12,11 @@ SourceDigest::SourceDigest(const compiler::ModelFile& model) {
   std::packaged_task<Digest(std::stop_token)> task([&model](const std::stop_token& stop) {
     Hasher hasher;
     for (const std::string_view file : model.Sources()) {
-      for (size_t done = 0; done < file.size() && !stop.stop_requested(); done += kPieceBytes)
-        hasher.Add(file.substr(done, kPieceBytes));
+      for (size_t done = 0; done < file.size() && !stop.stop_requested(); done += kPieceBytes) {
+        const std::string_view piece = file.substr(done, kPieceBytes);
+        hasher.Add(piece);
+        if (const MappedFile* mapped = model.FileOf(piece)) mapped->Release(piece);
+      }
     }
     return hasher.Finish();
   });

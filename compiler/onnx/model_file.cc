@@ -267,7 +267,7 @@ class Stripper {
         onnx::StringStringEntryProto* entry = stripped.add_external_data();
         entry->set_key(kWeightKey);
         entry->set_value(std::to_string(file_.weights_.size()));
-        file_.weights_.push_back({*element, shape, bytes});
+        file_.weights_.push_back({*element, shape, bytes, file_.FileOf(bytes)});
       }
     }
     tensor = std::move(stripped);
@@ -290,6 +290,13 @@ ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outpu
                      const std::vector<std::string>& overridable,
                      const std::vector<std::string>& states) {
   stripped_ = Stripper(*this, path).Strip(outputs, overridable, states);
+}
+
+const MappedFile* ModelFile::FileOf(std::string_view bytes) const {
+  for (const auto& [path, file] : files_) {
+    if (file.Holds(bytes)) return &file;
+  }
+  return nullptr;
 }
 
 std::vector<std::string_view> ModelFile::Sources() const {

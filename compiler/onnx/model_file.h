@@ -24,6 +24,7 @@ struct WeightView {
   ElementType type;
   std::vector<int64_t> shape;
   std::string_view bytes;  // Little-endian and row-major, and not aligned.
+  const MappedFile* file = nullptr;  // The file that holds the bytes, if one does.
 
   Tensor ToTensor() const { return Tensor::FromBytes(type, shape, bytes); }
 };
@@ -58,6 +59,8 @@ class ModelFile {
   // uses, ordered by name. A text model is returned without its byte order mark and carriage
   // returns.
   std::vector<std::string_view> Sources() const;
+  // Returns the mapped file that holds `bytes`, or null.
+  const MappedFile* FileOf(std::string_view bytes) const;
 
  private:
   friend class Stripper;

@@ -10,7 +10,13 @@ namespace kiln::worker {
 Digest Assemble(schema::Manifest::Reader manifest, const std::vector<compiler::WeightView>& weights,
                 const std::function<Digest()>& source_digest, const std::filesystem::path& path,
                 const std::function<void()>& check_in) {
-  const auto bytes_of = [&](int64_t index) { return weights.at(index).bytes; };
+  // Only one weight at a time is kept in memory, however large the model is.
+  const compiler::WeightView* last = nullptr;
+  const auto bytes_of = [&](int64_t index) {
+    if (last != nullptr && last->file != nullptr) last->file->Release(last->bytes);
+    last = &weights.at(index);
+    return last->bytes;
+  };
   const std::string text = AsString(manifest.getPrecomputation());
   compiler::Precomputation precomputation(
       text.empty() ? compiler::Graph() : compiler::ParseGraph(text), bytes_of, check_in);

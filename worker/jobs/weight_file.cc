@@ -28,7 +28,7 @@ WeightFile::WeightFile(schema::WeightList::Reader list, const protocol::ChunkSou
     const size_t start = offsets.at(chunk);
     chunk += weight.getChunks().size();
     weights_.push_back(
-        {*type, ToVector(weight.getShape()), bytes.substr(start, offsets.at(chunk) - start)});
+        {*type, ToVector(weight.getShape()), bytes.substr(start, offsets.at(chunk) - start), &*file_});
   }
 }
 
