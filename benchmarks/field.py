@@ -48,7 +48,7 @@ def measure(name: str, path: Path, scratch: Path, flags: list[str], rounds: int)
     for case, inputs in field_fleet.cases_of(path).items():
         runs = runs_of(judged, inputs)
         expected = field_fleet.as_arrays(runs[0]())
-        if any(field_fleet.FLEET[name].judge(expected, run()) > 1 for run in runs[1:]):
+        if not all(field_fleet.FLEET[name].judge(expected, run()) <= 1 for run in runs[1:]):
             raise AssertionError(f"{name} is wrong on the case {case}")
         theirs, opened, fixed = timing.interleaved(
             runs if judged == path else runs_of(path, inputs), rounds

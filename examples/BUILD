@@ -25,6 +25,15 @@ filegroup(
     visibility = ["//tests:__subpackages__"],
 )
 
+filegroup(
+    name = "language",
+    srcs = [
+        "chat.py",
+        "transcribe.py",
+    ],
+    visibility = ["//tests:__subpackages__"],
+)
+
 cc_binary(
     name = "run_perceptron",
     srcs = ["run_perceptron.c"],

@@ -130,8 +130,9 @@ Value QMoE(OnnxNode& n) {
   if (n.String("quant_type", "int") != "int" || n.Int("weights_prepacked", -1) == 1)
     throw Unsupported("only integer weights that are not prepacked for a GPU are supported");
   const ExpertLayer first = QuantizedLayer(n, "fc1", 2, 11);
+  // Unless the shares are given, ONNX Runtime normalises them whatever the attribute says.
   return Mixture(n, first, QuantizedLayer(n, "fc2", 5, 12), n.Optional(14),
-                 n.Flag("normalize_routing_weights"));
+                 !n.HasInput(14) || n.Flag("normalize_routing_weights"));
 }
 
 }  // namespace

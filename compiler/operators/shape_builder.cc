@@ -48,7 +48,8 @@ Value ShapeBuilder::Stretch(Value x, const Exprs& shape) {
     if (dimensions().Normal(own[d] - wanted) != 0) index[d] = Min(index[d], own[d] - 1);
     own[d] = wanted;
   }
-  return index == Variables("i", own.size()) ? Relabel(x, own, index) : Remap(x, own, index);
+  return index == Variables("i", own.size()) ? Relabel(x, own, index)
+      : Make(Op::kRemap, {x}, {x.element(), own}, {{"index", index}, {"stretches", Expr(1)}});
 }
 
 Value ShapeBuilder::Map(Op op, Values operands) {

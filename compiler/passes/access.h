@@ -19,9 +19,20 @@ struct Access {
   Access OfSource(const Ranges& ranges) const {
     return {value.operand(0), ranges.Simplify(SourceIndex(*value.node, index))};
   }
+  // Like OfSource, for a reader that takes strides at run time. A remap that `stretches` an open
+  // dimension, which is either 1 or whole, then has a stride of 0 or 1 in place of a minimum.
+  Access OfSourceByStrides(const Ranges& ranges) const {
+    if (!value.node->attributes.contains("stretches")) return OfSource(ranges);
+    Access source{value.operand(0), index};
+    for (size_t d = 0; d < index.size(); ++d) {
+      if (value.node->exprs("index")[d].variable() == nullptr)
+        source.index[d] = index[d] * Min(source.value.shape()[d] - 1, 1);
+    }
+    return source;
+  }
   Access BehindViews(const Ranges& ranges) const {
     Access source = *this;
-    while (IsView(source.value.op())) source = source.OfSource(ranges);
+    while (IsView(source.value.op())) source = source.OfSourceByStrides(ranges);
     return source;
   }
   bool Uses(const std::string& variable) const {

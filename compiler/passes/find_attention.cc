@@ -54,12 +54,14 @@ class AttentionMatcher {
     const Expr& queries = frame_.shape.end()[-2];
     const Expr& keys = frame_.shape.back();
     const Expr& key_size = product->value.operand(0).shape().back();
+    Exprs of_values = frame_.index;
+    of_values.end()[-2] = Expr::Variable(Cat("i", of_values.size() - 2));
     Values factors;
     Node attention{.op = Op::kAttention};
     attention.operands = {
         Matrix(product->value.operand(0), product->index, queries, key_size, false, &factors),
         Matrix(product->value.operand(1), product->index, keys, key_size, true, &factors),
-        Matrix(node_.operands[1], frame_.index, keys, node_.type().shape.back(), false, nullptr)};
+        Matrix(node_.operands[1], of_values, keys, node_.type().shape.back(), false, nullptr)};
     attention.regions.push_back(terms.BuildFunction(b_, factors, attention.operands));
     if (sink_) {
       attention.operands.push_back(frame_.View(b_, *sink_));
@@ -81,10 +83,12 @@ class AttentionMatcher {
   // Follows the probabilities back to a softmax along the keys, and returns what that reads.
   std::optional<Access> BeforeSoftmax() {
     Access at{node_.operands[0], BroadcastIndex(node_.operands[0].shape(), frame_.index)};
-    for (; at.value.op() != Op::kSoftmax;) {
+    bool is_sliced = false;
+    while (at.value.op() != Op::kSoftmax) {
       const Node& node = *at.value.node;
       path_.insert(&node);
       if (IsView(node.op)) {
+        is_sliced |= node.op == Op::kRemap && !node.attributes.contains("reshapes");
         at = at.OfSource(frame_.ranges);
       } else if (node.op == Op::kCast && IsSingleOrHalf(node.operands[0])) {
         at = at.OfOperand(0);
@@ -104,7 +108,7 @@ class AttentionMatcher {
     row.index[axes[0]] = 0;
     if (frame_.UsesKey(row)) return std::nullopt;
     at.value = WithoutShift(softmax.operands[0], axes);
-    if (at.value.shape()[axes[0]] == frame_.shape.back()) return at;
+    if (!is_sliced || at.value.shape()[axes[0]] == frame_.shape.back()) return at;
 
     // A sink is a last score that no value goes with.
     const Node& joined = *at.value.node;
@@ -149,8 +153,10 @@ class AttentionMatcher {
     shape.end()[-2] = rows;
     shape.back() = size;
     const Exprs own = Variables("i", shape.size());
-    product_index.end()[-2] = own.end()[transposed ? -1 : -2];
-    product_index.back() = own.end()[transposed ? -2 : -1];
+    if (transposed) {
+      product_index.back() = Substitute(product_index.back(), {{own.back().ToString(), own.end()[-2]}});
+    }
+    product_index.end()[transposed ? -2 : -1] = own.back();
     const Ranges ranges("i", shape);
     Access at{operand, BroadcastIndex(operand.shape(), product_index)};
     for (;;) {

@@ -1,6 +1,5 @@
 #include "compiler/passes/score_terms.h"
 
-#include <span>
 #include <utility>
 
 namespace kiln::compiler {
@@ -49,7 +48,7 @@ ScoreTerms::ScoreTerms(const ScoreFrame& frame, const Access& scores) : frame_(f
 
 size_t ScoreTerms::Add(Access at, int depth) {
   std::vector<const Node*> nodes = {at.value.node};
-  while (IsView(at.value.op())) nodes.push_back((at = at.OfSource(frame_.ranges)).value.node);
+  while (IsView(at.value.op())) nodes.push_back((at = at.OfSourceByStrides(frame_.ranges)).value.node);
   Term term = Analyse(at, depth);
   if (term.has_product) path_.insert(nodes.begin(), nodes.end());
   terms_.push_back(std::move(term));
@@ -59,9 +58,11 @@ size_t ScoreTerms::Add(Access at, int depth) {
 bool ScoreTerms::IsProduct(const Access& at) const {
   if (at.value.op() != Op::kMatMul) return false;
   if (product_) return at.value == product_->value && at.index == product_->index;
-  const Access batch{at.value, {at.index.begin(), at.index.end() - 2}};
-  return std::ranges::equal(std::span(at.index).last(2), std::span(frame_.index).last(2)) &&
-         !batch.Uses(Cat("i", frame_.shape.size() - 2)) && !frame_.UsesKey(batch);
+  // The key must choose only the column, and the query only the row.
+  Access of_query = at;
+  Access of_key = at;
+  of_query.index.back() = of_key.index.end()[-2] = 0;
+  return !frame_.UsesKey(of_query) && !of_key.Uses(Cat("i", frame_.shape.size() - 2));
 }
 
 ScoreTerms::Term ScoreTerms::Analyse(const Access& at, int depth) {

@@ -30,3 +30,8 @@ python_test(
     environment = "packages",
     tags = ["external"],  # It reads dist/, so no result is cached.
 )
+
+python_test(
+    name = "state_test",
+    environment = "conformance",
+)

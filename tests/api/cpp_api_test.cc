@@ -18,8 +18,9 @@ using testing::ThrowsMessage;
 
 class CppApi : public testing::Test {
  protected:
-  kiln::Session Compiled() const {
-    kiln::Compile(graph_, bundle_, {{"--store=" + testing::TempDir() + "store"}, "tools/kiln"});
+  kiln::Session Compiled(std::vector<std::string> flags = {}) const {
+    flags.push_back("--store=" + testing::TempDir() + "store");
+    kiln::Compile(graph_, bundle_, {flags, "tools/kiln"});
     return kiln::Session(bundle_, 1);
   }
 
@@ -95,6 +96,32 @@ TEST_F(CppApi, MistakesAreNamed) {
   EXPECT_THAT([&] { kiln::Compile(graph_, bundle_, {.command = "no-kiln"}); },
               throws("cannot start no-kiln"));
   EXPECT_THAT([] { kiln::Session("none.kiln"); }, throws("none.kiln"));
+}
+
+TEST_F(CppApi, AStateGrowsAndCanBeCopiedTruncatedAndReset) {
+  const kiln::Value past = graph_.Input<float>("past", {2, "old"});
+  const kiln::Value all = graph_.Op("Concat", {past, graph_.Input<float>("x", {2, "new"})}, {{"axis", 1}});
+  graph_.Output("present", all);
+  graph_.Output("y", graph_.Op("ReduceSum", {all}));
+  kiln::Session session = Compiled({"--state=auto"});
+  const auto run = [&](const Floats& x, kiln::State& state) {
+    return session.Run({{"x", {{2, std::ssize(x) / 2}, x}}}, state).at("y").As<float>()[0];
+  };
+  kiln::State state = session.NewState();
+  EXPECT_EQ(run({1, 2, 10, 20}, state), 33);
+  kiln::State other = state;
+  EXPECT_EQ(run({3, 30}, state), 66);
+  EXPECT_THAT(state.Get("past").As<float>(), ElementsAre(1, 2, 3, 10, 20, 30));
+  other.Truncate(1);
+  EXPECT_EQ(run({4, 40}, other), 55);
+  EXPECT_EQ(other.Length(), 2);
+  const Floats given = {5, 6};
+  other.Set("past", {{2, 1}, given});
+  EXPECT_EQ(run({1, 1}, other), 13);
+  state.Reset();
+  EXPECT_EQ(run({1, 1}, state), 2);
+  EXPECT_THAT([&] { session.Run({{"x", {{2, 1}, given}}}); },
+              ThrowsMessage<kiln::Error>(HasSubstr("needs a state")));
 }
 
 }  // namespace

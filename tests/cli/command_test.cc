@@ -229,7 +229,7 @@ TEST_F(Command, TheDocsListTheSupportedOperators) {
 
 TEST(Check, NamesTheFirstGroupThatDiffers) {
   const std::string text =
-      "g (float[2,2] x) => (float[2,2] y) { a = MatMul(x, x)  b = Softmax(a)  y = MatMul(b, x) }";
+      "g (float[2,2] x) => (float[2,2] y) { a = MatMul(x, x)  b = Softmax(a)  y = MatMul(x, b) }";
   const Compiled broken(text, {.schedule = [](compiler::Kernel& kernel) {
                           compiler::Assignment& first = kernel.stages[0].assignments[0];
                           if (first.combiner == compiler::Op::kMax)

@@ -21,6 +21,20 @@ kiln_test(
 )
 
 kiln_test(
+    name = "generators_test",
+    size = "large",
+    srcs = [
+        "attention_test.cc",
+        "packed_products_test.cc",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//compiler/reference",
+        "//tests/support:harness",
+    ],
+)
+
+kiln_test(
     name = "random_graph_test",
     size = "large",
     srcs = [

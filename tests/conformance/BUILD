@@ -41,3 +41,14 @@ python_test(
     name = "routines_test",
     environment = "conformance",
 )
+
+python_test(
+    name = "language_operators_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "language_test",
+    data = ["//examples:language"],
+    environment = "language",
+)

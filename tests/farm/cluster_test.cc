@@ -56,7 +56,7 @@ TEST_F(Command, CompletesWords) {
   EXPECT_EQ(after("comp"), "compile\ncompletion\n");
   EXPECT_EQ(after("store --help ver"), "verify\n");
   EXPECT_EQ(after("compile m.onnx --tar"), "--target\n");
-  EXPECT_EQ(after("compile --target aa"), "aarch64\n");
+  EXPECT_EQ(after("compile --target aa"), "aarch64\naarch64-dotprod\n");
   EXPECT_EQ(after("compile --precision ="), "fp32\nbf16\ntf32\n");
   EXPECT_EQ(after("compile --precision=b"), "--precision=bf16\n");
   EXPECT_EQ(after("completion z"), "zsh\n");

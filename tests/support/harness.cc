@@ -92,6 +92,15 @@ std::span<const Target> TargetsHere() {
   return {compiler::AllTargets().data(), &TargetNamed("host") + 1};
 }
 
+std::vector<Target> DistinctCpusHere() {
+  std::vector<Target> targets;
+  std::ranges::copy_if(TargetsHere(), std::back_inserter(targets), [](const Target& target) {
+    return !target.is_gpu() && !target.has_bfloat16_dot;
+  });
+  if (Runner() != nullptr) targets.push_back(TargetNamed("aarch64-dotprod"));
+  return targets;
+}
+
 compiler::Schedule ScheduleAtRandom(Kernel& kernel, const Target& target, std::mt19937_64& random) {
   const Kernel lowered = kernel;
   compiler::Departures departures;
@@ -164,17 +173,19 @@ Compiled::Compiled(const std::string& text, const Settings& settings) {
       std::make_shared<compiler::ModelFile>(WriteModel(text), settings.options.outputs);
   weight_ = [file](int64_t index) { return file->WeightTensor(index); };
   model_ = compiler::Import(file->stripped(), {});
+  imported_ = model_.graph.Clone();
+  if (settings.as_for_cpu) model_ = compiler::Import(file->stripped(), {}, true);
   Build(settings);
 }
 
 Compiled::Compiled(compiler::Model model, const std::vector<Tensor>& weights,
                    const Settings& settings)
     : model_(std::move(model)), weight_([weights](int64_t index) { return weights.at(index); }) {
+  imported_ = model_.graph.Clone();
   Build(settings);
 }
 
 void Compiled::Build(const Settings& settings) {
-  imported_ = model_.graph.Clone();
   const Target& target = TargetNamed(settings.target);
   client::CompileOptions options = settings.options;
   options.listings = target.is_gpu();
@@ -210,6 +221,16 @@ void Compiled::Build(const Settings& settings) {
   bundle_ = std::make_unique<runtime::Bundle>(path_);
 }
 
+size_t Compiled::GroupsOf(compiler::Op op) const {
+  return std::ranges::count(
+      compiler::NodesOf(model_.graph, compiler::Op::kGroup), op,
+      [](const compiler::Node* group) { return group->regions[0].outputs[0].op(); });
+}
+
+std::vector<Tensor> Compiled::Reference(const std::vector<Tensor>& inputs) const {
+  return compiler::Evaluate(imported_, inputs, {weight_});
+}
+
 void Compiled::OfferListings() const {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   setenv("KILN_EMULATOR_LISTINGS", path_.parent_path().c_str(), 1);
@@ -231,7 +252,7 @@ std::vector<Tensor> Compiled::Run(const std::vector<Tensor>& inputs, int threads
 
 std::vector<std::string> Compiled::Results(const std::vector<Tensor>& inputs) const {
   const std::vector<Tensor> actual = Run(inputs);
-  const std::vector<Tensor> expected = compiler::Evaluate(imported_, inputs, {weight_});
+  const std::vector<Tensor> expected = Reference(inputs);
   std::vector<std::string> texts;
   for (size_t i = 0; i < actual.size(); ++i) {
     EXPECT_LE(compiler::RelativeError(expected[i], actual[i]),

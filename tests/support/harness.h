@@ -40,6 +40,10 @@ std::string ErrorOf(const std::function<void()>& action);
 // KILN_TEST_TARGET names a target, such as a GPU, it returns only that one.
 std::span<const compiler::Target> TargetsHere();
 
+// Returns those of the CPUs among them that differ in their vectors or their products of bytes.
+// Under KILN_AARCH64_RUNNER that includes aarch64-dotprod.
+std::vector<compiler::Target> DistinctCpusHere();
+
 // Schedules a kernel like a tuning candidate, with several random departures from the rules.
 compiler::Schedule ScheduleAtRandom(compiler::Kernel& kernel, const compiler::Target& target,
                                     std::mt19937_64& random);
@@ -48,6 +52,7 @@ struct Settings {
   std::string target{TargetsHere().back().name};
   client::CompileOptions options;
   std::function<void(compiler::Kernel&)> schedule;  // If set, it is used instead of the rules.
+  bool as_for_cpu = false;  // Whether a text is imported with routines and packed products.
 };
 
 // A model that has been compiled into a bundle and loaded, ready to run.
@@ -63,7 +68,11 @@ class Compiled {
   const std::filesystem::path& path() const { return path_; }
   const compiler::Graph& grouped() const { return model_.graph; }
   size_t groups() const { return compiler::NodesOf(model_.graph, compiler::Op::kGroup).size(); }
+  // Returns the number of groups whose result is that of `op`.
+  size_t GroupsOf(compiler::Op op) const;
 
+  // Returns what the reference evaluator makes of the inputs.
+  std::vector<compiler::Tensor> Reference(const std::vector<compiler::Tensor>& inputs) const;
   std::vector<compiler::Tensor> Run(const std::vector<compiler::Tensor>& inputs,
                                     int threads = 1) const;
   // Runs the model, expects the reference evaluator to agree, and returns TextOf each output.

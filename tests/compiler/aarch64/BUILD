@@ -1,4 +1,5 @@
 TESTS = [
+    "//tests/compiler:generators_test",
     "//tests/compiler:random_graph_test",
     "//tests/compiler:results_test",
 ]

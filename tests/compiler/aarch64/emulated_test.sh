@@ -14,5 +14,7 @@ qemu-aarch64 "$out/run_perceptron" "$out/m.kiln" |
 aarch64-linux-gnu-g++ -std=c++20 -static -pthread -I. -I"$out" tests/compiler/aarch64/run_bundle.cc \
   "$out/libkiln_runtime.a" -lcapnp -lkj -o "$out/run_bundle"
 for program in "$@"; do
-  KILN_AARCH64_RUNNER="qemu-aarch64 -cpu cortex-a53 $out/run_bundle" "$program" --gtest_brief
+  # Only the generators have code for the dot product. The oldest CPU proves that the rest needs none.
+  [[ $program == *generators_test ]] && cpu=cortex-a76 || cpu=cortex-a53
+  KILN_AARCH64_RUNNER="qemu-aarch64 -cpu $cpu $out/run_bundle" "$program" --gtest_brief
 done
