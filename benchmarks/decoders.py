@@ -65,7 +65,7 @@ class FeedingBack(Decoder):
         self._outputs = [port.name.replace("past_key_values", "present") for port in self._ports]
         self._head_size = head_size_of(graph)
         # A cache that evicts has a fixed capacity. This gives it a little more than its window.
-        self._capacities = {
+        self.capacities = {
             name: attribute(node, "local_window_size") + 3
             for node in graph.node
             if attribute(node, "sliding_window_cache")
@@ -86,7 +86,7 @@ class FeedingBack(Decoder):
         batch = len(feed["input_ids"])
         past = self.past or {
             port.name: np.zeros(
-                (batch, port.shape[1], self._capacities.get(port.name, 0), self._head_size),
+                (batch, port.shape[1], self.capacities.get(port.name, 0), self._head_size),
                 np.float32,
             )
             for port in self._ports

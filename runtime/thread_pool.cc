@@ -1,13 +1,14 @@
 #include "runtime/thread_pool.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace kiln::runtime {
 namespace {
 
 // Threads spin before they sleep, because kernels follow one another within microseconds, far
 // sooner than a sleeping thread wakes.
-constexpr int kSpinsBeforeYield = 64;
+constexpr int kSpinsBeforeYield = 512;
 constexpr int kSpinsBeforeSleep = 4096;
 
 void Relax(int spins) {
@@ -21,7 +22,7 @@ void Relax(int spins) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) {
+ThreadPool::ThreadPool(int threads) : threads_(threads), queues_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread)
       helpers_.emplace_back([this, thread] { Serve(thread); });
@@ -42,41 +43,61 @@ void ThreadPool::Stop() {
 
 void ThreadPool::Share(int64_t tasks, const void* work, Call call) {
   tasks_ = tasks;
+  unit_ = tasks / std::numeric_limits<int32_t>::max() + 1;
   work_ = work;
   call_ = call;
-  unfinished_ = tasks;
-  unclaimed_ = tasks;
-  ++alarm_;
-  alarm_.notify_all();
+  const int64_t units = (tasks + unit_ - 1) / unit_;
+  unfinished_.store(units, std::memory_order_relaxed);
+  const auto start_of = [&](int thread) {
+    return static_cast<uint32_t>((units * thread + threads_ - 1) / threads_);
+  };
+  for (int thread = threads_; thread-- > 0;)
+    queues_[thread].unclaimed = Range{start_of(thread), start_of(thread + 1)};
+  if (sleepers_ > 0) {
+    ++alarm_;
+    alarm_.notify_all();
+  }
   TakeTasks(0);
   for (int spins = 0; unfinished_ > 0; spins = std::min(spins + 1, kSpinsBeforeYield)) Relax(spins);
 }
 
-// Claims and runs tasks until none is left, and returns whether it ran any. Claims shrink as the
-// work runs out, so that threads finish together.
-bool ThreadPool::TakeTasks(int thread) {
-  bool worked = false;
-  for (int64_t left = unclaimed_; left > 0;) {
-    const int64_t count = std::max<int64_t>(left / (int64_t{2} * threads_), 1);
-    if (!unclaimed_.compare_exchange_weak(left, left - count)) continue;
-    call_(work_, thread, tasks_ - left, tasks_ - left + count);
-    unfinished_ -= count;
-    left = unclaimed_;
-    worked = true;
+// Runs what is left in the queue of `owner`. Claims shrink as the work runs out, so that threads
+// finish together.
+void ThreadPool::Drain(int owner, int thread) {
+  std::atomic<Range>& queue = queues_[owner].unclaimed;
+  int64_t done = 0;
+  for (Range left = queue; left.begin < left.end;) {
+    const uint32_t count = std::max<uint32_t>((left.end - left.begin) / 3, 1);
+    const uint32_t first = owner == thread ? left.begin : left.end - count;
+    const Range rest = owner == thread ? Range{first + count, left.end} : Range{left.begin, first};
+    if (!queue.compare_exchange_weak(left, rest)) continue;
+    call_(work_, thread, first * unit_, std::min((first + count) * unit_, tasks_));
+    done += count;
+    left = queue;
   }
-  return worked;
+  if (done > 0) unfinished_ -= done;
+}
+
+// Returns whether there was work to start with. An idle helper looks only at its own queue, so that
+// its spinning slows no other thread.
+bool ThreadPool::TakeTasks(int thread) {
+  if (const Range own = queues_[thread].unclaimed; thread > 0 && own.begin >= own.end) return false;
+  for (int step = 0; step < threads_; ++step) Drain((thread + step) % threads_, thread);
+  return true;
 }
 
 void ThreadPool::Serve(int thread) {
-  for (int spins = 0;;) {
-    const int alarm = alarm_;
-    if (stopping_) return;
+  for (int spins = 0; !stopping_;) {
     if (TakeTasks(thread)) {
       spins = 0;
     } else if (++spins < kSpinsBeforeSleep) {
       Relax(spins);
     } else {
-      alarm_.wait(alarm);
+      const int alarm = alarm_;
+      ++sleepers_;
+      if (const Range own = queues_[thread].unclaimed; own.begin >= own.end && !stopping_)
+        alarm_.wait(alarm);
+      --sleepers_;
       spins = 0;
     }
   }

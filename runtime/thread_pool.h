@@ -9,6 +9,9 @@ namespace kiln::runtime {
 
 // Runs the tasks of one kernel at a time on several threads. The calling thread works too, and
 // never waits for a thread that has claimed no task.
+//
+// Each thread gets an equal run of the tasks and takes them in order, so that it reads memory in one
+// stream. A thread that has finished steals from the ends of the others' runs.
 class ThreadPool {
  public:
   // `threads` includes the calling thread.
@@ -33,18 +36,32 @@ class ThreadPool {
  private:
   using Call = void (*)(const void*, int, int64_t, int64_t);
 
+  static constexpr size_t kLineBytes = 128;  // CPUs fetch the lines of their caches in pairs.
+
+  // The units of work from `begin` up to `end` that nobody has claimed yet.
+  struct Range {
+    uint32_t begin = 0;
+    uint32_t end = 0;
+  };
+  struct alignas(kLineBytes) Queue {
+    std::atomic<Range> unclaimed;
+  };
+
   void Share(int64_t tasks, const void* work, Call call);
+  void Drain(int owner, int thread);
   bool TakeTasks(int thread);
   void Serve(int thread);
   void Stop();
 
   int threads_;
-  // These three are read only after claiming tasks, when they cannot change.
-  int64_t tasks_ = 0;
+  std::vector<Queue> queues_;
+  // These four are read only after claiming work, when they cannot change.
+  alignas(kLineBytes) int64_t tasks_ = 0;
+  int64_t unit_ = 1;  // The tasks in a unit of work. It is 1 unless there are billions.
   const void* work_ = nullptr;
   Call call_ = nullptr;
-  std::atomic<int64_t> unclaimed_ = 0;
-  std::atomic<int64_t> unfinished_ = 0;
+  std::atomic<int64_t> unfinished_ = 0;  // In units.
+  alignas(kLineBytes) std::atomic<int> sleepers_ = 0;
   std::atomic<int> alarm_ = 0;  // Changes when sleeping threads should look again.
   std::atomic<bool> stopping_ = false;
   std::vector<std::thread> helpers_;

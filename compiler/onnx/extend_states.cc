@@ -68,7 +68,8 @@ Value Extended(Builder& b, const Node& update, Value stored, int axis) {
   if (!is_concat) {
     const Value places = b.Reshape(update.operands[2], {rows.shape()[0], rows.shape()[axis]});
     // The copy is made here, so that the layers can share it.
-    operands.push_back(b.Map(Op::kCopy, {b.Transpose(places, {1, 0})}));
+    const Value by_row = b.Transpose(places, {1, 0});
+    operands.push_back(b.Make(Op::kCopy, {by_row}, by_row.type(), {{"row_major", Expr(1)}}));
   }
   return b.Make(Op::kExtend, operands, WithAxisFirst(update.type(), axis));
 }

@@ -63,8 +63,10 @@ def test_small_models_at_the_edges_of_tiles_and_with_padding(name, form, runners
         compare(random.integers(3, 200, (1, count)), np.ones((1, count), np.int64))
     for each in everyone:
         each.reset()
-    # GenAI pads a prompt on the right, and transformers on the left.
-    mask = (np.arange(140) < np.array([[140], [9], [131]])).astype(np.int64)
+    # GenAI pads a prompt on the right, and transformers on the left. ONNX Runtime refuses padding
+    # where a cache evicts.
+    lengths = [140] * 3 if everyone[0].capacities else [140, 9, 131]
+    mask = (np.arange(140) < np.array(lengths)[:, None]).astype(np.int64)
     compare(random.integers(3, 200, mask.shape), mask if "genai" in form else mask[:, ::-1].copy())
     for _ in range(4):
         compare(random.integers(3, 200, (3, 1)), np.ones((3, 1), np.int64))
