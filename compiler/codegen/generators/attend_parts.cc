@@ -19,6 +19,7 @@ class PartsGenerator {
         sizes_(node),
         layout_(sizes_.value_size),
         together_(HeadsTogether()),
+        products_(c.Scratch(together_ * kKeysInBlock * 4 * c.lanes())),
         weights_(c.Scratch(together_ * kKeysInBlock * 4)) {}
 
   void Run() {
@@ -114,52 +115,55 @@ class PartsGenerator {
       c_.Prefetch(row + line);
   }
 
-  // Leaves the scores in `weights_`, and returns the greatest in each lane for each head.
-  std::vector<Variable> Score(const Step& step) const {
-    const HeadOperand keys = step.heads[0].Operand("keys");
+  Code ProductOf(int64_t head, const Code& key) const {
+    return products_ + (key + head * kKeysInBlock) * (4 * c_.lanes());
+  }
+
+  // Leaves in `products_` a vector for each head and key, whose lanes add up to their product. The
+  // keys are a loop, since LLVM would gather the prefetches of unrolled ones into one burst.
+  void Multiply(const Step& step) const {
     const auto piece = [&](const HeadOperand& operand, const Code& row, int64_t start) {
       return c_.Load(operand.type, row + start * BytesOf(operand.type),
                      c_.Size(sizes_.key_size - start));
     };
-    std::vector<ScoreFunction> functions;
     std::vector<Codes> queries;
     for (const Head& head : step.heads) {
-      functions.emplace_back(c_, node_, head, ScoreFunction::Lanes::kKeys, step.query);
       const HeadOperand operand = head.Operand("queries");
       Codes& query = queries.emplace_back();
       for (int64_t d = 0; d < sizes_.key_size; d += c_.lanes())
         query.push_back(piece(operand, operand.ForQuery(step.query), d));
     }
+    const HeadOperand keys = step.heads[0].Operand("keys");
+    c_.For(step.keys.first, step.keys.end, 1, [&](const Code& key) {
+      Prefetch(step.keys_ahead.start + (key - step.block) * step.keys_ahead.stride, 0,
+               sizes_.key_size * BytesOf(keys.type));
+      Codes sums(together_);
+      for (int64_t d = 0; d < sizes_.key_size; d += c_.lanes()) {
+        const Code part = piece(keys, keys.ForKey(key), d);
+        for (int64_t h = 0; h < together_; ++h) {
+          const Code& query = queries[h][d / c_.lanes()];
+          sums[h] = d == 0 ? query * part : c_.MultiplyAdd(query, part, sums[h]);
+        }
+      }
+      for (int64_t h = 0; h < together_; ++h) c_.Store(ProductOf(h, key - step.keys.first), sums[h]);
+    });
+  }
+
+  // Leaves the scores in `weights_`, and returns the greatest in each lane for each head.
+  std::vector<Variable> Score(const Step& step) const {
+    std::vector<ScoreFunction> functions;
+    for (const Head& head : step.heads)
+      functions.emplace_back(c_, node_, head, ScoreFunction::Lanes::kKeys, step.query);
     std::vector<Variable> greatest = c_.NewVariables(together_, c_.Floats(kLowestScore));
     c_.For(step.keys.first, step.keys.end, c_.lanes(), [&](const Code& first) {
-      // Lanes past the last key repeat that one.
-      const Code last = (step.keys.end - 1) * keys.key_stride;
-      Code offset = first * keys.key_stride;
-      Code ahead = step.keys_ahead.start + (first - step.block) * step.keys_ahead.stride;
-      const auto products_of = [&](int64_t lane) {
-        if (lane > 0) {
-          offset = (first + lane < step.keys.end).Then(offset + keys.key_stride, last).Settled();
-          ahead = (ahead + step.keys_ahead.stride).Settled();
-        }
-        const Code row = keys.start + offset;
-        Prefetch(ahead, 0, sizes_.key_size * BytesOf(keys.type));
-        Codes sums(together_);
-        for (int64_t d = 0; d < sizes_.key_size; d += c_.lanes()) {
-          const Code part = piece(keys, row, d);
-          for (int64_t h = 0; h < together_; ++h) {
-            const Code& query = queries[h][d / c_.lanes()];
-            sums[h] = d == 0 ? query * part : c_.MultiplyAdd(query, part, sums[h]);
-          }
-        }
-        return sums;
-      };
-      // These come first, because LLVM would move the products past their branch, but not the loads.
-      std::vector<Codes> inputs;
-      for (const ScoreFunction& function : functions) inputs.push_back(function.InputsAt(first));
-      const Codes products = c_.LanesAcross(products_of, SumOf);
       const Code is_key = c_.LanesBelow(step.keys.end - first);
       for (int64_t h = 0; h < together_; ++h) {
-        const Code scores = is_key.Then(functions[h].Apply(products[h], inputs[h]),
+        // These come first, because LLVM would move the sums past their branch, but not the loads.
+        const Codes inputs = functions[h].InputsAt(first);
+        const Code vectors = ProductOf(h, first - step.keys.first);
+        const Code products = c_.LanesAcross(
+            [&](int64_t lane) { return c_.Load(kFloat, vectors + 4 * lane * c_.lanes()); }, SumOf);
+        const Code scores = is_key.Then(functions[h].Apply(products, inputs),
                                         c_.Floats(-std::numeric_limits<double>::infinity()));
         c_.Store(WeightsOf(h) + (first - step.keys.first) * 4, scores);
         greatest[h].Set(greatest[h].Get().Max(scores));
@@ -222,6 +226,7 @@ class PartsGenerator {
   }
 
   void Attend(const Step& step) const {
+    Multiply(step);
     const Codes shrinks = Weigh(step, Score(step));
     const int64_t most = (c_.target().vector_registers - 2) / (together_ + 1);
     const int64_t vectors = (sizes_.value_size + c_.lanes() - 1) / c_.lanes();
@@ -236,6 +241,7 @@ class PartsGenerator {
   AttentionSizes sizes_;
   PartLayout layout_;
   int64_t together_;
+  Code products_;
   Code weights_;
 };
 

@@ -86,9 +86,6 @@ struct AttentionSizes {
   int64_t value_size = 0;
 };
 
-inline Code GreaterOf(const Code& x, const Code& y) { return x.Max(y); }
-inline Code SumOf(const Code& x, const Code& y) { return x + y; }
-
 // Returns the weight of a score, given a score that is at least as great.
 inline Code WeightOf(const Coder& c, const Code& score, const Code& greatest) {
   return c.Of(c.math().ExpOfNegative((score - greatest).value()));

@@ -192,18 +192,13 @@ Code Coder::AcrossLanes(Code vector, const Combine& combine) const {
 
 // Each level of the tree merges two vectors into one, in which they have half as many lanes each.
 // The tree is walked depth first, so that few vectors are alive at a time.
-Codes Coder::LanesAcross(const std::function<Codes(int64_t)>& vectors,
-                         const Combine& combine) const {
-  const std::function<Codes(int, int)> tree = [&](int first, int count) {
-    if (count == 1) return vectors(first);
+Code Coder::LanesAcross(const std::function<Code(int64_t)>& vector_of, const Combine& combine) const {
+  const std::function<Code(int, int)> tree = [&](int first, int count) {
+    if (count == 1) return vector_of(first);
     const int bit = count / 2;
-    Codes merged = tree(first, bit);
-    const Codes later = tree(first + bit, bit);
-    for (size_t i = 0; i < merged.size(); ++i) {
-      const auto [low, high] = ExchangeLanes(b_, merged[i].value(), later[i].value(), bit);
-      merged[i] = combine(Of(low), Of(high));
-    }
-    return merged;
+    const Code earlier = tree(first, bit);
+    const auto [low, high] = ExchangeLanes(b_, earlier.value(), tree(first + bit, bit).value(), bit);
+    return combine(Of(low), Of(high));
   };
   return tree(0, static_cast<int>(lanes()));
 }

@@ -78,6 +78,9 @@ class Code {
 
 using Codes = std::vector<Code>;
 
+inline Code GreaterOf(const Code& x, const Code& y) { return x.Max(y); }
+inline Code SumOf(const Code& x, const Code& y) { return x + y; }
+
 // A value that may change inside a loop or a branch. LLVM keeps it in a register.
 class Variable {
  public:
@@ -155,9 +158,8 @@ class Coder {
 
   // Combines the lanes of a vector, and returns the result in every lane.
   Code AcrossLanes(Code vector, const Combine& combine) const;
-  // Calls `vectors` with each number below lanes() in turn, and each call returns equally many vectors. In
-  // the results, lane i is the combination of the lanes of the vector that call i gave there.
-  Codes LanesAcross(const std::function<Codes(int64_t)>& vectors, const Combine& combine) const;
+  // Returns the vector whose lane i is the combination of the lanes of `vector_of(i)`.
+  Code LanesAcross(const std::function<Code(int64_t)>& vector_of, const Combine& combine) const;
   // Transposes lanes() vectors.
   void Transpose(Codes& rows) const;
 

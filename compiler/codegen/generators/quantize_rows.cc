@@ -38,13 +38,12 @@ void QuantizeRuns(Coder& c, const Node& node, const Code& row, const Code& resul
   };
 
   // Magnitudes are compared as integers, so that a NaN is the greatest and reaches the scale.
-  const auto greater = [](const Code& x, const Code& y) { return x.Max(y); };
   const auto magnitudes = [&](int64_t i) {
     Code greatest = c.AsIntegers(c.Floats(kLeastMagnitude));
     for (const Code& x : vectors_of(i)) greatest = greatest.Max(c.AsIntegers(x) & kMagnitudeBits);
-    return Codes{greatest};
+    return greatest;
   };
-  const Code greatest = c.AsFloats(c.LanesAcross(magnitudes, greater)[0]);
+  const Code greatest = c.AsFloats(c.LanesAcross(magnitudes, GreaterOf));
   c.Store(result + layout.scales + first * 4, greatest / kGreatestCode);
   const Code factors = c.Scratch(4 * c.lanes());
   c.Store(factors, c.Floats(kGreatestCode) / greatest);
@@ -60,13 +59,13 @@ void QuantizeRuns(Coder& c, const Node& node, const Code& row, const Code& resul
       sum = sum + rounded;
       codes.push_back(rounded.value());
     }
-    if (codes.empty()) return Codes{sum};
+    if (codes.empty()) return sum;
     llvm::Value* all = codes.size() == 1 ? codes[0] : llvm::concatenateVectors(b, codes);
     llvm::Value* bytes = b.CreateTrunc(all, all->getType()->getWithNewType(b.getInt8Ty()));
     c.Store(result + first * run + i * run, c.Of(b.CreateShuffleVector(bytes, order)));
-    return Codes{sum};
+    return sum;
   };
-  const Code sums = c.LanesAcross(store_codes, [](const Code& x, const Code& y) { return x + y; })[0];
+  const Code sums = c.LanesAcross(store_codes, SumOf);
   c.Store(result + layout.sums + first * 4,
           (sums - run * kBitsOfRounder) * -node.expr("zero_point").value());
 }
