@@ -1,5 +1,6 @@
 """Steps of a language model in Kiln and in ONNX Runtime, behind one interface."""
 
+import json
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -63,7 +64,10 @@ class FeedingBack(Decoder):
         self._session = session
         self._ports = [port for port in session.get_inputs() if port.name.startswith("past")]
         self._outputs = [port.name.replace("past_key_values", "present") for port in self._ports]
-        self._head_size = head_size_of(graph)
+        self._head_size = self._ports[0].shape[3]
+        if isinstance(self._head_size, str):  # GenAI's builder leaves it open.
+            config = json.loads(model.with_name("genai_config.json").read_text())
+            self._head_size = config["model"]["decoder"]["head_size"]
         # A cache that evicts has a fixed capacity. This gives it a little more than its window.
         self.capacities = {
             name: attribute(node, "local_window_size") + 3
@@ -87,7 +91,7 @@ class FeedingBack(Decoder):
         past = self.past or {
             port.name: np.zeros(
                 (batch, port.shape[1], self.capacities.get(port.name, 0), self._head_size),
-                np.float32,
+                np.float16 if port.type == "tensor(float16)" else np.float32,
             )
             for port in self._ports
         }
@@ -100,18 +104,10 @@ def attribute(node: onnx.NodeProto, name: str) -> int:
     return next((each.i for each in node.attribute if each.name == name), 0)
 
 
-def head_size_of(graph: onnx.GraphProto) -> int:
-    """GenAI's builder leaves the size open in its ports, but the width of the queries gives it."""
-    past = next(port for port in graph.input if port.name.startswith("past"))
-    if size := past.type.tensor_type.shape.dim[3].dim_value:
-        return int(size)
-    node = next(each for each in graph.node if each.op_type == "GroupQueryAttention")
-    result = next(each for each in graph.value_info if each.name == node.output[0])
-    return int(result.type.tensor_type.shape.dim[2].dim_value) // attribute(node, "num_heads")
-
-
 def in_onnxruntime(model: Path, threads: int = 1) -> FeedingBack:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    # By default it would round the activations of dequantised weights, which ONNX does not allow.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     return FeedingBack(onnxruntime.InferenceSession(model, options), model)

@@ -42,6 +42,29 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "phi": ("Phi", {"num_attention_heads": 3, "num_key_value_heads": 3}),
     "phi3": ("Phi3", {"original_max_position_embeddings": 1024, "num_key_value_heads": 6}),
+    "phi3_long": (
+        "Phi3",
+        {
+            "original_max_position_embeddings": 256,
+            "rope_parameters": {
+                "rope_type": "longrope",
+                "type": "longrope",
+                "rope_theta": 1e4,
+                "short_factor": [1.0] * 8,
+                "long_factor": [2.0] * 8,
+            },
+        },
+    ),
+    "granite_moe": (
+        "GraniteMoeHybrid",
+        {
+            "layer_types": ["attention"] * 2,
+            "position_embedding_type": "rope",
+            "num_local_experts": 6,
+            "mamba_n_heads": 6,
+            "shared_intermediate_size": 64,
+        },
+    ),
     "gpt_oss": (
         "GptOss",
         {"head_dim": 16, "sliding_window": 33, "num_local_experts": 6, "num_experts_per_tok": 2},
@@ -50,7 +73,11 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
 # For each form that GenAI's builder makes: its precision, and its further options.
 BUILT: dict[str, tuple[str, list[str]]] = {
     "genai_fp32": ("fp32", []),
+    "genai_fp16": ("fp16", []),
     "genai_int4": ("int4", []),
+    "genai_int8": ("int8", []),
+    "genai_uint4": ("int4", ["is_symmetric=false", "block_size=16"]),
+    "genai_qdq": ("int4", ["use_qdq=true"]),
 }
 # For each plain form: whether torch.export makes it, and how transformers writes attention.
 EXPORTED = {

@@ -99,6 +99,16 @@ Value ScaleAfterProduct(Node& node, Builder& b) {
   return {};
 }
 
+// A product widens 16-bit weights in registers, so they need not be stored or copied as float32.
+Value ProductOfHalfWeights(Node& node, Builder& b) {
+  if (node.op != Op::kContract || node.type().element != ElementType::kFloat32) return {};
+  const Value cast = BehindViews(node.operands[1]);
+  if (cast.op() != Op::kCast || cast.element() != ElementType::kFloat32) return {};
+  const Value half = cast.operand(0);
+  if (!IsHalf(half.element()) || BehindViews(half).op() != Op::kWeight) return {};
+  return b.Copy(node, {node.operands[0], Rebased(node.operands[1], half, b)});
+}
+
 }  // namespace
 
 bool Simplify(Graph& graph, PassListener& listener) {
@@ -109,6 +119,7 @@ bool Simplify(Graph& graph, PassListener& listener) {
                           {"transpose of transpose", TransposeOfTranspose},
                           {"whole power", WholePower},
                           {"scale after product", ScaleAfterProduct},
+                          {"product of half weights", ProductOfHalfWeights},
                           {"division by a power of two", DivisionByPowerOfTwo}});
 }
 

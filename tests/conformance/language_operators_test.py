@@ -200,6 +200,16 @@ def test_dequantized_weights(seed, check):
     assert "packed_product" in check(b, result)[1]
 
 
+@pytest.mark.parametrize("kind", ["FLOAT16", "BFLOAT16"])
+@pytest.mark.parametrize("rows", [1, 50])
+def test_weights_of_16_bits_stay_so(kind, rows, check):
+    b = builder(rows)
+    values = b.normal(700, 300).astype(onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind)))
+    weights = b("Cast", values, to=onnx.TensorProto.FLOAT)
+    result = b("Gemm", b.input(b.normal(rows, 300), 0), weights, transB=1)
+    assert check(b, result)[0] < 1.2 * values.nbytes
+
+
 @pytest.mark.parametrize("form", ["floats", "halves", "transposed", "blocks"])
 def test_tied_embeddings_are_stored_once(form, check):
     b = builder(0)

@@ -13,20 +13,24 @@ import decoders
 import language_models
 from kiln_python import ROOT, compile_model, kiln, relative_error
 
-# These are the forms that the tools cannot make.
-MISSING = {
-    "gemma2": ["dynamo_sdpa", "script_sdpa"],
-    "gemma3": [*language_models.BUILT],
-    "gpt_oss": ["genai_int4", *language_models.EXPORTED],
+BUILT = ["genai_fp32", "genai_int4"]
+EXPORTED = [*language_models.EXPORTED]
+# A family has the forms that the tools can make of it.
+FORMS = {
+    "llama": BUILT + EXPORTED,
+    "qwen2": [*language_models.BUILT, *EXPORTED],
+    "qwen3": BUILT + EXPORTED,
+    "gemma2": [*BUILT, "dynamo_eager", "script_eager"],
+    "gemma3": EXPORTED,
+    "phi": BUILT + EXPORTED,
+    "phi3": BUILT + EXPORTED,
+    "phi3_long": BUILT,
+    "granite_moe": BUILT,
+    "gpt_oss": ["genai_fp32"],
 }
-SMALL = [
-    (name, form)
-    for name in language_models.FAMILIES
-    for form in (*language_models.BUILT, *language_models.EXPORTED)
-    if form not in MISSING.get(name, ())
-]
+SMALL = [(name, form) for name, forms in FORMS.items() for form in forms]
 # With int8 activations, one that rounds the other way moves all that follows it.
-TOLERANCES = {"genai_int4": 5e-2}
+TOLERANCES = dict.fromkeys(["genai_int4", "genai_int8", "genai_uint4"], 5e-2) | {"genai_fp16": 2e-2}
 
 
 @pytest.fixture
@@ -59,7 +63,9 @@ def test_small_models_at_the_edges_of_tiles_and_with_padding(name, form, runners
         for result in results:
             assert relative_error(expected, result) < TOLERANCES.get(form, 2e-5)
 
-    for count in 1, 6, 7, 1, 16, 1, 1, 33, 2, 61, 1, 1, 129, 193, 1:
+    # The mask of the float16 form fits only a first prompt and single tokens.
+    counts = [1, 6, 7, 1, 16, 1, 1, 33, 2, 61, 1, 1, 129, 193, 1]
+    for count in [63, 1, 1, 1] if form == "genai_fp16" else counts:
         compare(random.integers(3, 200, (1, count)), np.ones((1, count), np.int64))
     for each in everyone:
         each.reset()
