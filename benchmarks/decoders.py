@@ -108,6 +108,7 @@ def in_onnxruntime(model: Path, threads: int = 1) -> FeedingBack:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    options.enable_mem_reuse = model.parent.name != "genai_fp16"  # It confuses two of its sizes.
     # By default it would round the activations of dequantised weights, which ONNX does not allow.
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     return FeedingBack(onnxruntime.InferenceSession(model, options), model)
