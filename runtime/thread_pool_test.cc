@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
+#include <mutex>
+#include <utility>
 #include <vector>
 
 namespace kiln::runtime {
@@ -18,6 +21,20 @@ TEST(ThreadPool, DoesEachTaskOnce) {
     });
     ASSERT_TRUE(std::ranges::all_of(done, [](int times) { return times == 1; }));
   }
+}
+
+TEST(ThreadPool, CoversMoreTasksThanItsQueuesCanCount) {
+  constexpr int64_t kTasks = (int64_t{1} << 40) + 3;
+  ThreadPool pool(3);
+  std::mutex mutex;
+  std::map<int64_t, int64_t> ranges;
+  pool.Run(kTasks, [&](int /*thread*/, int64_t begin, int64_t end) {
+    const std::scoped_lock lock(mutex);
+    EXPECT_TRUE(ranges.emplace(begin, end).second);
+  });
+  int64_t covered = 0;
+  for (const auto& [begin, end] : ranges) EXPECT_EQ(begin, std::exchange(covered, end));
+  EXPECT_EQ(covered, kTasks);
 }
 
 }  // namespace

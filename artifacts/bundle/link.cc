@@ -39,7 +39,8 @@ void LinkCode(schema::Plan::Reader plan, const Kernels& kernels,
     entries[i].setName(protocol::KernelName(AsView(plan.getKernels()[i])));
     const Parsed<schema::CompileJob> job(AsView(plan.getKernels()[i]));
     entries[i].setSchedule(kernels[i]->getOutdated() ? "rules" : protocol::ScheduleSourceOf(*job));
-    if (kernels[i]->hasFallback()) entries[i].setFallback(kernels[i]->getFallback());
+    const std::string fallback = protocol::FallbackOf(plan, i, AsString(kernels[i]->getFallback()));
+    if (!fallback.empty()) entries[i].setFallback(fallback);
     entries[i].setEntry(placed.entry);
     entries[i].setCodeBytes(placed.bytes);
     entries[i].setNeeds(kernels[i]->getNeeds());

@@ -88,7 +88,7 @@ std::vector<ExplainedGroup> Explain(const Request& request, const TuningSet& tun
     group.job = job;
     const auto [fallback, is_new] = fallbacks.try_emplace(group.key);
     if (is_new) fallback->second = compiler::FallbackOfGroup(job);
-    group.fallback = fallback->second;
+    group.fallback = protocol::FallbackOf(*plan, launch.getKernel(), fallback->second);
     for (const compiler::Value operand : node.operands) {
       if (numbers.contains(operand.node)) group.producers.push_back(numbers[operand.node]);
     }

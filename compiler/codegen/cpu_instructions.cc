@@ -1,6 +1,6 @@
 // What some CPUs have an instruction for and LLVM does not find by itself: scaling by a power
-// of two, and "dot" (compiler/loop/dot_product.h). On other targets "dot" is built from simpler
-// instructions.
+// of two, looking up in a small table, and "dot" (compiler/loop/dot_product.h). On other targets
+// the last two are built from simpler instructions.
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
@@ -55,6 +55,27 @@ Value* MathEmitter::TimesPowerOfTwo(Value* x, Value* n) {
                                   b_.getInt32(kCurrentRounding)}));
   }
   return parts.size() == 1 ? parts[0] : llvm::concatenateVectors(b_, parts);
+}
+
+Value* MathEmitter::LookUpInSixteen(llvm::ArrayRef<float> table, Value* positions) {
+  const auto constant = [&](llvm::ArrayRef<float> floats) {
+    return llvm::ConstantDataVector::get(b_.getContext(), floats);
+  };
+  const int64_t bits = RegisterBits(positions, target_);
+  if (bits == 512) return CallWithBits(b_, "avx512.permvar.sf.512", {constant(table), positions});
+  if (bits == 256) {
+    Value* lower = CallWithBits(b_, "avx2.permps", {constant(table.take_front(8)), positions});
+    Value* upper = CallWithBits(b_, "avx2.permps", {constant(table.take_back(8)), positions});
+    return b_.CreateSelect(b_.CreateIsNeg(b_.CreateShl(positions, 28)), upper, lower);
+  }
+  const unsigned lanes = target_.vector_bytes / 4;
+  Value* within = b_.CreateAnd(positions, 15);
+  Value* floats = llvm::PoisonValue::get(llvm::FixedVectorType::get(b_.getFloatTy(), lanes));
+  for (unsigned lane = 0; lane < lanes; ++lane) {
+    Value* found = b_.CreateExtractElement(constant(table), b_.CreateExtractElement(within, lane));
+    floats = b_.CreateInsertElement(floats, found, lane);
+  }
+  return floats;
 }
 
 Value* MathEmitter::Dot(Value* a, Value* b, ElementType word, Value* sum) {

@@ -47,6 +47,8 @@ class MathEmitter {
   llvm::Value* AddPairsOfShorts(llvm::Value* sum);
   // Like Dot on bytes that are all signed, for whole vectors of a target that has_signed_dot.
   llvm::Value* DotOfSignedBytes(llvm::Value* a, llvm::Value* b, llvm::Value* sum);
+  // Returns the floats at a whole vector of int32 positions, of which only the lowest 4 bits count.
+  llvm::Value* LookUpInSixteen(llvm::ArrayRef<float> table, llvm::Value* positions);
   // A quicker exp for a float32 that is not above zero. It gives zero in place of a subnormal.
   llvm::Value* ExpOfNegative(llvm::Value* x);
   // Combines the lanes of a vector into a scalar.

@@ -25,8 +25,20 @@ InputShapes ShapesOf(schema::PlanJob::Reader job) {
   return fixed;
 }
 
-// Runs the job's passes on `graph`, and returns the text of the diagnostics that the job asks for.
-std::string Optimize(Graph& graph, schema::PlanJob::Reader job) {
+class FallbackRecorder : public Instrumentation {
+ public:
+  explicit FallbackRecorder(Fallbacks& fallbacks) : fallbacks_(fallbacks) {}
+
+  void FellBack(const Node& node, const std::string& reason) override {
+    fallbacks_.Add(node.origin, reason);
+  }
+
+ private:
+  Fallbacks& fallbacks_;
+};
+
+// Runs the job's passes on the model, and returns the text of the diagnostics that the job asks for.
+std::string Optimize(Model& model, schema::PlanJob::Reader job) {
   const schema::Diagnostics::Reader wanted = job.getDiagnostics();
   const std::vector<Pass> passes = PassesFor(job);
   IrPrinter::Options printing{wanted.getPrintBefore(), wanted.getPrintAfter(),
@@ -40,11 +52,13 @@ std::string Optimize(Graph& graph, schema::PlanJob::Reader job) {
   IrPrinter printer(printing, log);
   PassStatistics statistics;
   PassTimer timer;
+  FallbackRecorder recorder(model.fallbacks);
   PassManager manager(job.getLevel());
+  manager.Watch(recorder);
   manager.Watch(printer);
   if (wanted.getStatistics()) manager.Watch(statistics);
   if (wanted.getTiming()) manager.Watch(timer);
-  manager.Run(passes, graph);
+  manager.Run(passes, model.graph);
   statistics.Report(log);
   timer.Report(log);
   return std::move(log).str();
@@ -56,7 +70,7 @@ std::string PlanModel(schema::PlanJob::Reader job) {
   const bool for_cpu = !TargetNamed(AsString(job.getKernelOptions().getTarget())).is_gpu();
   Model model = Import(AsView(job.getModel()), ShapesOf(job), for_cpu);
   Draft<schema::Plan> plan;
-  plan->setLog(Optimize(model.graph, job));
+  plan->setLog(Optimize(model, job));
   WritePlan(model, job.getKernelOptions(), *plan);
   plan->setOptions(OptionsText(job));
   plan->setModel(AsData(DigestOf(AsView(job.getModel())).view()));

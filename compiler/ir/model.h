@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/ir/fallbacks.h"
 #include "compiler/ir/graph.h"
 
 namespace kiln::compiler {
@@ -45,6 +46,7 @@ struct Model {
   std::map<std::string, StoredWeight> defaults;  // For the inputs that a run may leave out.
   std::optional<StoredWeight> metadata;          // A serialised schema::Metadata.
   std::optional<Expr> seed;  // The symbol from which random operators draw, if there are any.
+  Fallbacks fallbacks;
 };
 
 }  // namespace kiln::compiler

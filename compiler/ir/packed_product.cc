@@ -138,6 +138,7 @@ Value BuildPackedProduct(Builder& b, Value rows, const WeightMatrix& matrix, Val
               {"tasks", bands * operands[1].shape()[1]},
               {"operations", Exprs{count, 2 * depth, matrix.columns}},
               {"reads", reads}});
+  if (matrix.table) product.node->attributes["table"] = *matrix.table;
   shape.back() = matrix.columns;
   return b.Reshape(product, shape);
 }

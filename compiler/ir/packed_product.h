@@ -46,6 +46,9 @@ struct WeightMatrix {
   // Without zero points, whether the lowest code stands for zero. Otherwise the middle one does.
   bool starts_at_zero = false;
   bool allows_bytes = false;  // Whether the rows may be quantised to int8.
+  // If set, a 4-bit code stands for one of these 16 floats, and there is no zero point. The first of
+  // the two codes in a byte is then its upper half.
+  std::optional<Tensor> table;
 };
 
 // Returns the number of activations that share a scale when the rows of a product are quantised,

@@ -69,6 +69,8 @@ class PlanWriter {
     if (!precomputation_.outputs.empty()) plan.setPrecomputation(PrintGraph(precomputation_));
     Fill(plan.initKernels(jobs_.size()), jobs_ | std::views::transform(AsData));
     Fill(plan.initCosts(costs_.size()), costs_);
+    if (!fallbacks_.empty()) plan.initFallbacks(jobs_.size());
+    for (const auto& [kernel, reason] : fallbacks_) plan.getFallbacks().set(kernel, reason);
     auto weights = plan.initWeights(weights_.size() + stored_.size());
     for (uint32_t i = 0; i < weights_.size(); ++i) WriteWeight(weights_[i], weights[i]);
     for (uint32_t i = weights_.size(); const StoredWeight& stored : stored_) {
@@ -288,6 +290,8 @@ class PlanWriter {
     launch.setKernel(kernel);
     launch.setNumber(groups_++);
     launch.setOrigin(group.origin);
+    if (const std::string reason = model_.fallbacks.Of(group); !reason.empty())
+      fallbacks_.emplace(kernel, reason);
     WriteExpressions(group.exprs("dimensions"),
                      launch.initDimensions(group.exprs("dimensions").size()));
     auto operands = launch.initOperands(group.operands.size());
@@ -350,6 +354,7 @@ class PlanWriter {
   std::map<std::string, uint32_t> kernels_;
   std::vector<std::string> jobs_;
   std::vector<uint32_t> costs_;
+  std::map<uint32_t, std::string> fallbacks_;  // By the number of the kernel.
   std::vector<WeightUse> weights_;
   std::vector<StoredWeight> stored_;
   uint32_t groups_ = 0;

@@ -121,6 +121,7 @@ Model ImportOnce(const onnx::ModelProto& proto, const InputShapes& fixed, bool h
   if (has_routines) ExtendStatesInPlace(model);
   model.symbol_names = std::move(symbols.names);
   model.seed = symbols.seed;
+  model.fallbacks = std::move(state.fallbacks);
   return model;
 }
 

@@ -84,6 +84,19 @@ Value MatMulBnb4(OnnxNode& n) {
   Tensor table{ElementType::kFloat32, {16}, {}};
   for (const float value : kBnb4Values.at(kind)) table.data.push_back({.real = value});
   const Value bytes = n.Reshape(n.In(1), {CeilDiv(count, 2)});
+  const Value scales = n.Reshape(n.In(2), {blocks, 1, 1});
+  Require(bytes.element() == ElementType::kUint8, "the weights must be uint8");
+  const int64_t depth = n.Int("K");
+  const WeightMatrix packed{.columns = n.Int("N"),
+                            .depth = depth,
+                            .codes = {bytes, {0, depth, 1}},
+                            .bits = 4,
+                            .block = block,
+                            .scales = {scales, {0, depth / block, 1}},
+                            .table = table};
+  if (n.Flag("transB", true) && depth % block == 0 && CanStayPacked(n, packed))
+    return TimesWeights(n, n.In(0), packed);
+  NoteUnpacked(n);
   const Real whole =
       Real{&n, n.Pad(bytes, {0}, {blocks * (block / 2) - bytes.shape()[0]}, n.Scalar(bytes, 0))}
           .Shaped({blocks, block / 2, 1});
@@ -91,7 +104,7 @@ Value MatMulBnb4(OnnxNode& n) {
   const Real values{&n, LookUp(n, n.Constant(table),
                                (whole.With(Op::kShiftRight, shifts) & whole.Like(15)).value)};
   const Real weights =
-      values * Real{&n, n.Reshape(n.In(2), {blocks, 1, 1})}.As(ElementType::kFloat32);
+      values * Real{&n, scales}.As(ElementType::kFloat32);
   const Value matrix =
       n.Reshape(n.Slice(weights.Shaped({blocks * block}).value, 0, 0, count), shape);
   return TimesTransposed(n, n.Flag("transB", true) ? matrix : n.Transpose(matrix, {1, 0}));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/fallbacks.h"
 #include "compiler/ir/packed_product.h"
 #include "compiler/operators/dimensions.h"
 #include "compiler/operators/known_values.h"
@@ -23,6 +24,7 @@ struct ModelState {
   int64_t nodes = 0;          // How many ONNX nodes have been imported, counting repeats.
   int64_t forks = 0;
   int64_t random_operators = 0;
+  Fallbacks fallbacks;
 };
 
 // What has been learnt about the graph or the region that is being built.

@@ -9,10 +9,6 @@
 namespace kiln::compiler {
 namespace {
 
-bool CanStayPacked(OnnxNode& n, const WeightMatrix& matrix) {
-  return n.knowledge().model.has_routines && IsPackable(matrix);
-}
-
 // Returns the float32 matrices, [experts, depth, columns]. The codes must be unsigned.
 Value DecodedMatrices(OnnxNode& n, const WeightMatrix& matrix) {
   const auto spread = [&](const StridedWeight& part, int64_t block) {
@@ -68,10 +64,22 @@ int FieldBits(OnnxNode& n, const std::string& name) {
   return static_cast<int>(bits);
 }
 
+bool CanStayPacked(OnnxNode& n, const WeightMatrix& matrix) {
+  return n.knowledge().model.has_routines && IsPackable(matrix);
+}
+
+void NoteUnpacked(OnnxNode& n, const std::string& consequence) {
+  ModelState& model = n.knowledge().model;
+  model.fallbacks.Add(n.origin(), Cat(consequence, ", as ", model.has_routines
+      ? "the weights are computed or overridable, or their blocks are not runs within a column"
+      : "only CPUs have products with packed weights"));
+}
+
 Value TimesWeights(OnnxNode& n, Value rows, const WeightMatrix& matrix) {
   const ElementType type = rows.element();
   rows = WithDepth(n, rows, matrix.depth);
   if (CanStayPacked(n, matrix)) return n.Cast(BuildPackedProduct(n, rows, matrix), type);
+  NoteUnpacked(n);
   const Value weights = n.Reshape(DecodedMatrices(n, matrix), {matrix.depth, matrix.columns});
   rows = n.Cast(RoundedRows(n, rows, matrix), type);
   return n.Call("MatMul", {rows, n.Cast(weights, type)})[0];
@@ -85,6 +93,7 @@ Value TimesExperts(OnnxNode& n, Value rows, Value experts, const WeightMatrix& m
     const Real is_earlier = Real{&n, experts} < CountAlong(n, matrix.experts + 1, 0, 2);
     return BuildPackedProduct(n, rows, matrix, is_earlier.As(kInt64).Reduced(Op::kAdd, {1}).value);
   }
+  NoteUnpacked(n, "every expert multiplies every token");
   rows = RoundedRows(n, rows, matrix);
   const Value products = n.MatMul(rows, DecodedMatrices(n, matrix));
   const Value chosen = n.Broadcast(n.Reshape(experts, {1, count, 1}), {1, count, matrix.columns});

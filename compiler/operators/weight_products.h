@@ -10,7 +10,12 @@ namespace kiln::compiler {
 // Returns the node's attribute of this name, which must be 2, 4 or 8.
 int FieldBits(OnnxNode& n, const std::string& name);
 
-// Returns the product of `rows`, [..., depth], and a matrix with one expert, in the rows' type.
+bool CanStayPacked(OnnxNode& n, const WeightMatrix& matrix);
+// Reports a fallback for a node whose weights cannot stay packed.
+void NoteUnpacked(OnnxNode& n, const std::string& consequence = "its weights are decoded to floats");
+
+// Returns the product of `rows`, [..., depth], and a matrix with one expert, in the rows' type. A
+// matrix with a table must be one that can stay packed.
 Value TimesWeights(OnnxNode& n, Value rows, const WeightMatrix& matrix);
 // Returns the float32 product of each of `rows`, [count, depth], and its expert's matrix. `experts`
 // is the int64 expert of each row, and must be sorted.

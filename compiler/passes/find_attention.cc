@@ -19,7 +19,7 @@ bool IsSingleOrHalf(Value value) {
 }
 
 bool IsHeadSize(const Expr& size) {
-  return size.is_constant() && size.value() > 0 && size.value() <= kLargestHead;
+  return size.is_constant() && size.value() <= kLargestHead;
 }
 
 // Returns whether `select` is what PyTorch writes after a softmax, to turn NaNs into zeros.
@@ -37,23 +37,27 @@ class AttentionMatcher {
  public:
   AttentionMatcher(const Node& node, Builder& b) : node_(node), b_(b), frame_(FrameOf(node)) {}
 
-  Value Run(const Readers& readers) {
+  Value Run(const Readers& readers, PassListener& listener) {
     const std::optional<Access> scores = BeforeSoftmax();
     if (!scores) return {};
     const ScoreTerms terms(frame_, *scores);
     const std::optional<Access> product = terms.product();
-    if (!product || !IsSingleOrHalf(product->value) ||
-        !IsHeadSize(product->value.operand(0).shape().back()))
-      return {};
+    if (!product || !IsSingleOrHalf(product->value)) return {};
+    const Expr& key_size = product->value.operand(0).shape().back();
+    if (key_size == 0) return {};
     path_.insert(terms.path().begin(), terms.path().end());
     // A product with a weight is better served by packing that.
     if (HasOtherReaders(readers) || IsWeight(BehindViews(product->value.operand(1))) ||
         IsWeight(BehindViews(node_.operands[1])))
       return {};
+    if (!IsHeadSize(key_size) || !IsHeadSize(node_.type().shape.back())) {
+      listener.FellBack(node_, Cat("its attention stores all the scores, as the size of a head is "
+                                   "open or above ", kLargestHead));
+      return {};
+    }
 
     const Expr& queries = frame_.shape.end()[-2];
     const Expr& keys = frame_.shape.back();
-    const Expr& key_size = product->value.operand(0).shape().back();
     Exprs of_values = frame_.index;
     of_values.end()[-2] = Expr::Variable(Cat("i", of_values.size() - 2));
     Values factors;
@@ -205,9 +209,9 @@ bool FindAttention(Graph& graph, PassListener& listener) {
   for (const Value output : graph.outputs) ++readers[output.node];
   return RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
     const bool is_candidate = node.op == Op::kMatMul && IsSingleOrHalf(node.result()) &&
-                              IsHeadSize(node.type().shape.back()) && node.type().elements() != 0 &&
+                              node.type().elements() != 0 &&
                               !ProveAtMost(node.operands[0].shape().back(), 1);
-    const Value attention = is_candidate ? AttentionMatcher(node, b).Run(readers) : Value();
+    const Value attention = is_candidate ? AttentionMatcher(node, b).Run(readers, listener) : Value();
     if (attention) listener.Count("attentions", 1);
     return attention;
   });

@@ -42,4 +42,8 @@ void PassManager::Count(const std::string& statistic, int64_t amount) {
   for (Instrumentation* watcher : watchers_) watcher->Count(statistic, amount);
 }
 
+void PassManager::FellBack(const Node& node, const std::string& reason) {
+  for (Instrumentation* watcher : watchers_) watcher->FellBack(node, reason);
+}
+
 }  // namespace kiln::compiler

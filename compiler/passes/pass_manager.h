@@ -16,6 +16,8 @@ class PassListener {
   // Called when the uses of `from` are redirected to `to`. Both values are alive during the call.
   virtual void ValueReplaced(Value /*from*/, Value /*to*/) {}
   virtual void Count(const std::string& /*statistic*/, int64_t /*amount*/) {}
+  // Called when a pass has to leave a node in a form that is slower than it should be.
+  virtual void FellBack(const Node& /*node*/, const std::string& /*reason*/) {}
 };
 
 // A named transformation of a graph.
@@ -58,6 +60,7 @@ class PassManager : private PassListener {
   bool RunInScope(const Pass& pass, Graph& graph);
   void ValueReplaced(Value from, Value to) override;
   void Count(const std::string& statistic, int64_t amount) override;
+  void FellBack(const Node& node, const std::string& reason) override;
 
   int level_;
   std::vector<Instrumentation*> watchers_;

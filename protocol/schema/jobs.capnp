@@ -85,6 +85,9 @@ struct Plan {
   options @8 :Text;              # The text for Bundle.options.
   model @9 :Data;                # The digest of PlanJob.model.
   tuning @10 :Data;              # The digest of the set of tuning records in use, if any.
+  fallbacks @11 :List(Text);
+  # For each kernel, why its nodes have a slower form than they should, or nothing. The list is
+  # absent if none has.
 }
 
 struct Packing {

@@ -16,6 +16,11 @@ std::string ScheduleSourceOf(schema::CompileJob::Reader job) {
   return job.getOptions().getSchedule() == schema::KernelOptions::Schedule::NONE ? "none" : "rules";
 }
 
+std::string FallbackOf(schema::Plan::Reader plan, uint32_t kernel, const std::string& of_schedule) {
+  const std::string of_nodes = plan.hasFallbacks() ? AsString(plan.getFallbacks()[kernel]) : "";
+  return of_nodes + (of_nodes.empty() || of_schedule.empty() ? "" : "; and ") + of_schedule;
+}
+
 std::string KernelName(std::string_view compile_job) {
   return DigestOf(AsString(Parsed<schema::CompileJob>(compile_job)->getGroup()))
       .Hex()

@@ -15,4 +15,8 @@ std::string KernelName(std::string_view compile_job);
 // digest.
 std::string ScheduleSourceOf(schema::CompileJob::Reader job);
 
+// Returns why a kernel of a plan has slower code than it should, or an empty string. `of_schedule`
+// is the reason that compiling the kernel gave, if any.
+std::string FallbackOf(schema::Plan::Reader plan, uint32_t kernel, const std::string& of_schedule);
+
 }  // namespace kiln::protocol

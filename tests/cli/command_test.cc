@@ -60,6 +60,26 @@ TEST_F(Command, SaysWhichKernelsHaveSlowerCodeAndWhy) {
               HasSubstr("in one block"));
 }
 
+TEST_F(Command, SaysWhereAttentionOrQuantisedWeightsMissTheirKernels) {
+  WriteModel(R"(g (float[s,d] q, float[d,t] k, float[t,d] v) => (float[?,?] y) {
+                  scores = MatMul(q, k)  p = Softmax(scores)  ["last, product"] y = MatMul(p, v) })",
+             folder_ / "heads.onnxtxt");
+  const std::string reason = "its attention stores all the scores";
+  EXPECT_THAT(Expect(0, "compile heads.onnxtxt"), HasSubstr(reason));
+  EXPECT_THAT(Expect(0, "explain heads.onnxtxt"), HasSubstr("slow    because " + reason));
+  EXPECT_THAT(Expect(0, "compile heads.onnxtxt --dim d=8"), Not(HasSubstr("slower")));
+
+  WriteModel(R"(<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+                g (float[n,16] x) => (float[?,?] y) <uint8[1,1,8] w = {1,2,3,4,5,6,7,8}, float[1] s = {2}> {
+                  y = com.microsoft.MatMulNBits<K = 16, N = 1, block_size = 16>(x, w, s) })",
+             folder_ / "bits.onnxtxt");
+  EXPECT_THAT(Expect(0, "compile bits.onnxtxt"), Not(HasSubstr("slower")));
+  EXPECT_THAT(Expect(0, "compile bits.onnxtxt --overridable s"),
+              HasSubstr("decoded to floats, as the weights are computed or overridable"));
+  EXPECT_THAT(Expect(0, "compile bits.onnxtxt --target cuda-sm_90"),
+              HasSubstr("decoded to floats, as only CPUs"));
+}
+
 TEST_F(Command, CrossCompilesABundleThatThisCpuRefuses) {
   Compile("--target aarch64 " + fs::absolute("examples/attention.onnxtxt").string() + " -o m.kiln");
   EXPECT_THAT(Expect(1, "bench m.kiln"),

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <tuple>
 
 #include "compiler/reference/tolerance.h"
 #include "tests/support/small_integers.h"
@@ -65,6 +66,15 @@ TEST_F(PackedProducts, MultiplyBlocksByQuantisedRows) {
   CheckBlocks(8, 32, 64, false, 4);
   CheckBlocks(8, 16, 40, true, 4);
   CheckBlocks(2, 16, 80, true, 4);
+}
+
+TEST_F(PackedProducts, LookUpTheCodesOfBitsAndBytes) {
+  for (const auto& [kind, block, depth] : {std::tuple(0, 16, 16), {1, 16, 48}, {1, 64, 576}}) {
+    Check(Cat("(float[n,", depth, "] x) => (float[?,?] y) <", Weight(kUint8, {37 * depth / 2}, "w"), ",",
+              Weight(kFloat32, {37 * depth / block}, "s"), "> { y = com.microsoft.MatMulBnb4<K = ", depth,
+              ", N = 37, block_size = ", block, ", quant_type = ", kind, ">(x, w, s) }"),
+          depth, 1e-5);
+  }
 }
 
 TEST_F(PackedProducts, TakeDequantizedWeightsWithAScaleForEachColumn) {

@@ -98,6 +98,16 @@ class FloatProduct {
                : code - (offset + c_.Cast(kInt32, kFloat32, zero_points));
   }
 
+  // Returns the weights of step `step` of a run, before they are scaled.
+  Code Unscaled(const Code& run, int64_t step, const Code& column) const {
+    if (panel_.table() == nullptr) return Centred(run, step, column);
+    constexpr int64_t kInWord = 8;
+    const Code words = panel_.Words(run * (panel_.run() / kInWord) + step / kInWord, column);
+    std::vector<float> values;
+    for (const Element value : panel_.table()->data) values.push_back(static_cast<float>(value.real));
+    return c_.Of(c_.math().LookUpInSixteen(values, (words >> ((step % kInWord ^ 1) * 4)).value()));
+  }
+
   void DecodeAndMultiply(const ProductTile& tile) const {
     const int64_t count = tile.rows * tile.vectors;
     Codes sums(count, c_.Floats(0));
@@ -107,7 +117,7 @@ class FloatProduct {
       for (int64_t step = 0; step < panel_.run(); ++step) {
         Codes weights;
         for (int64_t v = 0; v < tile.vectors; ++v)
-          weights.push_back(Centred(run, step, Column(tile, v)));
+          weights.push_back(Unscaled(run, step, Column(tile, v)));
         AddProducts(tile, run * panel_.run() + step, weights, in_run);
       }
       for (int64_t i = 0; i < count; ++i) {
@@ -131,7 +141,7 @@ class FloatProduct {
           const Code scales = panel_.Scales(run, column);
           Codes weights;
           for (int64_t step = 0; step < panel_.run(); ++step)
-            weights.push_back(Centred(run, step, column) * scales);
+            weights.push_back(Unscaled(run, step, column) * scales);
           for (int64_t step = 0; step < panel_.run(); ++step)
             c_.Store(place(first, column) + 4 * step * kPanelColumns, weights[step]);
         });

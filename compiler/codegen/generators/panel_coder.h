@@ -29,6 +29,10 @@ class Panel {
   // Returns how many steps along the depth a loop takes at a time. They lie within one block.
   int64_t run() const { return run_; }
   bool has_zero_points() const { return static_cast<bool>(zero_points_); }
+  // Returns the floats that the codes stand for, or null if they stand for integers.
+  const Tensor* table() const {
+    return node_.attributes.contains("table") ? &node_.tensor("table") : nullptr;
+  }
   ElementType zero_point_type() const { return node_.operands[3].element(); }
 
   // These load a vector of columns from `column` on. Words gives the codes of one word along the
