@@ -17,8 +17,8 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
   bool Holds(std::string_view part) const;
-  // Takes the pages of `part` out of the process's memory, if it lies in this file. They stay valid,
-  // and are mapped again if they are read.
+  // Takes the pages of `part` out of the process's memory, if it lies in this file. They stay
+  // valid, and are mapped again if they are read.
   void Release(std::string_view part) const;
 
  private:

@@ -1,7 +1,8 @@
 """Times SmolLM2-135M beside ONNX Runtime GenAI, llama.cpp and ONNX Runtime.
 
-Run it with `benchmarks/run language`. Prefill takes a prompt in one call, and decoding then takes one
-token in each. The tokens are fixed, so no time goes to sampling. The runtimes take interleaved turns.
+Run it with `benchmarks/run language`. Prefill takes a prompt in one call, and decoding then takes
+one token in each. The tokens are fixed, so no time goes to sampling. The runtimes take interleaved
+turns.
 """
 
 import argparse
@@ -86,7 +87,9 @@ def measure(form: str, bundle: Path, threads: int, length: int, rounds: int) -> 
         runners.reverse()
     cache = sum(own.state.get(port.name).nbytes for port in own.session.get_states())
     read = bundle.stat().st_size + cache
-    share = statistics.median(read / time / rate for time, rate in zip(steps[own], rates, strict=True))
+    share = statistics.median(
+        read / time / rate for time, rate in zip(steps[own], rates, strict=True)
+    )
     for name, times, tokens in ("prefill", prefills, length), ("decode", steps, 1):
         cells = [tables.figure(tokens / statistics.median(times[own]))]
         for variants in peers.values():

@@ -38,7 +38,11 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "gemma3": (
         "Gemma3",
-        {"head_dim": 32, "sliding_window": 40, "layer_types": ["sliding_attention", "full_attention"]},
+        {
+            "head_dim": 32,
+            "sliding_window": 40,
+            "layer_types": ["sliding_attention", "full_attention"],
+        },
     ),
     "phi": ("Phi", {"num_attention_heads": 3, "num_key_value_heads": 3}),
     "phi3": ("Phi3", {"original_max_position_embeddings": 1024, "num_key_value_heads": 6}),

@@ -39,7 +39,7 @@ def ignore_log(_level: int, _text: bytes, _data: object) -> None:
 
 
 def gguf_path(name: str) -> Path:
-    """Returns the model with every matrix in Q4_0. It has no vocabulary, so it is only for timing."""
+    """Returns the model with every matrix in Q4_0. It has no vocabulary, so it cannot chat."""
     path = language_models.FOLDER / name / "q4_0.gguf"
     if path.exists():
         return path
@@ -72,7 +72,7 @@ def gguf_path(name: str) -> Path:
 
 
 class LlamaCpp:
-    """As it does by default, it keeps its cache in float16, and gives only the last token's logits."""
+    """By default, it keeps its cache in float16 and gives only the last token's logits."""
 
     def __init__(self, model: Path, threads: int, context: int, flash_attention: bool) -> None:
         llama_cpp.llama_log_set(ignore_log, None)

@@ -1,7 +1,7 @@
 """Compiles and runs a 4-bit model of the shape of Llama 2 7B, whose weights are generated.
 
-Run it with `benchmarks/run large`. It needs 13 GB of disk. The compile is timed beside a copy of the
-model's files, and its memory includes the pages of the files that it has mapped.
+Run it with `benchmarks/run large`. It needs 13 GB of disk. The compile is timed beside a copy of
+the model's files, and its memory includes the pages of the files that it has mapped.
 """
 
 import argparse
@@ -66,7 +66,12 @@ class Writer:
     def product(self, x: str, depth: int, columns: int) -> str:
         inputs = [x, *self.quantized(columns, depth)]
         return self.node(
-            "com.microsoft.MatMulNBits", inputs, K=depth, N=columns, block_size=BLOCK, accuracy_level=4
+            "com.microsoft.MatMulNBits",
+            inputs,
+            K=depth,
+            N=columns,
+            block_size=BLOCK,
+            accuracy_level=4,
         )
 
     def norm(self, x: str) -> str:
@@ -75,7 +80,8 @@ class Writer:
 
     def layer(self, x: str, number: int, shared: list[str]) -> str:
         past, present = (
-            [f"{prefix}.{number}.{kind}" for kind in ("key", "value")] for prefix in ("past", "present")
+            [f"{prefix}.{number}.{kind}" for kind in ("key", "value")]
+            for prefix in ("past", "present")
         )
         attended = self.node(
             "com.microsoft.GroupQueryAttention",
@@ -103,16 +109,23 @@ def write_model(folder: Path) -> Path:
         shared = [w.node("Cast", [each], to=onnx.TensorProto.INT32) for each in (lengths, total)]
         shared += [w.weight(wave(angles).astype(np.float32)) for wave in (np.cos, np.sin)]
         codes, scales = w.quantized(VOCABULARY, WIDTH)
-        x = w.node("com.microsoft.GatherBlockQuantized", [codes, "input_ids", scales], block_size=BLOCK)
+        x = w.node(
+            "com.microsoft.GatherBlockQuantized", [codes, "input_ids", scales], block_size=BLOCK
+        )
         for number in range(LAYERS):
             x = w.layer(x, number, shared)
         w.product(w.norm(x), WIDTH, VOCABULARY)
     w.nodes[-1].output[0] = "logits"
     port = helper.make_tensor_value_info
     caches = [f"{number}.{kind}" for number in range(LAYERS) for kind in ("key", "value")]
-    inputs = [port("input_ids", INT64, ["batch", "new"]), port("attention_mask", INT64, ["batch", "all"])]
+    inputs = [
+        port("input_ids", INT64, ["batch", "new"]),
+        port("attention_mask", INT64, ["batch", "all"]),
+    ]
     inputs += [port(f"past.{each}", FLOAT, ["batch", HEADS, "past", HEAD]) for each in caches]
-    outputs = [port(name, FLOAT, None) for name in ("logits", *(f"present.{each}" for each in caches))]
+    outputs = [
+        port(name, FLOAT, None) for name in ("logits", *(f"present.{each}" for each in caches))
+    ]
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph(w.nodes, "large", inputs, outputs, w.weights)
     onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), folder / "model.onnx")
@@ -128,7 +141,9 @@ def generate(bundle: Path) -> None:
         decoder.step(ids[:, first : first + CHUNK])
     prefill = PROMPT / (time.perf_counter() - start)
     steps = [timing.seconds_of(partial(decoder.step, each[None, None])) for each in ids[0, PROMPT:]]
-    print(f"It prefills {prefill:.1f} and decodes {1 / statistics.median(steps):.1f} tokens a second.")
+    print(
+        f"It prefills {prefill:.1f} and decodes {1 / statistics.median(steps):.1f} tokens a second."
+    )
 
 
 def measure(folder: Path, rounds: int) -> None:
@@ -148,16 +163,19 @@ def measure(folder: Path, rounds: int) -> None:
 
     copying: list[str | Path] = ["cp", "-r", "--reflink=never", source, copy]
     copies, compiles = zip(*((cold(copying), cold(command)) for _ in range(rounds)), strict=True)
-    print(f"The files hold {weights / 1e9:.2f} GB. Copying them takes {statistics.median(copies):.1f} s.")
+    print(f"Copying the {weights / 1e9:.2f} GB of files takes {statistics.median(copies):.1f} s.")
     ratio = spread.median(spread.ratios(compiles, copies))
-    print(f"A cold compile takes {statistics.median(compiles):.1f} s, which is {ratio} times as long.")
+    print(
+        f"A cold compile takes {statistics.median(compiles):.1f} s, which is {ratio} times as long."
+    )
     bundle.unlink()
     shutil.rmtree(store)
     nothing = folder / "nothing"
     print(f"It needs {footprint.peak_bytes(command, nothing) / 1e9:.2f} GB of memory.")
     peak = footprint.peak_bytes([sys.executable, __file__, "--run", bundle], nothing)
     cache = 2 * LAYERS * (PROMPT + STEPS) * WIDTH * 4
-    print(f"That takes {peak / 1e9:.2f} GB, {peak / (weights + cache):.2f} times the weights and the cache.")
+    share = peak / (weights + cache)
+    print(f"That takes {peak / 1e9:.2f} GB, {share:.2f} times the weights and the cache.")
 
 
 def main() -> None:

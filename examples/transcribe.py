@@ -46,11 +46,15 @@ class Write(torch.nn.Module):
             own.update(past[2 * layer], past[2 * layer + 1], layer)
             cross.update(audio[2 * layer], audio[2 * layer + 1], layer)
         cache = transformers.EncoderDecoderCache(own, cross)
-        logits = whisper(decoder_input_ids=ids, encoder_outputs=audio[:1], past_key_values=cache).logits
+        logits = whisper(
+            decoder_input_ids=ids, encoder_outputs=audio[:1], past_key_values=cache
+        ).logits
         return logits, [x for layer in own.layers for x in (layer.keys, layer.values)]
 
 
-def compiled(module: Any, example: tuple[Any, ...], state: str | None, **names: Any) -> kiln.Session:
+def compiled(
+    module: Any, example: tuple[Any, ...], state: str | None, **names: Any
+) -> kiln.Session:
     module.whisper = whisper
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
@@ -67,7 +71,11 @@ encoder = compiled(Listen(), (features,), None, input_names=["features"], output
 audio = encoder.run(heard, {"features": features})
 decoder = compiled(
     Write(),
-    (torch.zeros(1, 2).long(), [*map(torch.tensor, audio)], [torch.zeros(1, heads, 3, size) for _ in caches]),
+    (
+        torch.zeros(1, 2).long(),
+        [*map(torch.tensor, audio)],
+        [torch.zeros(1, heads, 3, size) for _ in caches],
+    ),
     "auto",
     input_names=["ids", *heard, *(f"past.{each}" for each in caches)],
     output_names=["logits", *(f"present.{each}" for each in caches)],

@@ -34,7 +34,8 @@ class GroupCopier {
       group_.operands.push_back(value);
       const Value input = compiler::Builder(region_).Input(value.type());
       // A kernel may choose the packing of a weight, unless the graph has packed it already.
-      if (compiler::IsWeight(value) && value.op() != Op::kPack) input.node->attributes["weight"] = compiler::Expr(1);
+      if (compiler::IsWeight(value) && value.op() != Op::kPack)
+        input.node->attributes["weight"] = compiler::Expr(1);
       return copies_[value] = input;
     }
     Values operands;

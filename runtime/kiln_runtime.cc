@@ -29,7 +29,7 @@ KilnStatus Guarded(const Body& body) try {
 
 // Like Guarded, for a body that needs two pointers not to be null.
 template <typename Body>
-KilnStatus Given(const void* first, const void* second, const Body& body) {
+KilnStatus Given(const auto* first, const auto* second, const Body& body) {
   return Guarded([&] {
     kiln::Require(first != nullptr && second != nullptr, "an argument is null");
     body();
@@ -161,7 +161,8 @@ KilnStatus CreateSession(const KilnBundle* bundle, const kiln::runtime::Session:
                          KilnSession** session) {
   return Given(bundle, session, [&] {
     *session = nullptr;
-    *session = new KilnSession{bundle->file, {*bundle->file, options}, !bundle->states.views.empty()};
+    *session =
+        new KilnSession{bundle->file, {*bundle->file, options}, !bundle->states.views.empty()};
   });
 }
 
@@ -177,7 +178,8 @@ KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
     std::vector<kiln::runtime::TensorView> views;
     for (const KilnTensor& input : inputs) views.push_back(FromC(input));
     session->can_keep = false;
-    const std::vector<kiln::runtime::TensorView>& results = session->session.Run(views, options, state == nullptr ? nullptr : &state->state);
+    const std::vector<kiln::runtime::TensorView>& results =
+        session->session.Run(views, options, state == nullptr ? nullptr : &state->state);
     if (results != session->last_outputs) {
       session->last_outputs = results;
       session->outputs = ForC(session->last_outputs);

@@ -64,8 +64,9 @@ const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
     transaction_ = &transaction.emplace(state != nullptr ? *state : empty.emplace(bundle_));
   BindInputs(inputs);
   if (transaction) BindStates();
-  std::vector<TensorView> outputs = device_->Run(
-      matched_, options, [this](std::span<const void* const> addresses) { return RunPlan(addresses); });
+  std::vector<TensorView> outputs =
+      device_->Run(matched_, options,
+                   [this](std::span<const void* const> addresses) { return RunPlan(addresses); });
   if (transaction) CommitStates(outputs);
   return outputs_ = std::move(outputs);
 } catch (const BadIndex& fault) {
@@ -122,10 +123,9 @@ void Session::BindStates() {
 
 void Session::Extend(schema::Extension::Reader extension) try {
   Require(extension.getState() < states_.size(), "the launch plan has no such state");
-  State::Transaction::Rows rows{static_cast<const char*>(AddressOf(extension.getRows())),
-                                values_.at(extension.getCount()),
-                                values_.at(extension.getRowBytes()),
-                                values_.at(extension.getLength())};
+  State::Transaction::Rows rows{
+      static_cast<const char*>(AddressOf(extension.getRows())), values_.at(extension.getCount()),
+      values_.at(extension.getRowBytes()), values_.at(extension.getLength())};
   if (extension.hasPlaces()) {
     rows.sequences = values_.at(extension.getSequences());
     rows.places = static_cast<const int64_t*>(AddressOf(extension.getPlaces()));
@@ -294,7 +294,8 @@ std::string Session::DescribeInputs() const {
     shapes.push_back(Cat("'", AsString(port.getName()), "' [", Join(ShapeOf(port)), "]"));
   // A cache has many tensors of one shape, so the first stands for all.
   if (!states_.empty()) {
-    shapes.push_back(Cat("and the state '", states_[0].name, "' [", Join(ShapeOf(program_.getStates()[0].getInput())), "]"));
+    shapes.push_back(Cat("and the state '", states_[0].name, "' [",
+                         Join(ShapeOf(program_.getStates()[0].getInput())), "]"));
   }
   return "; the inputs are " + Join(shapes);
 }

@@ -42,7 +42,8 @@ char* Slot::Reserve(int64_t bytes, bool guarded) {
 void Slot::MakeRoom(int64_t bytes) {
   if (bytes <= capacity_ && data_ == memory_.get() && memory_) return;
   Slot larger;
-  std::copy_n(data_, bytes_, larger.Reserve(std::max(bytes_, 2 * std::min(bytes, kMaxTensorBytes))));
+  std::copy_n(data_, bytes_,
+              larger.Reserve(std::max(bytes_, 2 * std::min(bytes, kMaxTensorBytes))));
   larger.bytes_ = bytes_;
   *this = std::move(larger);
 }

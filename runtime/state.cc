@@ -211,7 +211,9 @@ const void* State::Transaction::Extend(uint32_t number, const Rows& rows) {
 
 // All that can fail comes before the first change.
 void State::Transaction::Commit(const std::vector<TensorView>& results) {
-  const auto is_replaced = [&](uint32_t i) { return state_.ports_[i].getUpdate() == Update::REPLACE; };
+  const auto is_replaced = [&](uint32_t i) {
+    return state_.ports_[i].getUpdate() == Update::REPLACE;
+  };
   std::vector<std::vector<int64_t>> shapes;
   for (uint32_t i = 0; i < results.size(); ++i) {
     shapes.push_back(results[i].shape);

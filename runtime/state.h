@@ -74,8 +74,8 @@ class State::Transaction {
     int64_t count;
     int64_t bytes;   // Those of one row.
     int64_t length;  // The number of rows that the tensor then has.
-    // If set, a row has this many parts, one for each sequence, and `places` gives the row that each
-    // part of each new row goes to. Otherwise the rows go at the end.
+    // If set, a row has this many parts, one for each sequence, and `places` gives the row that
+    // each part of each new row goes to. Otherwise the rows go at the end.
     int64_t sequences = 0;
     const int64_t* places = nullptr;
   };

@@ -10,8 +10,8 @@ namespace kiln::runtime {
 // Runs the tasks of one kernel at a time on several threads. The calling thread works too, and
 // never waits for a thread that has claimed no task.
 //
-// Each thread gets an equal run of the tasks and takes them in order, so that it reads memory in one
-// stream. A thread that has finished steals from the ends of the others' runs.
+// Each thread gets an equal run of the tasks and takes them in order, so that it reads memory in
+// one stream. A thread that has finished steals from the ends of the others' runs.
 class ThreadPool {
  public:
   // `threads` includes the calling thread.

@@ -93,7 +93,8 @@ std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& 
     inputs.check_in();
     hasher.Add(old->weights.substr(done, kPieceBytes));
     weights.Add(old->weights.substr(done, kPieceBytes));
-    if (done % kBatchBytes == 0 && done > 0) file->Release(old->weights.substr(done - kBatchBytes, kBatchBytes));
+    if (done % kBatchBytes == 0 && done > 0)
+      file->Release(old->weights.substr(done - kBatchBytes, kBatchBytes));
   }
   hasher.Add(BytesOfRecord(old->trailer));
   // The modification time is updated for the sake of tools such as make.

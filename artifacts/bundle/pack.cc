@@ -51,7 +51,9 @@ std::vector<Axis> MergedAxes(schema::Packing::Reader packing) {
 Walk Widened(Walk walk) {
   const Axis run = walk.axes.back();
   const int64_t bytes = run.extent * walk.element_bytes;
-  const auto is_whole = [&](const Axis& axis) { return &axis == &walk.axes.back() || axis.stride % run.extent == 0; };
+  const auto is_whole = [&](const Axis& axis) {
+    return &axis == &walk.axes.back() || axis.stride % run.extent == 0;
+  };
   if (run.stride != 1 || (bytes != 2 && bytes != 4 && bytes != 8) || walk.start % run.extent != 0 ||
       walk.source.size() % bytes != 0 || !std::ranges::all_of(walk.axes, is_whole))
     return walk;

@@ -131,7 +131,8 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
         OnLineOf(*precision, [&] { return PrecisionNamed(precision->value_or<std::string>("")); });
   }
   for (const auto& [key, list] :
-       {std::pair("outputs", &choices.outputs), std::pair("overridable", &choices.overridable), std::pair("state", &choices.states)}) {
+       {std::pair("outputs", &choices.outputs), std::pair("overridable", &choices.overridable),
+        std::pair("state", &choices.states)}) {
     const toml::node* given = table.get(key);
     if (given == nullptr) continue;
     if (!given->is_array()) throw At(*given, Cat("'", key, "' must be a list of names"));
@@ -180,8 +181,8 @@ TestSettings TestOf(const toml::table& table, TestSettings test) {
 ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> other_keys,
                        const ListedModel& defaults) {
   other_keys.insert(other_keys.end(), {"targets", "shapes", "dims", "level", "fuse", "schedule",
-                                       "precision", "outputs", "overridable", "state", "ranges", "test_dims",
-                                       "tolerance", "expect_failure"});
+                                       "precision", "outputs", "overridable", "state", "ranges",
+                                       "test_dims", "tolerance", "expect_failure"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),

@@ -32,7 +32,8 @@ CompileOptions Choices::Over(CompileOptions options) const {
 }
 
 ModelFile OpenModel(const Request& request) {
-  return ModelFile(request.source, request.options.outputs, request.options.overridable, request.options.states);
+  return ModelFile(request.source, request.options.outputs, request.options.overridable,
+                   request.options.states);
 }
 
 void SharedNames::Note(const Request& request, const ModelFile& model) {

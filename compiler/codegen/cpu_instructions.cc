@@ -135,7 +135,8 @@ Value* MathEmitter::DotInShorts(Value* unsigned_bytes, Value* signed_bytes, Valu
 
 Value* MathEmitter::AddPairsOfShorts(Value* sum) {
   constexpr int64_t kTwoOnes = 0x00010001;
-  return CallWithBits(b_, AddPairsOfProducts(RegisterBits(sum, target_)), {sum, Int(sum, kTwoOnes)});
+  return CallWithBits(b_, AddPairsOfProducts(RegisterBits(sum, target_)),
+                      {sum, Int(sum, kTwoOnes)});
 }
 
 Value* MathEmitter::DotOfSignedBytes(Value* a, Value* b, Value* sum) {

@@ -43,7 +43,8 @@ class MathEmitter {
   bool CanSumInShorts() const {
     return target_.architecture == Target::Architecture::kX86 && !target_.has_byte_dot;
   }
-  llvm::Value* DotInShorts(llvm::Value* unsigned_bytes, llvm::Value* signed_bytes, llvm::Value* sum);
+  llvm::Value* DotInShorts(llvm::Value* unsigned_bytes, llvm::Value* signed_bytes,
+                           llvm::Value* sum);
   llvm::Value* AddPairsOfShorts(llvm::Value* sum);
   // Like Dot on bytes that are all signed, for whole vectors of a target that has_signed_dot.
   llvm::Value* DotOfSignedBytes(llvm::Value* a, llvm::Value* b, llvm::Value* sum);

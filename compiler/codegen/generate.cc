@@ -78,12 +78,12 @@ std::unique_ptr<llvm::TargetMachine> MakeMachine(const Target& target) {
   const std::string_view cpu = target.is_gpu() ? target.name.substr(std::strlen("cuda-"))
                                : arm           ? "generic"
                                                : target.name.substr(0, std::strlen("x86-64-vN"));
-  const std::string features = target.is_gpu()
-                                   ? kPtxVersion
-                                   : Cat(target.has_byte_dot ? "+avx512vnni" : "",
-                                         target.has_signed_dot ? "+dotprod" : "",
-                                         target.has_bfloat16_dot ? ",+avx512bf16" : "",
-                                         target.has_tiles ? ",+amx-bf16,+amx-int8" : "");
+  const std::string features =
+      target.is_gpu()
+          ? kPtxVersion
+          : Cat(target.has_byte_dot ? "+avx512vnni" : "", target.has_signed_dot ? "+dotprod" : "",
+                target.has_bfloat16_dot ? ",+avx512bf16" : "",
+                target.has_tiles ? ",+amx-bf16,+amx-int8" : "");
   return std::unique_ptr<llvm::TargetMachine>(
       backend->createTargetMachine(triple, cpu, features, llvm::TargetOptions(), llvm::Reloc::PIC_,
                                    llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));

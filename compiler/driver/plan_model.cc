@@ -37,7 +37,8 @@ class FallbackRecorder : public Instrumentation {
   Fallbacks& fallbacks_;
 };
 
-// Runs the job's passes on the model, and returns the text of the diagnostics that the job asks for.
+// Runs the job's passes on the model, and returns the text of the diagnostics that the job asks
+// for.
 std::string Optimize(Model& model, schema::PlanJob::Reader job) {
   const schema::Diagnostics::Reader wanted = job.getDiagnostics();
   const std::vector<Pass> passes = PassesFor(job);
@@ -86,8 +87,8 @@ std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
       return CanTileOnGpu(Lower(group), target, tf32);
     };
   }
-  std::vector<Pass> passes =
-      GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16(), job.getFuse()});
+  std::vector<Pass> passes = GraphPasses(
+      {!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16(), job.getFuse()});
   std::ranges::move(fusion::FusionPasses(job.getFuse(), attention_fits),
                     std::back_inserter(passes));
   return passes;

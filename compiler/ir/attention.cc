@@ -4,9 +4,9 @@ namespace kiln::compiler {
 
 OperandAccess OperandAccess::Of(const Node& node, const std::string& role) {
   const Exprs& fields = node.exprs(role);
-  Require(fields.size() == 4 && fields[0].value() >= 0 &&
-              fields[0].value() < std::ssize(node.operands),
-          "'", role, "' must give an operand, a start and two strides");
+  Require(
+      fields.size() == 4 && fields[0].value() >= 0 && fields[0].value() < std::ssize(node.operands),
+      "'", role, "' must give an operand, a start and two strides");
   return {fields[0].value(), fields[1], fields[2], fields[3]};
 }
 

@@ -109,7 +109,8 @@ Value BuildPackedProduct(Builder& b, Value rows, const WeightMatrix& matrix, Val
   const int64_t depth = Multiple(matrix.depth, block);
   const int64_t run = QuantizedRunOf(matrix);
   const Value zero_points = matrix.zero_points.weight;
-  if (depth > matrix.depth) rows = b.Pad(rows, {0, 0}, {0, depth - matrix.depth}, b.Scalar(rows, 0));
+  if (depth > matrix.depth)
+    rows = b.Pad(rows, {0, 0}, {0, depth - matrix.depth}, b.Scalar(rows, 0));
   if (run > 0) rows = QuantizeRows(b, rows, run, bits, zero_points ? 1 : 1 << (bits - 1));
 
   Values operands = {

@@ -46,8 +46,8 @@ struct WeightMatrix {
   // Without zero points, whether the lowest code stands for zero. Otherwise the middle one does.
   bool starts_at_zero = false;
   bool allows_bytes = false;  // Whether the rows may be quantised to int8.
-  // If set, a 4-bit code stands for one of these 16 floats, and there is no zero point. The first of
-  // the two codes in a byte is then its upper half.
+  // If set, a 4-bit code stands for one of these 16 floats, and there is no zero point. The first
+  // of the two codes in a byte is then its upper half.
   std::optional<Tensor> table;
 };
 
@@ -68,9 +68,9 @@ struct QuantizedRow {
 // Returns whether BuildPackedProduct takes the matrix. Its parts must be weights of the model.
 bool IsPackable(const WeightMatrix& matrix);
 
-// Returns the float32 product of `rows`, [..., depth], and the matrix. If there are several experts,
-// the rows must be sorted by expert, and `starts` is the int64 position of each expert's first row,
-// followed by the number of rows.
+// Returns the float32 product of `rows`, [..., depth], and the matrix. If there are several
+// experts, the rows must be sorted by expert, and `starts` is the int64 position of each expert's
+// first row, followed by the number of rows.
 Value BuildPackedProduct(Builder& b, Value rows, const WeightMatrix& matrix, Value starts = {});
 
 // Returns a view of a `pack` that has the elements and the shape of its operand, or an empty value

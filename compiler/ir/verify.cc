@@ -165,8 +165,8 @@ bool SharesElementType(const Node& node, size_t position) {
 void VerifySignature(const Node& node) {
   const OpInfo& info = InfoOf(node.op);
   const size_t regions = HasScoreFunction(node.op) ? 1 : 0;
-  Require(node.types.size() == 1 && node.regions.size() == regions, node.op,
-          " has one result and ", regions == 0 ? "no" : "one", " region");
+  Require(node.types.size() == 1 && node.regions.size() == regions, node.op, " has one result and ",
+          regions == 0 ? "no" : "one", " region");
   Require(
       info.operands == kVariadic ? !node.operands.empty() : node.operands.size() == info.operands,
       node.op, " cannot take ", node.operands.size(), " operands");
@@ -234,9 +234,9 @@ void VerifyNode(const Node& node) {
       node.expr("scratch");
       return;
     case Op::kPack:
-      return Require(first.op() == Op::kWeight &&
-                         node.exprs("strides").size() == node.exprs("extents").size(),
-                     "pack takes a weight, and a stride for each extent");
+      return Require(
+          first.op() == Op::kWeight && node.exprs("strides").size() == node.exprs("extents").size(),
+          "pack takes a weight, and a stride for each extent");
     case Op::kGather:
       return VerifyIndexed(node, 1, type.shape);
     case Op::kScatter:

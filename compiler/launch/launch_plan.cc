@@ -58,7 +58,8 @@ class PlanWriter {
     schema::Program::Builder program = plan.initProgram();
     Fill(program.initSymbols(model_.symbol_names.size()), model_.symbol_names);
     WritePorts(graph_.inputs, model_.input_names, program.initInputs(model_.input_names.size()));
-    WritePorts(graph_.outputs, model_.output_names, program.initOutputs(model_.output_names.size()));
+    WritePorts(graph_.outputs, model_.output_names,
+               program.initOutputs(model_.output_names.size()));
     if (!model_.states.empty()) WriteStates(program.initStates(model_.states.size()));
     StepList steps;
     WriteGraph(graph_, steps);
@@ -128,7 +129,8 @@ class PlanWriter {
     out.setState(ports_.at(state) - model_.input_names.size());
     WriteBuffer(node.operands[1], out.initRows());
     out.setCount(expressions_.Add(rows[0]));
-    out.setRowBytes(expressions_.Add(Product(std::span(rows).subspan(1)) * BytesOf(state.element())));
+    out.setRowBytes(
+        expressions_.Add(Product(std::span(rows).subspan(1)) * BytesOf(state.element())));
     out.setLength(expressions_.Add(node.type().shape[0]));
     out.setOrigin(node.origin);
     if (node.operands.size() == 2) return;

@@ -147,7 +147,8 @@ void VerifyKernel(const Kernel& kernel) {
   if (const auto& call = kernel.call) {
     const bool exists =
         !call->group.empty() || std::ranges::count(protocol::kRoutines, call->routine) > 0;
-    Require(kernel.stages.empty() && exists, "there is no routine ", call->routine, ", or the kernel has stages too");
+    Require(kernel.stages.empty() && exists, "there is no routine ", call->routine,
+            ", or the kernel has stages too");
     for (const int64_t operand : call->operands)
       Require(operand >= 0 && operand < std::ssize(kernel.buffers), "the call has no buffer ",
               operand);

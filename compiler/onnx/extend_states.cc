@@ -31,7 +31,8 @@ std::optional<int> ExtendedAxis(const Graph& graph, const Node& update, Value st
     return node.get() != reader && BehindRelabels(node->result()) != state &&
            std::ranges::count(node->operands, state, BehindRelabels) > 0;
   };
-  if (BehindRelabels(reader->operands[0]) != state || std::ranges::any_of(graph.nodes, reads_state) ||
+  if (BehindRelabels(reader->operands[0]) != state ||
+      std::ranges::any_of(graph.nodes, reads_state) ||
       std::ranges::count(graph.outputs, state, BehindRelabels) > 0)
     return std::nullopt;
   return static_cast<int>(update.expr("cache").value());
@@ -62,8 +63,9 @@ void MakeViewOf(Value stored, int axis, Node& node) {
 
 Value Extended(Builder& b, const Node& update, Value stored, int axis) {
   const bool is_concat = update.op == Op::kConcat;
-  const Value rows = is_concat ? b.Concat({update.operands.begin() + 1, update.operands.end()}, axis)
-                               : update.operands[1];
+  const Value rows = is_concat
+                         ? b.Concat({update.operands.begin() + 1, update.operands.end()}, axis)
+                         : update.operands[1];
   Values operands = {stored, b.Transpose(rows, Rotation(rows.rank(), axis, false))};
   if (!is_concat) {
     const Value places = b.Reshape(update.operands[2], {rows.shape()[0], rows.shape()[axis]});
@@ -103,7 +105,8 @@ void ExtendStatesInPlace(Model& model) {
       Builder b(graph, node->origin);
       const int axis = model.states[found->second].axis;
       Value& stored = graph.inputs[model.input_names.size() + found->second];
-      if (node->op == Op::kInput) stored = b.Make(Op::kInput, {}, WithAxisFirst(node->type(), axis));
+      if (node->op == Op::kInput)
+        stored = b.Make(Op::kInput, {}, WithAxisFirst(node->type(), axis));
       MakeViewOf(node->op == Op::kInput ? stored : Extended(b, *node, stored, axis), axis, *node);
     }
     graph.nodes.push_back(std::move(node));

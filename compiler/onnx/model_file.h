@@ -23,7 +23,7 @@ std::string ExtensionOf(const std::filesystem::path& path);
 struct WeightView {
   ElementType type;
   std::vector<int64_t> shape;
-  std::string_view bytes;  // Little-endian and row-major, and not aligned.
+  std::string_view bytes;            // Little-endian and row-major, and not aligned.
   const MappedFile* file = nullptr;  // The file that holds the bytes, if one does.
 
   Tensor ToTensor() const { return Tensor::FromBytes(type, shape, bytes); }

@@ -40,8 +40,8 @@ class RoleFinder {
       if (row == nullptr) continue;
       // Attention can be one kernel only if it is known what takes the place of its NaNs.
       if (node.op_type() == "IsNaN") nan_tests_.insert(node.output().begin(), node.output().end());
-      if (node.op_type() == "Where" && node.input_size() > 1 && nan_tests_.contains(node.input(0)) &&
-          scalars_.contains(node.input(1)))
+      if (node.op_type() == "Where" && node.input_size() > 1 &&
+          nan_tests_.contains(node.input(0)) && scalars_.contains(node.input(1)))
         wanted_.push_back(node.input(1));
       bool known = true;
       for (int i = 0; i < node.input_size(); ++i) {

@@ -73,11 +73,12 @@ T TakeOut(std::vector<T>& items, ptrdiff_t position) {
 Expr FixedSize(const Expr& size, const Expr& afterwards, const Exprs& of_inputs,
                const Dimensions& dimensions) {
   if (std::ranges::count(of_inputs, size) > 0) return size;
-  const Expr normal = dimensions.Normal(size);
+  Expr normal = dimensions.Normal(size);
   if (normal.is_constant()) return normal;
   // Some exporters give a cache's length the name of the new tokens' length.
   const Expr later = dimensions.Normal(afterwards);
-  const bool grows = later != normal && normal.variable() != nullptr && later.Uses(*normal.variable());
+  const bool grows =
+      later != normal && normal.variable() != nullptr && later.Uses(*normal.variable());
   for (const Expr& other : of_inputs) {
     if (dimensions.Normal(other) == normal ||
         (!grows && dimensions.ByName(other) == dimensions.ByName(size)))
@@ -141,7 +142,8 @@ void SetStatesApart(const onnx::ModelProto& proto, const Dimensions& dimensions,
   for (const onnx::StringStringEntryProto& property : proto.metadata_props()) {
     if (!property.key().starts_with(kStatePrefix)) continue;
     StateTensor state{property.key().substr(kStatePrefix.size()), property.value()};
-    const ptrdiff_t in = std::ranges::find(model.input_names, state.name) - model.input_names.begin();
+    const ptrdiff_t in =
+        std::ranges::find(model.input_names, state.name) - model.input_names.begin();
     const ptrdiff_t out =
         std::ranges::find(model.output_names, state.output_name) - model.output_names.begin();
     Require(in < std::ssize(model.input_names) && out < std::ssize(model.output_names),

@@ -42,8 +42,10 @@ Value Rotated(OnnxNode& n, Value x, Value cos, Value sin, const Expr& half, bool
   const Real sign = CountAlong(n, 2, axis, 5, x.element()) * 2 - 1;
   const Real straight = own * cosine;
   const Real signed_sine = sine * sign;
-  const Value result = (straight + partner * signed_sine).Shaped(Resized(x.shape(), 3, half * 2)).value;
-  return half * 2 == size ? result : n.Concat({result, n.Slice(x, 3, half * 2, size - half * 2)}, 3);
+  const Value result =
+      (straight + partner * signed_sine).Shaped(Resized(x.shape(), 3, half * 2)).value;
+  return half * 2 == size ? result
+                          : n.Concat({result, n.Slice(x, 3, half * 2, size - half * 2)}, 3);
 }
 
 Value ScaledProducts(OnnxNode& n, Value query, Value key) {

@@ -11,12 +11,29 @@ Values OpRow::Translate(OnnxNode& node) const {
 const std::vector<OpRow>& AllOps() {
   static const std::vector<OpRow> rows = [] {
     std::vector<OpRow> all;
-    for (const auto& part :
-         {ControlOps(),   DetectionOps(),     EinsumOps(),      ElementwiseOps(), ExpertOps(), FeatureOps(), GroupedAttentionOps(),
-          IndexingOps(),  LinearAlgebraOps(), LinearModelOps(), MovementOps(),    PackedWeightOps(),
-          QuantizedOps(), RandomOps(),        RecurrentOps(),   ReductionOps(),   SamplingOps(),
-          SequenceOps(),  SignalOps(),        TransformerOps(), TransposedOps(),  TreeOps(),
-          WindowOps()}) {
+    for (const auto& part : {ControlOps(),
+                             DetectionOps(),
+                             EinsumOps(),
+                             ElementwiseOps(),
+                             ExpertOps(),
+                             FeatureOps(),
+                             GroupedAttentionOps(),
+                             IndexingOps(),
+                             LinearAlgebraOps(),
+                             LinearModelOps(),
+                             MovementOps(),
+                             PackedWeightOps(),
+                             QuantizedOps(),
+                             RandomOps(),
+                             RecurrentOps(),
+                             ReductionOps(),
+                             SamplingOps(),
+                             SequenceOps(),
+                             SignalOps(),
+                             TransformerOps(),
+                             TransposedOps(),
+                             TreeOps(),
+                             WindowOps()}) {
       all.insert(all.end(), part.begin(), part.end());
     }
     std::ranges::sort(all, {}, &OpRow::name);

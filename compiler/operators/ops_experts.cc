@@ -33,7 +33,8 @@ Real Activated(OnnxNode& n, const Real& x) {
   if (name == "identity") return x;
   if (name == "relu") return {&n, n.Call("Relu", {x.value})[0]};
   if (name == "silu") return {&n, n.Call("Swish", {x.value})[0]};
-  if (name == "gelu") return {&n, n.Call("Gelu", {x.value}, {{"approximate", {.strings = {"tanh"}}}})[0]};
+  if (name == "gelu")
+    return {&n, n.Call("Gelu", {x.value}, {{"approximate", {.strings = {"tanh"}}}})[0]};
   const int64_t fusion = n.Int("swiglu_fusion", 0);
   if (name != "swiglu" || n.Flag("swiglu_limit_after_activation"))
     throw Unsupported("this form of the activation ", name, " is not supported");
@@ -69,8 +70,9 @@ Value Mixture(OnnxNode& n, const ExpertLayer& first, const ExpertLayer& second, 
   const Value input = n.In(0);
   const int64_t experts = first.matrix.experts;
   const int64_t k = n.Int("k", 1);
-  Require(input.rank() >= 2 && k > 0 && k <= experts && second.matrix.experts == experts,
-          "the input needs rows, both layers the same experts, and k must be from 1 to their number");
+  Require(
+      input.rank() >= 2 && k > 0 && k <= experts && second.matrix.experts == experts,
+      "the input needs rows, both layers the same experts, and k must be from 1 to their number");
   const Expr tokens = Product(Part(input.shape(), 0, input.rank() - 1));
   const Expr count = tokens * k;
   const Value logits = n.Cast(n.Fit(n.In(1), {tokens, experts}), ElementType::kFloat32);
@@ -84,18 +86,20 @@ Value Mixture(OnnxNode& n, const ExpertLayer& first, const ExpertLayer& second, 
     return product + Real{&n, Unchecked(Take(n, bias, sorted, 0))}.As(ElementType::kFloat32);
   };
   const Value token_of = (Real{&n, order} / static_cast<double>(k)).value;
-  const Value rows = Unchecked(Take(n, n.Reshape(input, {tokens, input.shape().back()}), token_of, 0));
+  const Value rows =
+      Unchecked(Take(n, n.Reshape(input, {tokens, input.shape().back()}), token_of, 0));
   const Real results = apply(second, Activated(n, apply(first, rows)).value);
   const Value places = n.Reshape(n.Sort(order, 0, count, false), {tokens, k});
   const Real by_token{&n, Unchecked(Take(n, results.value, places, 0))};
-  const Real weighted = by_token * SharesOf(n, logits, chosen, shares, normalizes).Shaped({tokens, k, 1});
+  const Real weighted =
+      by_token * SharesOf(n, logits, chosen, shares, normalizes).Shaped({tokens, k, 1});
   return weighted.Reduced(Op::kAdd, {1}).Shaped(input.shape()).As(input.element()).value;
 }
 
 Value MoE(OnnxNode& n) {
   if (n.HasInput(6)) throw Unsupported("a third layer of weights is not supported");
-  return Mixture(n, {MatricesIn(n.In(2), 1), n.Optional(3)}, {MatricesIn(n.In(4), 1), n.Optional(5)},
-                 {}, n.Flag("normalize_routing_weights"));
+  return Mixture(n, {MatricesIn(n.In(2), 1), n.Optional(3)},
+                 {MatricesIn(n.In(4), 1), n.Optional(5)}, {}, n.Flag("normalize_routing_weights"));
 }
 
 // The inputs from `first` on are the layer's codes, scales and bias.
@@ -137,6 +141,8 @@ Value QMoE(OnnxNode& n) {
 
 }  // namespace
 
-std::vector<OpRow> ExpertOps() { return {{"com.microsoft.MoE", MoE}, {"com.microsoft.QMoE", QMoE}}; }
+std::vector<OpRow> ExpertOps() {
+  return {{"com.microsoft.MoE", MoE}, {"com.microsoft.QMoE", QMoE}};
+}
 
 }  // namespace kiln::compiler

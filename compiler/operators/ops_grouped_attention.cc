@@ -20,8 +20,9 @@ class GroupedAttention {
             "num_heads must be a positive multiple of kv_num_heads");
     if (n.String("k_quant_type", "NONE") != "NONE" || n.String("v_quant_type", "NONE") != "NONE")
       throw Unsupported("a quantised cache is not supported");
-    Require(n.HasInput(kKey) == n.HasInput(kValue) && n.HasInput(kPastKey) == n.HasInput(kPastValue),
-            "keys and values must be given together");
+    Require(
+        n.HasInput(kKey) == n.HasInput(kValue) && n.HasInput(kPastKey) == n.HasInput(kPastValue),
+        "keys and values must be given together");
   }
 
   Values Run() {
@@ -34,8 +35,9 @@ class GroupedAttention {
     };
     lengths_ = of_sequences(kLengths) + 1;
     // A first prompt may be padded on the right, and is then longer than its sequence.
-    past_ = lengths_ - (n_.HasInput(kQueryLengths) ? of_sequences(kQueryLengths)
-                                                   : lengths_.With(Op::kMin, lengths_.Sized(count)));
+    past_ =
+        lengths_ - (n_.HasInput(kQueryLengths) ? of_sequences(kQueryLengths)
+                                               : lengths_.With(Op::kMin, lengths_.Sized(count)));
     places_ = past_ + CountAlong(n_, count, 2, 4);
     query = Prepared(query, kQueryNorm, "q_norm_epsilon");
     key = Prepared(key, kKeyNorm, "k_norm_epsilon");
@@ -64,7 +66,8 @@ class GroupedAttention {
     if (n_.HasInput(kKey)) {
       const Value query = SplitHeads(n_, n_.In(kQuery), heads_);
       const auto fitted = [&](Input input) {
-        return n_.Fit(SplitHeads(n_, n_.In(input), key_heads_), Resized(query.shape(), 1, key_heads_));
+        return n_.Fit(SplitHeads(n_, n_.In(input), key_heads_),
+                      Resized(query.shape(), 1, key_heads_));
       };
       return {query, fitted(kKey), fitted(kValue)};
     }
@@ -76,8 +79,9 @@ class GroupedAttention {
   // Normalises and rotates the queries or the keys, where the node asks for that.
   Value Prepared(Value x, Input norm, const std::string& epsilon) const {
     if (n_.HasInput(norm)) {
-      x = n_.Call("RMSNormalization", {x, n_.In(norm)},
-                  {{"epsilon", {.reals = {n_.Real(epsilon, n_.Real("qk_norm_epsilon", 1e-6F))}}}})[0];
+      x = n_.Call(
+          "RMSNormalization", {x, n_.In(norm)},
+          {{"epsilon", {.reals = {n_.Real(epsilon, n_.Real("qk_norm_epsilon", 1e-6F))}}}})[0];
     }
     if (!n_.Flag("do_rotary")) return x;
     Require(n_.In(kCos).rank() == 2 && n_.In(kSin).rank() == 2, "the caches must be matrices");
@@ -122,7 +126,8 @@ class GroupedAttention {
     const Expr capacity = past.shape()[2];
     const int64_t window = n_.Int("local_window_size", -1);
     Require(window > 0, "sliding_window_cache needs a local_window_size");
-    if (n_.HasInput(kBias)) throw Unsupported("attention_bias with sliding_window_cache is not supported");
+    if (n_.HasInput(kBias))
+      throw Unsupported("attention_bias with sliding_window_cache is not supported");
     n_.RequireAtMost(window, capacity, "the cache is shorter than local_window_size");
     const auto dropped = [&](const Real& length) {
       const Real step = length.Sized(capacity - window + 1);
@@ -148,7 +153,8 @@ class GroupedAttention {
 
   Real Scores(Value query, Value keys) const {
     Real scores{&n_, ScaledProducts(n_, query, Repeated(keys))};
-    if (const double cap = n_.Real("softcap", 0); cap > 0) scores = (scores / cap).Of(Op::kTanh) * cap;
+    if (const double cap = n_.Real("softcap", 0); cap > 0)
+      scores = (scores / cap).Of(Op::kTanh) * cap;
     if (!n_.HasInput(kBias)) return scores;
     const Value bias = n_.In(kBias);
     Require(bias.rank() == 4, "attention_bias must have rank 4");
@@ -169,7 +175,8 @@ class GroupedAttention {
 
   // A sink is one more score, which takes its share of the softmax and has no value.
   Value Softmax(const Real& scores) const {
-    if (!n_.HasInput(kSinks) && !n_.Flag("smooth_softmax")) return n_.Call("Softmax", {scores.value})[0];
+    if (!n_.HasInput(kSinks) && !n_.Flag("smooth_softmax"))
+      return n_.Call("Softmax", {scores.value})[0];
     const Exprs& shape = scores.value.shape();
     const Value sinks =
         n_.HasInput(kSinks) ? n_.Reshape(n_.In(kSinks), {heads_, 1, 1}) : scores.Like(0).value;
@@ -180,7 +187,7 @@ class GroupedAttention {
   OnnxNode& n_;
   int64_t heads_;
   int64_t key_heads_;
-  Expr total_;     // The length of the longest sequence, with its new tokens.
+  Expr total_;      // The length of the longest sequence, with its new tokens.
   Real lengths_{};  // [batch, 1, 1, 1]: the length of each sequence, with its new tokens.
   Real past_{};     // The same without them.
   Real places_{};   // [batch, 1, tokens, 1]: the position of each new token.

@@ -1,6 +1,6 @@
 // ONNX Runtime's operators on weights of a few bits, with a scale for each block. Those that
-// weight_products.h cannot describe decode their weights to floats, which happens when the bundle is
-// assembled unless they are large.
+// weight_products.h cannot describe decode their weights to floats, which happens when the bundle
+// is assembled unless they are large.
 
 #include <array>
 
@@ -63,7 +63,8 @@ Value MatMulNBits(OnnxNode& n) {
   matrix.scales = by_column(2, blocks, 1);
   if (n.HasInput(3)) {
     const ElementType type = n.In(3).element();
-    Require(IsFloat(type) || type == ElementType::kUint8, "the zero points must be uint8 or floats");
+    Require(IsFloat(type) || type == ElementType::kUint8,
+            "the zero points must be uint8 or floats");
     matrix.zero_points = by_column(3, blocks, IsFloat(type) ? 1 : in_byte);
   }
   if (n.HasInput(4)) GatherBlocks(n, blocks, matrix);
@@ -103,8 +104,7 @@ Value MatMulBnb4(OnnxNode& n) {
   const Real shifts = whole.Like(4) - CountAlong(n, 2, 2, 3, ElementType::kUint8) * 4;
   const Real values{&n, LookUp(n, n.Constant(table),
                                (whole.With(Op::kShiftRight, shifts) & whole.Like(15)).value)};
-  const Real weights =
-      values * Real{&n, scales}.As(ElementType::kFloat32);
+  const Real weights = values * Real{&n, scales}.As(ElementType::kFloat32);
   const Value matrix =
       n.Reshape(n.Slice(weights.Shaped({blocks * block}).value, 0, 0, count), shape);
   return TimesTransposed(n, n.Flag("transB", true) ? matrix : n.Transpose(matrix, {1, 0}));

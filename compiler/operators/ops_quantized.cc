@@ -78,7 +78,8 @@ Value Dequantized(OnnxNode& n, size_t first) {
 }
 
 Value DequantizeLinear(OnnxNode& n) {
-  const Value result = n.Cast(Dequantized(n, 0), TypeAttribute(n, "output_dtype", n.In(1).element()));
+  const Value result =
+      n.Cast(Dequantized(n, 0), TypeAttribute(n, "output_dtype", n.In(1).element()));
   NoteDequantized(n, result);
   return result;
 }

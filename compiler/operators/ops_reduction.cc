@@ -243,7 +243,7 @@ Value MatMul(OnnxNode& n) {
   const Value a = n.In(0);
   const Value b = n.In(1);
   const Value product = MatMulOrPacked(n, a.rank() == 1 ? n.Reshape(a, {1, a.shape()[0]}) : a,
-                                 b.rank() == 1 ? n.Reshape(b, {b.shape()[0], 1}) : b);
+                                       b.rank() == 1 ? n.Reshape(b, {b.shape()[0], 1}) : b);
   Exprs shape = product.shape();
   if (a.rank() == 1) shape.erase(shape.end() - 2);
   if (b.rank() == 1) shape.pop_back();

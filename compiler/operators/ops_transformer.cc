@@ -203,7 +203,8 @@ Values UnpackedInputs(OnnxNode& n) {
   Require(packed.rank() == 5 && shape[3] == 3 - std::ssize(inputs),
           "without values, the keys or the queries must be packed with them");
   for (int64_t part = 0; inputs.size() < 3; ++part)
-    inputs.push_back(n.Reshape(n.Slice(packed, 3, part, 1), {shape[0], shape[1], shape[2] * shape[4]}));
+    inputs.push_back(
+        n.Reshape(n.Slice(packed, 3, part, 1), {shape[0], shape[1], shape[2] * shape[4]}));
   return inputs;
 }
 

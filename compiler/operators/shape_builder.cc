@@ -49,7 +49,8 @@ Value ShapeBuilder::Stretch(Value x, const Exprs& shape) {
     own[d] = wanted;
   }
   return index == Variables("i", own.size()) ? Relabel(x, own, index)
-      : Make(Op::kRemap, {x}, {x.element(), own}, {{"index", index}, {"stretches", Expr(1)}});
+                                             : Make(Op::kRemap, {x}, {x.element(), own},
+                                                    {{"index", index}, {"stretches", Expr(1)}});
 }
 
 Value ShapeBuilder::Map(Op op, Values operands) {

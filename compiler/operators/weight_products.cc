@@ -38,7 +38,8 @@ Value RoundedRows(OnnxNode& n, Value rows, const WeightMatrix& matrix) {
   const Real x = Real{&n, n.Pad(n.Reshape(rows, {count, matrix.depth}), {0, 0},
                                 {0, runs * run - matrix.depth}, n.Scalar(rows, 0))}
                      .Shaped({count, runs, run});
-  const Real greatest = x.Of(Op::kAbs).Reduced(Op::kMax, {2}).With(Op::kMax, x.Like(kLeastMagnitude));
+  const Real greatest =
+      x.Of(Op::kAbs).Reduced(Op::kMax, {2}).With(Op::kMax, x.Like(kLeastMagnitude));
   const Real codes = (x * (x.Like(kGreatestCode) / greatest)).Of(Op::kRound);
   const Value rounded = (codes * (greatest / kGreatestCode)).Shaped({count, runs * run}).value;
   return n.Reshape(n.Slice(rounded, 1, 0, matrix.depth), rows.shape());
@@ -70,9 +71,11 @@ bool CanStayPacked(OnnxNode& n, const WeightMatrix& matrix) {
 
 void NoteUnpacked(OnnxNode& n, const std::string& consequence) {
   ModelState& model = n.knowledge().model;
-  model.fallbacks.Add(n.origin(), Cat(consequence, ", as ", model.has_routines
-      ? "the weights are computed or overridable, or their blocks are not runs within a column"
-      : "only CPUs have products with packed weights"));
+  model.fallbacks.Add(n.origin(),
+                      Cat(consequence, ", as ",
+                          model.has_routines ? "the weights are computed or overridable, or their "
+                                               "blocks are not runs within a column"
+                                             : "only CPUs have products with packed weights"));
 }
 
 Value TimesWeights(OnnxNode& n, Value rows, const WeightMatrix& matrix) {
@@ -107,8 +110,7 @@ void NoteDequantized(OnnxNode& n, Value result) {
   const PackedType* packed = n.PackedTypeAt(0);
   const int bits = packed != nullptr ? packed->bits : 8 * BytesOf(data.element());
   if (data.rank() != 2 || !IsInteger(data.element()) || bits > 8 ||
-      StoredForm(n, data).op() != Op::kWeight ||
-      (packed != nullptr && StoredForm(n, data) == data))
+      StoredForm(n, data).op() != Op::kWeight || (packed != nullptr && StoredForm(n, data) == data))
     return;
   const std::vector<int64_t> shape = ValuesOf(data.shape());
   const int64_t block = n.Int("block_size", 0);

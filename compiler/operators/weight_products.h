@@ -12,7 +12,8 @@ int FieldBits(OnnxNode& n, const std::string& name);
 
 bool CanStayPacked(OnnxNode& n, const WeightMatrix& matrix);
 // Reports a fallback for a node whose weights cannot stay packed.
-void NoteUnpacked(OnnxNode& n, const std::string& consequence = "its weights are decoded to floats");
+void NoteUnpacked(OnnxNode& n,
+                  const std::string& consequence = "its weights are decoded to floats");
 
 // Returns the product of `rows`, [..., depth], and a matrix with one expert, in the rows' type. A
 // matrix with a table must be one that can stay packed.

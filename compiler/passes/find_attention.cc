@@ -18,9 +18,7 @@ bool IsSingleOrHalf(Value value) {
   return IsFloat(value.element()) && value.element() != ElementType::kFloat64;
 }
 
-bool IsHeadSize(const Expr& size) {
-  return size.is_constant() && size.value() <= kLargestHead;
-}
+bool IsHeadSize(const Expr& size) { return size.is_constant() && size.value() <= kLargestHead; }
 
 // Returns whether `select` is what PyTorch writes after a softmax, to turn NaNs into zeros.
 bool ClearsNan(const Node& select) {
@@ -52,7 +50,8 @@ class AttentionMatcher {
       return {};
     if (!IsHeadSize(key_size) || !IsHeadSize(node_.type().shape.back())) {
       listener.FellBack(node_, Cat("its attention stores all the scores, as the size of a head is "
-                                   "open or above ", kLargestHead));
+                                   "open or above ",
+                                   kLargestHead));
       return {};
     }
 
@@ -158,7 +157,8 @@ class AttentionMatcher {
     shape.back() = size;
     const Exprs own = Variables("i", shape.size());
     if (transposed) {
-      product_index.back() = Substitute(product_index.back(), {{own.back().ToString(), own.end()[-2]}});
+      product_index.back() =
+          Substitute(product_index.back(), {{own.back().ToString(), own.end()[-2]}});
     }
     product_index.end()[transposed ? -2 : -1] = own.back();
     const Ranges ranges("i", shape);
@@ -166,8 +166,8 @@ class AttentionMatcher {
     for (;;) {
       at = at.BehindViews(ranges);
       const Node& node = *at.value.node;
-      const bool is_scaled = factors != nullptr && node.op == Op::kMul &&
-                             node.operands[1].type().elements() == 1;
+      const bool is_scaled =
+          factors != nullptr && node.op == Op::kMul && node.operands[1].type().elements() == 1;
       const bool is_widened = node.op == Op::kCast && IsHalf(node.operands[0].element()) &&
                               !IsHalf(node.type().element);
       if (!is_scaled && !is_widened) return b_.Remap(at.value, shape, at.index);
@@ -211,7 +211,8 @@ bool FindAttention(Graph& graph, PassListener& listener) {
     const bool is_candidate = node.op == Op::kMatMul && IsSingleOrHalf(node.result()) &&
                               node.type().elements() != 0 &&
                               !ProveAtMost(node.operands[0].shape().back(), 1);
-    const Value attention = is_candidate ? AttentionMatcher(node, b).Run(readers, listener) : Value();
+    const Value attention =
+        is_candidate ? AttentionMatcher(node, b).Run(readers, listener) : Value();
     if (attention) listener.Count("attentions", 1);
     return attention;
   });

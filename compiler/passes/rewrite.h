@@ -32,8 +32,8 @@ inline constexpr int kDefaultIterationLimit = 16;
 bool RewriteGreedily(Graph& graph, PassListener& listener, const std::vector<Pattern>& patterns,
                      int iteration_limit = kDefaultIterationLimit);
 
-// Returns `view` with the value behind its chain of views replaced by `source`, which must have that
-// value's shape.
+// Returns `view` with the value behind its chain of views replaced by `source`, which must have
+// that value's shape.
 Value Rebased(Value view, Value source, Builder& b);
 
 // Removes the nodes, other than inputs and control flow, that no output needs.

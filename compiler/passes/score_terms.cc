@@ -15,9 +15,8 @@ bool IsScoreMap(const Node& node) {
       std::ranges::any_of(node.operands, is_double))
     return false;
   if (node.op == Op::kDiv) return IsFloat(node.type().element);
-  return node.op == Op::kTanh ||
-         !((node.op >= Op::kSqrt && node.op <= Op::kAtanh) || node.op == Op::kRem ||
-           node.op == Op::kPow);
+  return node.op == Op::kTanh || !((node.op >= Op::kSqrt && node.op <= Op::kAtanh) ||
+                                   node.op == Op::kRem || node.op == Op::kPow);
 }
 
 // Inside a score function, 16-bit floats are float32s.
@@ -48,7 +47,8 @@ ScoreTerms::ScoreTerms(const ScoreFrame& frame, const Access& scores) : frame_(f
 
 size_t ScoreTerms::Add(Access at, int depth) {
   std::vector<const Node*> nodes = {at.value.node};
-  while (IsView(at.value.op())) nodes.push_back((at = at.OfSourceByStrides(frame_.ranges)).value.node);
+  while (IsView(at.value.op()))
+    nodes.push_back((at = at.OfSourceByStrides(frame_.ranges)).value.node);
   Term term = Analyse(at, depth);
   if (term.has_product) path_.insert(nodes.begin(), nodes.end());
   terms_.push_back(std::move(term));
@@ -93,7 +93,8 @@ ScoreTerms::Term ScoreTerms::Analyse(const Access& at, int depth) {
 // An iota such as that of a triangular mask is the sum of one over the keys and one over the rest.
 ScoreTerms::Term ScoreTerms::OfIota(const Access& at) {
   const Expr value = Substitute(at.value.node->expr("value"), Bind("i", at.index));
-  const Expr of_key = TermsWhere(value, [&](const Expr& each) { return frame_.UsesKey({{}, {each}}); });
+  const Expr of_key =
+      TermsWhere(value, [&](const Expr& each) { return frame_.UsesKey({{}, {each}}); });
   Term sum{.at = at, .op = Op::kAdd, .uses_query = true, .uses_key = true};
   for (const Expr& part : {of_key, value - of_key}) {
     const Access reads{at.value, {part}};
@@ -107,7 +108,9 @@ ScoreTerms::Term ScoreTerms::OfIota(const Access& at) {
 }
 
 bool ScoreTerms::IsSmooth(const Term& term) const {
-  const auto has_product = [&](size_t operand) { return terms_[term.operands[operand]].has_product; };
+  const auto has_product = [&](size_t operand) {
+    return terms_[term.operands[operand]].has_product;
+  };
   switch (term.op) {
     case Op::kMul:
       return !has_product(0) || !has_product(1);
@@ -174,7 +177,8 @@ class FunctionBuilder {
   // has expanded it.
   Value Outside(const Term& term) {
     const ScoreFrame& frame = terms_.frame_;
-    if (term.iota) return frame.View(outer_, {outer_.Iota(frame.shape, *term.iota), IndexFor(term)});
+    if (term.iota)
+      return frame.View(outer_, {outer_.Iota(frame.shape, *term.iota), IndexFor(term)});
     if (term.operands.empty()) {
       Access at = term.at;
       Substitution unused;

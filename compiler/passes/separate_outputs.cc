@@ -22,7 +22,8 @@ bool IsComputed(Value value) {
 // chain of reshapes counts too, because fusion puts one of them in memory.
 bool IsInMemory(Value value) {
   while (value.op() == Op::kReshape && value.type().layout.is_plain()) value = value.operand(0);
-  return IsComputed(value) || value.op() == Op::kInput || value.op() == Op::kExtend || IsWeight(value);
+  return IsComputed(value) || value.op() == Op::kInput || value.op() == Op::kExtend ||
+         IsWeight(value);
 }
 
 }  // namespace

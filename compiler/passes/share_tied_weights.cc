@@ -39,7 +39,8 @@ Value PackProduct(const Node& node, const std::set<Value>& tables, Builder& b) {
 bool ShareTiedWeights(Graph& graph, PassListener& listener, bool packs_floats) {
   std::set<Value> tables;
   for (const auto& node : graph.nodes) {
-    if (const Value table = TableOf(*node); table && table.op() == Op::kWeight) tables.insert(table);
+    if (const Value table = TableOf(*node); table && table.op() == Op::kWeight)
+      tables.insert(table);
   }
   if (tables.empty()) return false;
   const bool packed = packs_floats && RewriteOnce(graph, listener, [&](Node& node, Builder& b) {

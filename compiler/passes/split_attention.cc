@@ -87,8 +87,8 @@ class AttentionSplitter {
       Ranges ranges("i", batch_);
       ranges.Declare("group", heads / count);
       ranges.Declare("member", count);
-      const Substitution head = {
-          {Cat("i", batch_.size() - 1), Expr::Variable("group") * count + Expr::Variable("member")}};
+      const Substitution head = {{Cat("i", batch_.size() - 1),
+                                  Expr::Variable("group") * count + Expr::Variable("member")}};
       const auto is_shared = [&](const StridedMatrix& matrix) {
         return !ranges.Simplify(Substitute(matrix.start, head)).Uses("member");
       };

@@ -69,7 +69,8 @@ class Session {
   }
 
  private:
-  std::map<std::string, Tensor> RunWith(const std::map<std::string, Tensor>& inputs, KilnState* state) {
+  std::map<std::string, Tensor> RunWith(const std::map<std::string, Tensor>& inputs,
+                                        KilnState* state) {
     std::vector<KilnTensor> given;
     for (const auto& [name, x] : inputs) given.push_back(detail::ForC(name, x));
     const KilnTensor* results = nullptr;

@@ -8,8 +8,8 @@
 namespace kiln::inline v1 {
 
 // The tensors that the runs of a bundle pass on to one another, such as a cache of keys and values.
-// Session::NewState makes one. It grows as needed, and a copy goes on independently. One thread at a
-// time may use it. Failures throw Error, and leave it as it was.
+// Session::NewState makes one. It grows as needed, and a copy goes on independently. One thread at
+// a time may use it. Failures throw Error, and leave it as it was.
 class State {
  public:
   // Takes ownership of `state`.

@@ -108,8 +108,9 @@ void DescribeSteps(schema::Bundle::Reader bundle, capnp::List<schema::Step>::Rea
             << step.getAppend().getTo();
         break;
       case schema::Step::EXTEND:
-        out << "extend input" << bundle.getProgram().getInputs().size() + step.getExtend().getState()
-            << " by " << DescribeBuffer(step.getExtend().getRows()) << " to "
+        out << "extend input"
+            << bundle.getProgram().getInputs().size() + step.getExtend().getState() << " by "
+            << DescribeBuffer(step.getExtend().getRows()) << " to "
             << expression(step.getExtend().getLength()) << " rows  // "
             << AsString(step.getExtend().getOrigin());
         break;
@@ -161,7 +162,8 @@ std::string DescribeState(schema::Program::Reader program, schema::StateTensor::
   using Update = schema::StateTensor::Update;
   const std::string input = DescribePort(program, state.getInput());
   if (state.getUpdate() == Update::KEEP) return input + ", unchanged";
-  return Cat(input, state.getUpdate() == Update::EXTEND ? ", extended in place to '" : ", copied from '",
+  return Cat(input,
+             state.getUpdate() == Update::EXTEND ? ", extended in place to '" : ", copied from '",
              AsString(state.getOutput().getName()), "'");
 }
 

@@ -100,7 +100,8 @@ TEST_F(CppApi, MistakesAreNamed) {
 
 TEST_F(CppApi, AStateGrowsAndCanBeCopiedTruncatedAndReset) {
   const kiln::Value past = graph_.Input<float>("past", {2, "old"});
-  const kiln::Value all = graph_.Op("Concat", {past, graph_.Input<float>("x", {2, "new"})}, {{"axis", 1}});
+  const kiln::Value all =
+      graph_.Op("Concat", {past, graph_.Input<float>("x", {2, "new"})}, {{"axis", 1}});
   graph_.Output("present", all);
   graph_.Output("y", graph_.Op("ReduceSum", {all}));
   kiln::Session session = Compiled({"--state=auto"});

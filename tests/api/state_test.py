@@ -19,14 +19,18 @@ CACHE = """(float[batch, 2, new, 3] x, float[batch, 2, old, 3] past_key, int64[b
     sums = ReduceSum<keepdims = 0>(present_key, axis)
     y = Gather<axis = 2>(sums, pick) }"""
 # Its cache is not only extended, so it is copied.
-FADING = CACHE.replace("present_key = Concat<axis = 2>(past_key,", "half = Neg(past_key) present_key = Concat<axis = 2>(half,")
+FADING = CACHE.replace(
+    "present_key = Concat<axis = 2>(past_key,",
+    "half = Neg(past_key) present_key = Concat<axis = 2>(half,",
+)
 RECURRENT = """(float[batch, 3] x, float[batch, 3] h, float[k] past_table)
     => (float[] y, float[] next, float[] present_table) {
     sum = Add(h, x)  next = Tanh(sum)  y = Neg(next)  present_table = Identity(past_table) }"""
-GROUPED = """(float[batch, new, 48] x, float[batch, 1, old, size] past_key, float[batch, 1, old, size] past_value,
-    int32[batch] last, int32 total, int64[1] pick) => (float[] y, float[] present_key, float[] present_value) {
-    z, present_key, present_value = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>
-        (x, , , past_key, past_value, last, total)
+GROUPED = """(float[batch, new, 48] x, float[batch, 1, old, size] past_key,
+    float[batch, 1, old, size] past_value, int32[batch] last, int32 total, int64[1] pick)
+    => (float[] y, float[] present_key, float[] present_value) {
+    z, present_key, present_value = com.microsoft.GroupQueryAttention
+        <num_heads = 1, kv_num_heads = 1>(x, , , past_key, past_value, last, total)
     y = Gather(z, pick) }"""
 
 

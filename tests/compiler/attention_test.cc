@@ -33,7 +33,8 @@ class Attention : public SmallIntegers {
       for (size_t i = 0; i < runs.size(); ++i) {
         if (expected.size() == i) expected.push_back(compiled.Reference(runs[i])[0]);
         const Tensor actual = compiled.Run(runs[i])[0];
-        EXPECT_LE(compiler::RelativeError(expected[i], actual), actual.type == kFloat32 ? 1e-5 : 2e-3)
+        EXPECT_LE(compiler::RelativeError(expected[i], actual),
+                  actual.type == kFloat32 ? 1e-5 : 2e-3)
             << target.name << ", run " << i << " of " << text;
         EXPECT_TRUE(compiled.Run(runs[i], 3)[0].Bytes() == actual.Bytes());
       }
@@ -44,7 +45,7 @@ class Attention : public SmallIntegers {
 
   // Pairs of a number of queries and one of keys, around the edges of tiles, blocks and tasks.
   static std::vector<std::pair<int64_t, int64_t>> Lengths() {
-    return {{1, 1},  {1, 31},  {1, 33},   {2, 65},   {6, 130},   {1, 1100}, {7, 7},  {8, 47},
+    return {{1, 1},  {1, 31},  {1, 33},   {2, 65},   {6, 130},   {1, 1100}, {7, 7}, {8, 47},
             {9, 49}, {16, 64}, {17, 129}, {33, 200}, {129, 140}, {0, 5},    {3, 0}, {20, 0}};
   }
 
@@ -99,9 +100,10 @@ TEST_F(Attention, TakesHalvesAndFixedSizes) {
   for (const int64_t queries : {1, 12, 48, 70}) {
     const Shape of_keys = {50, 24};
     const std::string text =
-        Cat("g (", Declared(kFloat16, {queries, 24}, "q"), ",", Declared(kFloat16, of_keys, "k"), ",",
-            Declared(kFloat16, of_keys, "v"),
-            ") => (float16[?,?] y) { kt = Transpose(k)  s = MatMul(q, kt)  p = Softmax(s)  y = MatMul(p, v) }");
+        Cat("g (", Declared(kFloat16, {queries, 24}, "q"), ",", Declared(kFloat16, of_keys, "k"),
+            ",", Declared(kFloat16, of_keys, "v"),
+            ") => (float16[?,?] y) { kt = Transpose(k)  s = MatMul(q, kt)  p = Softmax(s)  y = "
+            "MatMul(p, v) }");
     EXPECT_EQ(Check(text, {{Random(kFloat16, {queries, 24}), Random(kFloat16, of_keys),
                             Random(kFloat16, of_keys)}}),
               1);
@@ -113,7 +115,8 @@ TEST_F(Attention, GivesNanOrZerosWhereTheSoftmaxIsUndefined) {
     const std::string text = Cat(R"(
         g (float[s,4] q, float[4,t] k, float[t,4] v, float[s,1] bias) => (float[?,?] y) <float zero = {0}> {
           products = MatMul(q, k)  scores = Add(products, bias)  p = Softmax(scores)  bad = IsNaN(p)
-          kept = )", guard, "  y = MatMul(kept, v) }");
+          kept = )",
+                                 guard, "  y = MatMul(kept, v) }");
     Runs runs;
     for (const int64_t queries : {5, 21}) {
       std::vector<double> bias = {-kInfinity, kInfinity, std::nan(""), -3.4e38};
@@ -135,10 +138,25 @@ TEST_F(Attention, LetsAMaskBroadcastItsQueriesAndKeys) {
       if ((ones & 10) == 10) continue;
       const auto size = [&](int bit, int64_t whole) { return (ones & bit) != 0 ? 1 : whole; };
       runs.push_back({Random(kFloat32, {size(1, queries), 4}), Random(kFloat32, {4, size(2, 21)}),
-                      Random(kFloat32, {21, 4}), Random(kFloat32, {size(4, queries), size(8, 21)})});
+                      Random(kFloat32, {21, 4}),
+                      Random(kFloat32, {size(4, queries), size(8, 21)})});
     }
   }
   EXPECT_EQ(Check(text, runs), 1);
+}
+
+TEST_F(Attention, StoresNothingThatGrowsWithTheSquareOfTheLength) {
+  const Compiled compiled(
+      R"(
+      g (float[50000,8] q, float[8,50000] k, float[50000,8] v, int64[50000,1] last, int64[50000] place) => (float[?,?] y)
+          <float lowest = {-3.4e38}> {
+        products = MatMul(q, k)  visible = LessOrEqual(place, last)
+        scores = Where(visible, products, lowest)  p = Softmax(scores)  y = MatMul(p, v) })",
+      {.target = std::string(DistinctCpusHere().back().name), .as_for_cpu = true});
+  EXPECT_EQ(compiled.GroupsOf(Op::kAttendTiles), 1);
+  for (const compiler::Node* group : compiler::NodesOf(compiled.grouped(), Op::kGroup)) {
+    for (const auto& type : group->types) EXPECT_LE(type.elements().value(), 50000 * 64);
+  }
 }
 
 TEST_F(Attention, IsNotFormedWhereItWouldBeWrongOrRepeatWork) {
@@ -147,7 +165,8 @@ TEST_F(Attention, IsNotFormedWhereItWouldBeWrongOrRepeatWork) {
                            "t = Softmax(s)  p = Transpose(t)  y = MatMul(p, k)",
                            "t = Abs(s)  u = Sqrt(t)  p = Softmax(u)  y = MatMul(p, k)",
                            "p = Softmax(s)  t = MatMul(p, k)  y = Add(t, p)"}) {
-    EXPECT_EQ(Check(Cat("g (float[9,9] q, float[9,9] k) => (float[9,9] y) { s = MatMul(q, k) ", body, "}"),
+    EXPECT_EQ(Check(Cat("g (float[9,9] q, float[9,9] k) => (float[9,9] y) { s = MatMul(q, k) ",
+                        body, "}"),
                     runs),
               0);
   }

@@ -21,7 +21,8 @@ class PackedProducts : public SmallIntegers {
  protected:
   // The model's first input is [rows, depth], and any second one is [rows, routes].
   void Check(const std::string& graph, int64_t depth, double tolerance, int64_t routes = 0) {
-    const std::string text = R"(<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> g )" + graph;
+    const std::string text =
+        R"(<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> g )" + graph;
     std::vector<std::vector<Tensor>> runs;
     for (const int64_t rows : {0, 1, 2, 3, 7, 13, 200}) {
       runs.push_back({Random(kFloat32, {rows, depth})});
@@ -33,7 +34,8 @@ class PackedProducts : public SmallIntegers {
       EXPECT_GT(compiled.GroupsOf(Op::kPackedProduct), 0);
       for (size_t i = 0; i < runs.size(); ++i) {
         if (expected.size() == i) expected.push_back(compiled.Reference(runs[i])[0]);
-        EXPECT_LE(compiler::RelativeError(expected[i], compiled.Run(runs[i], 1 + i % 2)[0]), tolerance)
+        EXPECT_LE(compiler::RelativeError(expected[i], compiled.Run(runs[i], 1 + i % 2)[0]),
+                  tolerance)
             << target.name << ", run " << i << " of " << text.substr(text.rfind("> {"));
       }
     }
@@ -46,9 +48,9 @@ class PackedProducts : public SmallIntegers {
               Weight(kUint8, {kColumns, blocks, block * bits / 8}, "w"), ",",
               Weight(kFloat32, {kColumns, blocks}, "s"), ",",
               Weight(kUint8, {kColumns, (blocks * bits + 7) / 8}, "z"),
-              "> { y = com.microsoft.MatMulNBits<K = ", depth, ", N = ", kColumns, ", bits = ", bits,
-              ", block_size = ", block, ", accuracy_level = ", level, ">(x, w, s",
-              has_zero_points ? ", z" : "", ") }"),
+              "> { y = com.microsoft.MatMulNBits<K = ", depth, ", N = ", kColumns,
+              ", bits = ", bits, ", block_size = ", block, ", accuracy_level = ", level,
+              ">(x, w, s", has_zero_points ? ", z" : "", ") }"),
           depth, level == 4 ? 1e-5 : 0);
   }
 };
@@ -70,9 +72,10 @@ TEST_F(PackedProducts, MultiplyBlocksByQuantisedRows) {
 
 TEST_F(PackedProducts, LookUpTheCodesOfBitsAndBytes) {
   for (const auto& [kind, block, depth] : {std::tuple(0, 16, 16), {1, 16, 48}, {1, 64, 576}}) {
-    Check(Cat("(float[n,", depth, "] x) => (float[?,?] y) <", Weight(kUint8, {37 * depth / 2}, "w"), ",",
-              Weight(kFloat32, {37 * depth / block}, "s"), "> { y = com.microsoft.MatMulBnb4<K = ", depth,
-              ", N = 37, block_size = ", block, ", quant_type = ", kind, ">(x, w, s) }"),
+    Check(Cat("(float[n,", depth, "] x) => (float[?,?] y) <", Weight(kUint8, {37 * depth / 2}, "w"),
+              ",", Weight(kFloat32, {37 * depth / block}, "s"),
+              "> { y = com.microsoft.MatMulBnb4<K = ", depth, ", N = 37, block_size = ", block,
+              ", quant_type = ", kind, ">(x, w, s) }"),
           depth, 1e-5);
   }
 }
@@ -95,18 +98,20 @@ TEST_F(PackedProducts, ReadOnlyTheChosenExperts) {
 // A saturating sum of int16s would show on the greatest codes and activations.
 TEST_F(PackedProducts, AreExactOnTheGreatestCodes) {
   for (const int bits : {4, 8}) {
-    const std::string text = Cat(
-        R"(<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>)",
-        "g (float[n,32] x) => (float[?,?] y) <uint8[1,1,", 4 * bits, "] w = {",
-        Join(std::vector(size_t{4} * bits, 255)), "}, float[1] s = {1}> { y = com.microsoft.MatMulNBits",
-        "<K = 32, N = 1, bits = ", bits, ", block_size = 32, accuracy_level = 4>(x, w, s) }");
+    const std::string text =
+        Cat(R"(<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>)",
+            "g (float[n,32] x) => (float[?,?] y) <uint8[1,1,", 4 * bits, "] w = {",
+            Join(std::vector(size_t{4} * bits, 255)),
+            "}, float[1] s = {1}> { y = com.microsoft.MatMulNBits", "<K = 32, N = 1, bits = ", bits,
+            ", block_size = 32, accuracy_level = 4>(x, w, s) }");
     std::vector<double> x(32, 127);
     x.resize(64, -127);
     x.resize(96, std::nan(""));
     const int sum = 32 * 127 * ((1 << (bits - 1)) - 1);
     for (const compiler::Target& target : DistinctCpusHere()) {
       const Compiled compiled(text, {.target = std::string(target.name), .as_for_cpu = true});
-      EXPECT_EQ(TextOf(compiled.Run({Floats({3, 32}, x)})[0]), Cat("[3, 1] ", sum, ", ", -sum, ", nan"));
+      EXPECT_EQ(TextOf(compiled.Run({Floats({3, 32}, x)})[0]),
+                Cat("[3, 1] ", sum, ", ", -sum, ", nan"));
     }
   }
 }

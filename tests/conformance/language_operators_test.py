@@ -153,7 +153,9 @@ def test_matmul_nbits(seed, check):
     blocks = -(-depth // block)
     dtype = b.pick(np.float32, np.float32, np.float16)
     fields = random_bytes(b, columns, -(-blocks * bits // 8))
-    zero_points = b.pick(None, fields, b.normal(columns, blocks, dtype=dtype) if bits == 4 else None)
+    zero_points = b.pick(
+        None, fields, b.normal(columns, blocks, dtype=dtype) if bits == 4 else None
+    )
     level = b.pick(0, 4)
     result = b(
         "com.microsoft.MatMulNBits",
@@ -204,7 +206,9 @@ def test_dequantized_weights(seed, check):
 @pytest.mark.parametrize("rows", [1, 50])
 def test_weights_of_16_bits_stay_so(kind, rows, check):
     b = builder(rows)
-    values = b.normal(700, 300).astype(onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind)))
+    values = b.normal(700, 300).astype(
+        onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind))
+    )
     weights = b("Cast", values, to=onnx.TensorProto.FLOAT)
     result = b("Gemm", b.input(b.normal(rows, 300), 0), weights, transB=1)
     assert check(b, result)[0] < 1.2 * values.nbytes

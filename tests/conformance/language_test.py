@@ -79,7 +79,9 @@ def test_small_models_at_the_edges_of_tiles_and_with_padding(name, form, runners
 
 
 def tokens_of(text):
-    return np.array([transformers.AutoTokenizer.from_pretrained(language_models.SMOLLM).encode(text)])
+    return np.array(
+        [transformers.AutoTokenizer.from_pretrained(language_models.SMOLLM).encode(text)]
+    )
 
 
 @pytest.mark.parametrize("form", ["genai_fp32", "dynamo_eager"])
@@ -126,5 +128,7 @@ def test_the_chat_example_remembers_the_conversation(tmp_path):
 
 def test_the_transcription_example_hears_speech(tmp_path):
     speech = tmp_path / "speech.wav"
-    subprocess.run(["espeak-ng", "-s", "130", "-w", speech, "Good morning, how are you?"], check=True)
+    subprocess.run(
+        ["espeak-ng", "-s", "130", "-w", speech, "Good morning, how are you?"], check=True
+    )
     assert "how are you" in run_example("transcribe.py", speech, folder=tmp_path).lower()

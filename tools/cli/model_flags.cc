@@ -258,9 +258,10 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
       ->allow_extra_args(false)
       ->type_name("NAME");
   command
-      .add_option("--state", options.states,
-                  "Keep an output as the next run's input, or with auto each present* as its past*; "
-                  "may be repeated")
+      .add_option(
+          "--state", options.states,
+          "Keep an output as the next run's input, or with auto each present* as its past*; "
+          "may be repeated")
       ->allow_extra_args(false)
       ->type_name("IN=OUT|auto");
   command.add_option("-O", options.level, "Optimisation level (default: 2)")

@@ -27,8 +27,8 @@ WeightFile::WeightFile(schema::WeightList::Reader list, const protocol::ChunkSou
     if (!type) throw InvalidInput("a weight has no known element type");
     const size_t start = offsets.at(chunk);
     chunk += weight.getChunks().size();
-    weights_.push_back(
-        {*type, ToVector(weight.getShape()), bytes.substr(start, offsets.at(chunk) - start), &*file_});
+    weights_.push_back({*type, ToVector(weight.getShape()),
+                        bytes.substr(start, offsets.at(chunk) - start), &*file_});
   }
 }
 

@@ -80,8 +80,8 @@ class PartsGenerator {
   int64_t HeadsTogether() const {
     constexpr int64_t kMostElements = 1024;
     const int64_t group = node_.expr("group").value();
-    int64_t count = std::clamp<int64_t>(kMostElements / sizes_.key_size, 1,
-                                        c_.target().vector_registers / 4);
+    int64_t count =
+        std::clamp<int64_t>(kMostElements / sizes_.key_size, 1, c_.target().vector_registers / 4);
     while (group % count != 0) --count;
     return count;
   }
@@ -90,7 +90,8 @@ class PartsGenerator {
   Code WeightsOf(int64_t head) const { return weights_ + 4 * head * kKeysInBlock; }
 
   void Clear(const Code& part) const {
-    c_.For(layout_.greatest, c_.lanes(), [&](const Code& i) { c_.Store(part + i * 4, c_.Floats(0)); });
+    c_.For(layout_.greatest, c_.lanes(),
+           [&](const Code& i) { c_.Store(part + i * 4, c_.Floats(0)); });
     c_.Store(part + 4 * layout_.greatest, c_.Floats(kLowestScore));
   }
 
@@ -102,7 +103,8 @@ class PartsGenerator {
     const int64_t row_bytes = size * BytesOf(own.type);
     const int64_t group = node_.expr("group").value();
     const Code heads = c_.Size(sizes_.heads).Max(1);
-    const Code in_order = (own.key_stride > row_bytes) & (own.key_stride < heads / group * row_bytes + 1);
+    const Code in_order =
+        (own.key_stride > row_bytes) & (own.key_stride < heads / group * row_bytes + 1);
     const Code share = own.key_stride * together_ / heads;
     const Code moved = step.head / together_ * kKeysInBlock * share - step.head / group * row_bytes;
     return {own.ForKey(step.block + kKeysInBlock) + in_order.Then(moved, c_.Size(0)),
@@ -111,7 +113,8 @@ class PartsGenerator {
 
   // Prefetches the lines of a row that start from byte `begin` up to byte `end`.
   void Prefetch(const Code& row, int64_t begin, int64_t end) const {
-    for (int64_t line = (begin + kLineBytes - 1) / kLineBytes * kLineBytes; line < end; line += kLineBytes)
+    for (int64_t line = (begin + kLineBytes - 1) / kLineBytes * kLineBytes; line < end;
+         line += kLineBytes)
       c_.Prefetch(row + line);
   }
 
@@ -145,7 +148,8 @@ class PartsGenerator {
           sums[h] = d == 0 ? query * part : c_.MultiplyAdd(query, part, sums[h]);
         }
       }
-      for (int64_t h = 0; h < together_; ++h) c_.Store(ProductOf(h, key - step.keys.first), sums[h]);
+      for (int64_t h = 0; h < together_; ++h)
+        c_.Store(ProductOf(h, key - step.keys.first), sums[h]);
     });
   }
 
@@ -181,9 +185,11 @@ class PartsGenerator {
     for (int64_t h = 0; h < together_; ++h) {
       const Code place = step.parts[h] + 4 * layout_.greatest;
       const Code before = c_.Load(kFloat, place);
-      c_.Store(place, greatest.emplace_back(before.Max(c_.AcrossLanes(in_lanes[h].Get(), GreaterOf))));
+      c_.Store(place,
+               greatest.emplace_back(before.Max(c_.AcrossLanes(in_lanes[h].Get(), GreaterOf))));
       shrinks.push_back(WeightOf(c_, before, greatest[h]));
-      sums.push_back(c_.NewVariable(c_.Load(kFloat, step.parts[h] + 4 * layout_.sums) * shrinks[h]));
+      sums.push_back(
+          c_.NewVariable(c_.Load(kFloat, step.parts[h] + 4 * layout_.sums) * shrinks[h]));
     }
     c_.For(c_.Size(0), step.keys.end - step.keys.first, c_.lanes(), [&](const Code& key) {
       for (int64_t h = 0; h < together_; ++h) {
@@ -193,7 +199,8 @@ class PartsGenerator {
         sums[h].Set(sums[h].Get() + weights);
       }
     });
-    for (int64_t h = 0; h < together_; ++h) c_.Store(step.parts[h] + 4 * layout_.sums, sums[h].Get());
+    for (int64_t h = 0; h < together_; ++h)
+      c_.Store(step.parts[h] + 4 * layout_.sums, sums[h].Get());
     return shrinks;
   }
 
@@ -206,8 +213,8 @@ class PartsGenerator {
         sums[h].push_back(c_.NewVariable(c_.Load(kFloat, step.parts[h] + 4 * e) * shrinks[h]));
     }
     c_.For(step.keys.first, step.keys.end, 1, [&](const Code& key) {
-      Prefetch(step.values_ahead.start + (key - step.block) * step.values_ahead.stride, start * BytesOf(values.type),
-               (start + count) * BytesOf(values.type));
+      Prefetch(step.values_ahead.start + (key - step.block) * step.values_ahead.stride,
+               start * BytesOf(values.type), (start + count) * BytesOf(values.type));
       Codes row;
       for (int64_t e = start; e < start + count; e += c_.lanes()) {
         row.push_back(c_.Load(values.type, values.ForKey(key) + e * BytesOf(values.type),

@@ -93,14 +93,18 @@ class TilesGenerator {
     const HeadOperand parts = task.head.Operand("parts");
     const auto for_each_part = [&](const auto& body) {
       c_.For(c_.Size(0), count, 1, [&](const Code& part) {
-        body([&](const Code& element) { return c_.Load(kFloat, parts.At(query, part) + element * 4); });
+        body([&](const Code& element) {
+          return c_.Load(kFloat, parts.At(query, part) + element * 4);
+        });
       });
     };
     const Code sink = SinkOf(task);
     const Variable greatest = c_.NewVariable(c_.Floats(kLowestScore).Max(sink));
-    for_each_part(
-        [&](const auto& load) { greatest.Set(greatest.Get().Max(load(c_.Size(layout.greatest)))); });
-    c_.For(value_size_, c_.lanes(), [&](const Code& e) { c_.Store(results_ + e * 4, c_.Floats(0)); });
+    for_each_part([&](const auto& load) {
+      greatest.Set(greatest.Get().Max(load(c_.Size(layout.greatest))));
+    });
+    c_.For(value_size_, c_.lanes(),
+           [&](const Code& e) { c_.Store(results_ + e * 4, c_.Floats(0)); });
     const Variable sums = c_.NewVariable(c_.Floats(0));
     for_each_part([&](const auto& load) {
       const Code weight = WeightOf(c_, load(c_.Size(layout.greatest)), greatest.Get());
@@ -135,7 +139,8 @@ class TilesGenerator {
         for (int64_t i = 0; i < length; ++i) c_.Store(column + 4 * i * width_, rows[i]);
       });
       const Code column = ColumnOf(results_, value_size_, query);
-      c_.For(value_size_, 1, [&](const Code& e) { c_.Store(column + e * (4 * width_), c_.Floats(0)); });
+      c_.For(value_size_, 1,
+             [&](const Code& e) { c_.Store(column + e * (4 * width_), c_.Floats(0)); });
       c_.Store(greatest_ + query * 4, greatest);
       c_.Store(sums_ + query * 4, sum);
     });
@@ -194,8 +199,9 @@ class TilesGenerator {
       const Code key = block.first + row.Min(count - 1);
       const auto copy = [&](const HeadOperand& from, int64_t size, const Code& to) {
         for (int64_t d = 0; d < size; d += c_.lanes()) {
-          c_.Store(to + row * (4 * InVectors(size)) + 4 * d,
-                   c_.Load(from.type, from.ForKey(key) + d * BytesOf(from.type), c_.Size(size - d)));
+          c_.Store(
+              to + row * (4 * InVectors(size)) + 4 * d,
+              c_.Load(from.type, from.ForKey(key) + d * BytesOf(from.type), c_.Size(size - d)));
         }
       };
       copy(keys, sizes_.key_size, keys_);
@@ -203,7 +209,8 @@ class TilesGenerator {
     });
   }
 
-  // Adds the outer product of `rows` scalars, which are `stride` bytes apart, and `vectors` vectors.
+  // Adds the outer product of `rows` scalars, which are `stride` bytes apart, and `vectors`
+  // vectors.
   void AddOuterProduct(const std::vector<Variable>& sums, const Code& scalars, int64_t stride,
                        const Code& lanes, int64_t vectors) const {
     Codes loaded;
@@ -226,7 +233,8 @@ class TilesGenerator {
       c_.Store(first_row + 4 * (i / vectors) * width_ + i % vectors * Step(), sums[i].Get());
   }
 
-  // Computes one tile of queries against the keys `rows` of the copied block that starts at `block`.
+  // Computes one tile of queries against the keys `rows` of the copied block that starts at
+  // `block`.
   void AttendTile(const Task& task, const Code& tile, int64_t vectors, const Code& block,
                   const KeyRange& rows) const {
     const Code queries = ColumnOf(queries_, key_size_, tile);
@@ -299,7 +307,7 @@ class TilesGenerator {
   std::pair<bool, bool> WidthsNeeded() const {
     if (!sizes_.queries.is_constant()) return {true, true};
     const int64_t queries = sizes_.queries.value();
-    return {(queries - 1) % width_ < c_.lanes(), queries > c_.lanes()};
+    return {(queries - 1) % width_<c_.lanes(), queries> c_.lanes()};
   }
 
   void Attend(const Task& task) const {
@@ -330,10 +338,10 @@ class TilesGenerator {
   Coder& c_;
   const Node& node_;
   AttentionSizes sizes_;
-  int64_t width_;       // The queries in a tile.
-  int64_t rows_;        // The keys, or the elements of a value, that a tile has in registers.
-  int64_t block_;       // The keys that are copied at a time.
-  int64_t key_size_;    // These two are rounded up to whole vectors.
+  int64_t width_;     // The queries in a tile.
+  int64_t rows_;      // The keys, or the elements of a value, that a tile has in registers.
+  int64_t block_;     // The keys that are copied at a time.
+  int64_t key_size_;  // These two are rounded up to whole vectors.
   int64_t value_size_;
   // These are in scratch memory.
   Code queries_;   // Transposed.

@@ -64,7 +64,8 @@ Code ScoreFunction::Input(size_t position, const Code& key) const {
   const Code address = operand.At(query_, key);
   if (stride == 0) return c_.LoadOne(operand.type, address);
   Require(stride == 1, "the input of a score function must be contiguous along the lanes");
-  const Code end = c_.Buffer(access.operand) + c_.Size(node_.operands[access.operand].type().bytes());
+  const Code end =
+      c_.Buffer(access.operand) + c_.Size(node_.operands[access.operand].type().bytes());
   llvm::IRBuilder<>& b = c_.builder();
   const Code left = c_.Of(b.CreatePtrDiff(b.getInt8Ty(), end.value(), address.value()));
   return c_.Of(EmitChoice(

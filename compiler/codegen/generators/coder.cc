@@ -33,15 +33,16 @@ Code Code::Then(const Code& yes, const Code& no) const {
 Code Code::Apply(Kind kind, const Code& other) const {
   using Binary = llvm::Instruction;
   // In the order of Kind.
-  constexpr std::array kOnIntegers = {Binary::Add,  Binary::Sub, Binary::Mul,
+  constexpr std::array kOnIntegers = {Binary::Add,  Binary::Sub,  Binary::Mul,
                                       Binary::UDiv, Binary::URem, Binary::LShr,
-                                      Binary::And,  Binary::Or,  Binary::Xor};
+                                      Binary::And,  Binary::Or,   Binary::Xor};
   constexpr std::array kOnFloats = {Binary::FAdd, Binary::FSub, Binary::FMul, Binary::FDiv};
   if (type()->isPointerTy()) return {*b_, b_->CreatePtrAdd(value_, other.value_)};
   llvm::Value* x = SplatLike(other);
   llvm::Value* y = other.SplatLike(*this);
   const bool is_real = type()->isFPOrFPVectorTy();
-  if (kind == Kind::kLess) return {*b_, is_real ? b_->CreateFCmpOLT(x, y) : b_->CreateICmpSLT(x, y)};
+  if (kind == Kind::kLess)
+    return {*b_, is_real ? b_->CreateFCmpOLT(x, y) : b_->CreateICmpSLT(x, y)};
   const auto position = static_cast<size_t>(kind);
   if (is_real) return {*b_, b_->CreateBinOp(kOnFloats.at(position), x, y)};
   const bool divides = kind == Kind::kDiv || kind == Kind::kRem;
@@ -192,12 +193,14 @@ Code Coder::AcrossLanes(Code vector, const Combine& combine) const {
 
 // Each level of the tree merges two vectors into one, in which they have half as many lanes each.
 // The tree is walked depth first, so that few vectors are alive at a time.
-Code Coder::LanesAcross(const std::function<Code(int64_t)>& vector_of, const Combine& combine) const {
+Code Coder::LanesAcross(const std::function<Code(int64_t)>& vector_of,
+                        const Combine& combine) const {
   const std::function<Code(int, int)> tree = [&](int first, int count) {
     if (count == 1) return vector_of(first);
     const int bit = count / 2;
     const Code earlier = tree(first, bit);
-    const auto [low, high] = ExchangeLanes(b_, earlier.value(), tree(first + bit, bit).value(), bit);
+    const auto [low, high] =
+        ExchangeLanes(b_, earlier.value(), tree(first + bit, bit).value(), bit);
     return combine(Of(low), Of(high));
   };
   return tree(0, static_cast<int>(lanes()));

@@ -37,7 +37,7 @@ class Code {
                      ? llvm::ConstantFP::get(type(), static_cast<double>(number))
                      : Integer(static_cast<int64_t>(number))};
   }
-  static const Code& Like(const Code& other) { return other; }
+  static Code Like(const Code& other) { return other; }
 
   Code operator+(const auto& other) const { return Apply(Kind::kAdd, Like(other)); }
   Code operator-(const auto& other) const { return Apply(Kind::kSub, Like(other)); }
@@ -129,7 +129,9 @@ class Coder {
 
   // These reinterpret the bits of a vector of 32-bit elements.
   Code AsFloats(const Code& x) const { return Of(b_.CreateBitCast(x.value(), Floats(0).type())); }
-  Code AsIntegers(const Code& x) const { return Of(b_.CreateBitCast(x.value(), Integers(0).type())); }
+  Code AsIntegers(const Code& x) const {
+    return Of(b_.CreateBitCast(x.value(), Integers(0).type()));
+  }
   Code Cast(ElementType from, ElementType to, const Code& x) const;
   Code MultiplyAdd(const Code& x, const Code& y, const Code& sum) const;
 
@@ -146,7 +148,9 @@ class Coder {
       const std::function<void()>& otherwise = [] {}) const;
   // Emits `body` for begin, begin + step and so on, while that is below `end`.
   void For(const Code& begin, const Code& end, int64_t step, const Body& body) const;
-  void For(int64_t end, int64_t step, const Body& body) const { For(Size(0), Size(end), step, body); }
+  void For(int64_t end, int64_t step, const Body& body) const {
+    For(Size(0), Size(end), step, body);
+  }
   // Like For, for a body that updates `sums`.
   void Accumulate(const Code& begin, const Code& end, int64_t step, Codes& sums,
                   const std::function<void(const Code&, Codes&)>& body) const;

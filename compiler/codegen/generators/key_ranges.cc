@@ -9,7 +9,9 @@ namespace {
 // If a query's keys are all masked alike, none is far below the greatest, and so all are kept. So
 // is a key whose score is NaN.
 KeyRange UnmaskedKeys(const Coder& c, const ScoreFunction& function, const Code& keys) {
-  const auto scores = [&](const Code& key) { return function.Apply(c.Floats(0), function.InputsAt(key)); };
+  const auto scores = [&](const Code& key) {
+    return function.Apply(c.Floats(0), function.InputsAt(key));
+  };
   const Variable greatest = c.NewVariable(c.Floats(-std::numeric_limits<double>::infinity()));
   c.For(c.Size(0), keys, c.lanes(), [&](const Code& key) {
     const Code so_far = greatest.Get();

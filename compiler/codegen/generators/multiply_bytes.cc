@@ -63,21 +63,22 @@ class ByteTile {
     for (int64_t row = 0; row < tile_.rows; ++row) {
       const Code sum = c_.Splat(c_.LoadOne(kInt32, Row(row) + layout_.sums + run * 4));
       for (int64_t v = 0; v < tile_.vectors; ++v) {
-        corrections.push_back(panel_.has_zero_points()
-                                  ? sum * (panel_.ZeroPoints(run, Column(v)) - (centred_ ? kMiddle : 0))
-                                  : (centred_ ? c_.Integers(0) : sum));
+        corrections.push_back(panel_.has_zero_points() ? sum * (panel_.ZeroPoints(run, Column(v)) -
+                                                                (centred_ ? kMiddle : 0))
+                                                       : (centred_ ? c_.Integers(0) : sum));
       }
     }
     return corrections;
   }
 
-  // Without an instruction that accumulates, LLVM would regroup the additions of an unrolled run and
-  // run out of registers. So the words of a large tile stay a loop there.
+  // Without an instruction that accumulates, LLVM would regroup the additions of an unrolled run
+  // and run out of registers. So the words of a large tile stay a loop there.
   void AddProducts(const Code& run, Codes& sums) const {
     constexpr size_t kMostInSmallTile = 4;
     const Target& target = c_.target();
     const int64_t words = panel_.run() * panel_.bits() / 32;
-    if (target.has_byte_dot || target.has_signed_dot || (in_shorts_ && sums.size() <= kMostInSmallTile)) {
+    if (target.has_byte_dot || target.has_signed_dot ||
+        (in_shorts_ && sums.size() <= kMostInSmallTile)) {
       for (int64_t word = 0; word < words; ++word) AddWord(run * words + word, sums);
       return;
     }

@@ -18,9 +18,8 @@ class FloatProduct {
     const Code& end = panel_.end_row();
     if (panel_.bits() == 0) {
       return panel_.ForEachTile(first, end, rows_, kVectors, [&](const ProductTile& tile) {
-        Multiply(tile, c_.Size(0), c_.Size(panel_.depth()), [&](const Code& step, int64_t v) {
-          return panel_.Floats(step, Column(tile, v));
-        });
+        Multiply(tile, c_.Size(0), c_.Size(panel_.depth()),
+                 [&](const Code& step, int64_t v) { return panel_.Floats(step, Column(tile, v)); });
       });
     }
     c_.If(
@@ -46,8 +45,9 @@ class FloatProduct {
   void AddProducts(const ProductTile& tile, const Code& step, const Codes& weights,
                    Codes& sums) const {
     for (int64_t row = 0; row < tile.rows; ++row) {
-      const Code x = c_.Splat(c_.LoadOne(
-          kFloat32, c_.Buffer(0) + (tile.row * panel_.depth() + step) * 4 + 4 * row * panel_.depth()));
+      const Code x =
+          c_.Splat(c_.LoadOne(kFloat32, c_.Buffer(0) + (tile.row * panel_.depth() + step) * 4 +
+                                            4 * row * panel_.depth()));
       for (int64_t v = 0; v < tile.vectors; ++v) {
         Code& sum = sums[row * tile.vectors + v];
         sum = c_.MultiplyAdd(x, weights[v], sum);
@@ -88,7 +88,8 @@ class FloatProduct {
     constexpr int kHalfWord = 16;
     constexpr int kMantissaBits = 23;
     const int64_t bit = step * panel_.bits();
-    const Code half = panel_.Words(run * (panel_.run() * panel_.bits() / 32) + bit / 32, column) >> bit % 32 / kHalfWord * kHalfWord;
+    const Code half = panel_.Words(run * (panel_.run() * panel_.bits() / 32) + bit / 32, column) >>
+                      bit % 32 / kHalfWord * kHalfWord;
     const Code offset = c_.Floats(std::ldexp(1, kMantissaBits - static_cast<int>(bit % kHalfWord)));
     const int64_t mask = ((int64_t{1} << panel_.bits()) - 1) << bit % kHalfWord;
     const Code code = c_.AsFloats((half & mask) | c_.AsIntegers(offset));
@@ -104,7 +105,8 @@ class FloatProduct {
     constexpr int64_t kInWord = 8;
     const Code words = panel_.Words(run * (panel_.run() / kInWord) + step / kInWord, column);
     std::vector<float> values;
-    for (const Element value : panel_.table()->data) values.push_back(static_cast<float>(value.real));
+    for (const Element value : panel_.table()->data)
+      values.push_back(static_cast<float>(value.real));
     return c_.Of(c_.math().LookUpInSixteen(values, (words >> ((step % kInWord ^ 1) * 4)).value()));
   }
 

@@ -62,9 +62,11 @@ Code Panel::ZeroPoints(const Code& run, const Code& column) const {
   if (const ElementType type = zero_point_type(); IsFloat(type))
     return c_.Load(type, zero_points_ + (block * kPanelColumns + column) * BytesOf(type));
   const int64_t in_byte = 8 / bits_;
-  const Code bytes = c_.Load(ElementType::kUint8, zero_points_ + block / in_byte * kPanelColumns + column);
+  const Code bytes =
+      c_.Load(ElementType::kUint8, zero_points_ + block / in_byte * kPanelColumns + column);
   const Code shift = c_.Cast(ElementType::kInt64, ElementType::kInt32, block % in_byte * bits_);
-  const Code fields = c_.Cast(ElementType::kUint8, ElementType::kInt32, bytes) >> shift & (2 * middle - 1);
+  const Code fields =
+      c_.Cast(ElementType::kUint8, ElementType::kInt32, bytes) >> shift & (2 * middle - 1);
   return node_.expr("signed") == 0 ? fields : fields ^ middle;
 }
 

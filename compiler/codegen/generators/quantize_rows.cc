@@ -18,14 +18,15 @@ std::vector<int> OrderOfFields(int run, int bits) {
   const int in_byte = 8 / bits;
   const int in_word = 4 * in_byte;
   std::vector<int> order(run);
-  for (int i = 0; i < run; ++i) order[i] = i / in_word * in_word + i % 4 * in_byte + i % in_word / 4;
+  for (int i = 0; i < run; ++i)
+    order[i] = i / in_word * in_word + i % 4 * in_byte + i % in_word / 4;
   return order;
 }
 
 // Quantises `count` runs from `first` on, at most one for each lane, so that their greatest
 // magnitudes and their sums can be found together.
-void QuantizeRuns(Coder& c, const Node& node, const Code& row, const Code& result, const Code& first,
-                  int64_t count) {
+void QuantizeRuns(Coder& c, const Node& node, const Code& row, const Code& result,
+                  const Code& first, int64_t count) {
   constexpr double kGreatestCode = 127;
   constexpr int64_t kMagnitudeBits = 0x7FFFFFFF;
   const int64_t run = node.expr("run").value();
@@ -55,7 +56,8 @@ void QuantizeRuns(Coder& c, const Node& node, const Code& row, const Code& resul
     Code sum = c.Integers(0);
     std::vector<llvm::Value*> codes;
     for (const Code& x : vectors_of(i)) {
-      const Code rounded = c.AsIntegers(x * c.LoadOne(ElementType::kFloat32, factors + 4 * i) + kRounder);
+      const Code rounded =
+          c.AsIntegers(x * c.LoadOne(ElementType::kFloat32, factors + 4 * i) + kRounder);
       sum = sum + rounded;
       codes.push_back(rounded.value());
     }
@@ -78,10 +80,11 @@ void GenerateQuantizeRows(Coder& c, const Node& node) {
   const int64_t in_task = node.expr("rows_in_task").value();
   c.ForEachTask([&](const Code& task) {
     c.For(task * in_task, c.Size(shape[0]).Min((task + 1) * in_task), 1, [&](const Code& row) {
-      c.ForPieces(depth / node.expr("run").value(), c.lanes(), [&](const Code& first, int64_t count) {
-        QuantizeRuns(c, node, c.Buffer(0) + row * (4 * depth),
-                     c.Buffer(1) + row * node.type().shape[1].value(), first, count);
-      });
+      c.ForPieces(depth / node.expr("run").value(), c.lanes(),
+                  [&](const Code& first, int64_t count) {
+                    QuantizeRuns(c, node, c.Buffer(0) + row * (4 * depth),
+                                 c.Buffer(1) + row * node.type().shape[1].value(), first, count);
+                  });
     });
   });
 }

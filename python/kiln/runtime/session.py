@@ -152,7 +152,7 @@ class Session:
 
         Random operators draw new numbers in each run. Runs with the same `seed` draw the same ones.
 
-        A bundle that was compiled with `state` needs a `state`, which the run updates if it succeeds.
+        A bundle that was compiled with `state` needs one, which the run updates if it succeeds.
         """
         chosen = self._all if output_names is None else self._chosen(output_names)
         idle, runner = self._take_runner(seed)
