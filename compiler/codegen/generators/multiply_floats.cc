@@ -1,6 +1,7 @@
 // The tiles of a packed product whose rows are floats. For a few rows the weights are decoded in
 // registers. For more, a part of the panel is decoded into scratch memory, and the tiles share it.
 
+#include <algorithm>
 #include <cmath>
 
 #include "compiler/codegen/generators/panel_coder.h"
@@ -36,7 +37,7 @@ class FloatProduct {
 
   static constexpr int64_t kVectors = 2;
   static constexpr int64_t kMostRowsInRegisters = 2;
-  static constexpr int64_t kDecodedDepth = 512;
+  static constexpr int64_t kDecodedDepth = 256;  // That many rows of a panel fit the first cache.
 
   Code Column(const ProductTile& tile, int64_t vector) const {
     return tile.column + vector * c_.lanes();
@@ -130,6 +131,20 @@ class FloatProduct {
     Store(tile, sums);
   }
 
+  // Stores a vector of columns. LLVM loads the codes again after every store, so several steps are
+  // decoded together, but no more than the registers hold.
+  void DecodeRun(const Code& run, const Code& column, const Code& destination) const {
+    constexpr int64_t kTogether = 8;
+    const Code scales = panel_.Scales(run, column);
+    for (int64_t first = 0; first < panel_.run(); first += kTogether) {
+      Codes weights;
+      for (int64_t step = first; step < std::min(first + kTogether, panel_.run()); ++step)
+        weights.push_back(Unscaled(run, step, column) * scales);
+      for (int64_t i = 0; i < std::ssize(weights); ++i)
+        c_.Store(destination + 4 * (first + i) * kPanelColumns, weights[i]);
+    }
+  }
+
   void MultiplyDecoded() const {
     const Code decoded = c_.Scratch(4 * kDecodedDepth * kPanelColumns);
     c_.For(panel_.depth(), kDecodedDepth, [&](const Code& begin) {
@@ -139,14 +154,9 @@ class FloatProduct {
       };
       c_.For(begin, end, panel_.run(), [&](const Code& first) {
         const Code run = first / panel_.run();
-        c_.For(kPanelColumns, c_.lanes(), [&](const Code& column) {
-          const Code scales = panel_.Scales(run, column);
-          Codes weights;
-          for (int64_t step = 0; step < panel_.run(); ++step)
-            weights.push_back(Unscaled(run, step, column) * scales);
-          for (int64_t step = 0; step < panel_.run(); ++step)
-            c_.Store(place(first, column) + 4 * step * kPanelColumns, weights[step]);
-        });
+        panel_.PrefetchRunOfNext(run);
+        c_.For(kPanelColumns, c_.lanes(),
+               [&](const Code& column) { DecodeRun(run, column, place(first, column)); });
       });
       panel_.ForEachTile(panel_.first_row(), panel_.end_row(), rows_, kVectors,
                          [&](const ProductTile& tile) {

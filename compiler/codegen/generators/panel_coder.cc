@@ -85,6 +85,15 @@ void Panel::PrefetchNext(const Code& tile, const Code& tiles) const {
   });
 }
 
+void Panel::PrefetchRunOfNext(const Code& run) const {
+  const int64_t bytes = run_ * bits_ / 8 * kPanelColumns;
+  for (int64_t line = 0; line < bytes; line += kLineBytes)
+    c_.Prefetch(codes_ + run * bytes + (PanelBytes(1) + line));
+  const int64_t of_scales = kPanelColumns * BytesOf(node_.operands[2].element());
+  for (int64_t line = 0; line < of_scales; line += kLineBytes)
+    c_.Prefetch(scales_ + BlockOf(run) * of_scales + (PanelBytes(2) + line));
+}
+
 int64_t Panel::PanelBytes(size_t operand) const {
   const TensorType& type = node_.operands.at(operand).type();
   return Product(std::span(type.shape).subspan(2)).value() * BytesOf(type.element);

@@ -42,6 +42,8 @@ class Panel {
   Code Scales(const Code& run, const Code& column) const;
   // Returns int32s that match Words, or float32s if the zero points are floats.
   Code ZeroPoints(const Code& run, const Code& column) const;
+  // Prefetches the codes and the scales that the next panel has for this run.
+  void PrefetchRunOfNext(const Code& run) const;
 
   // Covers the rows from `first` to `end` with tiles of `rows` by `vectors`, and what is left with
   // shorter and wider ones.
