@@ -32,6 +32,7 @@ class ByteTile {
     };
     for (int64_t i = 0; i < count; ++i) set(i, c_.Floats(0));
     c_.For(panel_.depth() / panel_.run(), 1, [&](const Code& run) {
+      panel_.PrefetchRun(run + kRunsAhead);
       Codes products = in_shorts_ ? Codes(count, c_.Integers(0)) : Corrections(run);
       AddProducts(run, products);
       const Codes corrections = in_shorts_ ? Corrections(run) : Codes();

@@ -116,6 +116,7 @@ class FloatProduct {
     Codes sums(count, c_.Floats(0));
     const Code runs = c_.Size(panel_.depth() / panel_.run());
     c_.Accumulate(c_.Size(0), runs, 1, sums, [&](const Code& run, Codes& so_far) {
+      panel_.PrefetchRun(run + kRunsAhead);
       Codes in_run(count, c_.Floats(0));
       for (int64_t step = 0; step < panel_.run(); ++step) {
         Codes weights;
@@ -154,7 +155,7 @@ class FloatProduct {
       };
       c_.For(begin, end, panel_.run(), [&](const Code& first) {
         const Code run = first / panel_.run();
-        panel_.PrefetchRunOfNext(run);
+        panel_.PrefetchRun(run + panel_.depth() / panel_.run());
         c_.For(kPanelColumns, c_.lanes(),
                [&](const Code& column) { DecodeRun(run, column, place(first, column)); });
       });

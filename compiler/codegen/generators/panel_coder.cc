@@ -70,8 +70,8 @@ Code Panel::ZeroPoints(const Code& run, const Code& column) const {
   return node_.expr("signed") == 0 ? fields : fields ^ middle;
 }
 
-// With one tile of rows the weights are read in order and without a pause, which the CPU's own
-// prefetcher serves best. With more, it would fall idle while the later tiles reuse the panel.
+// With one tile of rows the weights are read in order and without a pause. With more, the memory
+// would fall idle while the later tiles reuse the panel.
 void Panel::PrefetchNext(const Code& tile, const Code& tiles) const {
   constexpr int64_t kMostPrefetchedAtOnce = 4096;
   c_.If(tiles > 1, [&] {
@@ -85,13 +85,12 @@ void Panel::PrefetchNext(const Code& tile, const Code& tiles) const {
   });
 }
 
-void Panel::PrefetchRunOfNext(const Code& run) const {
+void Panel::PrefetchRun(const Code& run) const {
   const int64_t bytes = run_ * bits_ / 8 * kPanelColumns;
-  for (int64_t line = 0; line < bytes; line += kLineBytes)
-    c_.Prefetch(codes_ + run * bytes + (PanelBytes(1) + line));
+  for (int64_t line = 0; line < bytes; line += kLineBytes) c_.Prefetch(codes_ + run * bytes + line);
   const int64_t of_scales = kPanelColumns * BytesOf(node_.operands[2].element());
   for (int64_t line = 0; line < of_scales; line += kLineBytes)
-    c_.Prefetch(scales_ + BlockOf(run) * of_scales + (PanelBytes(2) + line));
+    c_.Prefetch(scales_ + BlockOf(run) * of_scales + line);
 }
 
 int64_t Panel::PanelBytes(size_t operand) const {

@@ -8,6 +8,11 @@
 
 namespace kiln::compiler {
 
+// How far ahead a tile that decodes its weights prefetches them. Decoding takes so many
+// instructions for each line, above all without AVX-512, that the CPU would have too few loads
+// under way.
+inline constexpr int64_t kRunsAhead = 32;
+
 // The part of a packed product's result that is held in registers.
 struct ProductTile {
   int64_t rows = 0;
@@ -42,8 +47,8 @@ class Panel {
   Code Scales(const Code& run, const Code& column) const;
   // Returns int32s that match Words, or float32s if the zero points are floats.
   Code ZeroPoints(const Code& run, const Code& column) const;
-  // Prefetches the codes and the scales that the next panel has for this run.
-  void PrefetchRunOfNext(const Code& run) const;
+  // Prefetches the codes and the scales of a run. Runs past the depth are those of later panels.
+  void PrefetchRun(const Code& run) const;
 
   // Covers the rows from `first` to `end` with tiles of `rows` by `vectors`, and what is left with
   // shorter and wider ones.
