@@ -78,10 +78,15 @@ void ThreadPool::Drain(int owner, int thread) {
   if (done > 0) unfinished_ -= done;
 }
 
+bool ThreadPool::HasOwnWork(int thread) const {
+  const Range own = queues_[thread].unclaimed;
+  return own.begin < own.end;
+}
+
 // Returns whether there was work to start with. An idle helper looks only at its own queue, so that
 // its spinning slows no other thread.
 bool ThreadPool::TakeTasks(int thread) {
-  if (const Range own = queues_[thread].unclaimed; thread > 0 && own.begin >= own.end) return false;
+  if (thread > 0 && !HasOwnWork(thread)) return false;
   for (int step = 0; step < threads_; ++step) Drain((thread + step) % threads_, thread);
   return true;
 }
@@ -95,8 +100,7 @@ void ThreadPool::Serve(int thread) {
     } else {
       const int alarm = alarm_;
       ++sleepers_;
-      if (const Range own = queues_[thread].unclaimed; own.begin >= own.end && !stopping_)
-        alarm_.wait(alarm);
+      if (!HasOwnWork(thread) && !stopping_) alarm_.wait(alarm);
       --sleepers_;
       spins = 0;
     }

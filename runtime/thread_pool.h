@@ -49,6 +49,7 @@ class ThreadPool {
 
   void Share(int64_t tasks, const void* work, Call call);
   void Drain(int owner, int thread);
+  bool HasOwnWork(int thread) const;
   bool TakeTasks(int thread);
   void Serve(int thread);
   void Stop();

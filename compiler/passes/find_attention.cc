@@ -58,7 +58,7 @@ class AttentionMatcher {
     const Expr& queries = frame_.shape.end()[-2];
     const Expr& keys = frame_.shape.back();
     Exprs of_values = frame_.index;
-    of_values.end()[-2] = Expr::Variable(Cat("i", of_values.size() - 2));
+    of_values.end()[-2] = Expr::Variable(frame_.query());
     Values factors;
     Node attention{.op = Op::kAttention};
     attention.operands = {
@@ -121,7 +121,7 @@ class AttentionMatcher {
       return std::nullopt;
     path_.insert(&joined);
     sink_ = Access{joined.operands[1], row.index}.BehindViews(frame_.ranges);
-    if (sink_->Uses(Cat("i", frame_.shape.size() - 2))) return std::nullopt;
+    if (sink_->Uses(frame_.query())) return std::nullopt;
     return Access{joined.operands[0], at.index};
   }
 

@@ -30,7 +30,7 @@ ScoreFrame::ScoreFrame(Exprs extents)
       index(BroadcastIndex(shape, Variables("i", shape.size()))) {}
 
 bool ScoreFrame::UsesQuery(const Access& access) const {
-  return shape.end()[-2] == 1 || access.Uses(Cat("i", shape.size() - 2));
+  return shape.end()[-2] == 1 || access.Uses(query());
 }
 
 Value ScoreFrame::View(Builder& b, const Access& access) const {
@@ -62,7 +62,7 @@ bool ScoreTerms::IsProduct(const Access& at) const {
   Access of_query = at;
   Access of_key = at;
   of_query.index.back() = of_key.index.end()[-2] = 0;
-  return !frame_.UsesKey(of_query) && !of_key.Uses(Cat("i", frame_.shape.size() - 2));
+  return !frame_.UsesKey(of_query) && !of_key.Uses(frame_.query());
 }
 
 ScoreTerms::Term ScoreTerms::Analyse(const Access& at, int depth) {
@@ -182,8 +182,8 @@ class FunctionBuilder {
     if (term.operands.empty()) {
       Access at = term.at;
       Substitution unused;
-      if (!term.uses_query) unused[Cat("i", frame.shape.size() - 2)] = 0;
-      if (!term.uses_key) unused[Cat("i", frame.shape.size() - 1)] = 0;
+      if (!term.uses_query) unused[frame.query()] = 0;
+      if (!term.uses_key) unused[frame.key()] = 0;
       at.index = Substitute(at.index, unused);
       return frame.View(outer_, at);
     }

@@ -14,9 +14,12 @@ namespace kiln::compiler {
 struct ScoreFrame {
   explicit ScoreFrame(Exprs extents);
 
+  // Return the names of the index variables of the query and of the key.
+  std::string query() const { return Cat("i", shape.size() - 2); }
+  std::string key() const { return Cat("i", shape.size() - 1); }
   // An axis of extent 1 counts as used.
   bool UsesQuery(const Access& access) const;
-  bool UsesKey(const Access& access) const { return access.Uses(Cat("i", shape.size() - 1)); }
+  bool UsesKey(const Access& access) const { return access.Uses(key()); }
   // Returns a view in the frame's shape, but with extent 1 along the axes that are not used.
   Value View(Builder& b, const Access& access) const;
 
