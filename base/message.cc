@@ -3,7 +3,6 @@
 #include <kj/debug.h>
 
 #include <array>
-#include <cstring>
 #include <filesystem>
 
 #include "base/error.h"
@@ -58,11 +57,13 @@ std::unique_ptr<capnp::FlatArrayMessageReader> CheckedReader(kj::ArrayPtr<const 
   return std::make_unique<capnp::FlatArrayMessageReader>(words, limits);
 }
 
-MessageCopy::MessageCopy(std::string_view bytes)
-    : words_(kj::heapArray<capnp::word>(bytes.size() / sizeof(capnp::word))) {
-  Require(!bytes.empty() && bytes.size() % sizeof(capnp::word) == 0, "malformed message");
-  std::memcpy(words_.asBytes().begin(), bytes.data(), bytes.size());
-  reader_ = CheckedReader(words_, {.traversalLimitInWords = 8 * words_.size() + (1 << 20)});
+MessageCopy::MessageCopy(std::string&& bytes) : bytes_(std::move(bytes)) {
+  Require(!bytes_.empty() && bytes_.size() % sizeof(capnp::word) == 0, "malformed message");
+  // A short string lies inside its object, and would move away from under the reader.
+  if (bytes_.capacity() < sizeof(std::string)) bytes_.reserve(sizeof(std::string));
+  const kj::ArrayPtr<const capnp::word> words(reinterpret_cast<const capnp::word*>(bytes_.data()),
+                                              bytes_.size() / sizeof(capnp::word));
+  reader_ = CheckedReader(words, {.traversalLimitInWords = 8 * words.size() + (1 << 20)});
 }
 
 }  // namespace kiln

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -43,13 +44,15 @@ std::unique_ptr<capnp::FlatArrayMessageReader> CheckedReader(kj::ArrayPtr<const 
 // not guarantee the alignment that Cap'n Proto needs.
 class MessageCopy {
  public:
-  explicit MessageCopy(std::string_view bytes);
+  explicit MessageCopy(std::string_view bytes) : MessageCopy(std::string(bytes)) {}
+  // Takes over the string's memory, which is aligned, so that nothing is copied.
+  explicit MessageCopy(std::string&& bytes);
 
  protected:
   capnp::MessageReader& reader() const { return *reader_; }
 
  private:
-  kj::Array<capnp::word> words_;
+  std::string bytes_;
   std::unique_ptr<capnp::FlatArrayMessageReader> reader_;
 };
 
@@ -61,6 +64,8 @@ class Parsed : private MessageCopy {
  public:
   explicit Parsed(std::string_view bytes)
       : MessageCopy(bytes), root_(reader().template getRoot<Schema>()) {}
+  explicit Parsed(std::string&& bytes)
+      : MessageCopy(std::move(bytes)), root_(reader().template getRoot<Schema>()) {}
 
   const Schema::Reader* operator->() const { return &root_; }
   Schema::Reader operator*() const { return root_; }
@@ -85,7 +90,10 @@ class Draft {
   std::string Bytes() const { return CanonicalBytes(root_.asReader()); }
 
  private:
-  capnp::MallocMessageBuilder message_;
+  // Most messages are small, and the first segment is zeroed for each.
+  static constexpr unsigned kFirstSegmentWords = 96;
+
+  capnp::MallocMessageBuilder message_{kFirstSegmentWords};
   Schema::Builder root_;
 };
 
