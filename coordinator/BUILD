@@ -6,6 +6,7 @@ kiln_library(
         "//base:log",
         "//coordinator/auth",
         "//coordinator/builds",
+        "//coordinator/scheduler",
         "//coordinator/storage",
         "//coordinator/tuning",
         "//protocol/schema",

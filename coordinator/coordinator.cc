@@ -1,6 +1,8 @@
 #include "coordinator/coordinator.h"
 
 #include "base/log.h"
+#include "coordinator/storage/snapshots.h"
+#include "coordinator/worker_overview.h"
 
 namespace kiln::coordinator {
 namespace {
@@ -22,7 +24,8 @@ WorkerInfo InfoOf(schema::Capabilities::Reader stated, const Caller& caller) {
   WorkerInfo info{{PlainName(AsString(stated.getCompiler()), "a compiler")},
                   brief(stated.getHardware()),
                   brief(stated.getHost()),
-                  caller.name};
+                  caller.name,
+                  stated.getPool()};
   Require(std::max({stated.getTargets().size(), stated.getRuns().size(),
                     stated.getMeasures().size()}) <= kMaxTargets,
           "a worker has at most ", kMaxTargets, " targets");
@@ -50,25 +53,60 @@ Coordinator::Coordinator(const std::filesystem::path& folder, const CoordinatorS
     : limits_(settings.limits),
       send_(std::move(send)),
       mailbox_(std::move(wake)),
-      store_(folder / "db", settings.database, settings.clock),
+      calls_(send_),
+      store_(folder, settings.store, settings.clock),
+      background_(mailbox_),
+      holds_(store_, background_),
       access_(store_),
       records_(store_),
       scheduler_(settings.limits, RandomId() / 2 + 1),
       pipeline_(store_, records_, scheduler_, settings.clock),
-      builds_(store_, records_, pipeline_, send_, settings.clock, settings.keep,
+      builds_(store_, holds_, records_, pipeline_, send_, settings.clock, settings.keep,
               TierFor(settings.remote, mailbox_)),
-      quotas_(store_, [this] { return Roots(); }),
-      build_service_(store_, quotas_, builds_, pipeline_, scheduler_, mailbox_),
-      admin_service_{store_, records_, quotas_, builds_, access_, folder},
-      registry_service_(store_, quotas_, settings.clock),
-      trial_service_(store_, quotas_, registry_service_, scheduler_, send_),
+      quotas_(store_, background_, holds_, [this] { return Roots(); }),
+      uploads_(store_, background_, holds_, quotas_),
+      health_(
+          store_, background_, settings.verify_every, [this] { return Needs(); },
+          [this] { builds_.RebuildAfterRemoval(false); }),
+      build_service_(store_, uploads_, holds_, builds_, pipeline_, scheduler_, mailbox_),
+      admin_service_{store_, records_, quotas_, builds_, access_, health_, background_},
+      registry_service_(store_, uploads_, holds_, send_, settings.clock),
+      trial_service_(store_, uploads_, holds_, registry_service_, scheduler_, send_),
       tuning_service_(store_, records_, scheduler_, send_, settings.clock) {}
+
+Coordinator::~Coordinator() { background_.Stop(); }
+
+std::vector<Need> Coordinator::Needs() {
+  std::vector<Need> needs;
+  Tags::AddNeeds(store_, needs);
+  builds_.AddNeeds(needs);
+  return needs;
+}
 
 std::vector<Digest> Coordinator::Roots() {
   std::vector<Digest> roots = builds_.Roots();
-  registry_service_.AddRoots(roots);
+  std::vector<Need> tagged;
+  Tags::AddNeeds(store_, tagged);
+  for (const Need& need : tagged) roots.push_back(need.key);
+  holds_.AddRoots(roots);
   for (const JobOwner* owner : job_owners()) owner->AddRoots(roots);
   return roots;
+}
+
+void Coordinator::Step() {
+  background_.Step();
+  ExecuteCommands();
+}
+
+void Coordinator::WriteOverview(const Caller& caller, bool for_dashboard,
+                                schema::Overview::Builder out) {
+  build_service_.WriteOverview(caller, for_dashboard, out);
+  WriteWorkers(scheduler_, out);
+  admin_service_.WriteTroubles(caller, Trouble(), out);
+  if (!for_dashboard) return;
+  admin_service_.WriteStats(caller, out.initStore());
+  tuning_service_.WriteRuns(caller, out);
+  Tags::WriteLatest(store_, caller, out);
 }
 
 void Coordinator::DrainMailbox() {
@@ -86,9 +124,7 @@ std::string Coordinator::Query(const StatusQuery& query) {
         InvalidInput("the token is unknown, or its key is revoked; kiln keys token prints one"),
         reply->initFailure());
   } else if (query.build.empty()) {
-    build_service_.WriteOverview(*caller, true, reply->initOverview());
-    admin_service_.WriteStats(*caller, reply->getOverview().initStore());
-    tuning_service_.WriteRuns(*caller, reply->getOverview());
+    WriteOverview(*caller, true, reply->initOverview());
   } else {
     Draft<schema::BuildRequest> request;
     request->initWatch().setEpoch(query.epoch);
@@ -98,50 +134,28 @@ std::string Coordinator::Query(const StatusQuery& query) {
   return reply.Bytes();
 }
 
-void Coordinator::Receive(const protocol::Received& received) {
+void Coordinator::Receive(protocol::Received received) {
   if (!received.message) return scheduler_.Transferring(received.peer.name);
   metrics_.bytes_received += received.message->size();
-  Reply reply;
-  try {
-    const Parsed<schema::ToCoordinator> message(*received.message);
-    reply->setCall(message->getCall());
-    Handle(received.peer, *message, *reply);
-  } catch (const protocol::UnknownBuild& unknown) {
-    reply->setUnknownBuild(unknown.id());
-  } catch (...) {
-    const Error error = CurrentError();
-    ++metrics_.requests_refused;
-    LogWarning("request refused", {{"error", error.what()}});
-    WriteFailure(error, reply->initFailure());
-  }
-  if (reply->getCall() != 0 || !reply->isDone()) {
-    std::string bytes = reply.Bytes();
-    if (bytes.size() > protocol::kMaxMessageBytes) {
-      WriteFailure(
-          Unsupported("the answer is past the limit of ", protocol::kMaxMessageBytes >> 20, " MiB"),
-          reply->initFailure());
-      bytes = reply.Bytes();
-    }
-    send_(received.peer.name, std::move(bytes));
-  }
+  calls_.Receive(received.peer, std::move(*received.message),
+                 [this](Call& call, Call::Answer answer) { Handle(call, answer); });
   ExecuteCommands();
 }
 
-void Coordinator::Handle(const protocol::Peer& peer, schema::ToCoordinator::Reader message,
-                         schema::FromCoordinator::Builder answer) {
+void Coordinator::Handle(Call& call, Call::Answer answer) {
+  const protocol::Peer& peer = call.peer();
+  const schema::ToCoordinator::Reader message = call.message();
   const Caller caller = access_.Authorise(peer, message);
   if (message.isPing()) return;
-  if (message.isBuild()) return build_service_.Handle(caller, peer, message.getBuild(), answer);
-  if (message.isOverview())
-    return build_service_.WriteOverview(caller, false, answer.initOverview());
-  if (message.isAdmin()) return admin_service_.Handle(caller, peer, message.getAdmin(), answer);
-  if (message.isRegistry()) return registry_service_.Handle(caller, message.getRegistry(), answer);
-  if (message.isTrial())
-    return trial_service_.Handle(caller, peer.name, message.getTrial(), answer);
+  if (message.isBuild()) return build_service_.Handle(caller, call, message.getBuild(), answer);
+  if (message.isOverview()) return WriteOverview(caller, false, answer.initOverview());
+  if (message.isAdmin()) return admin_service_.Handle(caller, call, message.getAdmin(), answer);
+  if (message.isRegistry())
+    return registry_service_.Handle(caller, call, message.getRegistry(), answer);
+  if (message.isTrial()) return trial_service_.Handle(caller, call, message.getTrial(), answer);
   if (message.isTuning())
     return tuning_service_.Handle(caller, peer.name, message.getTuning(), answer);
-  if (message.isReadChunk())
-    return answer.setChunk(AsData(trial_service_.ReadChunk(caller, message.getReadChunk())));
+  if (message.isReadChunk()) return trial_service_.ReadChunk(caller, call, message.getReadChunk());
   HandleWorker(caller, peer, message);
 }
 
@@ -185,18 +199,38 @@ void Coordinator::Tick() {
   for (const std::string& name : gone) scheduler_.WorkerLost(name, "its connection closed");
   ExecuteCommands();
   for (JobOwner* owner : job_owners()) owner->Tick();
-  std::string trouble;
-  try {
-    quotas_.Tick(scheduler_.now());
-    builds_.Tick(kTickInterval);
-    store_.database().RequireRoomFor(protocol::kChunkBytes);
-  } catch (...) {
-    trouble = CurrentError().what();
-  }
-  if (trouble != metrics_.trouble && !trouble.empty())
-    LogWarning("store failed", {{"error", trouble}});
-  metrics_.trouble = trouble;
+  calls_.Reassure();
+  registry_service_.Tick(kTickInterval);
+  build_service_.Tick();
+  TickStore();
   ExecuteCommands();
+}
+
+void Coordinator::TickStore() {
+  std::string failure;
+  for (const std::function<void()>& step : std::initializer_list<std::function<void()>>{
+           [&] { uploads_.Tick(); }, [&] { quotas_.Tick(scheduler_.now()); },
+           [&] { health_.Tick(scheduler_.now()); }, [&] { builds_.Tick(kTickInterval); },
+           [&] { RemoveUnusedSnapshots(store_); }, [&] { store_.Maintain(); },
+           [&] {
+             metrics_.store_free_bytes = store_.disk().FreeBytes();
+             metrics_.backed_up = TimeOfLastBackup(store_) / std::chrono::seconds(1);
+             if (store_.disk().Shortfall(0) > 0) throw store_.disk().FullError();
+           }}) {
+    try {
+      step();
+    } catch (...) {
+      failure = CurrentError().what();
+    }
+  }
+  if (failure != store_failure_ && !failure.empty()) LogWarning("store failed", {{"error", failure}});
+  store_failure_ = failure;
+}
+
+std::string Coordinator::Trouble() const {
+  if (!store_failure_.empty() || store_.faults().empty()) return store_failure_;
+  return "the store has been damaged, and has repaired what it could; kiln store verify says what "
+         "is lost, and ends this warning";
 }
 
 void Coordinator::ExecuteCommands() {
@@ -250,6 +284,11 @@ void Coordinator::Execute(const Scheduler::Tried& tried) {
 
 Metrics Coordinator::metrics() {
   Metrics now = metrics_;
+  now.requests_refused = calls_.refused();
+  now.trouble = Trouble();
+  now.store_faults = store_.faults().size();
+  now.store_losses = health_.LossesOf("").size();
+  now.hosts = FailingHosts(scheduler_);
   now.jobs_waiting = scheduler_.waiting();
   now.jobs_running = scheduler_.running();
   now.workers = scheduler_.workers().size();

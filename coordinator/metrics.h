@@ -3,11 +3,19 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace kiln::coordinator {
 
 // The figures behind /metrics and /health. Anyone may read them, so they name no team and no model.
 struct Metrics {
+  // A host on which tries have failed.
+  struct Host {
+    std::string name;
+    std::string quarantine;  // Why workers there are quarantined, or empty.
+    uint64_t tries_failed = 0;
+  };
+
   // These are totals since the coordinator started. `jobs_started` is indexed by JobKind.
   std::array<uint64_t, 6> jobs_started{};
   uint64_t tries_failed = 0;
@@ -22,6 +30,11 @@ struct Metrics {
   uint64_t models_left = 0;
   uint64_t store_entries = 0;
   uint64_t store_bytes = 0;
+  uint64_t store_free_bytes = 0;
+  uint64_t store_faults = 0;
+  uint64_t store_losses = 0;
+  uint64_t backed_up = 0;  // The time of the last whole backup, in seconds since 1970, or 0.
+  std::vector<Host> hosts;
   std::string trouble;  // Why the coordinator is unhealthy, or empty if all is well.
 };
 

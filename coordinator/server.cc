@@ -1,5 +1,7 @@
 #include "coordinator/server.h"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <future>
 #include <mutex>
@@ -12,6 +14,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kLongestPause(30);
+// While there is long work on the store, messages get this long between two of its slices.
+constexpr std::chrono::milliseconds kMessagesTurn(2);
 
 }  // namespace
 
@@ -26,7 +30,13 @@ class Server::Loop {
             [this] { listener_.Wake(); }) {
     listener_.ListenInFolder(lock.endpoint());
     if (settings.listen) endpoint_ = Listen(settings.listen->Endpoint(), settings.check_keys);
-    thread_ = std::async(std::launch::async, [this] { Run(); });
+    thread_ = std::async(std::launch::async, [this, finish = settings.finishes_collecting] {
+      pthread_setname_np(pthread_self(), "kiln-loop");
+      while (!stopping_) Turn();
+      if (!finish) return;
+      Tick();
+      while (coordinator_.is_removing()) Turn();
+    });
   }
 
   ~Loop() {
@@ -71,20 +81,30 @@ class Server::Loop {
                                     });
   }
 
-  void Run() {
-    for (Clock::time_point next_tick; !stopping_;) {
-      if (Clock::now() >= next_tick) {
-        coordinator_.Tick();
-        const std::scoped_lock lock(mutex_);
-        metrics_ = coordinator_.metrics();
-        ticked_ = Clock::now();
-        next_tick = ticked_ + Coordinator::kTickInterval;
-      }
-      if (const std::optional<protocol::Received> received = listener_.Receive(
-              std::chrono::ceil<std::chrono::milliseconds>(next_tick - Clock::now())))
-        coordinator_.Receive(*received);
-      coordinator_.DrainMailbox();
-    }
+  void Tick() {
+    coordinator_.Tick();
+    Metrics metrics = coordinator_.metrics();
+    const std::scoped_lock lock(mutex_);
+    metrics_ = std::move(metrics);
+    ticked_ = Clock::now();
+    // Ticks keep pace with the clock, but those that were missed in a long pause are not made up.
+    next_tick_ = std::max(next_tick_ + Coordinator::kTickInterval,
+                          ticked_ + Coordinator::kTickInterval / 2);
+  }
+
+  void Turn() {
+    const Clock::time_point start = Clock::now();
+    if (start >= next_tick_) Tick();
+    const bool has_slices = coordinator_.has_slices();
+    const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(
+        has_slices ? Clock::duration() : next_tick_ - start);
+    do {
+      std::optional<protocol::Received> received = listener_.Receive(timeout);
+      if (!received) break;
+      coordinator_.Receive(std::move(*received));
+    } while (has_slices && Clock::now() - start < kMessagesTurn);
+    coordinator_.DrainMailbox();
+    coordinator_.Step();
   }
 
   protocol::Listener listener_;
@@ -93,6 +113,7 @@ class Server::Loop {
   mutable std::mutex mutex_;
   Metrics metrics_;
   Clock::time_point ticked_ = Clock::now();
+  Clock::time_point next_tick_;
   std::atomic<bool> stopping_ = false;
   std::shared_future<void> thread_;
 };

@@ -14,6 +14,9 @@ struct ServerSettings {
   // A TCP address, besides the socket in the store's folder.
   std::optional<protocol::Address> listen;
   bool check_keys = true;  // If false, `listen` must be a loopback address.
+  // Whether stopping waits for the store to be within its limits. A command's coordinator may never
+  // live long enough otherwise.
+  bool finishes_collecting = true;
 };
 
 // A coordinator and its sockets, served by a thread of its own for as long as this object lives.

@@ -68,6 +68,7 @@ class Worker {
     Fill(capabilities_->initMeasures(settings.measures.size()), settings.measures);
     capabilities_->setHardware(std::string(compiler::TargetNamed("host").name));
     capabilities_->setHost(HostName());
+    capabilities_->setPool(getppid());
   }
 
   [[noreturn]] void Run() try {

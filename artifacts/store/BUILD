@@ -13,6 +13,7 @@ kiln_library(
     deps = [
         "//base",
         "//base:digest",
+        "//base:log",
         "//protocol/schema",
         "//third_party:rocksdb",
     ],
@@ -31,5 +32,8 @@ cc_library(
 
 kiln_test(
     name = "store_test",
-    deps = [":store"],
+    deps = [
+        ":failing_disk",
+        ":store",
+    ],
 )

@@ -1,113 +1,144 @@
 #include "artifacts/store/collect.h"
 
 #include <algorithm>
-#include <functional>
+#include <deque>
 #include <set>
+#include <tuple>
 
 namespace kiln::artifacts {
 namespace {
 
-struct Node {
+constexpr size_t kReadsPerSlice = 256;
+constexpr size_t kRemovalsPerSlice = 64;
+
+// An entry that may be removed.
+struct Candidate {
+  Digest key;
   std::chrono::seconds used;
   uint64_t size;
-  std::string owner;
-  std::vector<Digest> references;
-  int depth = 0;  // Among entries of equal age, one is removed before those that it refers to.
+  const std::string* owner;
+  bool is_blob;
+  bool is_referred_to = false;  // Among entries of equal age, these go after the others.
 };
 
-constexpr std::chrono::seconds kForEver = std::chrono::seconds::max();
+struct Reference {
+  Digest key;
+  std::chrono::seconds used;  // When the entry that has the reference was last used.
+};
 
-// Propagates each entry's time of last use to everything that it refers to, directly or not.
-void PassUseOn(std::map<Digest, Node>& nodes) {
-  std::vector<const Node*> pending;
-  for (const auto& [key, node] : nodes) pending.push_back(&node);
-  // The most recently used are taken first, so that each node's time changes only once.
-  std::ranges::sort(pending, {}, &Node::used);
-  while (!pending.empty()) {
-    const Node& user = *pending.back();
-    pending.pop_back();
-    for (const Digest& key : user.references) {
-      const auto found = nodes.find(key);
-      if (found == nodes.end() || found->second.used > user.used) continue;
-      Node& node = found->second;
-      node.depth = user.depth + 1;
-      if (std::exchange(node.used, user.used) < user.used) pending.push_back(&node);
-    }
+// `candidates` must be in the order of their keys.
+void SortOldestFirst(std::deque<Candidate>& candidates, const std::deque<Reference>& references) {
+  for (const auto& [key, used] : references) {
+    const auto found = std::ranges::lower_bound(candidates, key, {}, &Candidate::key);
+    if (found == candidates.end() || found->key != key || found->used > used) continue;
+    found->used = used;
+    found->is_referred_to = true;
   }
+  // Within one age the order of keys is kept, in which the database removes them soonest.
+  std::ranges::sort(candidates, {}, [](const Candidate& each) {
+    return std::tie(each.used, each.is_referred_to, each.key);
+  });
 }
+
+void Reduce(uint64_t& left, uint64_t size) { left -= std::min(left, size); }
 
 }  // namespace
 
-Usage Collect(Store& store, const SizeLimits& limits, const std::vector<Digest>& roots) {
-  std::map<Digest, Node> nodes;
-  store.ForEachEntry([&](const Digest& key, const Entry& entry) {
-    nodes.try_emplace(nodes.end(), key, entry.used, entry.size, entry.provenance.owner,
-                      entry.provenance.references);
-  });
-  for (const Digest& key : roots) {
-    if (const auto found = nodes.find(key); found != nodes.end()) found->second.used = kForEver;
+Collection::Collection(Store& store)
+    : store_(store), observer_(store.Observe([this](const Digest& key, auto*, const Entry* after) {
+        if (after == nullptr) return;
+        used_meanwhile_.insert(key);
+        used_meanwhile_.insert(after->provenance.references.begin(),
+                               after->provenance.references.end());
+      })) {}
+
+Task Collection::Mark(std::vector<Digest> roots) {
+  for (size_t step = 1; !roots.empty(); ++step) {
+    if (step % kReadsPerSlice == 0) co_yield Task::Pause();
+    const Digest key = roots.back();
+    roots.pop_back();
+    const std::optional<Entry> entry =
+        marked_.insert(key).second ? store_.Peek(key) : std::nullopt;
+    if (!entry) continue;
+    pinned_[""] += entry->size;
+    pinned_[entry->provenance.owner] += entry->size;
+    std::ranges::copy(entry->provenance.references, std::back_inserter(roots));
   }
-  PassUseOn(nodes);
-  std::vector<const std::pair<const Digest, Node>*> oldest_first;
-  for (const auto& entry : nodes) {
-    if (entry.second.used != kForEver) oldest_first.push_back(&entry);
+}
+
+Task Collection::Sweep(Excess excess) {
+  std::set<std::string> owners;
+  std::deque<Candidate> candidates;
+  std::deque<Reference> references;
+  uint64_t all_bytes = 0;
+  uint64_t blob_bytes = 0;
+  for (auto slice = store_.Slice({}); !slice.empty(); slice = store_.Slice(slice.back().key)) {
+    const std::chrono::seconds now = store_.Now();
+    for (const auto& [key, entry] : slice) {
+      if (marked_.contains(key)) continue;
+      const std::chrono::seconds used = std::min(entry.used, now);
+      for (const Digest& part : entry.provenance.references) references.emplace_back(part, used);
+      candidates.emplace_back(key, used, entry.size, &*owners.insert(entry.provenance.owner).first,
+                              entry.belongs_in_blob());
+      all_bytes += entry.size;
+      blob_bytes += entry.belongs_in_blob() ? entry.size : 0;
+    }
+    co_yield Task::Pause();
   }
-  std::ranges::stable_sort(oldest_first, {}, [](const auto* entry) {
-    return std::pair(entry->second.used, entry->second.depth);
+  co_yield Task::Work([&] {
+    SortOldestFirst(candidates, references);
+    references.clear();
   });
 
-  const auto exceeds = [&](const std::string& team, uint64_t bytes) {
-    return limits.contains(team) && bytes > limits.at(team);
-  };
-  Usage removed;
-  for (const auto* entry : oldest_first) {
-    const auto& [key, node] = *entry;
-    const auto own = store.usage().find(node.owner);
-    if (!exceeds("", store.TotalUsage().bytes) &&
-        (own == store.usage().end() || !exceeds(node.owner, own->second.bytes)))
+  const bool blobs_suffice = blob_bytes >= excess.disk_bytes;
+  if (!blobs_suffice && (!excess.disk_bytes_from_database || all_bytes < excess.disk_bytes))
+    excess.disk_bytes = 0;
+  if (excess.disk_bytes > 0) excess.disk_bytes += excess.spare_disk_bytes;
+  const auto is_left = [](const auto& team) { return team.second > 0; };
+  for (size_t step = 1, erased = 0; !candidates.empty(); candidates.pop_front(), ++step) {
+    if (step % (kReadsPerSlice * kRemovalsPerSlice) == 0 || erased == kRemovalsPerSlice) {
+      if (excess.disk_bytes == 0 && std::ranges::none_of(excess.bytes, is_left)) break;
+      erased = 0;
+      co_yield store_.blobs().has_discarded() ? Task::Work([&] { store_.blobs().RemoveDiscarded(); })
+                                              : Task::Pause();
+    }
+    const Candidate& candidate = candidates.front();
+    uint64_t& of_team = excess.bytes[*candidate.owner];
+    const bool for_disk = excess.disk_bytes > 0 && (candidate.is_blob || !blobs_suffice);
+    if ((of_team == 0 && excess.bytes[""] == 0 && !for_disk) ||
+        used_meanwhile_.contains(candidate.key))
       continue;
-    store.Erase(key);
-    removed = {removed.entries + 1, removed.bytes + node.size};
+    store_.Erase(candidate.key);
+    ++erased;
+    Reduce(of_team, candidate.size);
+    Reduce(excess.bytes[""], candidate.size);
+    if (for_disk) Reduce(excess.disk_bytes, candidate.size);
+    removed_ = {removed_.entries + 1, removed_.bytes + candidate.size};
   }
-  return removed;
+  co_yield Task::Work([&] {
+    candidates.clear();
+    marked_.clear();
+    store_.blobs().RemoveDiscarded();
+  });
 }
 
-namespace {
-
-Usage PurgeWhere(Store& store, const std::function<bool(const Digest&, const Entry&)>& is_tainted) {
-  std::map<Digest, uint64_t> sizes;
-  std::multimap<Digest, Digest> users;
-  std::vector<Digest> tainted;
-  store.ForEachEntry([&](const Digest& key, const Entry& entry) {
-    sizes[key] = entry.size;
-    if (is_tainted(key, entry)) tainted.push_back(key);
-    for (const Digest& part : entry.provenance.references) users.emplace(part, key);
-  });
-  std::set<Digest> seen(tainted.begin(), tainted.end());
-  for (size_t i = 0; i < tainted.size(); ++i) {
-    for (auto [user, end] = users.equal_range(tainted[i]); user != end; ++user) {
-      if (seen.insert(user->second).second) tainted.push_back(user->second);
+Task RemoveOrphans(Store& store) {
+  std::vector<Digest> found;
+  for (size_t shard = 0; shard < BlobStore::kShards; ++shard) {
+    co_yield Task::Work([&] { found = store.blobs().List(shard); });
+    for (size_t i = 0; i < found.size(); ++i) {
+      if (!store.IsHeld(found[i])) store.blobs().Discard(found[i]);
+      if ((i + 1) % kReadsPerSlice == 0) co_yield Task::Pause();
     }
   }
-  Usage removed;
-  for (const Digest& key : tainted) {
-    store.Erase(key);
-    removed = {removed.entries + 1, removed.bytes + sizes.at(key)};
-  }
-  store.database().Write({}, Durability::kSurvivesTheMachine);
-  return removed;
-}
-
-}  // namespace
-
-Usage Purge(Store& store, const std::string& supplier) {
-  return PurgeWhere(store, [&](const Digest&, const Entry& entry) {
-    return std::ranges::count(entry.provenance.suppliers, supplier) > 0;
+  co_yield Task::Work([&] {
+    store.blobs().RemoveDiscarded();
+    found = store.copies().Keys();
   });
-}
-
-Usage Purge(Store& store, const Digest& key) {
-  return PurgeWhere(store, [&](const Digest& each, const Entry&) { return each == key; });
+  for (size_t i = 0; i < found.size(); ++i) {
+    if (!store.Peek(found[i])) store.copies().Remove(found[i]);
+    if ((i + 1) % kReadsPerSlice == 0) co_yield Task::Pause();
+  }
 }
 
 }  // namespace kiln::artifacts

@@ -1,30 +1,58 @@
 #pragma once
 
-// Removing entries from a store.
+// Garbage collection, in slices.
 
 #include <map>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "artifacts/store/store.h"
+#include "artifacts/store/task.h"
 
 namespace kiln::artifacts {
 
-// The supplier names of entries that came from a remote cache and from an import.
-inline constexpr const char* kRemoteSupplier = "remote";
-inline constexpr const char* kImportSupplier = "import";
+// Numbers of bytes, by team. The empty name stands for the whole store.
+using BytesByTeam = std::map<std::string, uint64_t>;
 
-// Size limits in bytes, by team. The empty name stands for the whole store.
-using SizeLimits = std::map<std::string, uint64_t>;
+// What a collection should free.
+struct Excess {
+  BytesByTeam bytes;
+  // The disk space to free. Nothing is removed for this unless all of it can be.
+  uint64_t disk_bytes = 0;
+  // If there are disk bytes to free, this many more are freed too, as far as they can be.
+  uint64_t spare_disk_bytes = 0;
+  // Whether entries in the database may go for disk space, although only a compaction frees theirs.
+  bool disk_bytes_from_database = false;
+};
 
-// Removes the least recently used entries until the limits are met or nothing more can be removed.
-// It keeps `roots` and everything that they refer to. Using an entry counts as using what it refers
-// to. Returns the number and the size of the removed entries, as the functions below do too.
-Usage Collect(Store& store, const SizeLimits& limits, const std::vector<Digest>& roots);
+// One collection. The store may be used in any way between its slices: whatever is used or added
+// after the collection was made stays, with all that it refers to.
+class Collection {
+ public:
+  explicit Collection(Store& store);
 
-// Removes what the workers with one access key supplied, and all that was made from it.
-Usage Purge(Store& store, const std::string& supplier);
-// Removes one entry, and all that was made from it.
-Usage Purge(Store& store, const Digest& key);
+  // Finds the entries that must stay, which are `roots` and everything that they refer to. Its cost
+  // depends on those alone, and not on the size of the store.
+  Task Mark(std::vector<Digest> roots);
+  // The size of the marked entries.
+  const BytesByTeam& pinned() const { return pinned_; }
+
+  // Removes the least recently used of the other entries, until the excess is gone or nothing is
+  // left. Using an entry counts as using what it refers to.
+  Task Sweep(Excess excess);
+  const Usage& removed() const { return removed_; }
+
+ private:
+  Store& store_;
+  std::unordered_set<Digest, DigestHash> marked_;
+  std::unordered_set<Digest, DigestHash> used_meanwhile_;
+  std::shared_ptr<const Store::Observer> observer_;
+  BytesByTeam pinned_;
+  Usage removed_;
+};
+
+// Removes the blobs and the copies that no entry has, which a crash or a repair can leave behind.
+Task RemoveOrphans(Store& store);
 
 }  // namespace kiln::artifacts

@@ -1,13 +1,14 @@
 #include "artifacts/store/database.h"
 
+#include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/perf_level.h>
 #include <rocksdb/table.h>
-#include <rocksdb/utilities/backup_engine.h>
 #include <rocksdb/utilities/checkpoint.h>
 #include <rocksdb/write_batch.h>
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 
@@ -19,28 +20,29 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kTableFormat = 6;
-constexpr uint64_t kSmallestBlobBytes = uint64_t{32} << 10;
 constexpr double kFilterBitsPerKey = 10;
 constexpr double kWriteBufferFilterShare = 0.02;
-constexpr uint64_t kMaxUncheckedBytes = uint64_t{256} << 10;
-constexpr uint64_t kBytesAroundAWrite = 1024;
 constexpr int kMaxOpenFiles = 512;
-constexpr uint32_t kBackupsKept = 2;
+// A compaction needs as much free space as it reads, so tables and compactions are kept small.
+constexpr uint64_t kTableBytes = uint64_t{8} << 20;
+constexpr uint64_t kMaxCompactionBytes = uint64_t{64} << 20;
 
-rocksdb::Options OptionsFor(const DatabaseOptions& ours) {
+rocksdb::Options OptionsFor(const StoreOptions& ours, Database::Mode mode) {
   rocksdb::BlockBasedTableOptions table;
   table.format_version = kTableFormat;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(kFilterBitsPerKey));
   rocksdb::Options options;
-  if (ours.environment != nullptr) options.env = ours.environment;
+  options.env = ours.environment;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  options.create_if_missing = true;
-  // LZ4 passes quickly over data that it cannot compress, such as most weights.
-  options.compression = options.blob_compression_type = rocksdb::kLZ4Compression;
-  options.enable_blob_files = true;
-  options.enable_blob_garbage_collection = true;
-  options.min_blob_size = kSmallestBlobBytes;
+  options.compression = rocksdb::kLZ4Compression;
   options.write_buffer_size = ours.write_buffer_bytes;
+  options.target_file_size_base = kTableBytes;
+  options.max_bytes_for_level_base = options.max_compaction_bytes = kMaxCompactionBytes;
+  // By default, RocksDB drops the rest of a log after a damaged record, and says nothing.
+  options.wal_recovery_mode = mode == Database::Mode::kNormal || mode == Database::Mode::kReadOnly
+                                  ? rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords
+                                  : rocksdb::WALRecoveryMode::kPointInTimeRecovery;
+  options.paranoid_checks = mode != Database::Mode::kSalvage;
   // Half of all reads are for keys that are not there.
   options.memtable_whole_key_filtering = true;
   options.memtable_prefix_bloom_size_ratio = kWriteBufferFilterShare;
@@ -57,11 +59,14 @@ rocksdb::Options OptionsFor(const DatabaseOptions& ours) {
   return options;
 }
 
-void Check(const rocksdb::Status& status, const fs::path& folder, std::string_view what = "store") {
-  if (status.IsNoSpace())
-    throw Transient("the disk of the ", what, " ", folder.string(), " is full");
-  if (!status.ok())
-    throw Transient("the ", what, " ", folder.string(), " failed: ", status.ToString());
+// A damaged file can name a file that does not exist, or a feature that does not.
+bool IsDamage(const rocksdb::Status& status) {
+  return status.IsCorruption() || status.IsPathNotFound() || status.IsNotFound() ||
+         status.IsNotSupported() || status.IsInvalidArgument();
+}
+
+bool HoldsData(const std::string& file) {
+  return file.ends_with(".sst") || file.ends_with(".log") || file.ends_with(".blob");
 }
 
 }  // namespace
@@ -69,11 +74,18 @@ void Check(const rocksdb::Status& status, const fs::path& folder, std::string_vi
 struct Database::State {
   // RocksDB times every step of every call for the calling thread, unless told not to.
   static void CountNothing() { rocksdb::SetPerfLevel(rocksdb::PerfLevel::kDisable); }
-  void Check(const rocksdb::Status& status) const { artifacts::Check(status, folder); }
+
+  void Check(const rocksdb::Status& status) const {
+    if (status.ok()) return;
+    if (IsDamage(status)) throw Damaged(status.ToString());
+    disk.Check(status);
+  }
+
+  bool IsShortOfSpace() const { return disk.Shortfall(0) > 0; }
 
   void Close() {
     stop_reclaiming = true;
-    if (reclaimer.valid()) reclaimer.get();
+    if (reclaimer.valid()) reclaimer.get().PermitUncheckedError();
     stop_reclaiming = false;
     db.reset();
   }
@@ -84,7 +96,12 @@ struct Database::State {
     CountNothing();
     if (writable) return *db;
     Close();
-    Check(rocksdb::DB::Open(options, folder, &db));
+    // A compaction or a flush that runs out of space would stop all writes again.
+    options.disable_auto_compactions = options.avoid_flush_during_recovery = IsShortOfSpace();
+    rocksdb::Status status = rocksdb::DB::Open(options, folder, &db);
+    if (status.IsIOError() && IsShortOfSpace() && disk.ReleaseReserve())
+      status = rocksdb::DB::Open(options, folder, &db);
+    Check(status);
     writable = true;
     return *db;
   }
@@ -95,22 +112,32 @@ struct Database::State {
     return *db;
   }
 
+  const Disk& disk;
   fs::path folder;
   rocksdb::Options options;
   std::unique_ptr<rocksdb::DB> db;
   bool writable = false;
-  uint64_t unchecked_bytes = kMaxUncheckedBytes;
   std::atomic<bool> stop_reclaiming = false;
-  std::future<void> reclaimer;
+  std::future<rocksdb::Status> reclaimer;
 };
 
-Database::Database(const fs::path& folder, const DatabaseOptions& options)
-    : state_(std::make_unique<State>(folder, OptionsFor(options))) {
+Database::Database(const Disk& disk, const fs::path& path, Mode mode)
+    : state_(std::make_unique<State>(disk, disk.folder() / path,
+                                     OptionsFor(disk.options(), mode))) {
+  if (mode == Mode::kReadOnly || mode == Mode::kSalvage) {
+    state_->Readable();
+    return;
+  }
+  disk.MakePrivateFolder(path);
+  // Making a new database over the files of one that has lost its list of them would delete them.
+  state_->options.create_if_missing = std::ranges::none_of(disk.List(path), HoldsData);
   try {
     state_->Writable();
+  } catch (const Damaged&) {
+    throw;
   } catch (const Error&) {
     // On a full disk, what is there can still be served.
-    if (!rocksdb::DB::OpenForReadOnly(state_->options, folder, &state_->db).ok()) throw;
+    if (!rocksdb::DB::OpenForReadOnly(state_->options, state_->folder, &state_->db).ok()) throw;
   }
 }
 
@@ -119,7 +146,7 @@ Database::~Database() { state_->Close(); }
 std::optional<std::string> Database::Read(std::string_view key) {
   std::string value;
   const rocksdb::Status status = state_->Readable().Get({}, key, &value);
-  if (status.IsNotFound() || status.IsCorruption()) return std::nullopt;
+  if (status.IsNotFound()) return std::nullopt;
   state_->Check(status);
   return value;
 }
@@ -127,8 +154,7 @@ std::optional<std::string> Database::Read(std::string_view key) {
 void Database::Scan(std::string_view prefix,
                     const std::function<bool(std::string_view, std::string_view)>& visit,
                     std::string_view from) {
-  // Without a bound, the step past the last key would load a value, or walk over all that was
-  // removed.
+  // Without a bound, the step past the last key would walk over all that was removed.
   std::string end(prefix);
   while (end.back() == '\xFF') end.pop_back();
   ++end.back();
@@ -151,28 +177,53 @@ void Database::Write(const Batch& batch, Durability durability) {
     state_->Check(value ? changes.Put(key, *value) : changes.Delete(key));
   rocksdb::WriteOptions options;
   options.sync = durability == Durability::kSurvivesTheMachine;
-  const rocksdb::Status status = state_->Writable().Write(options, &changes);
+  rocksdb::Status status = state_->Writable().Write(options, &changes);
+  if (status.IsIOError()) {
+    // The failure may be that of an earlier flush or compaction, which reopening clears.
+    state_->writable = false;
+    if (state_->IsShortOfSpace()) state_->disk.ReleaseReserve();
+    status = state_->Writable().Write(options, &changes);
+  }
   state_->writable = status.ok();
   state_->Check(status);
 }
 
-// The reserve is four write buffers, because two may be both in the log and on their way into
-// tables.
-void Database::RequireRoomFor(uint64_t bytes) {
-  const uint64_t reserve = 4 * state_->options.write_buffer_size;
-  // Free space is not checked for every small write. The reserve covers those in between.
-  state_->unchecked_bytes += bytes + kBytesAroundAWrite;
-  if (state_->unchecked_bytes < kMaxUncheckedBytes) return;
-  std::error_code unknown;
-  if (fs::space(state_->folder, unknown).available >= bytes + reserve) {
-    state_->unchecked_bytes = 0;
-    return;
-  }
-  throw Transient("the disk of the store ", state_->folder.string(), " is full: it must keep ",
-                  reserve >> 20, " MiB free; make room, or run kiln store gc");
+void Database::AdaptToFreeSpace() {
+  const bool pause = state_->IsShortOfSpace();
+  if (!state_->writable || pause == state_->options.disable_auto_compactions) return;
+  state_->options.disable_auto_compactions = pause;
+  // The option takes effect even if RocksDB has no room to write it down.
+  state_->db->SetOptions({{"disable_auto_compactions", pause ? "true" : "false"}})
+      .PermitUncheckedError();
 }
 
-uint64_t Database::DiskBytes() {
+void Database::Reclaim() {
+  rocksdb::DB* db = &state_->Writable();
+  state_->reclaimer = std::async(
+      std::launch::async,
+      [state = state_.get(), db, earlier = std::move(state_->reclaimer)]() mutable {
+        if (earlier.valid()) earlier.get().PermitUncheckedError();
+        rocksdb::CompactRangeOptions options;
+        options.canceled = &state->stop_reclaiming;
+        options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+        return db->CompactRange(options, nullptr, nullptr);
+      });
+}
+
+bool Database::reclaiming() const {
+  return state_->reclaimer.valid() &&
+         state_->reclaimer.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+void Database::AwaitReclaimed() {
+  if (!state_->reclaimer.valid()) return;
+  const rocksdb::Status status = state_->reclaimer.get();
+  if (status.ok()) return;
+  state_->writable = false;
+  state_->Check(status);
+}
+
+uint64_t Database::DiskBytes() const {
   uint64_t bytes = 0;
   std::error_code gone;
   for (const fs::directory_entry& file : fs::directory_iterator(state_->folder, gone)) {
@@ -182,57 +233,19 @@ uint64_t Database::DiskBytes() {
   return bytes;
 }
 
-void Database::Reclaim(bool thoroughly) {
-  if (reclaiming() && !thoroughly) return;
-  rocksdb::DB* db = &state_->Writable();
-  // A failure leaves the space taken, and the next write reports it.
-  state_->reclaimer = std::async(
-      std::launch::async,
-      [state = state_.get(), db, thoroughly, earlier = std::move(state_->reclaimer)]() mutable {
-        if (earlier.valid()) earlier.get();
-        rocksdb::CompactRangeOptions options;
-        options.canceled = &state->stop_reclaiming;
-        db->CompactRange(options, nullptr, nullptr).PermitUncheckedError();
-        if (!thoroughly) return;
-        // Blobs are rewritten in a second pass. A pass skips files made after it starts, and the
-        // first pass flushes, which may trigger a compaction that recreates them all.
-        options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
-        options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
-        options.blob_garbage_collection_age_cutoff = 1;
-        db->CompactRange(options, nullptr, nullptr).PermitUncheckedError();
-      });
-}
-
-bool Database::reclaiming() const {
-  return state_->reclaimer.valid() &&
-         state_->reclaimer.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-}
-
-void Database::Snapshot(const fs::path& folder) {
+void Database::Snapshot(const fs::path& path) {
   rocksdb::Checkpoint* made = nullptr;
   state_->Check(rocksdb::Checkpoint::Create(&state_->Writable(), &made));
-  state_->Check(std::unique_ptr<rocksdb::Checkpoint>(made)->CreateCheckpoint(folder));
+  // Copying the log does not hold the caller up for a flush.
+  state_->Check(std::unique_ptr<rocksdb::Checkpoint>(made)->CreateCheckpoint(
+      state_->disk.folder() / path, UINT64_MAX));
 }
 
-void Database::BackUp(const fs::path& backups) {
-  rocksdb::BackupEngine* opened = nullptr;
-  artifacts::Check(rocksdb::BackupEngine::Open(rocksdb::BackupEngineOptions(backups),
-                                               state_->options.env, &opened),
-                   backups, "backup");
-  const std::unique_ptr<rocksdb::BackupEngine> engine(opened);
-  artifacts::Check(engine->CreateNewBackup(&state_->Writable(), true), backups, "backup");
-  artifacts::Check(engine->PurgeOldBackups(kBackupsKept), backups, "backup");
-}
-
-void Database::Restore(const fs::path& backups, const fs::path& folder) {
-  rocksdb::BackupEngineReadOnly* opened = nullptr;
-  artifacts::Check(rocksdb::BackupEngineReadOnly::Open(rocksdb::BackupEngineOptions(backups),
-                                                       rocksdb::Env::Default(), &opened),
-                   backups, "backup");
-  artifacts::Check(
-      std::unique_ptr<rocksdb::BackupEngineReadOnly>(opened)->RestoreDBFromLatestBackup(folder,
-                                                                                        folder),
-      backups, "backup");
+std::string Database::DamageOfTable(const fs::path& file) {
+  const rocksdb::Status status =
+      rocksdb::VerifySstFileChecksum(rocksdb::Options(), rocksdb::EnvOptions(), file);
+  std::error_code unknown;
+  return IsDamage(status) && fs::exists(file, unknown) ? status.ToString() : "";
 }
 
 }  // namespace kiln::artifacts

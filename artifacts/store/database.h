@@ -10,34 +10,37 @@
 #include <utility>
 #include <vector>
 
-namespace rocksdb {
-class Env;
-}
-namespace kiln::artifacts {
+#include "artifacts/store/disk.h"
 
-struct DatabaseOptions {
-  // The size of RocksDB's write buffer. It should be small for a command, which replays the log
-  // each time that it opens the store, and large for a service.
-  size_t write_buffer_bytes = size_t{4} << 20;
-  rocksdb::Env* environment = nullptr;  // Lets tests fail writes.
-};
+namespace kiln::artifacts {
 
 // Changes that happen together or not at all. A change with no value is a removal.
 using Batch = std::vector<std::pair<std::string, std::optional<std::string>>>;
 
-enum class Durability : uint8_t { kSurvivesTheProcess, kSurvivesTheMachine };
+// The transient error for a database whose files are not as they were written.
+class Damaged : public Error {
+ public:
+  explicit Damaged(const std::string& message) : Error(ErrorKind::kTransient, message) {}
+};
 
 // The key-value database under the store, on RocksDB. Only one process may have it open, and only
 // one thread may use it. After a write fails, reads still work, and the next write tries again.
-// Every failure is a transient error that names the folder.
+// Every method throws Damaged if it meets damage, and otherwise fails with a transient error.
 class Database {
  public:
-  // Opens or creates the database. If it cannot be opened for writing, as on a full disk, it is
-  // opened for reading.
-  Database(const std::filesystem::path& folder, const DatabaseOptions& options);
+  enum class Mode : uint8_t {
+    kNormal,
+    kCutLog,   // Drops the write-ahead log from its first damaged record on.
+    kReadOnly,
+    kSalvage,  // Only reads, and opens whatever it can.
+  };
+
+  // Opens or creates the database in a subfolder of the disk's. If it cannot be opened for writing,
+  // as on a full disk, it is opened for reading.
+  Database(const Disk& disk, const std::filesystem::path& path, Mode mode = Mode::kNormal);
   ~Database();
 
-  // Returns the value, or nothing if there is no such key or its bytes on disk are damaged.
+  // Returns the value, or nothing if there is no such key.
   std::optional<std::string> Read(std::string_view key);
   // Visits the keys that start with `prefix` and are not less than `from`, in order, until `visit`
   // returns false. `prefix` must not be empty.
@@ -46,20 +49,21 @@ class Database {
             std::string_view from = "");
   void Write(const Batch& batch, Durability durability = Durability::kSurvivesTheProcess);
 
-  // Throws unless the disk has room for `bytes`, plus a reserve that removing data needs.
-  void RequireRoomFor(uint64_t bytes);
-  uint64_t DiskBytes();
-  // Starts a background compaction that frees the disk space of removed values. With `thoroughly`,
-  // it also rewrites all large values.
-  void Reclaim(bool thoroughly);
+  // Pauses compactions while the disk is too full for them, and resumes them when it is not.
+  void AdaptToFreeSpace();
+  // Starts a background compaction that frees the disk space of removed values.
+  void Reclaim();
   bool reclaiming() const;
+  // Waits for that compaction, and throws if it failed.
+  void AwaitReclaimed();
 
-  // Makes a consistent copy, out of hard links where it can. The folder must not exist.
-  void Snapshot(const std::filesystem::path& folder);
-  // Adds an incremental backup to the folder `backups`, which keeps the latest two.
-  void BackUp(const std::filesystem::path& backups);
-  // Writes the latest backup to a folder that no process has open.
-  static void Restore(const std::filesystem::path& backups, const std::filesystem::path& folder);
+  uint64_t DiskBytes() const;
+  // Makes a consistent copy, out of hard links where it can. The subfolder must not exist.
+  void Snapshot(const std::filesystem::path& path);
+
+  // Reads all of one table file, on any thread. Returns what is wrong with it, or an empty string
+  // if it is intact or gone.
+  static std::string DamageOfTable(const std::filesystem::path& file);
 
  private:
   struct State;

@@ -91,7 +91,7 @@ struct FailingDisk::State {
 FailingDisk::FailingDisk() : state_(std::make_unique<State>()) {}
 FailingDisk::~FailingDisk() = default;
 
-DatabaseOptions FailingDisk::options() const {
+StoreOptions FailingDisk::options() const {
   return {kWriteBufferBytes, state_->environment.get()};
 }
 

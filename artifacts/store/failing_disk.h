@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "artifacts/store/database.h"
+#include "artifacts/store/disk.h"
 
 namespace kiln::artifacts {
 
@@ -15,7 +15,7 @@ class FailingDisk {
   ~FailingDisk();
 
   // Returns options that put a database on this disk, which must outlive the database.
-  DatabaseOptions options() const;
+  StoreOptions options() const;
   // Lets `after` creations, appends, syncs and renames through, and fails the next `count`.
   void Fail(int64_t after, int64_t count);
   bool has_failed() const;

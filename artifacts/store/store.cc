@@ -1,6 +1,6 @@
 #include "artifacts/store/store.h"
 
-#include <ranges>
+#include <algorithm>
 #include <utility>
 
 #include "base/message.h"
@@ -9,51 +9,13 @@
 namespace kiln::artifacts {
 namespace {
 
-constexpr std::string_view kVersionKey = "version";
 // The time of last use is only this precise, because recording every use would turn each read into
 // a write.
 constexpr std::chrono::seconds kUseResolution(60);
-constexpr uint64_t kSliceBytes = uint64_t{64} << 20;
-constexpr uint64_t kSliceEntries = 4096;
-
-std::string EntryRow(const Digest& key) { return std::string("k").append(key.view()); }
-std::string BytesRow(const Digest& digest) { return std::string("b").append(digest.view()); }
-// A holder row records that `key` refers to the bytes with this digest. It sorts next to those
-// bytes, so that writing both costs one search.
-std::string HolderRow(const Digest& digest, const Digest& key) {
-  return BytesRow(digest).append(key.view());
-}
-
-std::string Encode(const Entry& entry) {
-  Draft<schema::StoreEntry> out;
-  const auto& [owner, references, suppliers, sharing, cost] = entry.provenance;
-  out->setSharing(sharing);
-  out->setCost(cost.count());
-  out->setDigest(AsData(entry.digest.view()));
-  out->setOwner(owner);
-  Fill(out->initReferences(references.size()),
-       references | std::views::transform(&Digest::view) | std::views::transform(AsData));
-  Fill(out->initSuppliers(suppliers.size()), suppliers);
-  out->setSize(entry.size);
-  out->setUsed(entry.used.count());
-  return out.Bytes();
-}
-
-std::optional<Entry> Decode(std::string_view bytes) try {
-  const Parsed<schema::StoreEntry> in(bytes);
-  Entry entry{Digest::FromBytes(AsView(in->getDigest())),
-              in->getSize(),
-              std::chrono::seconds(in->getUsed()),
-              {AsString(in->getOwner()), {}, {}, in->getSharing(), WallTime(in->getCost())}};
-  for (const auto key : in->getReferences())
-    entry.provenance.references.push_back(Digest::FromBytes(AsView(key)));
-  for (const auto name : in->getSuppliers()) entry.provenance.suppliers.push_back(AsString(name));
-  return entry;
-} catch (const kj::Exception&) {
-  return std::nullopt;
-} catch (const Error&) {
-  return std::nullopt;
-}
+constexpr size_t kSliceRows = 512;
+constexpr size_t kSliceRowBytes = size_t{1} << 20;
+constexpr uint64_t kMaxUncheckedBytes = uint64_t{256} << 10;
+constexpr uint64_t kBytesAroundAWrite = 1024;
 
 Batch::value_type UsageChange(const std::string& team, const Usage& usage) {
   if (usage.entries == 0) return {"u" + team, std::nullopt};
@@ -65,17 +27,22 @@ Batch::value_type UsageChange(const std::string& team, const Usage& usage) {
 
 }  // namespace
 
-Store::Store(const std::filesystem::path& folder, const DatabaseOptions& options,
+Store::Store(const std::filesystem::path& folder, const StoreOptions& options,
              std::function<WallTime()> clock)
-    : database_(folder, options), clock_(std::move(clock)) {
-  const std::optional<std::string> version = database_.Read(kVersionKey);
-  if (!version) {
-    database_.Write({{std::string(kVersionKey), std::to_string(kStoreVersion)}});
-  } else if (*version != std::to_string(kStoreVersion)) {
-    throw Transient("the store ", folder.string(), " has format version ", *version,
-                    ", and this Kiln reads version ", kStoreVersion);
-  }
-  LoadUsage();
+    : disk_(folder, options),
+      blobs_(disk_),
+      records_(disk_),
+      clock_(std::move(clock)),
+      unchecked_bytes_(kMaxUncheckedBytes) {
+  Open();
+}
+
+Store::~Store() try {
+  blobs_.RemoveDiscarded();
+  blobs_.Sync();
+  if (database_) Maintain();
+} catch (...) {
+  return;
 }
 
 std::chrono::seconds Store::Now() const {
@@ -83,12 +50,13 @@ std::chrono::seconds Store::Now() const {
 }
 
 void Store::LoadUsage() {
-  usage_.clear();
-  database_.Scan("u", [&](std::string_view row, std::string_view value) {
+  std::map<std::string, Usage> loaded;
+  database_->Scan("u", [&](std::string_view row, std::string_view value) {
     const Parsed<schema::StoreUsage> usage(value);
-    usage_[std::string(row.substr(1))] = {usage->getEntries(), usage->getBytes()};
+    loaded[std::string(row.substr(1))] = {usage->getEntries(), usage->getBytes()};
     return true;
   });
+  usage_ = std::move(loaded);
   usage_in_doubt_ = false;
 }
 
@@ -99,65 +67,145 @@ Usage Store::TotalUsage() const {
   return total;
 }
 
-std::optional<Entry> Store::ReadEntry(const Digest& key) {
-  const std::optional<std::string> value = database_.Read(EntryRow(key));
-  return value ? Decode(*value) : std::nullopt;
+void Store::CorrectUsage(const std::map<std::string, Usage>& actual) {
+  Batch batch;
+  for (const auto& [team, usage] : usage_) batch.push_back(UsageChange(team, {}));
+  for (const auto& [team, usage] : actual) batch.push_back(UsageChange(team, usage));
+  WithDatabase([&](Database&) {
+    Write(batch);
+    LoadUsage();
+  });
 }
 
-std::optional<Entry> Store::Find(const Digest& key) {
-  std::optional<Entry> entry = ReadEntry(key);
-  if (!entry || usage_in_doubt_ || Now() - entry->used < kUseResolution) return entry;
+uint64_t Store::DiskBytes() { return (database_ ? database_->DiskBytes() : 0) + blobs_.DiskBytes(); }
+
+// Free space is not checked for every small write. The margin covers those in between.
+void Store::RequireRoomFor(uint64_t bytes) {
+  unchecked_bytes_ += bytes + kBytesAroundAWrite;
+  if (unchecked_bytes_ < std::min(kMaxUncheckedBytes, disk_.margin() / 8)) return;
+  if (disk_.Shortfall(bytes) > 0) throw disk_.FullError();
+  unchecked_bytes_ = 0;
+}
+
+std::shared_ptr<const Store::Observer> Store::Observe(Observer observer) {
+  auto held = std::make_shared<const Observer>(std::move(observer));
+  observers_.push_back(held);
+  return held;
+}
+
+void Store::Notify(const Digest& key, const Entry* before, const Entry* after) {
+  std::erase_if(observers_, [&](const std::weak_ptr<const Observer>& each) {
+    const std::shared_ptr<const Observer> observer = each.lock();
+    if (observer) (*observer)(key, before, after);
+    return !observer;
+  });
+}
+
+void Store::Write(const Batch& batch) {
+  Label();
+  database_->Write(batch);
+}
+
+std::optional<Entry> Store::Peek(const Digest& key) {
+  const std::optional<std::string> value =
+      WithDatabase([&](Database& database) { return database.Read(EntryRow(key)); });
+  return value ? DecodeEntry(*value) : std::nullopt;
+}
+
+std::optional<Entry> Store::Find(const Digest& key, bool refresh) {
+  std::optional<Entry> entry = Peek(key);
+  if (!entry) return entry;
+  Notify(key, &*entry, &*entry);
+  // A time in the future, from a clock that was wrong, is corrected too.
+  if (!refresh || usage_in_doubt_ || std::chrono::abs(Now() - entry->used) < kUseResolution)
+    return entry;
   entry->used = Now();
   try {
-    database_.RequireRoomFor(0);
-    database_.Write({{EntryRow(key), Encode(*entry)}});
+    RequireRoomFor(0);
+    Write({{EntryRow(key), EncodeEntry(*entry)}});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a store that cannot write still serves.
   }
   return entry;
 }
 
+std::optional<std::string> Store::ContentInDatabase(const Entry& entry) {
+  return WithDatabase([&](Database& database) { return database.Read(ContentRow(entry.digest)); });
+}
+
 std::optional<std::string> Store::Get(const Digest& key) {
   const std::optional<Entry> entry = Find(key);
   if (!entry) return std::nullopt;
-  std::optional<std::string> bytes = database_.Read(BytesRow(entry->digest));
+  std::optional<std::string> bytes = ContentInDatabase(*entry);
   if (bytes && DigestOf(*bytes) == entry->digest) return bytes;
-  Erase(key);
-  return std::nullopt;
+  bytes = blobs_.Get(entry->digest);
+  if (!bytes) DropDamaged(entry->digest);
+  return bytes;
+}
+
+void Store::DropDamaged(const Digest& digest) {
+  if (blobs_.SizeOf(digest)) return;
+  const std::vector<Digest> holders = HoldersOf(digest, SIZE_MAX);
+  for (const Digest& key : holders) Erase(key);
+  if (!holders.empty())
+    NoteFault(Cat("the content ", digest.Hex(), " was damaged or missing, and is dropped"));
 }
 
 // The bytes are written even if they are already stored, which repairs them if they are damaged.
+void Store::Insert(const Digest& key, Entry entry, std::string_view bytes) {
+  if (!entry.belongs_in_blob()) {
+    Batch batch;
+    batch.emplace_back(ContentRow(entry.digest), bytes);
+    return Replace(key, &entry, std::move(batch));
+  }
+  Label();
+  blobs_.Put(entry.digest, bytes,
+             entry.provenance.is_upload() ? Durability::kSurvivesTheMachine
+                                          : Durability::kSurvivesTheProcess);
+  blobs_.Unpin(entry.digest);
+  if (entry.has_copy) copies().Write(key, entry);
+  Replace(key, &entry, {});
+}
+
 void Store::Put(const Digest& key, std::string_view bytes, const Provenance& provenance) {
-  database_.RequireRoomFor(bytes.size());
-  const Entry entry{DigestOf(bytes), bytes.size(), Now(), provenance};
-  Batch batch;
-  batch.emplace_back(BytesRow(entry.digest), bytes);
-  batch.emplace_back(HolderRow(entry.digest, key), "");
-  batch.emplace_back(EntryRow(key), Encode(entry));
-  Replace(key, entry, std::move(batch));
+  RequireRoomFor(bytes.size());
+  const Entry entry{DigestOf(bytes), bytes.size(), Now(), provenance, provenance.is_upload()};
+  WithDatabase([&](Database&) { Insert(key, entry, bytes); });
+}
+
+void Store::AddBlob(const Digest& key, const Digest& digest, uint64_t size,
+                    const std::string& owner) {
+  const Entry entry{digest, size, {}, {owner}};
+  WithDatabase([&](Database&) { Replace(key, &entry, {}); });
 }
 
 void Store::Erase(const Digest& key) {
-  Replace(key, std::nullopt, {{EntryRow(key), std::nullopt}});
+  WithDatabase([&](Database&) { Replace(key, nullptr, {}); });
 }
 
-// Returns whether any key other than `key` refers to the bytes with this digest.
-bool Store::IsShared(const Digest& digest, const Digest& key) {
-  bool shared = false;
-  const auto visit = [&](std::string_view row, std::string_view) {
-    shared = row != HolderRow(digest, key);
-    return !shared;
-  };
-  database_.Scan(BytesRow(digest), visit, HolderRow(digest, {}));
-  return shared;
+std::vector<Digest> Store::HoldersOf(const Digest& digest, size_t most) {
+  return WithDatabase([&](Database& database) {
+    std::vector<Digest> keys;
+    const std::string content = ContentRow(digest);
+    const auto visit = [&](std::string_view row, std::string_view) {
+      keys.push_back(Digest::FromBytes(row.substr(content.size())));
+      return keys.size() < most;
+    };
+    database.Scan(content, visit, HolderRow(digest, {}));
+    return keys;
+  });
 }
 
-// Writes `batch`, which replaces or removes the key's entry. The same write updates the teams'
-// usage, and removes the old bytes if no other key refers to them.
-void Store::Replace(const Digest& key, const std::optional<Entry>& entry, Batch batch) {
+bool Store::IsHeld(const Digest& digest) { return !HoldersOf(digest, 1).empty(); }
+
+// Replaces or removes the key's entry, and writes `batch` too. The same write updates the teams'
+// usage, and removes the old content if no other key refers to it.
+void Store::Replace(const Digest& key, const Entry* entry, Batch batch) {
   if (usage_in_doubt_) {
-    database_.Write({});
+    Write({});
     LoadUsage();
   }
+  const std::optional<std::string> row = database_->Read(EntryRow(key));
+  const std::optional<Entry> old = row ? DecodeEntry(*row) : std::nullopt;
   std::map<std::string, Usage> changed;
   const auto count = [&](const Entry& each, int64_t sign) {
     const auto known = usage_.find(each.provenance.owner);
@@ -166,104 +214,88 @@ void Store::Replace(const Digest& key, const std::optional<Entry>& entry, Batch 
             .first->second;
     usage = {usage.entries + sign, usage.bytes + sign * each.size};
   };
-  if (entry) count(*entry, 1);
-  if (const std::optional<Entry> old = ReadEntry(key)) {
-    count(*old, -1);
-    if (!entry || entry->digest != old->digest) {
-      batch.emplace_back(HolderRow(old->digest, key), std::nullopt);
-      if (!IsShared(old->digest, key)) batch.emplace_back(BytesRow(old->digest), std::nullopt);
-    }
+  if (entry != nullptr) {
+    count(*entry, 1);
+    batch.emplace_back(HolderRow(entry->digest, key), "");
+    batch.emplace_back(EntryRow(key), EncodeEntry(*entry));
+  } else {
+    batch.emplace_back(EntryRow(key), std::nullopt);
+  }
+  if (old) count(*old, -1);
+  bool content_is_unused = false;
+  if (old && (entry == nullptr || entry->digest != old->digest)) {
+    batch.emplace_back(HolderRow(old->digest, key), std::nullopt);
+    content_is_unused = std::ranges::all_of(HoldersOf(old->digest, 2),
+                                            [&](const Digest& holder) { return holder == key; });
+    if (content_is_unused) batch.emplace_back(ContentRow(old->digest), std::nullopt);
   }
   for (const auto& [team, usage] : changed) batch.push_back(UsageChange(team, usage));
   usage_in_doubt_ = true;
-  database_.Write(batch);
+  Write(batch);
   usage_in_doubt_ = false;
   for (const auto& [team, usage] : changed) {
     usage_[team] = usage;
     if (usage.entries == 0) usage_.erase(team);
   }
+  Notify(key, old ? &*old : nullptr, entry);
+  if (content_is_unused && old->may_be_blob()) blobs_.Discard(old->digest);
+  if (old && old->has_copy && (entry == nullptr || !entry->has_copy)) copies().Remove(key);
 }
 
-void Store::ForEachEntry(const std::function<void(const Digest&, const Entry&)>& visit) {
-  ScanEntries({}, [&](const Digest& key, const Entry& entry) {
-    visit(key, entry);
-    return true;
+std::vector<KeyedEntry> Store::Slice(const std::optional<Digest>& after) {
+  return WithDatabase([&](Database& database) {
+    std::vector<KeyedEntry> slice;
+    size_t bytes = 0;
+    const auto visit = [&](std::string_view row, std::string_view value) {
+      if (std::optional<Entry> entry = DecodeEntry(value)) {
+        slice.push_back({Digest::FromBytes(row.substr(1)), std::move(*entry)});
+        bytes += value.size();
+      }
+      return slice.size() < kSliceRows && bytes < kSliceRowBytes;
+    };
+    database.Scan("k", visit, after ? EntryRow(*after) + '\0' : "");
+    return slice;
   });
-}
-
-void Store::ScanEntries(const Digest& from,
-                        const std::function<bool(const Digest&, const Entry&)>& visit) {
-  const auto decode = [&](std::string_view row, std::string_view value) {
-    const std::optional<Entry> entry = Decode(value);
-    return !entry || visit(Digest::FromBytes(row.substr(1)), *entry);
-  };
-  database_.Scan("k", decode, EntryRow(from));
-}
-
-bool Store::HasIntactBytes(const Entry& entry) {
-  const std::optional<std::string> bytes = database_.Read(BytesRow(entry.digest));
-  return bytes && bytes->size() == entry.size && DigestOf(*bytes) == entry.digest;
-}
-
-// Recounts each team's usage from the entries. Returns whether the stored totals were wrong.
-bool Store::RepairUsage() {
-  std::map<std::string, Usage> actual;
-  ForEachEntry([&](const Digest&, const Entry& entry) {
-    ++actual[entry.provenance.owner].entries;
-    actual[entry.provenance.owner].bytes += entry.size;
-  });
-  LoadUsage();
-  if (actual == usage_) return false;
-  Batch batch;
-  for (const auto& [team, usage] : usage_) batch.push_back(UsageChange(team, {}));
-  for (const auto& [team, usage] : actual) batch.push_back(UsageChange(team, usage));
-  database_.Write(batch);
-  usage_ = actual;
-  return true;
-}
-
-Verified Store::Verify(const std::string& from) {
-  Verified verified;
-  std::vector<Digest> damaged;
-  uint64_t bytes = 0;
-  const auto check = [&](std::string_view row, std::string_view value) {
-    if (bytes >= kSliceBytes || verified.entries >= kSliceEntries) {
-      verified.next = row;
-      return false;
-    }
-    ++verified.entries;
-    const Digest key = Digest::FromBytes(row.substr(1));
-    const std::optional<Entry> entry = Decode(value);
-    bytes += entry ? entry->size : 0;
-    if (!entry || !HasIntactBytes(*entry) || !database_.Read(HolderRow(entry->digest, key)))
-      damaged.push_back(key);
-    return true;
-  };
-  database_.Scan("k", check, from);
-  for (const Digest& key : damaged) {
-    Erase(key);
-    verified.faults.push_back(Cat("entry ", key.Hex(), " was damaged, and is dropped"));
-  }
-  if (verified.next.empty() && RepairUsage())
-    verified.faults.emplace_back("the teams' totals were wrong, and are counted again");
-  return verified;
 }
 
 std::optional<std::string> Store::ReadRecord(const std::string& name) {
-  return database_.Read("r" + name);
+  return WithDatabase([&](Database& database) { return database.Read(kRecordRows + name); });
 }
 
 void Store::ForEachRecord(const std::string& prefix,
                           const std::function<void(std::string_view, std::string_view)>& visit) {
-  database_.Scan("r" + prefix, [&](std::string_view row, std::string_view value) {
-    visit(row.substr(1 + prefix.size()), value);
-    return true;
+  const Batch records = WithDatabase([&](Database& database) {
+    Batch found;
+    database.Scan(kRecordRows + prefix, [&](std::string_view row, std::string_view value) {
+      found.emplace_back(row.substr(1 + prefix.size()), value);
+      return true;
+    });
+    return found;
+  });
+  for (const auto& [name, value] : records) visit(name, *value);
+}
+
+void Store::WriteRecords(const Batch& records, Durability durability) {
+  WithDatabase([&](Database& database) {
+    Label();
+    records_.Write(database, records, durability);
   });
 }
 
-void Store::WriteRecords(Batch records, Durability durability) {
-  for (auto& [name, value] : records) name.insert(0, "r");
-  database_.Write(records, durability);
+std::vector<std::string> Store::ReadTexts(const std::string& name) {
+  std::vector<std::string> texts;
+  if (const std::optional<std::string> record = ReadRecord(name)) {
+    for (const Parsed<schema::Texts> list(*record); const auto text : list->getTexts())
+      texts.push_back(AsString(text));
+  }
+  return texts;
+}
+
+void Store::WriteTexts(const std::string& name, const std::vector<std::string>& texts) {
+  Draft<schema::Texts> list;
+  Fill(list->initTexts(texts.size()), texts);
+  WriteRecords({{name, texts.empty() ? std::nullopt : std::optional(list.Bytes())}},
+               Durability::kSurvivesTheProcess);
 }
 
 }  // namespace kiln::artifacts

@@ -3,108 +3,172 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "artifacts/store/database.h"
-#include "base/digest.h"
-#include "protocol/schema/wire.h"
+#include "artifacts/store/entry_copies.h"
+#include "artifacts/store/records.h"
 
 namespace kiln::artifacts {
 
-inline constexpr int kStoreVersion = 1;
+inline constexpr int kStoreVersion = 2;
+inline constexpr const char* kDatabaseFolder = "db";
+// A purge changes this record. If the database loses that change, it drops its whole cache.
+inline constexpr const char* kPurgeRecord = "purge";
 
-// Who owns an entry, where it came from, and whether it may be shared.
-struct Provenance {
-  std::string owner;                   // The team whose quota it counts against.
-  std::vector<Digest> references;      // The keys of the entries that it needs or was made from.
-  std::vector<std::string> suppliers;  // The access keys of the workers that made it.
-  schema::Sharing sharing = schema::Sharing::NONE;
-  WallTime cost{};  // The time that workers took to make it.
-};
+// The record that has the store's id. The id of a store that was made in version 1 has a prefix.
+inline constexpr const char* kIdRecord = "id";
+inline constexpr const char* kMigratedStorePrefix = "1-";
 
-// What the store records about a key, apart from its bytes.
-struct Entry {
-  Digest digest;
-  uint64_t size = 0;
-  std::chrono::seconds used{};  // The time of its last use, since 1970.
-  Provenance provenance;
-};
-
-// A number of entries and their total size. Entries with equal bytes share them on disk, but each
-// counts in full here.
-struct Usage {
-  uint64_t entries = 0;
-  uint64_t bytes = 0;
-  friend bool operator==(const Usage&, const Usage&) = default;
-};
-
-// What Store::Verify found in one slice.
-struct Verified {
-  uint64_t entries = 0;
-  std::vector<std::string> faults;
-  std::string next;  // Where the next slice starts. Empty after the last.
-};
+// Returns whether a store has been made in this folder, even if parts of it have been lost since.
+bool HasStore(const std::filesystem::path& folder);
 
 // The content-addressed store. It maps keys to digests and digests to bytes, and also holds named
 // records. docs/formats.md has the layout. Each change is atomic. Only one process may have a store
-// open, and only one thread may use it. Every failure is a transient error that names the folder.
+// open, and only one thread may use it, except for its blobs and its disk.
+//
+// When a call meets damage, the store repairs itself as far as it can, notes the fault, and carries
+// the call out. Every failure is a transient error that names the folder.
 class Store {
  public:
-  // Creates the store if there is none.
-  explicit Store(const std::filesystem::path& folder, const DatabaseOptions& options = {},
+  // Hears of each use of an entry, with `before` and `after` the same, and of each change to one,
+  // with null for no entry. It must not use the store.
+  using Observer = std::function<void(const Digest& key, const Entry* before, const Entry* after)>;
+
+  // Creates the store if there is none, and migrates one of an earlier version.
+  explicit Store(const std::filesystem::path& folder, const StoreOptions& options = {},
                  std::function<WallTime()> clock = WallClock);
+  ~Store();
 
   // Returns the key's entry without reading its bytes, or nothing if there is none. This counts as
-  // a use of the entry.
-  std::optional<Entry> Find(const Digest& key);
+  // a use of the entry. Without `refresh`, only the observers hear of the use.
+  std::optional<Entry> Find(const Digest& key, bool refresh = true);
+  // Like Find, but it is no use of the entry.
+  std::optional<Entry> Peek(const Digest& key);
   // Returns the key's bytes, or nothing if there is no entry. This counts as a use too. If the
-  // bytes no longer match their digest, it removes the entry and returns nothing.
+  // bytes are damaged, it removes the entry and returns nothing.
   std::optional<std::string> Get(const Digest& key);
   // Adds an entry, or replaces the one that the key has.
   void Put(const Digest& key, std::string_view bytes, const Provenance& provenance);
   void Erase(const Digest& key);
-  // Visits every entry. `visit` must not change the store.
-  void ForEachEntry(const std::function<void(const Digest& key, const Entry&)>& visit);
+  // Returns the next entries in the order of their keys, about a millisecond's worth. `after` is
+  // the last key of the slice before, or nothing at first. The slice is empty at the end.
+  std::vector<KeyedEntry> Slice(const std::optional<Digest>& after);
+  // The observer is called until the pointer is dropped.
+  [[nodiscard]] std::shared_ptr<const Observer> Observe(Observer observer);
 
-  // Like ForEachEntry, but starts at the key `from`, and stops when `visit` returns false. Keys are
-  // visited in order.
-  void ScanEntries(const Digest& from,
-                   const std::function<bool(const Digest&, const Entry&)>& visit);
-
-  // Checks one slice of the entries, which takes a fraction of a second, and removes the damaged
-  // ones. `from` is empty at first, and then the previous result's `next`. The last slice also
-  // repairs the teams' usage.
-  Verified Verify(const std::string& from);
+  // The next four let other threads move the bytes of large entries, through blobs().
+  //
+  // Adds an upload whose bytes the caller has put there. Until a list refers to it, it counts as
+  // never used.
+  void AddBlob(const Digest& key, const Digest& digest, uint64_t size, const std::string& owner);
+  // Returns the entry's bytes, unchecked, if they are in the database and not in a blob.
+  std::optional<std::string> ContentInDatabase(const Entry& entry);
+  // Call this when a content is damaged or missing. Unless it has been put again meanwhile, all the
+  // entries that have it are removed, and the fault is noted.
+  void DropDamaged(const Digest& digest);
+  // Returns whether any entry has this content.
+  bool IsHeld(const Digest& digest);
 
   // Returns the usage of each team that owns any entry.
   const std::map<std::string, Usage>& usage() const { return usage_; }
   Usage TotalUsage() const;
+  void CorrectUsage(const std::map<std::string, Usage>& actual);
+  uint64_t DiskBytes();
 
   // Returns the record with this name, or nothing if there is none.
   std::optional<std::string> ReadRecord(const std::string& name);
   // Visits each record whose name starts with `prefix`. `visit` gets the rest of the name and the
-  // value, and must not change the store.
+  // value.
   void ForEachRecord(const std::string& prefix,
                      const std::function<void(std::string_view, std::string_view value)>& visit);
-  void WriteRecords(Batch records, Durability durability = Durability::kSurvivesTheMachine);
+  // A record that names uploads must be written only after a sync of the blobs.
+  void WriteRecords(const Batch& records, Durability durability = Durability::kSurvivesTheMachine);
+  // These two keep a list of messages in a record. The write is not synced.
+  std::vector<std::string> ReadTexts(const std::string& name);
+  void WriteTexts(const std::string& name, const std::vector<std::string>& texts);
 
-  Database& database() { return database_; }
+  // Throws unless the disk has room for `bytes`, plus its margin.
+  void RequireRoomFor(uint64_t bytes);
+  // Call this every second or so. It saves counters, and mends what a full disk has left undone.
+  void Maintain();
 
- private:
-  std::optional<Entry> ReadEntry(const Digest& key);
-  bool HasIntactBytes(const Entry& entry);
-  bool IsShared(const Digest& digest, const Digest& key);
-  void Replace(const Digest& key, const std::optional<Entry>& entry, Batch batch);
-  void LoadUsage();
-  bool RepairUsage();
+  // The damage that has been found, and that nobody has taken yet. It outlives the process.
+  const std::vector<std::string>& faults() const { return faults_; }
+  std::vector<std::string> TakeFaults();
+  void NoteFault(std::string fault);
+  // Counts the faults that this object has noted, and the times that it has dropped its cache.
+  uint64_t repairs() const { return repairs_; }
+  // Checks the journal, and compares it with the database.
+  void CheckRecords();
+  // Makes a new database of what can be read in the old one, the journal and the copies of entries.
+  void Rebuild(const std::string& damage);
+  // Does the same, but keeps nothing of the old database. This needs no free space.
+  void DropCache();
+
+  // Whether some contents are still where version 1 kept them, because the disk had no room.
+  bool migrating() const { return migrating_; }
+  // Runs a function on the database. If it meets damage, it runs again after the repair.
+  template <typename Function>
+  auto WithDatabase(const Function& function) {
+    if (opening_) return function(*database_);
+    if (!database_) Open();
+    try {
+      return function(*database_);
+    } catch (const Damaged& damage) {
+      Rebuild(damage.what());
+      return function(*database_);
+    }
+  }
+
+  BlobStore& blobs() { return blobs_; }
+  const Disk& disk() const { return disk_; }
+  EntryCopies copies() { return {disk_, blobs_}; }
   std::chrono::seconds Now() const;
 
-  Database database_;
+ private:
+  // These are in store.cc.
+  void Notify(const Digest& key, const Entry* before, const Entry* after);
+  void Write(const Batch& batch);
+  void Insert(const Digest& key, Entry entry, std::string_view bytes);
+  void Replace(const Digest& key, const Entry* entry, Batch batch);
+  std::vector<Digest> HoldersOf(const Digest& digest, size_t most);
+  void LoadUsage();
+
+  // These are in store_repair.cc.
+  void Open();
+  void OpenDatabase();
+  void Load();
+  void Label();
+  void ReplaceDatabase(bool salvage);
+  void CopyWhatIsReadable(Database& old);
+  void Reconcile(bool damaged);
+  void RestoreUploads();
+
+  // These are in store_migration.cc.
+  void Migrate();
+  void EmptyBlobFile(const std::string& name);
+  void MoveUploads();
+
+  Disk disk_;
+  BlobStore blobs_;
+  Records records_;
   std::function<WallTime()> clock_;
+  std::unique_ptr<Database> database_;  // Null only after a repair has failed.
+  bool opening_ = false;                // While it is set, damage is thrown, and not repaired.
+  bool labelled_ = false;               // Whether the database has this version's number.
+  bool migrating_ = false;
+
   std::map<std::string, Usage> usage_;
   bool usage_in_doubt_ = false;  // Set after a failed write, which may still have taken effect.
+  uint64_t unchecked_bytes_;
+  uint64_t saved_blob_bytes_ = 0;
+  std::vector<std::weak_ptr<const Observer>> observers_;
+  std::vector<std::string> faults_;
+  bool faults_unsaved_ = false;
+  uint64_t repairs_ = 0;
 };
 
 }  // namespace kiln::artifacts

@@ -24,22 +24,39 @@ Removed RemovedBy(const Farm::Answer& answer) {
 StoreStatistics StatisticsOfStore(Farm& farm) {
   const Farm::Answer answer = AskForStatistics(farm);
   StoreStatistics statistics{.total = UsageOf(answer->getStats().getTotal()),
-                             .disk_bytes = answer->getStats().getDiskBytes()};
+                             .disk_bytes = answer->getStats().getDiskBytes(),
+.free_bytes = answer->getStats().getFreeBytes(),
+.backed_up = WallTime(answer->getStats().getBackedUp())};
   for (const auto team : answer->getStats().getTeams()) statistics.teams.push_back(UsageOf(team));
   return statistics;
 }
 
-uint64_t VerifyStore(Farm& farm, const std::function<void(const std::string&)>& repaired) {
-  uint64_t entries = 0;
+// A coordinator of release 0.1 answers in slices.
+Verified VerifyStore(Farm& farm) {
+  Verified verified;
   std::string next;
   do {
     const Farm::Answer answer =
         farm.Ask(AsAdmin([&](auto request) { request.setVerify(AsData(next)); }));
-    entries += answer->getVerified().getEntries();
-    for (const auto fault : answer->getVerified().getFaults()) repaired(AsString(fault));
-    next = AsView(answer->getVerified().getNext());
+    const auto found = answer->getVerified();
+    verified.entries += found.getEntries();
+    for (const auto fault : found.getFaults()) verified.faults.push_back(AsString(fault));
+    for (const auto loss : found.getLosses()) verified.losses.push_back(AsString(loss));
+    next = AsView(found.getNext());
   } while (!next.empty());
-  return entries;
+  return verified;
+}
+
+std::vector<LoggedChange> ChangesOfStore(Farm& farm) {
+  const Farm::Answer answer = farm.Ask(AsAdmin([](auto request) { request.setListChanges(); }));
+  std::vector<LoggedChange> changes;
+  for (const auto each : answer->getChanges()) {
+    changes.emplace_back(WallTime(each.getTime()), AsString(each.getEvent()),
+                         AsString(each.getSubject()), AsString(each.getTeam()),
+                         AsString(each.getBy()), AsString(each.getUser()),
+                         AsString(each.getDetail()));
+  }
+  return changes;
 }
 
 void SetStoreLimit(const std::string& team, uint64_t bytes, Farm& farm) {

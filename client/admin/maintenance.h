@@ -3,7 +3,6 @@
 // Maintains a store through its coordinator. All of this needs the admin role.
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -22,12 +21,31 @@ struct StoreStatistics {
   StoreUsage total;
   std::vector<StoreUsage> teams;
   uint64_t disk_bytes = 0;
+  uint64_t free_bytes = 0;
+  WallTime backed_up{};  // When the last whole backup was made, or zero.
 };
 StoreStatistics StatisticsOfStore(Farm& farm);
 
-// Checks every entry, and returns how many there were. It calls `repaired` with a description of
-// each fault, after the coordinator has repaired it.
-uint64_t VerifyStore(Farm& farm, const std::function<void(const std::string&)>& repaired);
+struct Verified {
+  uint64_t entries = 0;
+  std::vector<std::string> faults;  // All that has been found since the last verification.
+  std::vector<std::string> losses;  // What tags and builds lack, whenever that was found.
+};
+// Checks the whole store, and repairs what it can.
+Verified VerifyStore(Farm& farm);
+
+// One change to a tag, a key or a limit.
+struct LoggedChange {
+  WallTime time;
+  std::string event;
+  std::string subject;
+  std::string team;
+  std::string by;
+  std::string user;
+  std::string detail;
+};
+// Returns the changes that the store's log still has, oldest first.
+std::vector<LoggedChange> ChangesOfStore(Farm& farm);
 
 // Sets a team's quota or, if `team` is empty, the limit of the whole store. 0 bytes means no limit.
 void SetStoreLimit(const std::string& team, uint64_t bytes, Farm& farm);

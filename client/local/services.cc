@@ -23,14 +23,17 @@ constexpr std::chrono::milliseconds kStep(50);
 // A command that has the store for a moment should not keep a service from starting.
 constexpr std::chrono::seconds kLockTimeout(10);
 constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
+constexpr std::chrono::days kVerifyEvery(7);
 
 std::atomic<bool> worker_was_busy = false;
 
 coordinator::ServerSettings ServerSettingsOf(const CoordinatorOptions& options) {
   coordinator::ServerSettings settings{.listen = protocol::Address::FromEndpoint(options.listen),
-                                       .check_keys = !options.no_auth};
+                                       .check_keys = !options.no_auth,
+                                       .finishes_collecting = false};
   coordinator::CoordinatorSettings& inner = settings.coordinator;
-  inner.database.write_buffer_bytes = kServiceWriteBufferBytes;
+  inner.store.write_buffer_bytes = kServiceWriteBufferBytes;
+  inner.verify_every = duration_cast<WallTime>(options.verify_every.value_or(kVerifyEvery));
   inner.remote = options.remote;
   if (options.keep) inner.keep = duration_cast<WallTime>(*options.keep);
   if (options.job_timeout)

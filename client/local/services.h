@@ -25,6 +25,7 @@ struct CoordinatorOptions {
   std::string http;    // As in HOST:PORT, or empty for no dashboard.
   bool no_auth = false;
   std::optional<Seconds> keep;
+  std::optional<Seconds> verify_every;
   std::optional<Seconds> job_timeout;
   std::optional<Seconds> lease;
   std::optional<int> tries;

@@ -71,8 +71,11 @@ void Chunks::Add(std::string_view bytes,
 uint64_t ChunkTransfer::Upload(const Chunks& chunks) const {
   const Farm::Answer answer = farm_.Ask(Call([&](auto request) {
     auto digests = request.initMissing(chunks.all().size());
-    for (uint32_t i = 0; const auto& [digest, chunk] : chunks.all())
+    auto sizes = request.initSizes(chunks.all().size());
+    for (uint32_t i = 0; const auto& [digest, chunk] : chunks.all()) {
+      sizes.set(i, chunk.size());
       digests.set(i++, AsData(digest.view()));
+    }
   }));
   uint64_t sent = 0;
   Window window(farm_);

@@ -5,7 +5,7 @@ kiln_library(
     deps = [
         "//artifacts/store",
         "//base",
-        "//base:log",
+        "//coordinator/storage",
         "//protocol/transport",
     ],
 )

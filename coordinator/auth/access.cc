@@ -1,7 +1,6 @@
 #include "coordinator/auth/access.h"
 
-#include "artifacts/store/collect.h"
-#include "base/log.h"
+#include "artifacts/store/purge.h"
 #include "base/message.h"
 
 namespace kiln::coordinator {
@@ -19,6 +18,7 @@ constexpr const char* kFarmKeyRecord = "farm-key";
 constexpr const char* kLocal = "local";
 
 constexpr size_t kMaxTrustingTeams = 1024;
+constexpr size_t kMaxUserBytes = 128;
 
 // The reserved names stand for suppliers of entries that have no access key.
 bool IsReserved(const std::string& name) {
@@ -100,6 +100,7 @@ Caller Access::Authorise(const protocol::Peer& peer, Request::Reader message) co
     throw Transient("the key '", caller.name, "' has the role ", NameOf(caller.role),
                     ", and this needs the role ", NameOf(needed));
   }
+  caller.user = AsString(message.getUser()).substr(0, kMaxUserBytes);
   const std::string team = AsString(message.getTeam());
   caller.all_teams = caller.role == Role::ADMIN && team.empty();
   if (team.empty() || team == caller.team) return caller;
@@ -131,17 +132,17 @@ void Access::Write(const std::string& public_key, const Key& key, schema::Key::B
   Fill(out.initTrustedBy(key.holder.trusted_by.size()), key.holder.trusted_by);
 }
 
-void Access::Save(const std::string& public_key, const Key& key) {
+void Access::Save(const std::string& public_key, const Key& key, const Author& author) {
   Draft<schema::Key> record;
   Write(public_key, key, *record);
-  store_.WriteRecords({{kKeyRecords + key.holder.name, record.Bytes()}});
+  WriteChange(store_, {{kKeyRecords + key.holder.name, record.Bytes()}}, author,
+              {key.revoked ? "key revoked" : "key added", "key", key.holder.name, key.holder.team,
+               NameOf(key.holder.role)});
   keys_[public_key] = key;
   by_name_[key.holder.name] = public_key;
-  LogInfo(key.revoked ? "key revoked" : "key added",
-          {{"key", key.holder.name}, {"role", NameOf(key.holder.role)}, {"team", key.holder.team}});
 }
 
-void Access::Add(schema::Key::Reader key) {
+void Access::Add(schema::Key::Reader key, const Author& author) {
   const std::string name = PlainName(AsString(key.getName()), "a key");
   const std::string public_key = AsString(key.getPublicKey());
   if (by_name_.contains(name) && by_name_.at(name) == public_key) return;
@@ -150,7 +151,7 @@ void Access::Add(schema::Key::Reader key) {
   Require(protocol::IsCurveKey(public_key) && !keys_.contains(public_key),
           "the public key is malformed, or in use");
   Require(key.getRole() <= Role::ADMIN, "there is no such role");
-  Save(public_key, Read(key));
+  Save(public_key, Read(key), author);
 }
 
 void Access::RequireKnown(const std::string& name) const {
@@ -158,13 +159,13 @@ void Access::RequireKnown(const std::string& name) const {
           "'; kiln keys list shows them");
 }
 
-void Access::Revoke(const std::string& name) {
+void Access::Revoke(const std::string& name, const Author& author) {
   RequireKnown(name);
   Require(!IsReserved(name), "'", name,
           "' stands for what comes with no key, and cannot be revoked");
   Key key = keys_.at(by_name_.at(name));
   key.revoked = true;
-  Save(by_name_.at(name), key);
+  Save(by_name_.at(name), key, author);
 }
 
 void Access::List(schema::FromCoordinator::Keys::Builder out) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "artifacts/store/store.h"
+#include "coordinator/storage/change_log.h"
 #include "protocol/transport/address.h"
 #include "protocol/transport/listener.h"
 
@@ -18,6 +19,9 @@ struct Caller {
   std::string team;
   bool all_teams = false;  // True for an admin who has named no team, and so sees them all.
   std::set<std::string> trusted_by;  // The teams whose weights its workers may see.
+  std::string user;                  // As the client states it.
+
+  Author author() const { return {name, user}; }
 };
 
 // Returns the caller for a peer that needs no key, such as one on the socket in the store's folder.
@@ -44,8 +48,8 @@ class Access {
 
   // Add and Revoke are on disk when they return. Add throws an invalid-input error if the key is
   // malformed, or if its name or public key is taken. Revoke throws one if no key has that name.
-  void Add(schema::Key::Reader key);
-  void Revoke(const std::string& name);
+  void Add(schema::Key::Reader key, const Author& author);
+  void Revoke(const std::string& name, const Author& author);
   // Throws an invalid-input error unless `name` is that of a key, revoked or not, or is reserved
   // for a supplier that has no key.
   void RequireKnown(const std::string& name) const;
@@ -61,7 +65,7 @@ class Access {
 
   static Key Read(schema::Key::Reader in);
   static void Write(const std::string& public_key, const Key& key, schema::Key::Builder out);
-  void Save(const std::string& public_key, const Key& key);
+  void Save(const std::string& public_key, const Key& key, const Author& author);
 
   artifacts::Store& store_;
   std::map<std::string, Key> keys_;  // By public key.

@@ -27,6 +27,8 @@ std::string RecordOf(const Build& build) {
   WriteSettings(build, record->initSettings());
   record->setCreated(build.created.count());
   record->setEnded(build.ended.count());
+  record->setEndedAge(build.ended_age.count());
+  record->setBy(build.by);
   record->setCancelled(build.cancelled);
   auto models = record->initModels(build.size);
   for (const auto& [index, model] : build.models) {
@@ -43,6 +45,8 @@ Build BuildFrom(std::string_view id, schema::BuildRecord::Reader record) {
               .share = {AsString(record.getTeam())},
               .created = WallTime(record.getCreated()),
               .ended = WallTime(record.getEnded()),
+              .ended_age = WallTime(record.getEndedAge()),
+              .by = AsString(record.getBy()),
               .committed = true,
               .cancelled = record.getCancelled()};
   ReadSettings(record.getSettings(), build);
@@ -84,6 +88,10 @@ BuildModel& Build::AddModel(uint32_t index, BuildModel model) {
   ++running_by_target[model.target];
   job_bytes_held += model.job_bytes.size();
   return models.emplace(index, std::move(model)).first->second;
+}
+
+void RequireComplete(const Build& build) {
+  Require(build.kept && build.models.size() == build.size, "the build is not complete");
 }
 
 void RecordOutcome(Build& build, uint32_t index, const ModelOutcome& outcome) {
@@ -131,7 +139,7 @@ void SaveBuild(Store& store, Build& build, artifacts::Durability durability) {
   for (const uint32_t index : build.unsaved)
     batch.emplace_back(ResultRecord(build, index), build.models.at(index).result);
   if (batch.empty()) return;
-  store.WriteRecords(std::move(batch), durability);
+  store.WriteRecords(batch, durability);
   build.record_unsaved = false;
   for (const uint32_t index : std::exchange(build.unsaved, {}))
     std::string().swap(build.models.at(index).result);
@@ -141,7 +149,7 @@ void EraseBuild(Store& store, const Build& build) {
   artifacts::Batch batch = {{kBuildRecords + build.id, std::nullopt}};
   for (const auto& [index, model] : build.models)
     batch.emplace_back(ResultRecord(build, index), std::nullopt);
-  store.WriteRecords(std::move(batch));
+  store.WriteRecords(batch);
 }
 
 std::map<std::string, Build> LoadBuilds(Store& store) {

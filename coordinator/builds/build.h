@@ -53,7 +53,9 @@ struct Build {
   std::shared_ptr<RemoteTier> own_remote;  // If not null, it is used in place of the coordinator's.
   Tuning tuning;
   WallTime created{};
-  WallTime ended{};  // Zero until the build ends.
+  WallTime ended{};      // Zero until the build ends.
+  WallTime ended_age{};  // The StoreAge at which it ended.
+  std::string by;        // Who opened it.
   bool committed = false;
   bool cancelled = false;
   std::map<uint32_t, BuildModel> models;
@@ -70,9 +72,6 @@ struct Build {
   std::string client;               // The peer that opened the build.
   Scheduler::Time client_absent{};  // How long that peer has been unreachable.
   uint64_t job_bytes_held = 0;      // The total size of the models' `job_bytes`.
-  // The keys of the uploads so far. Garbage collection must keep them, although no model may refer
-  // to them yet.
-  std::set<Digest> uploads;
 
   // The models whose results have not been written to the store yet.
   std::set<uint32_t> unsaved;
@@ -84,6 +83,9 @@ struct Build {
   void SetState(BuildModel& model, BuildModel::State state);
   BuildModel& AddModel(uint32_t index, BuildModel model);
 };
+
+// Throws an invalid-input error unless the build is kept, and all its models have been added.
+void RequireComplete(const Build& build);
 
 // Sets the state, artifact and result of a model that has ended, and appends it to `finished`.
 void RecordOutcome(Build& build, uint32_t index, const ModelOutcome& outcome);

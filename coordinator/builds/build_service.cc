@@ -29,6 +29,9 @@ bool IsAwaited(const Build& build) {
   return build.kept ? build.ended == WallTime() : !build.client.empty();
 }
 
+bool TakesUploads(const Build& build) { return build.kept && !build.committed; }
+Uploads::Source SourceOf(const Build& build) { return {build.share.team, build.id}; }
+
 // Returns false if the model has been added already. Throws if the index is out of range.
 bool IsNew(const Build& build, uint32_t index) {
   Require(index < build.size, "the build has only ", build.size, " models");
@@ -63,31 +66,33 @@ Build& BuildService::BuildNamed(const Caller& caller, const std::string& id) {
   return *build;
 }
 
-void BuildService::Handle(const Caller& caller, const Peer& peer, Request::Reader request,
+void BuildService::Handle(const Caller& caller, Call& call, Request::Reader request,
                           Answer answer) {
+  const Peer& peer = call.peer();
   const std::string id = PlainName(AsString(request.getId()), "a build");
   if (request.isOpen() && builds_.Find(id) == nullptr) Open(caller, peer, id, request.getOpen());
   Build& build = BuildNamed(caller, id);
+  // A handler that runs later must look the build up again, because it may be gone by then.
   switch (request.which()) {
     case Request::OPEN:
       return;
     case Request::MISSING:
-      return UploadsOf(build).WriteMissing(
-          request.getMissing(),
-          [&](const Digest& key) {
-            if (!build.committed) build.uploads.insert(key);
-          },
-          answer);
+      if (TakesUploads(build)) holds_.Open(id, true);
+      return uploads_.AnswerMissing(call, SourceOf(build), request.getMissing(), request.getSizes());
     case Request::UPLOAD:
-      Require(build.kept && !build.committed, "the build takes no uploads");
-      build.uploads.insert(UploadsOf(build).AddChunk(request.getUpload()));
-      return;
+      Require(TakesUploads(build), "the build takes no uploads");
+      return uploads_.TakeChunk(call, SourceOf(build), request.getUpload());
     case Request::ADD:
-      return Add(build, request.getAdd());
+      if (!build.kept) return Add(build, request.getAdd());
+      if (!IsNew(build, request.getAdd().getIndex())) return;
+      return uploads_.WithRoom(
+          call, SourceOf(build), request.totalSize().wordCount * sizeof(capnp::word),
+          [=, this](Answer) { Add(BuildNamed(caller, id), request.getAdd()); });
     case Request::AGAIN:
       return Again(caller, build, request.getAgain());
     case Request::COMMIT:
-      return builds_.Commit(build);
+      RequireComplete(build);
+      return uploads_.WhenSynced(call, [=, this](Answer) { builds_.Commit(BuildNamed(caller, id)); });
     case Request::CANCEL:
       return builds_.Cancel(build);
     case Request::FORGET:
@@ -103,8 +108,7 @@ void BuildService::Handle(const Caller& caller, const Peer& peer, Request::Reade
     case Request::TUNING:
       return answer.setChunk(AsData(builds_.NameTuning(build).view()));
     case Request::DOWNLOAD:
-      return answer.setChunk(
-          AsData(UploadsOf(build).Get(UploadsOf(build).KeyOf(request.getDownload()))));
+      return uploads_.Serve(call, build.share.team, request.getDownload());
   }
   throw Unsupported("this coordinator does not know that request");
 }
@@ -125,6 +129,7 @@ void BuildService::Open(const Caller& caller, const Peer& peer, const std::strin
     throw Transient("the team is at the limit of ", kMaxBuildsPerTeam,
                     " builds; drop some with kiln cancel --forget");
   Build build{.id = id, .share = {caller.team}, .client = peer.name};
+  build.by = caller.user.empty() ? caller.name : Cat(caller.name, " (", caller.user, ")");
   ReadSettings(settings, build);
   if (settings.hasRemote()) {
     // Entries from the cache go into the store that all teams share, so only a local peer may
@@ -136,23 +141,18 @@ void BuildService::Open(const Caller& caller, const Peer& peer, const std::strin
   builds_.Open(std::move(build));
 }
 
-Digest BuildService::Upload(Build& build, std::string_view bytes, std::vector<Digest> references) {
-  Require(build.kept && !build.committed, "the build takes no uploads");
-  return *build.uploads.insert(UploadsOf(build).Add(bytes, std::move(references))).first;
-}
-
-Digest BuildService::UploadWeightList(Build& build, schema::WeightList::Reader list) {
+Digest BuildService::UploadWeightList(const Build& build, schema::WeightList::Reader list) {
   std::vector<Digest> chunks;
   for (const auto weight : list.getWeights()) {
     for (const auto digest : weight.getChunks()) {
       Require(chunks.size() < protocol::kMaxChunksPerModel, "a model is past the limit of ",
               protocol::kMaxChunksPerModel, " chunks");
-      build.uploads.insert(chunks.emplace_back(UploadsOf(build).KeyOfChunk(digest)));
+      chunks.push_back(uploads_.HoldChunk(SourceOf(build), digest));
     }
   }
   Require(list.totalSize().wordCount * sizeof(capnp::word) <= protocol::kMaxPayloadBytes / 2,
           "the list of its weights is too long");
-  return Upload(build, CanonicalBytes(list), std::move(chunks));
+  return uploads_.Add(SourceOf(build), CanonicalBytes(list), std::move(chunks));
 }
 
 void BuildService::Add(Build& build, Request::Add::Reader add) {
@@ -170,7 +170,7 @@ void BuildService::Add(Build& build, Request::Add::Reader add) {
   if (build.kept) {
     Require(!model.afresh, "a kept build prints no diagnostics");
     model.weights = UploadWeightList(build, add.getWeights());
-    Upload(build, job);
+    uploads_.Add(SourceOf(build), job);
   } else {
     Require(build.job_bytes_held + job.size() <= kMaxJobBytesHeld,
             "the build's graphs in flight are past the limit of ", kMaxJobBytesHeld >> 20, " MiB");
@@ -183,7 +183,7 @@ void BuildService::Add(Build& build, Request::Add::Reader add) {
 void BuildService::Again(const Caller& caller, Build& build, Request::Again::Reader again) {
   if (!IsNew(build, again.getIndex())) return;
   const Build& old = BuildNamed(caller, PlainName(AsString(again.getBuild()), "a build"));
-  Require(old.kept && build.kept,
+  Require(old.committed && build.kept,
           "the farm has not kept the models of that build; name the files too");
   Require(old.share.team == build.share.team, "that build is of the team ", old.share.team,
           "; give it with --team");
@@ -236,7 +236,7 @@ void BuildService::Fetch(Build& build, uint32_t index,
     out.setKey(AsData(model.artifact->view()));
   }
   if (model.weights && model.state == State::kSucceeded)
-    out.setWeights(*Parsed<schema::WeightList>(UploadsOf(build).Get(*model.weights)));
+    out.setWeights(*Parsed<schema::WeightList>(uploads_.Get(*model.weights)));
   build.job_bytes_held -= model.job_bytes.size();
   std::string().swap(model.job_bytes);
 }
@@ -252,6 +252,23 @@ std::string BuildService::ObstacleOf(const Build& build) const {
         "no worker has the compiler ", build.compiler, " with the target ", target,
         compilers.empty() ? "; the farm has no workers" : "; the workers have " + Join(compilers));
   }
+  return "";
+}
+
+void BuildService::Tick() {
+  served_.clear();
+  for (const auto& [name, worker] : scheduler_.workers()) {
+    if (worker.lease) pipeline_.AddBuildsThatAwait(worker.lease->key, served_);
+  }
+}
+
+std::string BuildService::WaitOf(const Build& build) const {
+  if (build.ended != WallTime() || served_.contains(build.id)) return "";
+  if (build.models.size() == build.succeeded + build.failed)
+    return "its client has not sent all its models";
+  if (!build.tuning.settled) return "the remote cache has not sent its tuning records";
+  if (scheduler_.waiting() > 0 && scheduler_.running() > 0)
+    return "the workers that can take its jobs are busy with other work";
   return "";
 }
 
@@ -272,6 +289,8 @@ void BuildService::WriteStatus(const Build& build, schema::BuildStatus::Builder 
   out.setKernelsDone(kernels.done);
   out.setKernelsLeft(kernels.left);
   out.setObstacle(ObstacleOf(build));
+  if (out.getObstacle().size() == 0) out.setWaiting(WaitOf(build));
+  out.setBy(build.by);
   if (const std::shared_ptr<RemoteTier>& remote = builds_.RemoteOf(build);
       remote && IsAwaited(build))
     out.setWarning(remote->TroubleSince(build.created));
@@ -296,25 +315,6 @@ void BuildService::WriteOverview(const Caller& caller, bool for_dashboard,
   }
   auto builds = out.initBuilds(visible.size());
   for (uint32_t i = 0; i < builds.size(); ++i) WriteStatus(*visible[i], builds[i]);
-
-  std::map<std::tuple<std::string, std::string, Capabilities>, std::vector<bool>> busy;
-  for (const auto& [name, worker] : scheduler_.workers())
-    busy[{worker.info.host, worker.info.hardware, worker.info.capabilities}].push_back(
-        worker.lease.has_value());
-  auto workers = out.initWorkers(busy.size());
-  for (uint32_t i = 0; const auto& [kind, each] : busy) {
-    const auto& [host, hardware, capabilities] = kind;
-    auto group = workers[i++];
-    group.setCount(each.size());
-    group.setBusy(std::ranges::count(each, true));
-    auto stated = group.initCapabilities();
-    stated.setHost(host);
-    stated.setHardware(hardware);
-    stated.setCompiler(capabilities.compiler);
-    Fill(stated.initTargets(capabilities.targets.size()), capabilities.targets);
-    Fill(stated.initRuns(capabilities.runs.size()), capabilities.runs);
-    Fill(stated.initMeasures(capabilities.measures.size()), capabilities.measures);
-  }
 }
 
 }  // namespace kiln::coordinator

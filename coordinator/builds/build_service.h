@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "coordinator/auth/access.h"
@@ -15,33 +16,34 @@ class BuildService {
  public:
   using Answer = schema::FromCoordinator::Builder;
 
-  BuildService(artifacts::Store& store, Quotas& quotas, Builds& builds, const Pipeline& pipeline,
+  BuildService(artifacts::Store& store, Uploads& uploads, Holds& holds, Builds& builds, const Pipeline& pipeline,
                const Scheduler& scheduler, Mailbox& mailbox)
       : store_(store),
-        quotas_(quotas),
+        uploads_(uploads),
+        holds_(holds),
         builds_(builds),
         pipeline_(pipeline),
         scheduler_(scheduler),
         mailbox_(mailbox) {}
 
   // Throws UnknownBuild if the build does not exist or the caller may not see it.
-  void Handle(const Caller& caller, const protocol::Peer& peer,
+  void Handle(const Caller& caller, Call& call,
               schema::BuildRequest::Reader request, Answer answer);
-  // Writes the builds that the caller may see, and all the workers. With `for_dashboard`, it
+  // Writes the builds that the caller may see. With `for_dashboard`, it
   // includes Builds::past(), but leaves out the older ones among the builds that have ended.
   void WriteOverview(const Caller& caller, bool for_dashboard, schema::Overview::Builder out) const;
   // Answers a watch request of the dashboard, which may also be about one of Builds::past(). Throws
   // UnknownBuild if the build does not exist or the caller may not see it.
   void WriteProgress(const Caller& caller, const std::string& id,
                      schema::BuildRequest::Watch::Reader watch, schema::Progress::Builder out);
+  // Notes which builds have jobs on workers.
+  void Tick();
 
  private:
   Build& BuildNamed(const Caller& caller, const std::string& id);
   void Open(const Caller& caller, const protocol::Peer& peer, const std::string& id,
             schema::BuildSettings::Reader settings);
-  Uploads UploadsOf(const Build& build) const { return {store_, quotas_, build.share.team}; }
-  Digest Upload(Build& build, std::string_view bytes, std::vector<Digest> references = {});
-  Digest UploadWeightList(Build& build, schema::WeightList::Reader list);
+  Digest UploadWeightList(const Build& build, schema::WeightList::Reader list);
   void Add(Build& build, schema::BuildRequest::Add::Reader add);
   void Again(const Caller& caller, Build& build, schema::BuildRequest::Again::Reader again);
   void Watch(Build& build, schema::BuildRequest::Watch::Reader watch,
@@ -51,13 +53,17 @@ class BuildService {
   void WriteStatus(const Build& build, schema::BuildStatus::Builder out) const;
   // Returns why the build cannot make progress, or an empty string if it can.
   std::string ObstacleOf(const Build& build) const;
+  // Returns why none of the jobs of a build without an obstacle runs, or an empty string.
+  std::string WaitOf(const Build& build) const;
 
   artifacts::Store& store_;
-  Quotas& quotas_;
+  Uploads& uploads_;
+  Holds& holds_;
   Builds& builds_;
   const Pipeline& pipeline_;
   const Scheduler& scheduler_;
   Mailbox& mailbox_;
+  std::set<std::string> served_;  // The builds that had jobs on workers at the last tick.
 };
 
 }  // namespace kiln::coordinator

@@ -1,6 +1,6 @@
 #include "coordinator/builds/build_tuning.h"
 
-#include "artifacts/store/collect.h"
+#include "artifacts/store/purge.h"
 #include "protocol/schema/keys.h"
 
 namespace kiln::coordinator {

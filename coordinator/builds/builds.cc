@@ -1,5 +1,7 @@
 #include "coordinator/builds/builds.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 #include "protocol/schema/keys.h"
 
@@ -15,24 +17,30 @@ constexpr std::chrono::seconds kRetryInterval(2);
 // second if it is kept but not yet committed.
 constexpr std::chrono::seconds kAttachedTimeout(3);
 constexpr std::chrono::minutes kUploadTimeout(10);
+// A wrong clock at one start of the coordinator costs a build at most this part of its time.
+constexpr int kGapsPerKeep = 4;
+constexpr std::chrono::minutes kAgeResolution(1);
 
 constexpr size_t kMaxPastBuilds = 50;
 constexpr size_t kMaxPastModels = 20'000;
 
 }  // namespace
 
-Builds::Builds(artifacts::Store& store, TuningRecords& records, Pipeline& pipeline,
+Builds::Builds(artifacts::Store& store, Holds& holds, TuningRecords& records, Pipeline& pipeline,
                protocol::Sender send, std::function<WallTime()> clock, WallTime keep,
                std::shared_ptr<RemoteTier> remote)
     : store_(store),
+      holds_(holds),
       tuning_{store, records},
       pipeline_(pipeline),
       send_(std::move(send)),
       clock_(std::move(clock)),
       keep_(keep),
+      age_(store, clock_, keep / kGapsPerKeep),
       remote_(std::move(remote)),
       cache_statistics_(store),
       builds_(LoadBuilds(store)) {
+  for (const auto& [id, build] : builds_) age_.AdvanceTo(build.ended_age);
   for (auto& [id, build] : builds_) {
     if (build.ended == WallTime())
       LogInfo("build resumed", {{"build", id}, {"team", build.share.team}});
@@ -41,6 +49,20 @@ Builds::Builds(artifacts::Store& store, TuningRecords& records, Pipeline& pipeli
     NoteIfEnded(build);
   }
   TakeOutcomes();
+}
+
+Builds::~Builds() { SaveAge(); }
+
+void Builds::SaveAge() {
+  age_saved_ = age_.now();
+  if (std::ranges::any_of(builds_, [](const auto& each) { return each.second.committed; }))
+    age_.Save();
+}
+
+WallTime Builds::ExpiryOf(const Build& build) const {
+  if (build.ended == WallTime()) return {};
+  const WallTime by_age = clock_() + (build.ended_age + keep_ - age_.now());
+  return std::chrono::abs(by_age - build.ended - keep_) < kAgeResolution ? build.ended + keep_ : by_age;
 }
 
 Build* Builds::Find(const std::string& id) {
@@ -52,9 +74,11 @@ Build& Builds::Open(Build build) {
   build.created = clock_();
   LogInfo("build opened", {{"build", build.id},
                            {"team", build.share.team},
+                           {"by", build.by},
                            {"models", int64_t{build.size}},
                            {"priority", protocol::NameOf(build.share.priority)}});
   const std::string id = build.id;
+  if (build.kept) holds_.Open(id, true);
   Build& opened = builds_.emplace(id, std::move(build)).first->second;
   ChooseTuning(opened);
   return opened;
@@ -156,6 +180,7 @@ void Builds::NoteIfEnded(Build& build) {
       (build.kept && !build.committed))
     return;
   build.ended = clock_();
+  build.ended_age = age_.now();
   build.record_unsaved = build.kept;
   if (build.kept) build.tuning.set = nullptr;
   LogInfo("build ended", {{"build", build.id},
@@ -171,12 +196,12 @@ void Builds::TrySave(Build& build) try {
 }
 
 void Builds::Commit(Build& build) {
-  Require(build.kept && build.models.size() == build.size, "the build is not complete");
+  RequireComplete(build);
   if (build.committed) return;
   build.record_unsaved = true;
   SaveBuild(store_, build, Durability::kSurvivesTheMachine);
   build.committed = true;
-  build.uploads.clear();
+  holds_.Keep(build.id);
   LogInfo("build accepted", {{"build", build.id}, {"team", build.share.team}});
   NoteIfEnded(build);
   TrySave(build);
@@ -198,6 +223,7 @@ void Builds::Forget(const std::string& id) {
   const Build& build = found->second;
   if (build.committed) EraseBuild(store_, build);
   for (const auto& [index, model] : build.models) pipeline_.Stop({build.id, index});
+  holds_.Close(build.id);
   LogInfo("build forgotten", {{"build", build.id}});
   if (!build.kept) Retire(std::move(found->second));
   builds_.erase(found);
@@ -234,7 +260,7 @@ void Builds::RebuildAfterRemoval(bool distrust) {
 
 // Returns whether the build has expired, or its client has been gone for too long.
 bool Builds::IsOver(Build& build, Scheduler::Time elapsed) {
-  if (build.committed) return build.ended != WallTime() && clock_() >= ExpiryOf(build);
+  if (build.committed) return build.ended != WallTime() && age_.now() >= build.ended_age + keep_;
   build.client_absent = send_(build.client, protocol::Notification())
                             ? Scheduler::Time()
                             : build.client_absent + elapsed;
@@ -242,6 +268,8 @@ bool Builds::IsOver(Build& build, Scheduler::Time elapsed) {
 }
 
 void Builds::Tick(Scheduler::Time elapsed) {
+  age_.AdvanceTo(age_.now() + elapsed);
+  if (age_.now() - age_saved_ >= kAgeResolution) SaveAge();
   const bool retry = (since_retry_ += elapsed) >= kRetryInterval;
   if (retry) since_retry_ = {};
   std::vector<std::string> over;
@@ -254,17 +282,15 @@ void Builds::Tick(Scheduler::Time elapsed) {
   for (auto& [id, build] : builds_) {
     TrySave(build);
     if (build.stalled.empty()) continue;
-    store_.database().RequireRoomFor(protocol::kChunkBytes);
-    store_.database().Write({});
+    if (store_.disk().Shortfall(0) > 0) throw store_.disk().FullError();
+    store_.WriteRecords({}, Durability::kSurvivesTheProcess);
     for (const uint32_t index : std::set(build.stalled)) Start(build, index);
   }
 }
 
 std::vector<Digest> Builds::Roots() const {
   std::vector<Digest> roots;
-
   for (const auto& [id, build] : builds_) {
-    roots.insert(roots.end(), build.uploads.begin(), build.uploads.end());
     if (const std::optional<Digest> set = Digest::FromText(build.tuning.setting))
       roots.push_back(protocol::TuningSetKey(*set));
     for (const auto& [index, model] : build.models) {
@@ -275,6 +301,19 @@ std::vector<Digest> Builds::Roots() const {
     }
   }
   return roots;
+}
+
+void Builds::AddNeeds(std::vector<Need>& needs) const {
+  for (const auto& [id, build] : builds_) {
+    for (const auto& [index, model] : build.models) {
+      if (!model.weights) continue;
+      const std::string loss =
+          "the build " + id + " has lost its model " +
+          AsString(Parsed<schema::ModelLabel>(model.label)->getName()) + "; submit it again";
+      needs.emplace_back(build.share.team, loss, *model.weights);
+      needs.emplace_back(build.share.team, loss, protocol::UploadKey(build.share.team, *model.job));
+    }
+  }
 }
 
 }  // namespace kiln::coordinator

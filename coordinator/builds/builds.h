@@ -8,6 +8,9 @@
 
 #include "coordinator/builds/build_tuning.h"
 #include "coordinator/builds/cache_statistics.h"
+#include "coordinator/builds/store_age.h"
+#include "coordinator/storage/holds.h"
+#include "coordinator/storage/store_health.h"
 #include "protocol/transport/listener.h"
 
 namespace kiln::coordinator {
@@ -19,8 +22,9 @@ class Builds {
  public:
   // Loads the builds in the store, and resumes those that are unfinished. A kept build stays for
   // `keep` after it ends. `remote` is the coordinator's remote cache, and may be null.
-  Builds(artifacts::Store& store, TuningRecords& records, Pipeline& pipeline, protocol::Sender send,
+  Builds(artifacts::Store& store, Holds& holds, TuningRecords& records, Pipeline& pipeline, protocol::Sender send,
          std::function<WallTime()> clock, WallTime keep, std::shared_ptr<RemoteTier> remote);
+  ~Builds();
 
   const std::map<std::string, Build>& all() const { return builds_; }
   // The most recent builds that were not kept and have been forgotten. The dashboard still shows
@@ -62,10 +66,10 @@ class Builds {
 
   // Returns the keys of the entries that the builds need, which garbage collection must keep.
   std::vector<Digest> Roots() const;
+  // Adds the uploads that the kept builds need.
+  void AddNeeds(std::vector<Need>& needs) const;
   // Returns when a kept build will be forgotten, or zero if it has not ended.
-  WallTime ExpiryOf(const Build& build) const {
-    return build.ended == WallTime() ? WallTime() : build.ended + keep_;
-  }
+  WallTime ExpiryOf(const Build& build) const;
 
  private:
   void ChooseTuning(Build& build);
@@ -74,21 +78,25 @@ class Builds {
   void EndOrStall(Build& build, uint32_t index, const ModelOutcome& outcome);
   void NoteIfEnded(Build& build);
   void TrySave(Build& build);
+  void SaveAge();
   void Retire(Build build);
   bool IsOver(Build& build, Scheduler::Time elapsed);
   std::string ReadJob(const ModelId& id);
 
   artifacts::Store& store_;
+  Holds& holds_;
   BuildTuning tuning_;
   Pipeline& pipeline_;
   protocol::Sender send_;
   std::function<WallTime()> clock_;
   WallTime keep_;
+  StoreAge age_;
   std::shared_ptr<RemoteTier> remote_;
   CacheStatistics cache_statistics_;
   std::deque<Build> past_;
   std::map<std::string, Build> builds_;
   Scheduler::Time since_retry_{};
+  WallTime age_saved_{};
 };
 
 }  // namespace kiln::coordinator

@@ -37,7 +37,7 @@ void CacheStatistics::Save() try {
     batch.emplace_back(kCounterRecords + team, record.Bytes());
   }
   if (!batch.empty())
-    store_.WriteRecords(std::move(batch), artifacts::Durability::kSurvivesTheProcess);
+    store_.WriteRecords(batch, artifacts::Durability::kSurvivesTheProcess);
   unsaved_.clear();
 } catch (...) {
   return;

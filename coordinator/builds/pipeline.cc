@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "artifacts/store/collect.h"
+#include "artifacts/store/purge.h"
 #include "protocol/bundle/steps.h"
 #include "protocol/schema/jobs.capnp.h"
 #include "protocol/schema/keys.h"
@@ -220,7 +220,9 @@ KernelUse Pipeline::KeepKernel(const Task& task, const Wanted& wanted, const Mad
     }
     use.audit = KernelUse::Verdict::DIFFERENT;
     use.supplier = Join(old->provenance.suppliers);
-    artifacts::Purge(store_, wanted.job.key);
+    // No model may find a manifest with the wrong kernel in it, so this is not done in slices.
+    artifacts::Usage removed;
+    artifacts::Purge(store_, wanted.job.key, removed).Finish();
   }
   store_.Put(wanted.job.key, bytes,
              {task.request.share.team, {}, {made.supplier}, schema::Sharing::CODE, made.cost});
@@ -317,6 +319,12 @@ void Pipeline::Fail(const ModelId& id, const Wanted& wanted, const Digest& key,
       wanted.job.kind == Kind::COMPILE ? error.In("the kernel for " + OriginOf(*task.plan, kernel))
                                        : error,
       artifact);
+}
+
+void Pipeline::AddBuildsThatAwait(const Digest& key, std::set<std::string>& builds) const {
+  if (const auto found = wanted_.find(key); found != wanted_.end()) {
+    for (const ModelId& id : found->second.models) builds.insert(id.build);
+  }
 }
 
 Pipeline::KernelCounts Pipeline::KernelsOf(const std::string& build) const {

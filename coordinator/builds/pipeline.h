@@ -100,6 +100,8 @@ class Pipeline : public JobOwner {
     return std::exchange(outcomes_, {});
   }
 
+  // Adds the ids of the builds that have a model which waits for this job.
+  void AddBuildsThatAwait(const Digest& key, std::set<std::string>& builds) const;
   // Counts the kernels of the build's models that are under way and have a plan.
   KernelCounts KernelsOf(const std::string& build) const;
 

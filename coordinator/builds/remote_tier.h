@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "artifacts/remote/remote_cache.h"
-#include "coordinator/builds/mailbox.h"
+#include "coordinator/storage/mailbox.h"
 
 namespace kiln::coordinator {
 

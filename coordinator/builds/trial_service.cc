@@ -12,8 +12,9 @@ constexpr int64_t kMaxTrialsPerTeam = 256;
 
 }  // namespace
 
-TrialService::Trial TrialService::TrialFor(const std::string& team,
+TrialService::Trial TrialService::TrialFor(const Uploads::Source& source,
                                            schema::TrialRequest::Reader request) {
+  const std::string& team = source.team;
   if (std::ranges::count(trials_, team, [](const auto& entry) {
         return entry.second.share.team;
       }) >= kMaxTrialsPerTeam)
@@ -27,18 +28,19 @@ TrialService::Trial TrialService::TrialFor(const std::string& team,
     Require((count += digests.size() + 1) <= 2 * protocol::kMaxChunksPerModel,
             "a model is past the limit of ", protocol::kMaxChunksPerModel, " chunks");
     for (const auto digest : digests)
-      trial.chunks.insert(Uploads{store_, quotas_, team}.KeyOfChunk(digest));
+      trial.chunks.insert(uploads_.HoldChunk(source, digest));
   };
   add(job.getTrial());
   for (const auto weight : job.getWeights().getWeights()) add(weight.getChunks());
   Require(job.totalSize().wordCount * sizeof(capnp::word) <= protocol::kMaxPayloadBytes / 2,
           "the list of its weights is too long");
   trial.job = CanonicalBytes(job);
-  for (const Digest& chunk : trial.chunks) registry_.Release(chunk);
+  store_.Find(trial.manifest);  // A collection that is under way must keep it.
+  holds_.Keep(source.holder);
   return trial;
 }
 
-void TrialService::Handle(const Caller& caller, const std::string& peer,
+void TrialService::Handle(const Caller& caller, Call& call,
                           schema::TrialRequest::Reader request,
                           schema::FromCoordinator::Builder answer) {
   const Requirements requirements{
@@ -63,10 +65,10 @@ void TrialService::Handle(const Caller& caller, const std::string& peer,
   }
   if (!possible || !request.hasJob()) return;
   if (!trials_.contains(key)) {
-    const Trial& trial = trials_.emplace(key, TrialFor(caller.team, request)).first->second;
+    const Trial& trial = trials_.emplace(key, TrialFor(registry_.SourceOf(caller, call), request)).first->second;
     scheduler_.Want({key, schema::JobKind::TRIAL, requirements}, trial.share);
   }
-  trials_.at(key).peer = peer;
+  trials_.at(key).peer = call.peer().name;
   trials_.at(key).asked = scheduler_.now();
 }
 
@@ -82,16 +84,15 @@ std::string TrialService::BeginTry(const Digest& key) {
   return job.Bytes();
 }
 
-std::string TrialService::ReadChunk(const Caller& caller,
+void TrialService::ReadChunk(const Caller& caller, Call& call,
                                     schema::ToCoordinator::ReadChunk::Reader request) {
   for (const auto& [name, worker] : scheduler_.workers()) {
     if (!worker.lease || worker.lease->number != request.getLease() ||
         worker.info.supplier != caller.name || !trials_.contains(worker.lease->key))
       continue;
     const Trial& trial = trials_.at(worker.lease->key);
-    const Uploads uploads{store_, quotas_, trial.share.team};
-    if (const Digest key = uploads.KeyOf(request.getChunk()); trial.chunks.contains(key))
-      return uploads.Get(key);
+    if (trial.chunks.contains(KeyOfUpload(trial.share.team, request.getChunk())))
+      return uploads_.Serve(call, trial.share.team, request.getChunk());
   }
   throw Transient("that worker holds no trial with that chunk");
 }

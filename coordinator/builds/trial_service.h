@@ -12,21 +12,22 @@ namespace kiln::coordinator {
 // job.
 class TrialService : public JobOwner {
  public:
-  TrialService(artifacts::Store& store, Quotas& quotas, RegistryService& registry,
+  TrialService(artifacts::Store& store, Uploads& uploads, Holds& holds, RegistryService& registry,
                Scheduler& scheduler, protocol::Sender send)
       : store_(store),
-        quotas_(quotas),
+        uploads_(uploads),
+        holds_(holds),
         registry_(registry),
         scheduler_(scheduler),
         send_(std::move(send)) {}
 
   // Starts a trial, or polls one. The answer is empty until the trial ends, and is then a
   // TrialResult or a failure. A trial that its client stops polling is dropped.
-  void Handle(const Caller& caller, const std::string& peer, schema::TrialRequest::Reader request,
+  void Handle(const Caller& caller, Call& call, schema::TrialRequest::Reader request,
               schema::FromCoordinator::Builder answer);
-  // Returns a chunk of a trial's weights or inputs. Throws a transient error unless the caller
+  // Answers with a chunk of a trial's weights or inputs. Throws a transient error unless the caller
   // holds the lease of a trial that has that chunk.
-  std::string ReadChunk(const Caller& caller, schema::ToCoordinator::ReadChunk::Reader request);
+  void ReadChunk(const Caller& caller, Call& call, schema::ToCoordinator::ReadChunk::Reader request);
 
   std::string BeginTry(const Digest& key) override;
   void EndTry(const Scheduler::Tried& tried) override;
@@ -44,10 +45,11 @@ class TrialService : public JobOwner {
     std::optional<protocol::Outcome> outcome;
   };
 
-  Trial TrialFor(const std::string& team, schema::TrialRequest::Reader request);
+  Trial TrialFor(const Uploads::Source& source, schema::TrialRequest::Reader request);
 
   artifacts::Store& store_;
-  Quotas& quotas_;
+  Uploads& uploads_;
+  Holds& holds_;
   RegistryService& registry_;
   Scheduler& scheduler_;
   protocol::Sender send_;

@@ -4,6 +4,7 @@ kiln_library(
     name = "http",
     deps = [
         "//base",
+        "//base:digest",
         "//coordinator",
         "//coordinator/http/page",
         "//protocol/schema",

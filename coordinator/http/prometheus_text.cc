@@ -3,6 +3,7 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "protocol/schema/wire.h"
@@ -46,6 +47,24 @@ std::string PrometheusText(const Metrics& metrics) {
   gauge("kiln_models_left", "Their models that have not ended.", metrics.models_left);
   gauge("kiln_store_entries", "Entries in the store.", metrics.store_entries);
   gauge("kiln_store_bytes", "Their size before compression.", metrics.store_bytes);
+  gauge("kiln_store_free_bytes", "Free space on the store's disk.", metrics.store_free_bytes);
+  gauge("kiln_store_faults", "Damage that kiln store verify has not reported yet.",
+        metrics.store_faults);
+  gauge("kiln_store_losses", "Bundles of tags and models of builds that are lost.",
+        metrics.store_losses);
+  gauge("kiln_last_backup_timestamp_seconds", "When the last whole backup was made, or 0.",
+        metrics.backed_up);
+  gauge("kiln_hosts_quarantined", "Hosts that have workers in quarantine.",
+        std::ranges::count_if(metrics.hosts, [](auto& host) { return !host.quarantine.empty(); }));
+  for (const Metrics::Host& host : metrics.hosts) {
+    if (host.quarantine.empty()) continue;
+    families.Add(MetricType::Gauge, "kiln_host_quarantined", "1 for each such host.", 1).label = {
+        {"host", host.name}, {"reason", host.quarantine}};
+  }
+  for (const Metrics::Host& host : metrics.hosts) {
+    counter("kiln_host_tries_failed_total", "Failed tries, by host.", host.tries_failed).label = {
+        {"host", host.name}};
+  }
   for (size_t kind = 0; kind < metrics.jobs_started.size(); ++kind) {
     counter("kiln_jobs_started_total", "Tries handed to workers.", metrics.jobs_started[kind])
         .label = {{"kind", protocol::NameOf(static_cast<schema::JobKind>(kind))}};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/digest.h"
 #include "base/message.h"
 #include "protocol/schema/wire.h"
 
@@ -38,6 +39,34 @@ Json WorkersJson(schema::Overview::Workers::Reader workers) {
           {"targets", Words(capabilities.getTargets())},
           {"runs", Words(capabilities.getRuns())},
           {"measures", Words(capabilities.getMeasures())}};
+}
+
+Json PoolJson(schema::Overview::Pool::Reader pool) {
+  const bool quarantined = pool.getQuarantine().size() > 0;
+  return {{"host", AsString(pool.getHost())},
+          {"workers", pool.getWorkers()},
+          {"tries_failed", pool.getTriesFailed()},
+          {"last_failure", AsString(pool.getLastFailure())},
+          {"quarantine", AsString(pool.getQuarantine())},
+          {"quarantine_seconds_left", quarantined ? Json(pool.getSecondsLeft()) : Json()}};
+}
+
+Json TagJson(schema::TeamTag::Reader tag) {
+  Json versions = Json::array();
+  for (const auto version : tag.getTag().getVersions()) {
+    Json bundles = Json::array();
+    for (const auto bundle : version.getBundles()) {
+      bundles.push_back({{"target", AsString(bundle.getTarget())},
+                         {"digest", Digest::FromBytes(AsView(bundle.getDigest())).Hex()},
+                         {"bytes", bundle.getSize()}});
+    }
+    versions.push_back({{"time", TimeJson(version.getTime())},
+                        {"by", AsString(version.getBy())},
+                        {"bundles", bundles}});
+  }
+  return {{"team", AsString(tag.getTeam())},
+          {"name", AsString(tag.getTag().getName())},
+          {"versions", versions}};
 }
 
 Json TuningJson(schema::TuningRun::Reader run) {
@@ -117,6 +146,8 @@ Json BuildJson(schema::BuildStatus::Reader status) {
           {"ended", TimeJson(status.getEnded())},
           {"kept_until", TimeJson(status.getExpires())},
           {"obstacle", AsString(status.getObstacle())},
+          {"waiting", AsString(status.getWaiting())},
+          {"by", AsString(status.getBy())},
           {"warning", AsString(status.getWarning())}};
 }
 
@@ -124,13 +155,23 @@ Json OverviewJson(schema::Overview::Reader overview) {
   Json all = {{"builds", Json::array()}, {"workers", Json::array()}};
   for (const auto build : overview.getBuilds()) all["builds"].push_back(BuildJson(build));
   for (const auto workers : overview.getWorkers()) all["workers"].push_back(WorkersJson(workers));
+  all["failing_hosts"] = all["troubles"] = Json::array();
+  for (const auto pool : overview.getPools()) all["failing_hosts"].push_back(PoolJson(pool));
+  for (const auto trouble : overview.getTroubles()) all["troubles"].push_back(AsString(trouble));
   if (!overview.hasStore()) return all;
+  all["tags"] = Json::array();
+  for (const auto tag : overview.getTags()) all["tags"].push_back(TagJson(tag));
   all["tunings"] = Json::array();
   for (const auto run : overview.getTunings()) all["tunings"].push_back(TuningJson(run));
   all["teams"] = Json::array();
   for (const auto team : overview.getStore().getTeams()) all["teams"].push_back(TeamJson(team));
   all["store"] = UsageJson(overview.getStore().getTotal());
   all["store"]["disk_bytes"] = overview.getStore().getDiskBytes();
+  all["store"]["free_bytes"] = overview.getStore().getFreeBytes();
+  const int64_t backed_up = overview.getStore().getBackedUp();
+  all["store"]["backed_up"] = TimeJson(backed_up);
+  all["store"]["seconds_since_backup"] =
+      backed_up == 0 ? Json() : Json(std::max(0.0, SecondsOf(WallClock().count() - backed_up)));
   return all;
 }
 

@@ -4,7 +4,6 @@ kiln_library(
     name = "registry",
     deps = [
         "//base",
-        "//base:log",
         "//coordinator/auth",
         "//coordinator/storage",
         "//protocol/schema",

@@ -11,75 +11,91 @@ using protocol::PublishedKey;
 
 using Request = schema::RegistryRequest;
 
-constexpr std::chrono::hours kHold(1);
+constexpr std::chrono::minutes kPublisherTimeout(1);
+
+// The id of a build has no space, so this is never one.
+std::string HolderOf(const std::string& peer) { return "peer " + peer; }
 
 }  // namespace
 
-void RegistryService::Handle(const Caller& caller, Request::Reader request,
-                             schema::FromCoordinator::Builder answer) {
-  const Uploads uploads{store_, quotas_, caller.team};
+Uploads::Source RegistryService::SourceOf(const Caller& caller, const Call& call, bool anew) {
+  absent_[call.peer().name] = {};
+  holds_.Open(HolderOf(call.peer().name), anew);
+  return {caller.team, HolderOf(call.peer().name), true};
+}
+
+void RegistryService::Tick(std::chrono::milliseconds elapsed) {
+  for (auto peer = absent_.begin(); peer != absent_.end();) {
+    peer->second = send_(peer->first, protocol::Notification()) ? std::chrono::milliseconds()
+                                                                 : peer->second + elapsed;
+    const bool gone = peer->second > kPublisherTimeout;
+    if (gone) holds_.Close(HolderOf(peer->first));
+    peer = gone ? absent_.erase(peer) : std::next(peer);
+  }
+}
+
+void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader request,
+                             Call::Answer answer) {
   Tags tags(store_, caller.team);
   const std::string tag = AsString(request.getTag());
+  const Tags::Change change{request.getChange(), caller.author(), clock_()};
   switch (request.which()) {
     case Request::MISSING:
-      return uploads.WriteMissing(
-          request.getMissing(), [&](const Digest& key) { Hold(key); }, answer);
+      return uploads_.AnswerMissing(call, SourceOf(caller, call, true), request.getMissing(),
+                                    request.getSizes());
     case Request::UPLOAD:
-      return Hold(uploads.AddChunk(request.getUpload()));
+      return uploads_.TakeChunk(call, SourceOf(caller, call), request.getUpload());
     case Request::DOWNLOAD:
-      return answer.setChunk(AsData(uploads.Get(uploads.KeyOf(request.getDownload()))));
-    case Request::ADD:
-      return Add(uploads, request.getAdd());
+      return uploads_.Serve(call, caller.team, request.getDownload());
+    case Request::ADD: {
+      const Uploads::Source source = SourceOf(caller, call);
+      return uploads_.WithRoom(call, source,
+                               request.getAdd().totalSize().wordCount * sizeof(capnp::word),
+                               [=, this](Call::Answer) { Add(source, request.getAdd()); });
+    }
     case Request::POINT:
-      return Point(caller, request);
+      return Point(caller, call, request);
     case Request::COPY:
-      return tags.Copy(tag, AsString(request.getCopy()),
-                       {request.getChange(), caller.name, clock_()});
+      return tags.Copy(tag, AsString(request.getCopy()), change);
     case Request::ROLL_BACK:
-      return tags.RollBack(tag, request.getChange());
+      return tags.RollBack(tag, change);
     case Request::REMOVE:
-      return tags.Remove(tag);
+      return tags.Remove(tag, change.author);
     case Request::LIST:
       return tags.List(tag, AsString(request.getList()), answer);
     case Request::DESCRIBE:
       return answer.setPublished(*Describe(caller.team, request.getDescribe()));
-    case Request::RECALL:
+    case Request::RECALL: {
+      const Digest run = Digest::FromBytes(AsView(request.getRecall()));
       return answer.setChunk(
-          AsData(store_
-                     .Get(protocol::ReferenceKey(caller.team,
-                                                 Digest::FromBytes(AsView(request.getRecall()))))
-                     .value_or("")));
-    case Request::REMEMBER:
-      return Remember(caller.team, request.getRemember());
+          AsData(store_.Get(protocol::ReferenceKey(caller.team, run)).value_or("")));
+    }
+    case Request::REMEMBER: {
+      const auto remember = request.getRemember();
+      return uploads_.WithRoom(
+          call, {caller.team}, remember.getOutputs().size(),
+          [this, remember, team = caller.team](Call::Answer) {
+            store_.Put(protocol::ReferenceKey(team, Digest::FromBytes(AsView(remember.getKey()))),
+                       AsView(remember.getOutputs()),
+                       {.owner = team, .sharing = schema::Sharing::REFERENCE});
+          });
+    }
   }
   throw Unsupported("this coordinator does not know that request");
 }
 
-void RegistryService::Hold(const Digest& key) {
-  const WallTime now = clock_();
-  if (now > next_expiry_) {
-    std::erase_if(held_, [&](const auto& entry) { return entry.second < now; });
-    next_expiry_ = now + kHold;
-  }
-  held_[key] = now + kHold;
-}
-
-// The digest of the whole bundle is not verified here, since that would block the coordinator. The
+// The digest of the whole bundle is not verified here, since that would mean reading all of it. The
 // client that fetches the bundle verifies it.
-void RegistryService::Add(const Uploads& uploads, schema::Published::Reader bundle) {
+void RegistryService::Add(const Uploads::Source& source, schema::Published::Reader bundle) {
   protocol::PlainName(AsString(bundle.getTarget()), "a target");
   Digest::FromBytes(AsView(bundle.getSourceDigest()));
   Require(bundle.getChunks().size() <= protocol::kMaxChunksPerModel,
           "a bundle is past the limit of ", protocol::kMaxChunksPerModel, " chunks");
   std::vector<Digest> chunks;
   for (const auto chunk : bundle.getChunks())
-    Hold(chunks.emplace_back(uploads.KeyOfChunk(chunk.getDigest())));
-  const Digest key = PublishedKey(uploads.team, Digest::FromBytes(AsView(bundle.getDigest())));
-  const std::string bytes = CanonicalBytes(bundle);
-  quotas_.MakeRoom(uploads.team, bytes.size());
-  store_.Put(key, bytes, {uploads.team, chunks});
-  Hold(key);
-  for (const Digest& chunk : chunks) Release(chunk);
+    chunks.push_back(uploads_.HoldChunk(source, chunk.getDigest()));
+  uploads_.Add(source, CanonicalBytes(bundle), std::move(chunks),
+               PublishedKey(source.team, Digest::FromBytes(AsView(bundle.getDigest()))));
 }
 
 Parsed<schema::Published> RegistryService::Describe(const std::string& team,
@@ -90,31 +106,29 @@ Parsed<schema::Published> RegistryService::Describe(const std::string& team,
   return Parsed<schema::Published>(*bytes);
 }
 
-void RegistryService::Point(const Caller& caller, Request::Reader request) {
+void RegistryService::Point(const Caller& caller, Call& call, Request::Reader request) {
   Require(request.getPoint().size() <= protocol::kMaxBundlesPerTag, "a tag has at most ",
           protocol::kMaxBundlesPerTag, " bundles");
-  std::deque<Parsed<schema::Published>> records;
-  std::vector<schema::Published::Reader> bundles;
-  for (const auto digest : request.getPoint())
-    bundles.push_back(*records.emplace_back(Describe(caller.team, digest)));
-  Tags(store_, caller.team)
-      .Point(AsString(request.getTag()), bundles, {request.getChange(), caller.name, clock_()});
-  for (const auto digest : request.getPoint())
-    Release(PublishedKey(caller.team, Digest::FromBytes(AsView(digest))));
-}
-
-void RegistryService::Remember(const std::string& team, Request::Remember::Reader request) {
-  quotas_.MakeRoom(team, request.getOutputs().size());
-  store_.Put(protocol::ReferenceKey(team, Digest::FromBytes(AsView(request.getKey()))),
-             AsView(request.getOutputs()), {.owner = team, .sharing = schema::Sharing::REFERENCE});
-}
-
-void RegistryService::AddRoots(std::vector<Digest>& roots) {
-  Tags::AddRoots(store_, roots);
-  const WallTime now = clock_();
-  for (const auto& [key, until] : held_) {
-    if (until >= now) roots.push_back(key);
-  }
+  uploads_.WhenSynced(call, [=, this, &call](Call::Answer) {
+    const Uploads::Source source = SourceOf(caller, call);
+    std::deque<Parsed<schema::Published>> records;
+    std::vector<schema::Published::Reader> bundles;
+    for (const auto digest : request.getPoint()) {
+      bundles.push_back(*records.emplace_back(Describe(caller.team, digest)));
+      // No tag may have had the bundle for a while, so a collection may have taken part of it.
+      for (const auto chunk : bundles.back().getChunks()) {
+        const Digest key = KeyOfUpload(caller.team, chunk.getDigest());
+        Require(store_.Peek(key).has_value(), "the store no longer has all of the bundle ",
+                Digest::FromBytes(AsView(digest)).Hex(), "; publish it again");
+        holds_.Hold(source.holder, key);
+      }
+      holds_.Hold(source.holder, PublishedKey(caller.team, Digest::FromBytes(AsView(digest))));
+    }
+    Tags(store_, caller.team)
+        .Point(AsString(request.getTag()), bundles,
+               {request.getChange(), caller.author(), clock_()});
+    holds_.Keep(source.holder);
+  });
 }
 
 }  // namespace kiln::coordinator

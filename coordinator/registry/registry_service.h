@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <map>
 
 #include "coordinator/registry/tags.h"
@@ -11,32 +12,33 @@ namespace kiln::coordinator {
 // of checks. A caller finds only what belongs to its own team.
 class RegistryService {
  public:
-  RegistryService(artifacts::Store& store, Quotas& quotas, std::function<WallTime()> clock)
-      : store_(store), quotas_(quotas), clock_(std::move(clock)) {}
+  RegistryService(artifacts::Store& store, Uploads& uploads, Holds& holds, protocol::Sender send,
+                  std::function<WallTime()> clock)
+      : store_(store),
+        uploads_(uploads),
+        holds_(holds),
+        send_(std::move(send)),
+        clock_(std::move(clock)) {}
 
-  void Handle(const Caller& caller, schema::RegistryRequest::Reader request,
-              schema::FromCoordinator::Builder answer);
-  // Ends the temporary hold on an upload, because something else keeps it from now on.
-  void Release(const Digest& key) { held_.erase(key); }
-
-  // Adds the keys that garbage collection must keep: the tagged bundles, and the uploads that are
-  // still held.
-  void AddRoots(std::vector<Digest>& roots);
+  void Handle(const Caller& caller, Call& call, schema::RegistryRequest::Reader request,
+              Call::Answer answer);
+  // Returns where a client's uploads are held, and keeps them for as long as it is connected.
+  Uploads::Source SourceOf(const Caller& caller, const Call& call, bool anew = false);
+  // Gives up the uploads of the clients that have gone. `elapsed` is the time since the last call.
+  void Tick(std::chrono::milliseconds elapsed);
 
  private:
-  void Hold(const Digest& key);
-  void Add(const Uploads& uploads, schema::Published::Reader bundle);
+  void Add(const Uploads::Source& source, schema::Published::Reader bundle);
   Parsed<schema::Published> Describe(const std::string& team, capnp::Data::Reader digest);
-  void Point(const Caller& caller, schema::RegistryRequest::Reader request);
-  void Remember(const std::string& team, schema::RegistryRequest::Remember::Reader request);
+  void Point(const Caller& caller, Call& call, schema::RegistryRequest::Reader request);
 
   artifacts::Store& store_;
-  Quotas& quotas_;
+  Uploads& uploads_;
+  Holds& holds_;
+  protocol::Sender send_;
   std::function<WallTime()> clock_;
-  // Recent uploads that no tag refers to yet, each with the time until which it is safe from
-  // garbage collection.
-  std::map<Digest, WallTime> held_;
-  WallTime next_expiry_{};
+  // The peers that may hold uploads, and how long each has been unreachable.
+  std::map<std::string, std::chrono::milliseconds> absent_;
 };
 
 }  // namespace kiln::coordinator

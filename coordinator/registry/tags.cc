@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/log.h"
 #include "protocol/schema/keys.h"
 
 namespace kiln::coordinator {
@@ -15,6 +14,7 @@ constexpr const char* kTagRecords = "tag/";
 constexpr size_t kVersionsKept = 10;
 
 constexpr size_t kListBytes = size_t{4} << 20;
+constexpr size_t kTagsShown = 200;
 
 std::string TargetOf(Bundle bundle) { return AsString(bundle.getTarget()); }
 std::string_view DigestIn(Bundle bundle) { return AsView(bundle.getDigest()); }
@@ -32,14 +32,17 @@ Parsed<schema::Tag> Tags::Read(const std::string& name, bool required) {
 }
 
 void Tags::Write(const std::string& name, const std::vector<Version::Reader>& versions,
-                 uint64_t rolled_back) {
+                 uint64_t rolled_back, const Author& author, const char* verb) {
   Draft<schema::Tag> tag;
   tag->setName(name);
   tag->setRolledBack(rolled_back);
   auto list = tag->initVersions(std::min(versions.size(), kVersionsKept));
   for (uint32_t i = 0; i < list.size(); ++i) list.setWithCaveats(i, versions[i]);
-  store_.WriteRecords({{RecordName(name), tag.Bytes()}});
-  LogInfo("tag changed", {{"tag", name}, {"team", team_}});
+  std::vector<std::string> digests;
+  for (const Bundle bundle : versions[0].getBundles())
+    digests.push_back(Digest::FromBytes(DigestIn(bundle)).Hex());
+  WriteChange(store_, {{RecordName(name), tag.Bytes()}}, author,
+              {"tag changed", "tag", name, team_, Cat(verb, " to ", Join(digests))});
 }
 
 void Tags::Push(const std::string& name, std::vector<Bundle> bundles, const Change& change) {
@@ -57,7 +60,7 @@ void Tags::Push(const std::string& name, std::vector<Bundle> bundles, const Chan
     return;
   Draft<Version> version;
   version->setTime(change.time.count());
-  version->setBy(change.by);
+  version->setBy(change.author.key);
   version->setChange(change.number);
   auto list = version->initBundles(bundles.size());
   for (uint32_t i = 0; i < list.size(); ++i) {
@@ -67,7 +70,7 @@ void Tags::Push(const std::string& name, std::vector<Bundle> bundles, const Chan
     list[i].setSize(bundles[i].getSize());
   }
   versions.insert(versions.begin(), version->asReader());
-  Write(name, versions, old->getRolledBack());
+  Write(name, versions, old->getRolledBack(), change.author, "moved");
 }
 
 void Tags::Point(const std::string& name, std::vector<Bundle> bundles, const Change& change) {
@@ -89,18 +92,19 @@ void Tags::Copy(const std::string& name, const std::string& from, const Change& 
   Push(name, ToVector(Read(from, true)->getVersions()[0].getBundles()), change);
 }
 
-void Tags::RollBack(const std::string& name, uint64_t change) {
+void Tags::RollBack(const std::string& name, const Change& change) {
   const Parsed<schema::Tag> old = Read(name, true);
-  if (old->getRolledBack() == change) return;
+  if (old->getRolledBack() == change.number) return;
   std::vector<Version::Reader> versions = ToVector(old->getVersions());
   Require(versions.size() > 1, "the tag '", name, "' has no earlier version");
   versions.erase(versions.begin());
-  Write(name, versions, change);
+  Write(name, versions, change.number, change.author, "rolled back");
 }
 
-void Tags::Remove(const std::string& name) {
-  store_.WriteRecords({{RecordName(protocol::TagName(name)), std::nullopt}});
-  LogInfo("tag removed", {{"tag", name}, {"team", team_}});
+void Tags::Remove(const std::string& name, const Author& author) {
+  const std::string record = RecordName(protocol::TagName(name));
+  if (store_.ReadRecord(record))
+    WriteChange(store_, {{record, std::nullopt}}, author, {"tag removed", "tag", name, team_});
 }
 
 void Tags::List(const std::string& prefix, const std::string& after,
@@ -116,15 +120,38 @@ void Tags::List(const std::string& prefix, const std::string& after,
     list.setWithCaveats(i, *Parsed<schema::Tag>(records[i]));
 }
 
-void Tags::AddRoots(artifacts::Store& store, std::vector<Digest>& roots) {
+void Tags::AddNeeds(artifacts::Store& store, std::vector<Need>& needs) {
   store.ForEachRecord(kTagRecords, [&](std::string_view path, std::string_view record) {
     const std::string team(path.substr(0, path.find('/')));
     const Parsed<schema::Tag> tag(record);
-    for (const auto version : tag->getVersions()) {
-      for (const Bundle bundle : version.getBundles())
-        roots.push_back(protocol::PublishedKey(team, Digest::FromBytes(DigestIn(bundle))));
+    for (bool earlier = false; const auto version : tag->getVersions()) {
+      for (const Bundle bundle : version.getBundles()) {
+        needs.emplace_back(team,
+                           (earlier ? "an earlier version of the tag " : "the tag ") +
+                               AsString(tag->getName()) + " has lost its bundle for " +
+                               TargetOf(bundle) + "; publish it again",
+                           protocol::PublishedKey(team, Digest::FromBytes(DigestIn(bundle))));
+      }
+      earlier = true;
     }
   });
+}
+
+void Tags::WriteLatest(artifacts::Store& store, const Caller& caller,
+                       schema::Overview::Builder out) {
+  std::vector<std::pair<std::string, Parsed<schema::Tag>>> tags;
+  store.ForEachRecord(Cat(kTagRecords, caller.all_teams ? "" : caller.team + "/"),
+                      [&](std::string_view path, std::string_view record) {
+                        tags.emplace_back(
+                            caller.all_teams ? path.substr(0, path.find('/')) : caller.team, record);
+                      });
+  std::ranges::stable_sort(tags, std::greater(),
+                           [](const auto& each) { return each.second->getVersions()[0].getTime(); });
+  auto list = out.initTags(std::min(tags.size(), kTagsShown));
+  for (uint32_t i = 0; i < list.size(); ++i) {
+    list[i].setTeam(tags[i].first);
+    list[i].setTag(*tags[i].second);
+  }
 }
 
 }  // namespace kiln::coordinator

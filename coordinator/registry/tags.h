@@ -6,6 +6,7 @@
 
 #include "base/message.h"
 #include "coordinator/auth/access.h"
+#include "coordinator/storage/store_health.h"
 
 namespace kiln::coordinator {
 
@@ -15,7 +16,7 @@ class Tags {
  public:
   struct Change {
     uint64_t number;  // Identifies the request, so that a repeated one is carried out once.
-    std::string by;   // The name of the caller's access key.
+    Author author;
     WallTime time;
   };
 
@@ -30,17 +31,19 @@ class Tags {
   void Copy(const std::string& name, const std::string& from, const Change& change);
   // Drops the tag's latest version. Throws an invalid-input error if the tag does not exist or has
   // no earlier version.
-  void RollBack(const std::string& name, uint64_t change);
+  void RollBack(const std::string& name, const Change& change);
   // Drops the tag and its history. It is no error if the tag does not exist.
-  void Remove(const std::string& name);
+  void Remove(const std::string& name, const Author& author);
   // Writes the tags that start with `prefix` and sort after `after`, in order, and as many as fit
   // in one answer.
   void List(const std::string& prefix, const std::string& after,
             schema::FromCoordinator::Builder answer);
 
-  // Adds the keys of the bundles in every version of every team's tags, which garbage collection
-  // must keep.
-  static void AddRoots(artifacts::Store& store, std::vector<Digest>& roots);
+  // Adds the bundles in every version of every team's tags, which garbage collection must keep.
+  static void AddNeeds(artifacts::Store& store, std::vector<Need>& needs);
+  // Writes the tags that the caller may see and that changed last, for the dashboard.
+  static void WriteLatest(artifacts::Store& store, const Caller& caller,
+                          schema::Overview::Builder out);
 
  private:
   std::string RecordName(const std::string& name) const;
@@ -48,7 +51,7 @@ class Tags {
   void Push(const std::string& name, std::vector<schema::Published::Reader> bundles,
             const Change& change);
   void Write(const std::string& name, const std::vector<schema::Tag::Version::Reader>& versions,
-             uint64_t rolled_back);
+             uint64_t rolled_back, const Author& author, const char* verb);
 
   artifacts::Store& store_;
   std::string team_;

@@ -23,7 +23,7 @@ void JobQueue::Remove(const Job& job, uint64_t serial, const Share& share) {
   DropIfUnused(share);
 }
 
-std::optional<JobQueue::Choice> JobQueue::Next(const Capabilities& capabilities) const {
+std::optional<JobQueue::Choice> JobQueue::Next(const std::function<bool(const Requirements&)>& can_take) const {
   std::optional<Choice> choice;
   std::tuple<uint64_t, uint64_t, Rank> best;
   for (const auto& [share, flow] : flows_) {
@@ -32,7 +32,7 @@ std::optional<JobQueue::Choice> JobQueue::Next(const Capabilities& capabilities)
     const uint64_t load = (flow.running + 1) << (kBitsPerPriority * steps_down);
     for (const auto& [requirements, jobs] : flow.waiting) {
       const std::tuple order(load, flow.last_turn, jobs.begin()->first);
-      if ((choice && best <= order) || !capabilities.Meet(requirements)) continue;
+      if ((choice && best <= order) || !can_take(requirements)) continue;
       best = order;
       choice = {jobs.begin()->second, share};
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <tuple>
@@ -25,9 +26,9 @@ class JobQueue {
   // same arguments as Add did.
   void Add(const Job& job, uint64_t serial, const Share& share);
   void Remove(const Job& job, uint64_t serial, const Share& share);
-  // Returns the job that a worker with these capabilities should take, without removing it. Returns
-  // nothing if the worker can take none.
-  std::optional<Choice> Next(const Capabilities& capabilities) const;
+  // Returns the job that a worker should take, without removing it. Returns nothing if the worker
+  // can take none.
+  std::optional<Choice> Next(const std::function<bool(const Requirements&)>& can_take) const;
 
   // These two keep count of the workers that each share holds.
   void NoteStarted(const Share& share);

@@ -8,7 +8,7 @@ namespace kiln::coordinator {
 
 void Scheduler::Want(const Job& job, const Share& share) {
   Entry& entry = jobs_.try_emplace(job.key, job, next_serial_++).first->second;
-  if (++entry.wants[share] == 1 && !entry.running) queue_.Add(entry.job, entry.serial, share);
+  if (++entry.wants[share] == 1 && !entry.running && entry.failures.empty()) queue_.Add(entry.job, entry.serial, share);
 }
 
 void Scheduler::Withdraw(const Digest& key, const Share& share) {
@@ -19,8 +19,32 @@ void Scheduler::Withdraw(const Digest& key, const Share& share) {
   if (wants == entry.wants.end() || --wants->second > 0) return;
   entry.wants.erase(wants);
   if (entry.running) return;
-  queue_.Remove(entry.job, entry.serial, share);
-  if (entry.wants.empty()) jobs_.erase(found);
+  if (entry.failures.empty()) queue_.Remove(entry.job, entry.serial, share);
+  if (!entry.wants.empty()) return;
+  retries_.erase(entry.serial);
+  jobs_.erase(found);
+}
+
+void Scheduler::Enqueue(const Entry& entry) {
+  if (entry.failures.empty()) {
+    for (const auto& [share, count] : entry.wants) queue_.Add(entry.job, entry.serial, share);
+  } else {
+    retries_.emplace(entry.serial, entry.job.key);
+    retries_may_start_ = true;
+  }
+}
+
+void Scheduler::Dequeue(const Entry& entry) {
+  if (retries_.erase(entry.serial) > 0) return;
+  for (const auto& [share, count] : entry.wants) queue_.Remove(entry.job, entry.serial, share);
+}
+
+// Moves the idle workers to their groups, after a quarantine has begun or ended.
+void Scheduler::Regroup() {
+  ++pools_changed_;
+  for (const auto& [key, group] : std::exchange(idle_, {})) {
+    for (const std::string& name : group.names) SetIdle(name, workers_.at(name), true);
+  }
 }
 
 void Scheduler::SetIdle(const std::string& name, const Worker& worker, bool idle) {
@@ -31,11 +55,12 @@ void Scheduler::SetIdle(const std::string& name, const Worker& worker, bool idle
       host->second.parked.erase(name);
     }
   }
-  const auto group = idle_.try_emplace(worker.info.capabilities).first;
   if (idle) {
-    group->second.insert(name);
-  } else if (group->second.erase(name); group->second.empty()) {
-    idle_.erase(group);
+    IdleGroup& group = idle_.try_emplace(GroupOf(worker), worker.pool).first->second;
+    retries_may_start_ |= group.names.insert(name).second;
+  } else if (const auto group = idle_.find(GroupOf(worker)); group != idle_.end()) {
+    group->second.names.erase(name);
+    if (group->second.names.empty()) idle_.erase(group);
   }
 }
 
@@ -43,7 +68,11 @@ void Scheduler::Heartbeat(const std::string& worker, const WorkerInfo& info, uin
   if (dead_.contains(worker)) return;
   const auto [entry, is_new] = workers_.try_emplace(worker, info);
   Worker& state = entry->second;
-  if (is_new) state.label = Cat(info.host, " #", ++workers_seen_);
+  if (is_new) {
+    state.label = Cat(info.host, " #", ++workers_seen_);
+    state.pool = pools_.Join(info.host, info.pool, info.capabilities);
+    ++pools_changed_;
+  }
   state.heard = now_;
   if (!state.lease) {
     SetIdle(worker, state, lease == 0);
@@ -65,7 +94,7 @@ void Scheduler::Finished(const std::string& worker, uint64_t lease, protocol::Ou
   Worker& state = found->second;
   if (state.lease && state.lease->number != lease) return;
   state.heard = now_;
-  if (state.lease) EndLease(state, std::move(outcome));
+  if (state.lease) EndLease(state, std::move(outcome), true, true);
   SetIdle(worker, state, true);
 }
 
@@ -73,6 +102,7 @@ void Scheduler::WorkerLost(const std::string& worker, const std::string& cause) 
   auto lost = workers_.extract(worker);
   if (lost.empty()) return;
   SetIdle(worker, lost.mapped(), false);
+  pools_.Leave(*lost.mapped().pool);
   if (!lost.mapped().lease) return;
   EndLease(lost.mapped(),
            cause.empty() ? Transient("its worker left") : Transient("its worker was lost: ", cause),
@@ -86,6 +116,9 @@ void Scheduler::WorkerDied(const std::string& worker, const std::string& cause) 
 
 void Scheduler::Tick(Time now) {
   now_ = now;
+  if (pools_.Tick(now)) Regroup();
+  ++pools_changed_;
+  retries_may_start_ = true;
   std::erase_if(dead_, [&](const auto& entry) { return now - entry.second > limits_.silence; });
   std::vector<std::string> silent;
   for (auto& [name, worker] : workers_) {
@@ -118,8 +151,26 @@ void Scheduler::Vacate(const Worker& worker, schema::JobKind kind) {
   for (const std::string& name : ended.mapped().parked) SetIdle(name, workers_.at(name), true);
 }
 
-// Ends the worker's try. A transient error uses up one of the job's tries only if `counts` is set.
-void Scheduler::EndLease(Worker& worker, protocol::Outcome outcome, bool counts) {
+// Notes a failed try, and returns whether it was the job's last. It then sets the job's outcome.
+// An internal error is nearly always the job's own, so only one other pool gets a try at it.
+bool Scheduler::FailsForGood(Entry& entry, const Worker& worker, FailedTry failure,
+                             protocol::Outcome& outcome) {
+  const Error error = std::get<Error>(outcome);
+  Pools::NoteFailure(entry.failures.emplace_back(std::move(failure)));
+  ++pools_changed_;
+  const bool has_other = pools_.HasSound(entry.job.requirements, worker.pool.get());
+  if (has_other && !worker.pool->quarantine.empty()) return false;
+  const bool is_spent = ++entry.tries_used >= limits_.tries;
+  if (error.kind() == ErrorKind::kInternal) return is_spent || !has_other || entry.tries_used > 1;
+  if (!is_spent) return false;
+  outcome = Error(ErrorKind::kInternal,
+                  Cat("a job failed ", entry.tries_used, entry.tries_used == 1 ? " time" : " times",
+                      "; the last time, ", error.what()));
+  return true;
+}
+
+// Ends the worker's try. An error uses up one of the job's tries only if `counts` is set.
+void Scheduler::EndLease(Worker& worker, protocol::Outcome outcome, bool counts, bool from_worker) {
   const Lease lease = *std::exchange(worker.lease, std::nullopt);
   queue_.NoteEnded(lease.share);
   const auto found = jobs_.find(lease.key);
@@ -127,12 +178,13 @@ void Scheduler::EndLease(Worker& worker, protocol::Outcome outcome, bool counts)
   Vacate(worker, entry.job.kind);
   counts &= !lease.waits_for_host;
   const auto* error = std::get_if<Error>(&outcome);
-  bool last = error == nullptr || error->kind() != ErrorKind::kTransient;
-  if (!last && counts && ++entry.failures >= limits_.tries) {
-    last = true;
-    outcome = Error(ErrorKind::kInternal,
-                    Cat("a job failed ", entry.failures, entry.failures == 1 ? " time" : " times",
-                        "; the last time, ", error->what()));
+  bool last = error == nullptr || error->is_refusal();
+  if (error == nullptr && pools_.NoteSuccess(*worker.pool, entry.failures)) Regroup();
+  if (!last && counts) {
+    // The message of a worker's own error may name a model.
+    FailedTry failure{worker.pool, lease.number, next_lease_,
+                      from_worker ? "its worker reported an error" : error->what()};
+    last = FailsForGood(entry, worker, std::move(failure), outcome);
   }
   tried_.push_back(
       {lease.key, entry.job.kind, std::move(outcome), last, worker.label, worker.info.supplier});
@@ -141,7 +193,7 @@ void Scheduler::EndLease(Worker& worker, protocol::Outcome outcome, bool counts)
     jobs_.erase(found);
     return;
   }
-  for (const auto& [share, count] : entry.wants) queue_.Add(entry.job, entry.serial, share);
+  Enqueue(entry);
 }
 
 // Leases the chosen job to a worker, and returns the command that assigns it. Returns nothing for a
@@ -151,7 +203,7 @@ std::optional<Scheduler::Assign> Scheduler::Give(const std::string& name,
   Entry& entry = jobs_.at(choice.key);
   entry.running = true;
   queue_.NoteStarted(choice.share);
-  for (const auto& [share, count] : entry.wants) queue_.Remove(entry.job, entry.serial, share);
+  Dequeue(entry);
   Worker& worker = workers_.at(name);
   worker.lease = {next_lease_++, choice.key, choice.share, now_, now_};
   SetIdle(name, worker, false);
@@ -162,10 +214,37 @@ std::optional<Scheduler::Assign> Scheduler::Give(const std::string& name,
   for (const auto& [other_name, other] : workers_) {
     if (&other == &worker || other.info.host != worker.info.host) continue;
     host.others_busy += other.lease ? 1 : 0;
-    const auto group = idle_.find(other.info.capabilities);
-    if (group != idle_.end() && group->second.contains(other_name))
+    const auto group = idle_.find(GroupOf(other));
+    if (group != idle_.end() && group->second.names.contains(other_name))
       SetIdle(other_name, other, true);
   }
+  return std::nullopt;
+}
+
+std::optional<JobQueue::Choice> Scheduler::NextFor(const GroupKey& key,
+                                                   const IdleGroup& group) const {
+  return queue_.Next([&](const Requirements& requirements) {
+    return group.example->capabilities.Meet(requirements) &&
+           (!key.first || !pools_.HasSound(requirements));
+  });
+}
+
+// Returns a job that has failed before, and an idle worker of a pool that is likeliest to do it.
+std::optional<std::pair<std::string, JobQueue::Choice>> Scheduler::NextRetry() {
+  if (!retries_may_start_ || idle_.empty()) return std::nullopt;
+  for (const auto& [serial, key] : retries_) {
+    Entry& entry = jobs_.at(key);
+    for (const auto& [kind, group] : idle_) {
+      if (!group.example->capabilities.Meet(entry.job.requirements)) continue;
+      if (std::exchange(entry.least_doubt_as_of, pools_changed_) != pools_changed_)
+        entry.least_doubt = pools_.LeastDoubt(entry.job.requirements, entry.failures);
+      for (const std::string& name : group.names) {
+        if (Pools::DoubtOf(*workers_.at(name).pool, entry.failures) <= entry.least_doubt)
+          return {{name, {key, entry.wants.begin()->first}}};
+      }
+    }
+  }
+  retries_may_start_ = false;
   return std::nullopt;
 }
 
@@ -187,18 +266,22 @@ std::optional<Scheduler::Command> Scheduler::NextCommand() {
     if (host.others_busy == 0 && std::exchange(lease.waits_for_host, false))
       return Assign{host.worker, lease.number, lease.key, schema::JobKind::MEASURE};
   }
-  for (const auto& [capabilities, names] : idle_) {
-    const std::optional<JobQueue::Choice> choice = queue_.Next(capabilities);
+  if (const auto retry = NextRetry()) {
+    const std::optional<Assign> assign = Give(retry->first, retry->second);
+    return assign ? *assign : NextCommand();
+  }
+  for (const auto& [key, group] : idle_) {
+    const std::optional<JobQueue::Choice> choice = NextFor(key, group);
     if (!choice) continue;
-    const std::optional<Assign> assign = Give(std::string(*names.begin()), *choice);
+    const std::optional<Assign> assign = Give(std::string(*group.names.begin()), *choice);
     return assign ? *assign : NextCommand();
   }
   return std::nullopt;
 }
 
 bool Scheduler::HasWorkerFor(const Requirements& requirements) const {
-  return std::ranges::any_of(workers_, [&](const auto& worker) {
-    return worker.second.info.capabilities.Meet(requirements);
+  return std::ranges::any_of(pools_.all(), [&](const std::shared_ptr<Pool>& pool) {
+    return pool->workers > 0 && pool->capabilities.Meet(requirements);
   });
 }
 
@@ -221,16 +304,19 @@ std::string Scheduler::BrokenInvariant() const {
   for (const auto& [key, entry] : jobs_) {
     if (entry.running != leased.contains(key)) return "a running job has no lease";
     if (!entry.running && entry.wants.empty()) return "a job waits for nobody";
-    if (entry.failures >= limits_.tries) return "a job has outlived its tries";
-    if (!entry.running) queued += entry.wants.size();
+    if (entry.tries_used >= limits_.tries) return "a job has outlived its tries";
+    if (retries_.contains(entry.serial) != (!entry.running && !entry.failures.empty()))
+      return "a job that has failed is in the wrong place";
+    if (!entry.running && entry.failures.empty()) queued += entry.wants.size();
   }
   if (queued != queue_.waiting() || leased.size() != queue_.running())
     return "the queue has lost count";
-  for (const auto& [capabilities, names] : idle_) {
-    if (names.empty()) return "a group of idle workers is empty";
-    if (queue_.Next(capabilities)) return "a worker idles beside a job that it can do";
-    for (const std::string& name : names) {
-      if (!workers_.contains(name) || workers_.at(name).lease) return name + " is wrongly idle";
+  for (const auto& [key, group] : idle_) {
+    if (group.names.empty()) return "a group of idle workers is empty";
+    if (NextFor(key, group)) return "a worker idles beside a job that it can do";
+    for (const std::string& name : group.names) {
+      if (!workers_.contains(name) || workers_.at(name).lease || GroupOf(workers_.at(name)) != key)
+        return name + " is wrongly idle";
     }
   }
   return "";

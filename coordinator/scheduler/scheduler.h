@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "coordinator/scheduler/job_queue.h"
+#include "coordinator/scheduler/pools.h"
 #include "protocol/schema/outcome.h"
 
 namespace kiln::coordinator {
@@ -20,6 +21,7 @@ struct WorkerInfo {
   std::string hardware;
   std::string host;
   std::string supplier;  // The name of the access key.
+  uint32_t pool = 0;     // As in Pool::id.
 };
 
 // Decides which worker does which job. It does no I/O and reads no clock: events go in, and
@@ -27,6 +29,9 @@ struct WorkerInfo {
 //
 // A measurement job gets its host to itself. Once a worker has its lease, the other workers on that
 // host get no new jobs, and the measurement is assigned when their current jobs have ended.
+//
+// A job that has failed goes before all others, but only to the pools that are likeliest to do it.
+// It waits for those, so that one broken host cannot use up its tries.
 class Scheduler {
  public:
   using Time = std::chrono::milliseconds;
@@ -72,6 +77,7 @@ class Scheduler {
     std::string label;
     Time heard;  // When its last message came.
     std::optional<Lease> lease;
+    std::shared_ptr<Pool> pool;
   };
 
   // Leases count up from `first_lease`. It must differ between coordinators that share workers.
@@ -105,6 +111,7 @@ class Scheduler {
   std::optional<Command> NextCommand();
 
   const std::map<std::string, Worker>& workers() const { return workers_; }
+  const Pools& pools() const { return pools_; }
   // Returns whether any worker, busy or not, meets the requirements.
   bool HasWorkerFor(const Requirements& requirements) const;
   size_t running() const { return queue_.running(); }
@@ -120,9 +127,20 @@ class Scheduler {
     Job job;
     uint64_t serial = 0;
     std::map<Share, int> wants;
-    int failures = 0;
     bool running = false;
+    std::vector<FailedTry> failures;
+    int tries_used = 0;
+    // The least doubt of any pool about it, as of the given value of `pools_changed_`.
+    Pools::Doubt least_doubt;
+    uint64_t least_doubt_as_of = 0;
   };
+
+  // The idle workers that can take the same jobs.
+  struct IdleGroup {
+    std::shared_ptr<const Pool> example;
+    std::set<std::string> names;
+  };
+  using GroupKey = std::pair<bool, uint64_t>;  // Whether they are quarantined, and their kind.
 
   // A host on which a worker has the lease of a measurement.
   struct Reservation {
@@ -131,10 +149,20 @@ class Scheduler {
     std::set<std::string> parked;  // Idle workers that get no job until the measurement ends.
   };
 
+  static GroupKey GroupOf(const Worker& worker) {
+    return {!worker.pool->quarantine.empty(), worker.pool->kind};
+  }
+  std::optional<JobQueue::Choice> NextFor(const GroupKey& key, const IdleGroup& group) const;
+  std::optional<std::pair<std::string, JobQueue::Choice>> NextRetry();
+  void Regroup();
+  void Enqueue(const Entry& entry);
+  void Dequeue(const Entry& entry);
+  bool FailsForGood(Entry& entry, const Worker& worker, FailedTry failure, protocol::Outcome& outcome);
   std::optional<Assign> Give(const std::string& name, const JobQueue::Choice& choice);
   void Vacate(const Worker& worker, schema::JobKind kind);
   void SetIdle(const std::string& name, const Worker& worker, bool idle);
-  void EndLease(Worker& worker, protocol::Outcome outcome, bool counts = true);
+  void EndLease(Worker& worker, protocol::Outcome outcome, bool counts = true,
+                bool from_worker = false);
 
   Limits limits_;
   uint64_t next_lease_;
@@ -142,9 +170,13 @@ class Scheduler {
   uint64_t workers_seen_ = 0;
   Time now_{};
   std::unordered_map<Digest, Entry, DigestHash> jobs_;
-  JobQueue queue_;
+  JobQueue queue_;                      // The waiting jobs that have not failed.
+  std::map<uint64_t, Digest> retries_;  // Those that have, by their serials.
+  Pools pools_;
+  uint64_t pools_changed_ = 1;  // It counts the events that may change a job's least doubt.
+  bool retries_may_start_ = false;
   std::map<std::string, Worker> workers_;
-  std::map<Capabilities, std::set<std::string>> idle_;
+  std::map<GroupKey, IdleGroup> idle_;
   // When each worker died. A late heartbeat must not bring one of these back.
   std::map<std::string, Time> dead_;
   std::map<std::string, Reservation> reserved_;  // By host.

@@ -7,5 +7,6 @@ kiln_library(
         "//base",
         "//base:log",
         "//protocol/schema",
+        "//protocol/transport",
     ],
 )

@@ -157,7 +157,7 @@ void TuningService::Note(const std::string& team, schema::TuningRun::Reader run)
     if (old->getId() != run.getId() && ++kept > kMaxRunsPerTeam)
       batch.emplace_back(RunRecord(team, old->getId()), std::nullopt);
   }
-  store_.WriteRecords(std::move(batch), artifacts::Durability::kSurvivesTheProcess);
+  store_.WriteRecords(batch, artifacts::Durability::kSurvivesTheProcess);
 }
 
 void TuningService::WriteRuns(const Caller& caller, schema::Overview::Builder out) {

@@ -137,6 +137,8 @@ struct BuildStatus {
   obstacle @11 :Text;      # Why the build cannot make progress, or empty.
   warning @12 :Text;       # What went wrong with the remote cache, or empty.
   remoteWrites @13 :UInt64;  # The writes still pending to the build's own remote cache.
+  by @14 :Text;       # The name of the access key that opened it, and the user if it is known.
+  waiting @15 :Text;  # Why none of its jobs is running although it has no obstacle, or empty.
 }
 
 struct Capabilities {
@@ -147,6 +149,7 @@ struct Capabilities {
   host @3 :Text;
   runs @4 :List(Text);  # The targets whose bundles it runs.
   measures @5 :List(Text);  # The targets for which it measures tuning candidates.
+  pool @6 :UInt32;  # The id of the process that started it, which tells a host's pools apart.
 }
 
 struct Key {
@@ -160,8 +163,20 @@ struct Key {
   tokenDigest @6 :Data;      # The digest of its token for the dashboard.
 }
 
+struct Change {
+  # One line of the log of changes to tags, keys and limits.
+  time @0 :Int64;  # Microseconds since 1970.
+  event @1 :Text;
+  by @2 :Text;    # The name of the access key.
+  user @3 :Text;  # As in ToCoordinator.
+  team @4 :Text;
+  subject @5 :Text;
+  detail @6 :Text;
+}
+
 struct BuildRequest {
   id @0 :Text;
+  sizes @21 :List(UInt32);  # With `missing`, the size of each chunk. It may be left out.
   union {
     open @1 :BuildSettings;
     missing @2 :List(Data);
@@ -223,9 +238,10 @@ struct Tag {
 
 struct RegistryRequest {
   # A request about what a team stores outside builds: tags, published bundles and reference
-  # outputs. Chunks that no tag refers to are kept for an hour.
+  # outputs. Chunks that no tag refers to are kept for as long as their client is connected.
   tag @0 :Text;
   change @1 :UInt64;  # A random id, so that a repeated request is carried out only once.
+  sizes @15 :List(UInt32);  # As in BuildRequest.
   union {
     missing @2 :List(Data);
     upload @3 :Data;
@@ -294,7 +310,7 @@ struct TrialRequest {
 struct AdminRequest {
   union {
     stats @0 :Void;
-    verify @1 :Data;  # Verifies one slice of the store, starting at the previous answer's `next`.
+    verify @1 :Data;  # Verifies the store. The bytes are not used.
     collect :group {
       limit @2 :UInt64;  # A size limit in bytes, for this collection only.
     }
@@ -303,7 +319,7 @@ struct AdminRequest {
       bytes @4 :UInt64;  # 0 means no limit.
     }
     purge @5 :Text;  # Removes all that the access key with this name supplied.
-    snapshot @6 :Void;
+    snapshot @6 :Void;  # A backup of version 1, which is refused.
     addKey @7 :Key;
     listKeys @8 :Void;
     revokeKey @9 :Text;
@@ -312,12 +328,16 @@ struct AdminRequest {
       references @11 :Bool;
     }
     import @12 :List(SharedEntry);
+    beginBackup @13 :Void;  # Makes a snapshot. The client must hold the store's backup lock.
+    endBackup @14 :Void;    # Notes that a whole backup has been made.
+    listChanges @15 :Void;
   }
 }
 
 struct ToCoordinator {
   call @0 :UInt64;  # An id that the answer echoes. With 0, the answer `done` is not sent.
   team @1 :Text;    # The team to act for. Empty means the key's own; an admin may name any.
+  user @18 :Text;   # USER@HOST, as the client states it. It is logged, and never trusted.
   union {
     ping @2 :Void;
     build @3 :BuildRequest;
@@ -364,10 +384,27 @@ struct Overview {
     count @1 :UInt32;
     busy @2 :UInt32;
   }
+  struct Pool {
+    # A pool of workers in which tries have failed.
+    host @0 :Text;
+    workers @1 :UInt32;
+    triesFailed @2 :UInt64;
+    lastFailure @3 :Text;
+    quarantine @4 :Text;  # Why it is quarantined, or empty.
+    secondsLeft @5 :UInt32;  # Of the quarantine.
+  }
   builds @0 :List(BuildStatus);
   workers @1 :List(Workers);
-  store @2 :StoreStats;  # This and `tunings` are set only for the dashboard.
+  store @2 :StoreStats;  # This, `tunings` and `tags` are set only for the dashboard.
   tunings @3 :List(T.TuningRun);
+  pools @4 :List(Pool);
+  tags @5 :List(TeamTag);
+  troubles @6 :List(Text);  # What is wrong with the store, as far as the caller may know it.
+}
+
+struct TeamTag {
+  team @0 :Text;
+  tag @1 :Tag;
 }
 
 struct StoreStats {
@@ -383,7 +420,9 @@ struct StoreStats {
   total @0 :Usage;
   teams @1 :List(Usage);
   diskBytes @2 :UInt64;
-  reclaiming @3 :Bool;  # Whether disk space is being reclaimed in the background.
+  reclaiming @3 :Bool;  # Only release 0.1 sets it, while disk space is being reclaimed.
+  freeBytes @4 :UInt64;  # On the store's disk.
+  backedUp @5 :Int64;    # The time of the last whole backup, in microseconds since 1970, or 0.
 }
 
 struct FromCoordinator {
@@ -414,14 +453,15 @@ struct FromCoordinator {
     stats @15 :StoreStats;
     verified :group {
       entries @16 :UInt64;
-      faults @17 :List(Text);  # What was wrong. Each fault has been repaired.
-      next @18 :Data;          # Empty at the end.
+      faults @17 :List(Text);  # What has been found wrong since the last such answer.
+      next @18 :Data;          # Always empty.
+      losses @31 :List(Text);  # The tags and the builds that lack something.
     }
     removed :group {
       entries @19 :UInt64;
       bytes @20 :UInt64;
     }
-    snapshot @21 :Text;  # The name of a folder inside the store's folder.
+    snapshot @21 :Text;  # Not used.
     keys :group {
       farm @22 :Text;  # The coordinator's public key.
       all @23 :List(Key);
@@ -433,5 +473,11 @@ struct FromCoordinator {
       next @29 :Data;  # Empty at the end.
     }
     imported @30 :UInt64;  # The number of entries that were new.
+    backup :group {
+      folder @32 :Text;  # The name of the snapshot, inside the store's folder.
+      store @33 :Text;   # The store's id.
+      whole @34 :Bool;   # False if a tag or a build has lost something.
+    }
+    changes @35 :List(Change);
   }
 }

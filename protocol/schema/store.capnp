@@ -15,6 +15,7 @@ struct StoreEntry {
   used @5 :Int64;             # When it was last used, in seconds since 1970.
   sharing @6 :F.Sharing;
   cost @7 :Int64;             # The microseconds that workers took to make it.
+  hasCopy @8 :Bool;           # Whether this message is also in a file of its own.
 }
 
 struct StoreUsage {
@@ -36,6 +37,8 @@ struct BuildRecord {
   ended @3 :Int64;
   cancelled @4 :Bool;
   models @5 :List(Model);
+  by @6 :Text;         # Who submitted it.
+  endedAge @7 :Int64;  # The StoreAge.age at which it ended.
 }
 
 struct CacheCounters {
@@ -43,4 +46,41 @@ struct CacheCounters {
   kernels @0 :UInt64;
   compiled @1 :UInt64;
   saved @2 :Int64;  # The microseconds of workers' time that the cache has saved.
+}
+
+struct StoreAge {
+  # A clock that cannot jump, by which builds expire. Both are in microseconds.
+  age @0 :Int64;
+  time @1 :Int64;  # The time of day at which the store had that age, since 1970.
+}
+
+struct RecordChanges {
+  # The payload of one frame of the journal.
+  struct Change {
+    name @0 :Data;
+    value @1 :Data;
+    removed @2 :Bool;
+  }
+  changes @0 :List(Change);
+}
+
+struct Texts {
+  # A record that is a list of messages.
+  texts @0 :List(Text);
+}
+
+struct BackupManifest {
+  # What one backup consists of. All contents are blobs in the folder of backups.
+  const formatVersion :UInt16 = 2;
+  struct File {
+    name @0 :Text;
+    digest @1 :Data;
+  }
+  version @0 :UInt16;
+  store @1 :Text;  # The store's id.
+  time @2 :Int64;  # Microseconds since 1970.
+  files @3 :List(File);  # The files of the database.
+  blobs @4 :Data;        # The digests of the store's blobs, one after the other.
+  bytes @5 :UInt64;      # The size of all these.
+  whole @6 :Bool;        # False if the store had lost something that a tag or a build needs.
 }

@@ -1,10 +1,10 @@
 // `kiln keys` and `kiln store`.
 
+#include <algorithm>
 #include <iostream>
 
 #include "base/atomic_file.h"
 #include "client/admin/access_keys.h"
-#include "client/admin/backup.h"
 #include "client/admin/maintenance.h"
 #include "client/admin/store_file.h"
 #include "client/rpc/key_file.h"
@@ -97,27 +97,55 @@ int StoreStatsCommand(const FarmArguments& arguments, bool json) {
   Json teams = Json::array();
   for (const client::StoreUsage& usage : statistics.teams)
     teams.emplace_back(row(usage))["team"] = usage.team;
+  const bool backed_up = statistics.backed_up != WallTime();
   if (json) {
-    all.update({{"disk_bytes", statistics.disk_bytes}, {"teams", teams}});
+    all.update({{"disk_bytes", statistics.disk_bytes},
+                {"free_bytes", statistics.free_bytes},
+                {"backed_up", backed_up ? Json(TimeText(statistics.backed_up)) : Json()},
+                {"teams", teams}});
     PrintJson(all);
   } else {
     teams.emplace_back(all)["team"] = "(all)";
     PrintRecords(teams, {"team", "entries", "bytes", "limit"}, "");
-    std::cout << SizeText(statistics.disk_bytes) << " on disk\n";
+    std::cout << SizeText(statistics.disk_bytes) << " on disk, and " << SizeText(statistics.free_bytes) << " free; "
+              << (backed_up ? "the last backup is " + AgeText(statistics.backed_up) + " old\n" : "no backup\n");
   }
   return kSuccess;
 }
 
 int VerifyCommand(const FarmArguments& arguments) {
   Farm farm = Connect(OfExistingStore(arguments));
-  int64_t faults = 0;
-  const uint64_t entries = client::VerifyStore(farm, [&](const std::string& fault) {
-    ++faults;
-    std::cout << Printable(fault) << "\n";
-  });
-  std::cout << Entries(entries) << " checked; "
-            << (faults == 0 ? "no faults" : Counted(faults, "fault") + " repaired") << "\n";
-  return faults == 0 ? kSuccess : kModelFailed;
+  const auto [entries, faults, losses] = client::VerifyStore(farm);
+  for (const std::string& fault : faults) std::cout << Printable(fault) << "\n";
+  for (const std::string& loss : losses) {
+    if (std::ranges::count(faults, loss) == 0) std::cout << "as before, " << Printable(loss) << "\n";
+  }
+  std::cout << Entries(entries) << " checked; ";
+  if (!faults.empty()) {
+    std::cout << Counted(std::ssize(faults), "fault")
+              << (losses.empty() ? " repaired; no tag or build has lost anything\n" : " found\n");
+    return kModelFailed;
+  }
+  std::cout << (losses.empty() ? "no faults\n" : "nothing more is damaged\n");
+  return kSuccess;
+}
+
+int ChangesCommand(const FarmArguments& arguments, bool json) {
+  Farm farm = Connect(OfExistingStore(arguments));
+  Json changes = Json::array();
+  for (const client::LoggedChange& change : client::ChangesOfStore(farm)) {
+    changes.push_back({{"time", TimeText(change.time)},
+                       {"event", change.event},
+                       {"subject", change.subject},
+                       {"team", change.team},
+                       {"by", change.by},
+                       {"user", change.user},
+                       {"detail", change.detail}});
+  }
+  json ? PrintJson({{"changes", changes}})
+       : PrintRecords(changes, {"time", "event", "subject", "team", "by", "user", "detail"},
+                      "no changes");
+  return kSuccess;
 }
 
 int CollectCommand(const FarmArguments& arguments, uint64_t limit) {
@@ -157,17 +185,6 @@ int ImportCommand(const FarmArguments& arguments, const fs::path& file,
   Farm farm = Connect(SettingsOf(arguments));
   const client::Imported imported = client::ImportStore(farm, file, keys);
   std::cerr << Entries(imported.entries) << " imported, " << imported.added << " new\n";
-  return kSuccess;
-}
-
-int BackupCommand(const FarmArguments& arguments, const fs::path& backups) {
-  Farm farm = Connect(OfExistingStore(arguments));
-  client::BackUpStore(farm, StoreOrDefault(arguments.store), backups);
-  return kSuccess;
-}
-
-int RestoreCommand(const FarmArguments& arguments, const fs::path& backups) {
-  client::RestoreStore(backups, StoreOrDefault(arguments.store));
   return kSuccess;
 }
 

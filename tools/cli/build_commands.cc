@@ -26,14 +26,28 @@ using Json = nlohmann::ordered_json;
 void PrintBuilds(const Json& builds) {
   PrintRecords(
       builds,
-      {"id", "team", "state", "priority", "models", "succeeded", "failed", "created", "kept_until"},
+      {"id", "team", "state", "priority", "models", "succeeded", "failed", "created", "kept_until", "by"},
       "no builds");
   for (const Json& build : builds) {
-    const std::string obstacle = build["obstacle"];
+    const std::string obstacle = build[build["obstacle"] == "" ? "waiting" : "obstacle"];
     if (!obstacle.empty())
       std::cout << Printable(Cat(build["id"].get<std::string>(), " is waiting: ", obstacle))
                 << "\n";
   }
+}
+
+void PrintTroubles(const Json& status) {
+  for (const Json& host : status["failing_hosts"]) {
+    const bool quarantined = host["quarantine"] != "";
+    std::cout << Printable(Cat(
+                     host["host"].get<std::string>(),
+                     quarantined ? Cat(" is quarantined for ", host["quarantine_seconds_left"], " s: ")
+                                 : Cat(" has failed ", host["tries_failed"], " of its tries; of the last, "),
+                     host[quarantined ? "quarantine" : "last_failure"].get<std::string>()))
+              << "\n";
+  }
+  for (const Json& trouble : status["troubles"])
+    std::cout << Printable(trouble.get<std::string>()) << "\n";
 }
 
 client::Submitted SubmitTo(Farm& farm, std::vector<Request> requests,
@@ -90,6 +104,7 @@ int StatusCommand(const FarmArguments& arguments, const std::string& id, bool js
     PrintRecords(status["workers"],
                  {"host", "workers", "busy", "hardware", "compiler", "runs", "targets"},
                  "no workers");
+    PrintTroubles(status);
   } else {
     PrintRecords(status["failures"], {"name", "target", "error"}, "no failures");
   }

@@ -169,8 +169,11 @@ int VerifyCommand(const FarmArguments& farm);
 int CollectCommand(const FarmArguments& farm, uint64_t limit);
 int LimitCommand(const FarmArguments& farm, uint64_t bytes);
 int PurgeCommand(const FarmArguments& farm, const std::string& key);
-int BackupCommand(const FarmArguments& farm, const std::filesystem::path& backups);
-int RestoreCommand(const FarmArguments& farm, const std::filesystem::path& backups);
+int ChangesCommand(const FarmArguments& farm, bool json);
+int BackupCommand(const FarmArguments& farm, const std::filesystem::path& backups, int keep);
+int ListBackupsCommand(const std::filesystem::path& backups, bool verify, bool json);
+int RestoreCommand(const FarmArguments& farm, const std::filesystem::path& backups,
+                   std::optional<uint32_t> id);
 int ExportCommand(const FarmArguments& farm, const std::filesystem::path& file,
                   const std::filesystem::path& signing_key, bool references);
 int ImportCommand(const FarmArguments& farm, const std::filesystem::path& file,

@@ -155,6 +155,36 @@ CLI::App& AddKeyCommands(CommandLine& command_line) {
   return keys;
 }
 
+void AddBackupCommands(CommandLine& command_line, CLI::App& store) {
+  FarmArguments& farm = command_line.compiling.farm;
+  auto& backups = command_line.Value<fs::path>();
+  auto& keep = command_line.Value(2);
+  CLI::App& backup = command_line.Add(
+      {"backup",
+       "Add the store's present state to a folder of backups",
+       {"store backup /mnt/backups --keep 7 --store /var/lib/kiln"}},
+      [&] { return BackupCommand(farm, backups, keep); }, &store);
+  backup.add_option("--keep", keep, "How many whole backups the folder keeps (default: 2)")
+      ->check(CLI::Range(1, 10'000));
+  auto& verify = command_line.Value<bool>();
+  auto& json = command_line.Value<bool>();
+  CLI::App& list = command_line.Add(
+      {"backups", "List the backups in a folder", {"store backups /mnt/backups --verify"}},
+      [&] { return ListBackupsCommand(backups, verify, json); }, &store);
+  list.add_flag("--verify", verify, "Read all their files");
+  list.add_flag("--json", json, "Print JSON");
+  auto& id = command_line.Value<std::optional<uint32_t>>();
+  CLI::App& restore = command_line.Add(
+      {"restore",
+       "Make a new store of a backup",
+       {"store restore /mnt/backups --store /var/lib/kiln"}},
+      [&] { return RestoreCommand(farm, backups, id); }, &store);
+  restore.add_option("--id", id, "The backup, from kiln store backups (default: the latest)");
+  for (CLI::App* command : {&backup, &list, &restore})
+    command->add_option("BACKUPS", backups, "The folder of backups")->required()->type_name("");
+  for (CLI::App* command : {&backup, &restore}) AddStoreFlag(*command, farm.store);
+}
+
 CLI::App& AddStoreCommands(CommandLine& command_line) {
   FarmArguments& farm = command_line.compiling.farm;
   CLI::App& store = command_line.Add({"store",
@@ -168,8 +198,12 @@ CLI::App& AddStoreCommands(CommandLine& command_line) {
       .add_flag("--json", json, "Print JSON");
   AddFarmCommand(
       command_line,
-      {"verify", "Check every entry, and drop those that are corrupt", {"store verify"}},
+      {"verify", "Check and repair all of it, and say what is lost", {"store verify"}},
       [&] { return VerifyCommand(farm); }, &store);
+  AddFarmCommand(
+      command_line, {"log", "Show who changed tags, keys and limits", {"store log --json"}},
+      [&] { return ChangesCommand(farm, json); }, &store)
+      .add_flag("--json", json, "Print JSON");
 
   auto& bytes = command_line.Value(std::numeric_limits<uint64_t>::max());
   AddSize(AddFarmCommand(
@@ -199,21 +233,7 @@ CLI::App& AddStoreCommands(CommandLine& command_line) {
       ->required()
       ->type_name("");
 
-  auto& backups = command_line.Value<fs::path>();
-  CLI::App& backup = command_line.Add(
-      {"backup",
-       "Add the store's present state to a folder of backups",
-       {"store backup /mnt/backups --store /var/lib/kiln"}},
-      [&] { return BackupCommand(farm, backups); }, &store);
-  CLI::App& restore = command_line.Add(
-      {"restore",
-       "Make a new store of the latest backup",
-       {"store restore /mnt/backups --store /var/lib/kiln"}},
-      [&] { return RestoreCommand(farm, backups); }, &store);
-  for (CLI::App* command : {&backup, &restore}) {
-    command->add_option("BACKUPS", backups, "The folder of backups")->required()->type_name("");
-    AddStoreFlag(*command, farm.store);
-  }
+  AddBackupCommands(command_line, store);
   return store;
 }
 

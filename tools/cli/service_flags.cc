@@ -29,6 +29,8 @@ void AddCoordinator(CommandLine& command_line) {
   coordinator.add_flag("--no-auth", serving.no_auth, "Check no keys; only on a loopback address");
   AddDuration(coordinator, "--keep", serving.keep, 0,
               "How long a finished build is kept (default: 7d)");
+  AddDuration(coordinator, "--verify-every", serving.verify_every, 0,
+              "How often the whole store is checked, or 0s for never (default: 7d)");
   AddDuration(coordinator, "--job-timeout", serving.job_timeout, 1e-3,
               "How long one try of a job may run (default: 10m)");
   AddDuration(coordinator, "--lease", serving.lease, 2,

@@ -11,6 +11,7 @@
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
+#include "base/system.h"
 #include "base/text.h"
 
 namespace kiln::cli {
@@ -50,6 +51,14 @@ std::string SizeText(uint64_t bytes) {
   const char* prefix = "kMGTPE";
   for (; size >= 1000; ++prefix) size /= 1000;
   return std::format("{:.1f} {}B", size, *prefix);
+}
+
+std::string AgeText(std::chrono::microseconds time) {
+  using std::chrono::floor;
+  const WallTime age = std::max(WallClock() - time, WallTime());
+  if (age >= std::chrono::days(2)) return Counted(floor<std::chrono::days>(age).count(), "day");
+  if (age >= std::chrono::hours(2)) return Counted(floor<std::chrono::hours>(age).count(), "hour");
+  return Counted(floor<std::chrono::minutes>(age).count(), "minute");
 }
 
 struct ProgressLine::State {

@@ -2,6 +2,7 @@
 
 // Output to the terminal, and the handling of Ctrl-C.
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,6 +15,9 @@ std::string Printable(std::string_view text);
 
 // Formats a size in decimal units, as in "1.5 GB".
 std::string SizeText(uint64_t bytes);
+
+// Formats the time that has passed since `time`, as in "3 hours".
+std::string AgeText(std::chrono::microseconds time);
 
 // A progress bar on standard error. It shows nothing if that is not a terminal.
 class ProgressLine {

@@ -35,7 +35,7 @@ export class BuildView {
     const first = this.place.epoch === 0;
     this.place = { epoch, cursor };
     for (const model of models) this.models.set(model.index, model);
-    byId("build-title").textContent = `Build ${build.id}, of the team ${build.team}`;
+    byId("build-title").textContent = `Build ${build.id}, of the team ${build.team}${build.by && `, by ${build.by}`}`;
     showFigures(byId("build-figures"), {
       "State": build.obstacle ? "waiting" : build.state,
       "Models done": `${count(build.succeeded + build.failed)} of ${count(build.models)}`,
@@ -43,7 +43,7 @@ export class BuildView {
       "Time": duration(build.seconds),
       "Time left": duration(build.seconds_left),
     });
-    const note = build.obstacle || build.warning;
+    const note = build.obstacle || build.warning || build.waiting;
     Object.assign(byId("build-note"), { textContent: note, hidden: !note });
     if (first || models.length > 0) {
       this.timeline.add(jobs);

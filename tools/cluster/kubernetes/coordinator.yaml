@@ -57,8 +57,9 @@ spec:
           livenessProbe:
             httpGet: {path: /metrics, port: http}
             timeoutSeconds: 5
+          # /health fails on a full or damaged store, and an admin must still reach the farm then.
           readinessProbe:
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /metrics, port: http}
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 2Gi}

@@ -10,15 +10,15 @@ namespace kiln::coordinator {
 // A thread-safe queue through which other threads hand work to the coordinator's thread.
 class Mailbox {
  public:
-  // `wake` is called after each Post, on the thread that posted.
+  // `wake` is called when work is posted to an empty mailbox, on the thread that posted.
   explicit Mailbox(std::function<void()> wake) : wake_(std::move(wake)) {}
 
   void Post(std::function<void()> work) {
-    {
-      const std::scoped_lock lock(mutex_);
-      waiting_.push_back(std::move(work));
-    }
-    wake_();
+    std::unique_lock lock(mutex_);
+    waiting_.push_back(std::move(work));
+    const bool is_first = waiting_.size() == 1;
+    lock.unlock();
+    if (is_first) wake_();
   }
 
   // Removes and returns all the waiting work, oldest first.

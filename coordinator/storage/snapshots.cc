@@ -1,0 +1,39 @@
+#include "coordinator/storage/snapshots.h"
+
+#include "coordinator/storage/store_lock.h"
+
+namespace kiln::coordinator {
+namespace {
+
+constexpr const char* kSnapshotFolder = "snapshots";
+constexpr const char* kLastBackupRecord = "backed-up";
+
+}  // namespace
+
+void MakeSnapshot(artifacts::Store& store, schema::FromCoordinator::Backup::Builder out) {
+  if (store.migrating())
+    throw Transient("the store's disk had no room to migrate it; make room, and open it again");
+  std::optional<std::string> id = store.ReadRecord(artifacts::kIdRecord);
+  if (!id) store.WriteRecords({{artifacts::kIdRecord, id.emplace(RandomName())}});
+  store.disk().MakePrivateFolder(kSnapshotFolder);
+  const std::string folder = Cat(kSnapshotFolder, "/", RandomName());
+  store.WithDatabase([&](artifacts::Database& database) { database.Snapshot(folder); });
+  out.setFolder(folder);
+  out.setStore(*id);
+}
+
+void RemoveUnusedSnapshots(artifacts::Store& store) {
+  if (!store.disk().Has(kSnapshotFolder)) return;
+  StoreLock lock(store.disk().folder(), artifacts::kBackupLock);
+  if (lock.TryTake()) store.disk().Remove(kSnapshotFolder);
+}
+
+void NoteBackup(artifacts::Store& store) {
+  store.WriteRecords({{kLastBackupRecord, Cat(store.Now().count())}});
+}
+
+WallTime TimeOfLastBackup(artifacts::Store& store) {
+  return std::chrono::seconds(std::stoll(store.ReadRecord(kLastBackupRecord).value_or("0")));
+}
+
+}  // namespace kiln::coordinator
