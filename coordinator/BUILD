@@ -20,6 +20,7 @@ kiln_test(
         ":coordinator",
         "//artifacts/store:failing_disk",
         "//coordinator/scheduler",
+        "//coordinator/testing:rig",
         "//protocol/schema",
     ],
 )

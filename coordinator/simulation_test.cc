@@ -25,6 +25,8 @@ struct Scale {
   size_t window;  // How many jobs each client asks for at a time.
   bool check_every_message;
   double restarts_per_tick;
+  // Every job kills its worker in the last slots. They are on hosts of their own, and stay broken.
+  size_t broken_workers = 0;
 };
 
 Digest KeyOf(size_t job) {
@@ -50,6 +52,8 @@ class Simulation {
  public:
   Simulation(uint64_t seed, const Scale& scale)
       : random_(seed), scale_(scale), workers_(scale.workers), results_(scale.jobs) {
+    // Beside broken hosts there are no other faults, so that no sound job may fail.
+    faulty_ = scale.broken_workers == 0;
     loss_ = 0.15 * Uniform();
     RestartCoordinator();
     for (size_t slot = 0; slot < workers_.size(); ++slot) StartWorker(slot);
@@ -65,14 +69,14 @@ class Simulation {
            std::ranges::any_of(
                clients_, [&](const Client& client) { return client.next < scale_.jobs * 3 / 4; }))
       Tick();
-    faulty_ = false;
-    calm_from_ = now_ + 2 * kLongestDelay + 2 * (kLimits.job + kLimits.silence);
+    if (std::exchange(faulty_, false)) calm_from_ = now_ + 2 * kLongestDelay + 2 * (kLimits.job + kLimits.silence);
     for (const Time end = now_ + timeout; !Drained(); Tick())
       Check(now_ < end, "it does not drain");
     for (size_t job = 0; job < scale_.jobs; ++job)
       Check(results_[job] == !IsPoison(job), "a job has the wrong end");
   }
 
+  uint64_t tries_on_broken_hosts() const { return tries_on_broken_hosts_; }
   uint64_t steps() const { return steps_; }
 
  private:
@@ -206,12 +210,14 @@ class Simulation {
     }
   }
 
+  bool IsBroken(size_t slot) const { return slot >= scale_.workers - scale_.broken_workers; }
+
   void StartWorker(size_t slot) {
     const Capabilities capabilities{
         slot % 4 == 0 ? "new" : "old",
         slot % 4 == 3 ? std::set<std::string>{"cpu"} : std::set<std::string>{"cpu", "gpu"}};
     workers_[slot] = {Cat(slot, "-", ++names_),
-                      {.capabilities = capabilities, .host = Cat(slot / 3)}};
+                      {.capabilities = capabilities, .host = Cat(slot / 3, IsBroken(slot) ? "-broken" : "")}};
     Heartbeat(slot, workers_[slot].name);
   }
 
@@ -237,6 +243,10 @@ class Simulation {
   void StartJob(size_t slot) {
     const Scheduler::Assign assign = workers_[slot].jobs.front();
     const size_t job = JobOf(assign.key);
+    if (IsBroken(slot)) {
+      ++tries_on_broken_hosts_;
+      return KillWorker(slot, "its host is broken");
+    }
     After(Hangs(job) ? kLimits.job : UpTo(job % 50 == 0 ? 5s : 400ms), [=, this] {
       Worker& worker = workers_[slot];
       if (worker.name != assign.worker) return;
@@ -260,6 +270,7 @@ class Simulation {
   Time ticked_{};
   Time calm_from_{};
   uint64_t steps_ = 0;
+  uint64_t tries_on_broken_hosts_ = 0;
   uint64_t names_ = 0;
   std::multimap<Time, std::function<void()>> events_;
   std::vector<Worker> workers_;
@@ -273,6 +284,15 @@ TEST(Simulation, KeepsItsInvariantsAndDrains) {
   for (uint64_t seed = 0; seed < 1000; ++seed) {
     Simulation simulation(seed, {4 + seed % 5, 60, 6, true, 0.01});
     ASSERT_NO_THROW(simulation.Run()) << "seed " << seed;
+  }
+}
+
+TEST(Simulation, BrokenHostsFailNoJobAndSoonGetNone) {
+  for (uint64_t seed = 0; seed < 50; ++seed) {
+    const size_t broken = 1 + seed % 12;
+    Simulation simulation(seed, {4 + broken, 600, 20, true, 0, broken});
+    ASSERT_NO_THROW(simulation.Run()) << "seed " << seed;
+    EXPECT_LT(simulation.tries_on_broken_hosts(), 12 * broken) << "seed " << seed;
   }
 }
 

@@ -26,7 +26,7 @@ cc_library(
     hdrs = ["failing_disk.h"],
     # It extends classes of RocksDB, which is built this way.
     copts = ["-fno-rtti"],
-    visibility = ["//coordinator:__pkg__"],
+    visibility = ["//coordinator:__subpackages__"],
     deps = [":store"],
 )
 
@@ -35,5 +35,6 @@ kiln_test(
     deps = [
         ":failing_disk",
         ":store",
+        "//third_party:rocksdb",
     ],
 )

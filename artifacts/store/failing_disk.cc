@@ -2,7 +2,9 @@
 
 #include <rocksdb/env.h>
 #include <rocksdb/file_system.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
 
 namespace kiln::artifacts {
@@ -14,15 +16,25 @@ using rocksdb::IOStatus;
 
 // Small, so that a short test flushes tables too.
 constexpr size_t kWriteBufferBytes = size_t{64} << 10;
+constexpr uint64_t kNoLimit = uint64_t{1} << 60;
 
 struct Countdown {
-  bool Fails() {
+  // `bytes` is the space that the operation needs.
+  bool Fails(uint64_t bytes = 0) {
+    if (left_until_full-- == 0) size = FailingDisk::SpaceOf(folder);
     const int64_t now = left--;
-    const bool fails = now <= 0 && now > -count;
+    const bool fails = (now <= 0 && now > -count) || bytes > FreeBytes();
     if (fails) failed = true;
     return fails;
   }
 
+  uint64_t FreeBytes() const {
+    return size == kNoLimit ? kNoLimit : size - std::min(size.load(), FailingDisk::SpaceOf(folder));
+  }
+
+  std::filesystem::path folder;
+  std::atomic<uint64_t> size = kNoLimit;
+  std::atomic<int64_t> left_until_full = -1;
   std::atomic<int64_t> left = 0;
   std::atomic<int64_t> count = 0;
   std::atomic<bool> failed = false;
@@ -35,8 +47,8 @@ class File : public rocksdb::FSWritableFileOwnerWrapper {
 
   IOStatus Append(const rocksdb::Slice& data, const IOOptions& options,
                   IODebugContext* context) override {
-    if (!countdown_.Fails()) return target()->Append(data, options, context);
-    target()->Append({data.data(), data.size() / 2}, options, context).PermitUncheckedError();
+    if (!countdown_.Fails(data.size())) return target()->Append(data, options, context);
+    target()->Append({data.data(), std::min(data.size() / 2, countdown_.FreeBytes())}, options, context).PermitUncheckedError();
     return IOStatus::NoSpace();
   }
   IOStatus Append(const rocksdb::Slice& data, const IOOptions& options,
@@ -70,6 +82,18 @@ class FileSystem : public rocksdb::FileSystemWrapper {
     if (status.ok()) *file = std::make_unique<File>(std::move(*file), countdown_);
     return status;
   }
+  IOStatus ReopenWritableFile(const std::string& name, const rocksdb::FileOptions& options,
+                              std::unique_ptr<rocksdb::FSWritableFile>* file,
+                              IODebugContext* context) override {
+    IOStatus status = target()->ReopenWritableFile(name, options, file, context);
+    if (status.ok()) *file = std::make_unique<File>(std::move(*file), countdown_);
+    return status;
+  }
+  IOStatus GetFreeSpace(const std::string& /*path*/, const IOOptions& /*options*/, uint64_t* bytes,
+                        IODebugContext* /*context*/) override {
+    *bytes = countdown_.FreeBytes();
+    return IOStatus::OK();
+  }
   IOStatus RenameFile(const std::string& from, const std::string& to, const IOOptions& options,
                       IODebugContext* context) override {
     return countdown_.Fails() ? IOStatus::IOError("rename")
@@ -98,6 +122,29 @@ StoreOptions FailingDisk::options() const {
 void FailingDisk::Fail(int64_t after, int64_t count) {
   state_->countdown.left = after;
   state_->countdown.count = count;
+}
+
+void FailingDisk::Limit(const std::filesystem::path& folder, uint64_t bytes) {
+  if (state_->countdown.folder != folder) state_->countdown.folder = folder;
+  state_->countdown.left_until_full = -1;
+  state_->countdown.size = bytes;
+}
+
+void FailingDisk::Fill(const std::filesystem::path& folder, int64_t after) {
+  Limit(folder, kNoLimit);
+  state_->countdown.left_until_full = after;
+}
+
+uint64_t FailingDisk::SpaceOf(const std::filesystem::path& folder) {
+  uint64_t bytes = 0;
+  std::error_code gone;
+  for (const auto& file : std::filesystem::directory_iterator(folder, gone)) {
+    struct stat status{};
+    if (stat(file.path().c_str(), &status) != 0) continue;
+    bytes += S_ISDIR(status.st_mode) ? SpaceOf(file)
+                                     : std::min(status.st_size, status.st_blocks * S_BLKSIZE);
+  }
+  return bytes;
 }
 
 bool FailingDisk::has_failed() const { return state_->countdown.failed; }

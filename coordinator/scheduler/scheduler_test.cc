@@ -53,6 +53,92 @@ class Scheduling : public testing::Test {
   std::vector<std::string> outcomes_;
 };
 
+class SchedulingOnHosts : public Scheduling {
+ protected:
+  // A worker's host is the first letter of its name.
+  void Beat(const std::string& worker, uint32_t pool = 1) {
+    scheduler_.Heartbeat(worker, {{"c", {"t"}}, "", worker.substr(0, 1), "", pool}, 0);
+  }
+  void End(const std::string& worker, const protocol::Outcome& outcome) {
+    scheduler_.Finished(worker, leases_.extract(worker).mapped(), outcome);
+  }
+  std::string QuarantineOf(const std::string& worker) {
+    return scheduler_.workers().at(worker).pool->quarantine;
+  }
+};
+
+TEST_F(SchedulingOnHosts, AJobThatFailedWaitsForAnotherHost) {
+  Beat("b1");
+  Want("long");
+  Started();
+  for (const char* worker : {"a1", "a2"}) Beat(worker);
+  Beat("a3", 2);
+  Want("job");
+  Started();
+  End("a1", Transient("it crashed"));
+  EXPECT_THAT(Started(), IsEmpty());
+  End("b1", "long");
+  EXPECT_THAT(Started(), ElementsAre("job"));
+  EXPECT_TRUE(leases_.contains("b1"));
+}
+
+TEST_F(SchedulingOnHosts, AnInternalErrorGetsOneTryOnAnotherHost) {
+  for (const char* worker : {"a1", "b1", "c1"}) Beat(worker);
+  Want("job");
+  for (const char* worker : {"a1", "b1"}) {
+    EXPECT_THAT(Started(), ElementsAre("job"));
+    End(worker, Internal("wrong"));
+  }
+  EXPECT_THAT(Started(), IsEmpty());
+  EXPECT_THAT(outcomes_, ElementsAre("internal error: wrong"));
+  EXPECT_EQ(QuarantineOf("a1"), "");
+}
+
+TEST_F(SchedulingOnHosts, QuarantinesAHostForAWhileEvenIfItIsStartedAgain) {
+  Beat("b1");
+  for (uint32_t i = 0; i < 3; ++i) {
+    Beat(Cat("a", i), i);
+    EXPECT_EQ(QuarantineOf(Cat("a", i)), "");
+    Want(Cat("job", i));
+    Started();
+    scheduler_.WorkerDied(Cat("a", i), "it ran out of memory");
+    Started();
+    End("b1", "done");
+  }
+  Beat("a9", 9);
+  EXPECT_THAT(QuarantineOf("a9"), HasSubstr("it ran out of memory"));
+  for (const char* name : {"first", "second"}) Want(name);
+  EXPECT_THAT(Started(), ElementsAre("first"));
+
+  // It still takes what no other host can.
+  scheduler_.WorkerLost("b1", "");
+  scheduler_.Tick(3s);
+  EXPECT_THAT(Started(), ElementsAre("first"));
+  End("a9", "done");
+  for (auto now = 5s; now < 301s; now += 5s) {
+    EXPECT_NE(QuarantineOf("a9"), "");
+    Beat("a9", 9);
+    scheduler_.Tick(now);
+  }
+  EXPECT_EQ(QuarantineOf("a9"), "");
+}
+
+TEST_F(SchedulingOnHosts, OneOutageIsNoCauseForAQuarantine) {
+  for (int i = 0; i < 5; ++i) {
+    Beat(Cat("a", i));
+    Want(Cat("job", i));
+  }
+  Started();
+  Beat("b1");
+  for (int i = 0; i < 5; ++i) scheduler_.WorkerLost(Cat("a", i), "it fell silent");
+  for (int i = 0; i < 5; ++i) {
+    Started();
+    End("b1", "done");
+  }
+  Beat("a9");
+  EXPECT_EQ(QuarantineOf("a9"), "");
+}
+
 TEST_F(Scheduling, GivesAMeasurementItsHostAlone) {
   const auto beat = [&](const std::string& worker) {
     const std::string host = worker.substr(0, 1);

@@ -6,6 +6,7 @@ kiln_test(
     srcs = [
         "cluster_test.cc",
         "farm_test.cc",
+        "upkeep_test.cc",
     ],
     deps = [
         "//base",

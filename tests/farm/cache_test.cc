@@ -67,7 +67,7 @@ TEST_F(Command, AnAuditFindsAndRepairsAWrongKernel) {
   const Json models = Compile("Exp.onnxtxt Neg.onnxtxt --store store")["models"];
   const std::string key = models[0]["kernels"][0]["key"];
   {
-    artifacts::Store store(folder_ / "store/db");
+    artifacts::Store store(folder_ / "store");
     const auto digest = [](const std::string& text) {
       return Digest::FromText(text).value_or(Digest());
     };

@@ -58,7 +58,7 @@ class Tuning : public FarmOfProcesses {
     record->setDepartures(job->getDepartures());
     record->setSupplier("host");
     std::filesystem::create_directories(folder_ / store);
-    artifacts::Store opened(folder_ / store / "db");
+    artifacts::Store opened(folder_ / store);
     coordinator::TuningRecords(opened).Put(*record);
   }
 
@@ -172,7 +172,7 @@ TEST_F(Tuning, ARecordSeedsItsContractionUnderAnotherEpilogueAndRetiresWhenTheRu
   Product("narrow", 32);
   const Departures departures = {{"rows", 3}};
   Plant("relu", departures);
-  artifacts::Store store(folder_ / "store/db");
+  artifacts::Store store(folder_ / "store");
   coordinator::TuningRecords records(store);
   // A round in which the rules are the fastest.
   const auto seeds_of = [&](const std::string& name) {
