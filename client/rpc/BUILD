@@ -5,6 +5,7 @@ kiln_library(
     deps = [
         "//base",
         "//protocol/schema",
+        "//protocol/signing",
         "//protocol/transport",
     ],
 )

@@ -14,7 +14,8 @@ struct KeyFile {
   protocol::KeyPair own;
 };
 
-// Throws an invalid-input error that names the file if it cannot be read or is malformed.
+// Reads a file, or content that is given in place of the path (see protocol/signing/key_source.h).
+// Throws an invalid-input error, which quotes no content, if it cannot be read or is malformed.
 KeyFile ReadKeyFile(const std::filesystem::path& path);
 // Writes the file with WriteSecret. `remark` becomes a comment in it, and must be one plain line.
 void WriteKeyFile(const std::filesystem::path& path, const KeyFile& key, const std::string& remark);

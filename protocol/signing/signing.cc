@@ -7,19 +7,22 @@
 #include <openssl/rand.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
+#include <cctype>
 #include <iomanip>
 #include <memory>
+#include <sstream>
 #include <vector>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
+#include "protocol/signing/key_source.h"
 
 namespace kiln::protocol {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr size_t kMaxPemBytes = size_t{1} << 20;
+constexpr std::string_view kDashes = "-----";
 constexpr size_t kSignerDigits = 16;
 // In DER, a key is one of these prefixes followed by its 32 bytes (RFC 8410).
 constexpr std::string_view kPublicPrefix = "\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00"sv;
@@ -96,15 +99,50 @@ std::string PemOf(const char* name, const std::string& der) {
   return {text, static_cast<size_t>(size)};
 }
 
+// Puts each marker and each body on a line of its own, in PEM whose lines were joined or indented.
+// Text with anything else in it is left as it is, so that a key in a comment stays there.
+std::string WithPemLines(const std::string& text) {
+  const auto belongs = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::isspace(c) != 0 || "+/=-"sv.find(c) != std::string::npos;
+  };
+  std::istringstream words(text);
+  std::string joined;
+  for (std::string word; words >> word;) joined += word + " ";
+  if (!joined.starts_with(kDashes) || !std::ranges::all_of(joined, belongs)) return text;
+  std::string lines;
+  for (size_t start = 0; start < joined.size();) {
+    const size_t end = std::min(joined.find(kDashes, start), joined.size());
+    std::string piece = joined.substr(start, end - start);
+    if (piece.starts_with("BEGIN ") || piece.starts_with("END ")) {
+      lines += Cat(kDashes, piece, kDashes, "\n");
+    } else {
+      std::erase(piece, ' ');
+      if (!piece.empty()) lines += piece + "\n";
+    }
+    start = end + kDashes.size();
+  }
+  return lines;
+}
+
+// A label with other characters may have swallowed a key, and must not be quoted.
+bool IsPlainLabel(const std::string& label) {
+  return label.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 ") == std::string::npos;
+}
+
 // Returns the raw keys in PEM text. `kind` is the label that every block must have, such as "PUBLIC
 // KEY", and `prefix` is the DER prefix of that kind of key.
 std::vector<std::string> KeysIn(std::string_view text, std::string_view kind,
                                 std::string_view prefix) {
-  Require(text.size() <= kMaxPemBytes, "it is too large for a file of keys");
+  const auto is_key = [&](std::string_view der) {
+    return der.starts_with(prefix) && der.size() == prefix.size() + kKeyBytes;
+  };
+  // A block's body without its markers has been decoded already.
+  if (is_key(text)) return {std::string(text.substr(prefix.size()))};
   // Concatenated files may have a byte order mark on any line, which would make OpenSSL skip the
   // block that starts there.
   std::string plain(text);
   std::erase_if(plain, [](char c) { return static_cast<unsigned char>(c) > '~'; });
+  plain = WithPemLines(plain);
   const Stream stream =
       Owned(KILN_OPENSSL(BIO_new_mem_buf)(plain.c_str(), static_cast<int>(plain.size())));
   std::vector<std::string> keys;
@@ -117,14 +155,21 @@ std::vector<std::string> KeysIn(std::string_view text, std::string_view kind,
     const std::string der(data, data + size);
     for (void* each : std::initializer_list<void*>{name, header, data})
       KILN_OPENSSL(CRYPTO_free)(each, OPENSSL_FILE, OPENSSL_LINE);
+    Require(IsPlainLabel(label), "it holds a block with a malformed label");
     Require(label == kind, "it holds a block '", label, "', where '", kind, "' is wanted");
-    Require(der.starts_with(prefix) && der.size() == prefix.size() + kKeyBytes,
-            "it holds a key that is not Ed25519");
+    Require(is_key(der), "it holds a key that is not Ed25519");
     keys.push_back(der.substr(prefix.size()));
   }
   KILN_OPENSSL(ERR_clear_error)();
+  Require(!keys.empty() || plain.find(Cat("BEGIN ", kind)) == std::string::npos, "its '", kind,
+          "' is cut short or damaged");
   Require(!keys.empty(), "it holds no '", kind, "' in PEM; kiln keys signing makes a pair");
   return keys;
+}
+
+std::set<std::string> PublicKeysIn(std::string_view text) {
+  const std::vector<std::string> keys = KeysIn(text, "PUBLIC KEY", kPublicPrefix);
+  return {keys.begin(), keys.end()};
 }
 
 }  // namespace
@@ -144,12 +189,11 @@ SigningKey SigningKey::FromSeed(std::string_view seed) {
 }
 
 SigningKey SigningKey::Read(const std::filesystem::path& path) try {
-  const std::vector<std::string> keys =
-      KeysIn(MappedFile(path).bytes(), "PRIVATE KEY", kPrivatePrefix);
+  const std::vector<std::string> keys = KeysIn(ReadKeyText(path), "PRIVATE KEY", kPrivatePrefix);
   Require(keys.size() == 1, "it holds several keys, and only one can sign");
   return FromSeed(keys[0]);
 } catch (const Error& error) {
-  throw error.In(path.string());
+  throw error.In(NameOfKey(path, "--signing-key or $KILN_SIGNING_KEY"));
 }
 
 std::string SigningKey::PublicKey() const {
@@ -179,14 +223,12 @@ std::string SigningKey::Sign(std::string_view purpose, std::string_view content)
   return PublicKey() + signature;
 }
 
-void TrustedKeys::AddPem(std::string_view text) {
-  for (std::string& key : KeysIn(text, "PUBLIC KEY", kPublicPrefix)) keys.insert(std::move(key));
-}
+void TrustedKeys::AddPem(std::string_view text) { keys.merge(PublicKeysIn(UnwrapKey(text))); }
 
 void TrustedKeys::Read(const std::filesystem::path& path) try {
-  AddPem(MappedFile(path).bytes());
+  keys.merge(PublicKeysIn(ReadKeyText(path)));
 } catch (const Error& error) {
-  throw error.In(path.string());
+  throw error.In(NameOfKey(path, "--trust or --remote-trust"));
 }
 
 void TrustedKeys::Verify(std::string_view purpose, std::string_view content,

@@ -21,7 +21,8 @@ class SigningKey {
   static SigningKey Generate();
   // Throws an invalid-input error unless `seed` has kKeyBytes bytes.
   static SigningKey FromSeed(std::string_view seed);
-  // Reads a PEM file. Throws an invalid-input error unless it holds exactly one private key.
+  // Reads a PEM file, or content that is given in place of the path (see key_source.h). Throws an
+  // invalid-input error unless it holds exactly one private key.
   static SigningKey Read(const std::filesystem::path& path);
 
   const std::string& seed() const { return seed_; }
@@ -39,7 +40,8 @@ class SigningKey {
 // The public keys whose signatures are accepted.
 struct TrustedKeys {
   // These add every public key in PEM text or in a PEM file. They throw an invalid-input error if
-  // there is none, or if there is a block of another kind.
+  // there is none, or if there is a block of another kind. Read also takes content in place of the
+  // path (see key_source.h).
   void AddPem(std::string_view text);
   void Read(const std::filesystem::path& path);
 

@@ -54,11 +54,15 @@ def _saved(model: "onnx.ModelProto", folder: Path) -> Path:
     return path
 
 
-def _run(model: Path, output: Path, flags: Sequence[str], folder: Path) -> dict[str, Any]:
+def _run(
+    model: Path, output: Path, flags: Sequence[str], key: StrPath | None, folder: Path
+) -> dict[str, Any]:
     file = folder / "report.json"
     command = [kiln_command.path(), "compile", "--quiet", f"--report={file}", *flags]
     command += ["-o", str(output), str(model)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, errors="replace") as process:
+    # The key may be content, and every user of the machine can see a command's arguments.
+    env = None if key is None else {**os.environ, "KILN_KEY": os.fspath(key)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, errors="replace", env=env) as process:
         try:
             errors = process.communicate()[1].strip()
         finally:
@@ -108,7 +112,8 @@ def compile(
         overridable: The names of initializers that become inputs which a run may leave out.
         state: The tensors that stay in a `State` between runs. It maps inputs to the outputs that
             they come from, or is "auto" to pair each input past* with its output present*.
-        farm: An address such as "tcp://farm:7070". It needs a `key` file, $KILN_KEY or `no_auth`.
+        farm: An address such as "tcp://farm:7070". It needs a `key`, $KILN_KEY or `no_auth`.
+        key: The file of a key for that farm, or its content.
         timeout: The time limit, in seconds.
         flags: Any other flags of `kiln compile`, such as "--tuning=none".
     """
@@ -121,7 +126,6 @@ def compile(
         "precision": precision,
         "store": store and os.fspath(store),
         "farm": farm,
-        "key": key and os.fspath(key),
         "jobs": jobs,
         "timeout": timeout,
     }
@@ -144,5 +148,5 @@ def compile(
         bundle = Bundle(path.absolute(), {})
         if output is None:
             weakref.finalize(bundle, _remove, bundle.path.parent, os.getpid())
-        bundle.report = _run(source, bundle.path, [*words, *flags], folder)
+        bundle.report = _run(source, bundle.path, [*words, *flags], key, folder)
     return bundle

@@ -43,3 +43,8 @@ python_test(
     name = "given_data_test",
     environment = "conformance",
 )
+
+python_test(
+    name = "secrets_test",
+    environment = "conformance",
+)

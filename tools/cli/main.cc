@@ -4,6 +4,7 @@
 #include "base/message.h"
 #include "client/local/services.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/key_arguments.h"
 #include "tools/cli/terminal.h"
 
 namespace {
@@ -20,6 +21,7 @@ int main(int argc, char** argv) try {
   (void)std::signal(SIGXFSZ, SIG_IGN);
   if (const std::optional<int> status = kiln::client::RunAsChildProcess({argv, argv + argc}))
     return *status;
+  kiln::cli::CheckKeysInArguments({argv, argv + argc});
   return kiln::cli::RunCommandLine(argc, argv);
 } catch (const kiln::cli::Interrupted& interrupted) {
   // Dying of the signal tells a shell to stop its script too.

@@ -12,6 +12,7 @@
 
 #include "base/atomic_file.h"
 #include "base/temporary_folder.h"
+#include "protocol/signing/key_source.h"
 #include "tools/cli/commands.h"
 
 namespace kiln::cli {
@@ -79,6 +80,8 @@ std::vector<std::string> OptionsOf(const SlurmArguments& job) {
 
 std::vector<std::string> WorkerFlagsOf(const SlurmArguments& job) {
   const WorkerArguments& worker = job.worker;
+  Require(worker.farm.no_auth || protocol::IsKeyPath(worker.farm.key),
+          "a script must not hold a key, so --key must name a file that the nodes can read");
   std::vector<std::string> flags = {
       "--farm=" + worker.farm.endpoint,
       worker.farm.no_auth ? "--no-auth" : "--key=" + fs::absolute(worker.farm.key).string(),

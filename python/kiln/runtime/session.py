@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import re
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,21 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+def _public_keys(given: StrPath) -> bytes:
+    """Reads a file of keys. PEM in place of the path is taken as it is."""
+    name = os.fsdecode(given)
+    if "-----BEGIN " in name:
+        return os.fsencode(name.replace("\\r", "").replace("\\n", "\n"))
+    try:
+        return Path(name).read_bytes()
+    except OSError as error:
+        # What does not look like a file's name may be a secret key.
+        if re.fullmatch(r"[\w ./~@+-]*\.[a-z]+", name):
+            raise
+        problem = OSError(error.errno, f"trust: {error.strerror}")
+    raise problem
+
+
 def _open(path: StrPath, trust: Sequence[StrPath] | None, check_weights: bool) -> Handle:
     file = os.fsencode(path)
     if b"\0" in file:
@@ -49,7 +65,7 @@ def _open(path: StrPath, trust: Sequence[StrPath] | None, check_weights: bool) -
         return Handle(
             c.bundle_open, c.bundle_close, file, 0 if check_weights else c.SKIP_WEIGHT_CHECK
         )
-    keys = b"\n".join(Path(each).read_bytes() for each in trust)
+    keys = b"\n".join(map(_public_keys, trust))
     return Handle(c.bundle_open_signed, c.bundle_close, file, keys)
 
 
@@ -224,7 +240,7 @@ def load(
     Args:
         threads: The number of threads for each run. 0 means one for each usable CPU.
         gpu: Which GPU to use, as the driver numbers them, if the bundle is for a GPU.
-        trust: Files of public keys. If given, one of those keys must have signed the bundle.
+        trust: Files of public keys, or their PEM. If given, one must have signed the bundle.
         check_weights: If False, loading does not read the weights, so damage goes unnoticed.
     """
     keys = [trust] if isinstance(trust, str | os.PathLike) else trust
