@@ -80,6 +80,7 @@ class Seaweed:
     def __init__(self, s3_port: int, filer_port: int) -> None:
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3_port}",
+            "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         }

@@ -1,4 +1,4 @@
-load("//tools:kiln.bzl", "kiln_library")
+load("//tools:kiln.bzl", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "remote",
@@ -7,7 +7,14 @@ kiln_library(
         "//base:digest",
         "//protocol/schema",
         "//protocol/signing",
+        "//third_party:aws",
         "//third_party:curl",
         "//third_party:protobuf",
+        "//third_party:pugixml",
     ],
+)
+
+kiln_test(
+    name = "remote_test",
+    deps = [":remote"],
 )

@@ -1,140 +1,166 @@
 #include "artifacts/remote/object_client.h"
 
-#include <curl/curl.h>
-
+#include <algorithm>
 #include <array>
-#include <thread>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
 
-#include "base/message.h"
+#include "artifacts/remote/remote_url.h"
+#include "artifacts/remote/s3_error.h"
 
 namespace kiln::artifacts {
 namespace {
 
-constexpr int64_t kNotFound = 404;
+using Method = HttpRequest::Method;
+using std::chrono::milliseconds;
+
+constexpr int64_t kMovedPermanently = 301;
+constexpr int64_t kSeeOther = 303;
+constexpr int64_t kTemporaryRedirect = 307;
+constexpr int64_t kBadRequest = 400;
 constexpr int64_t kForbidden = 403;
-constexpr std::array kPausesBeforeRetries = {
-    std::chrono::milliseconds(20), std::chrono::milliseconds(100), std::chrono::milliseconds(300)};
+constexpr int64_t kNotFound = 404;
+constexpr int64_t kRequestTimeout = 408;
+constexpr int64_t kTooManyRequests = 429;
 
-struct Body {
-  size_t limit = 0;
-  std::string bytes;
-};
+constexpr int kMaxRedirects = 5;
+constexpr std::array kPausesBeforeRetries = {milliseconds(20), milliseconds(100),
+                                             milliseconds(300)};
+// A server that limits the rate of requests gets pauses that are this many times as long.
+constexpr int kThrottledFactor = 5;
 
-size_t Collect(const char* data, size_t /*one*/, size_t size, void* context) {
-  Body& body = *static_cast<Body*>(context);
-  body.bytes.append(data, size);
-  return body.bytes.size() > body.limit ? CURL_WRITEFUNC_ERROR : size;
+// Even a healthy S3 server answers 500 or 503 now and then. Its RequestTimeout has the status 400.
+bool MayPass(const HttpAnswer& answer, const S3Error& error) {
+  return answer.status == 0 || answer.status / 100 == 5 || answer.status == kRequestTimeout ||
+         answer.status == kTooManyRequests || error.code == "RequestTimeout";
 }
 
-int Interrupt(void* stop, curl_off_t /*unused*/, curl_off_t /*unused*/, curl_off_t /*unused*/,
-              curl_off_t /*unused*/) {
-  return static_cast<std::stop_token*>(stop)->stop_requested() ? 1 : 0;
+milliseconds PauseBefore(size_t retry, const HttpAnswer& answer, const S3Error& error) {
+  const bool throttled = answer.status == kTooManyRequests || error.code == "SlowDown";
+  return std::max<milliseconds>(kPausesBeforeRetries[retry] * (throttled ? kThrottledFactor : 1),
+                                answer.retry_after);
+}
+
+// S3 answers 404 for a missing bucket too.
+bool IsMiss(const HttpAnswer& answer, const S3Error& error) {
+  return answer.status == kNotFound &&
+         (error.code == "NoSuchKey" || !error.code.starts_with("NoSuch"));
+}
+
+bool IsInOtherRegion(const HttpAnswer& answer, const S3Error& error, const std::string& region) {
+  return !region.empty() && !error.region.empty() && error.region != region &&
+         (answer.status == kMovedPermanently || answer.status == kTemporaryRedirect ||
+          answer.status == kBadRequest);
+}
+
+HttpIdentity IdentityOf(const RemoteServer::Access& access, std::vector<std::string> headers) {
+  const AwsCredentials& credentials = access.credentials;
+  if (!credentials.token.empty()) headers.push_back("x-amz-security-token: " + credentials.token);
+  return {std::move(headers), credentials.user, access.region,
+          credentials.user.empty() && access.region.empty()};
+}
+
+std::string AdviceFor(Method method, const HttpAnswer& answer, const S3Error& error,
+                      const RemoteServer::Access& access) {
+  if (error.code == "NoSuchBucket") return "; there is no such bucket";
+  if (answer.retry_after.count() > 0)
+    return Cat("; the server asks for a wait of ", answer.retry_after.count(), " s");
+  if (access.region.empty() || answer.status != kForbidden) return "";
+  if (access.credentials.user.empty()) return "; no AWS credentials were found";
+  if (!error.code.empty() && error.code != "AccessDenied") return "";
+  return method == Method::kPut ? "; the credentials need s3:PutObject"
+                                : "; the credentials need s3:GetObject and s3:ListBucket";
+}
+
+Error FailureOf(Method method, const HttpAnswer& answer, const S3Error& error,
+                const RemoteServer::Access& access) {
+  if (answer.status == 0) return Transient(answer.failure);
+  return Transient(method == Method::kPut ? "a write" : "a read", " was answered with HTTP status ",
+                   answer.status, error.code.empty() ? "" : Cat(" (", error.code, ")"),
+                   AdviceFor(method, answer, error, access));
+}
+
+// Returns false if a stop request cut the pause short.
+bool Pause(milliseconds time, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+  return !stop.stop_requested();
 }
 
 }  // namespace
 
-struct ObjectClient::State {
-  template <typename Value>
-  void Set(CURLoption option, Value value) const {
-    if (const CURLcode code = curl_easy_setopt(curl.get(), option, value); code != CURLE_OK)
-      throw Transient("libcurl refused a setting: ", curl_easy_strerror(code));
-  }
-
-  // Performs the request and returns its HTTP status. It retries after a 5xx status, because even a
-  // healthy S3 server answers 500 or 503 now and then.
-  int64_t Perform(const std::string& path, Body& body) {
-    for (const std::chrono::milliseconds pause : kPausesBeforeRetries) {
-      if (const int64_t status = PerformOnce(path, body); status / 100 != 5) return status;
-      body.bytes.clear();
-      std::this_thread::sleep_for(pause);
-    }
-    return PerformOnce(path, body);
-  }
-
-  int64_t PerformOnce(const std::string& path, Body& body) {
-    Set(CURLOPT_URL, Cat(url, "/", path).c_str());
-    Set(CURLOPT_WRITEDATA, &body);
-    error[0] = '\0';
-    const CURLcode code = curl_easy_perform(curl.get());
-    if (code != CURLE_OK && body.bytes.size() <= body.limit)
-      throw Transient(error[0] == '\0' ? curl_easy_strerror(code) : error.data());
-    int64_t status = 0;
-    curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &status);
-    return status;
-  }
-
-  std::optional<std::string> Read(const std::string& path, size_t limit, bool head) {
-    Set(CURLOPT_CUSTOMREQUEST, static_cast<const char*>(nullptr));
-    Set(CURLOPT_HTTPGET, 1L);
-    Set(CURLOPT_NOBODY, head ? 1L : 0L);
-    Body body{limit};
-    const int64_t status = Perform(path, body);
-    if (status == kNotFound) return std::nullopt;
-    if (status / 100 == 2) return std::move(body.bytes);
-    throw Transient("a read was answered with HTTP status ", status,
-                    status == kForbidden && is_s3
-                        ? "; the credentials need s3:GetObject and s3:ListBucket"
-                        : "");
-  }
-
-  std::string url;
-  bool is_s3 = false;
-  std::stop_token stop;
-  std::array<char, CURL_ERROR_SIZE> error{};
-  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers{nullptr, curl_slist_free_all};
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl{nullptr, curl_easy_cleanup};
-};
-
-ObjectClient::ObjectClient(schema::RemoteCache::Reader settings, std::chrono::milliseconds timeout,
+ObjectClient::ObjectClient(std::shared_ptr<RemoteServer> server, milliseconds timeout,
                            std::stop_token stop)
-    : state_(std::make_unique<State>(AsString(settings.getUrl()), settings.getRegion().size() > 0,
-                                     std::move(stop))) {
-  static const bool started = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
-  State& state = *state_;
-  if (started) state.curl.reset(curl_easy_init());
-  if (!state.curl) throw Transient("libcurl cannot start");
-  const auto add_header = [&](const char* line) {
-    state.headers.reset(curl_slist_append(state.headers.release(), line));
-  };
-  add_header("Content-Type: application/octet-stream");
-  for (const auto line : settings.getHeaders()) add_header(line.cStr());
-  state.Set(CURLOPT_HTTPHEADER, state.headers.get());
-  state.Set(CURLOPT_PROTOCOLS_STR, "http,https");
-  state.Set(CURLOPT_NOSIGNAL, 1L);
-  state.Set(CURLOPT_TIMEOUT_MS, timeout.count());
-  state.Set(CURLOPT_ERRORBUFFER, state.error.data());
-  state.Set(CURLOPT_WRITEFUNCTION, Collect);
-  state.Set(CURLOPT_XFERINFOFUNCTION, Interrupt);
-  state.Set(CURLOPT_XFERINFODATA, &state.stop);
-  state.Set(CURLOPT_NOPROGRESS, 0L);
-  if (settings.getCertificates().size() > 0)
-    state.Set(CURLOPT_CAINFO, settings.getCertificates().cStr());
-  if (settings.getUser().size() > 0) {
-    state.Set(CURLOPT_USERPWD, settings.getUser().cStr());
-    if (state.is_s3)
-      state.Set(CURLOPT_AWS_SIGV4, Cat("aws:amz:", AsString(settings.getRegion()), ":s3").c_str());
-  } else if (!state.is_s3) {
-    state.Set(CURLOPT_NETRC, int64_t{CURL_NETRC_OPTIONAL});
+    : server_(std::move(server)),
+      timeout_(timeout),
+      stop_(std::move(stop)),
+      connection_(server_->certificates(), timeout, stop_) {}
+
+// libcurl can follow redirects, but it would send custom headers and S3's token to any host.
+HttpAnswer ObjectClient::SendAndFollow(const RemoteServer::Access& access, const std::string& path,
+                                       const HttpRequest& request) {
+  std::string url = Cat(access.url, "/", path);
+  HttpIdentity identity = IdentityOf(access, server_->headers());
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
+    HttpAnswer answer = connection_.Send(url, request, identity);
+    if (answer.location.empty() || (answer.status == kSeeOther && request.method == Method::kPut) ||
+        IsInOtherRegion(answer, S3ErrorOf(answer), access.region))
+      return answer;
+    const Redirect redirect = KindOfRedirect(url, answer.location);
+    if (redirect == Redirect::kRefused)
+      throw Transient("a redirect is not followed, because it leads ",
+                      url.starts_with("https:") ? "away from HTTPS" : "to no HTTP or HTTPS URL");
+    if (redirect == Redirect::kToOtherServer) identity = {};
+    url = std::move(answer.location);
   }
+  throw Transient("a request was redirected more than ", kMaxRedirects, " times");
 }
 
-ObjectClient::~ObjectClient() = default;
+std::optional<std::string> ObjectClient::Perform(const std::string& path,
+                                                 const HttpRequest& request) {
+  bool moved = false;
+  bool replaced = false;
+  milliseconds paused{};
+  for (size_t retries = 0;;) {
+    const RemoteServer::Access access = server_->Current(stop_);
+    HttpAnswer answer = SendAndFollow(access, path, request);
+    if (answer.status / 100 == 2) return std::move(answer.body);
+    const S3Error error = S3ErrorOf(answer);
+    if (request.method != Method::kPut && IsMiss(answer, error)) return std::nullopt;
+
+    if (IsInOtherRegion(answer, error, access.region) && !std::exchange(moved, true)) {
+      server_->MoveTo(error.region);
+      continue;
+    }
+    if (MayPass(answer, error)) {
+      if (retries < kPausesBeforeRetries.size()) {
+        const milliseconds pause = PauseBefore(retries++, answer, error);
+        paused += pause;
+        if (paused <= timeout_ && Pause(pause, stop_)) continue;
+      }
+      throw RetryLater(FailureOf(request.method, answer, error, access), answer.retry_after);
+    }
+    // Credentials may expire without having said when. S3 answers that with 400, and others with
+    // 403.
+    if ((answer.status == kBadRequest || answer.status == kForbidden) &&
+        !std::exchange(replaced, true) && server_->Replace(access.credentials, stop_))
+      continue;
+    throw FailureOf(request.method, answer, error, access);
+  }
+}
 
 std::optional<std::string> ObjectClient::Get(const std::string& path, size_t limit) {
-  return state_->Read(path, limit, false);
+  return Perform(path, {.limit = limit});
 }
 
-bool ObjectClient::Has(const std::string& path) { return state_->Read(path, 0, true).has_value(); }
+bool ObjectClient::Has(const std::string& path) {
+  return Perform(path, {Method::kHead}).has_value();
+}
 
 void ObjectClient::Put(const std::string& path, std::string_view bytes) {
-  state_->Set(CURLOPT_NOBODY, 0L);
-  state_->Set(CURLOPT_CUSTOMREQUEST, "PUT");
-  state_->Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(bytes.size()));
-  state_->Set(CURLOPT_POSTFIELDS,
-              bytes.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
-  Body body{CURL_MAX_WRITE_SIZE};
-  if (const int64_t status = state_->Perform(path, body); status / 100 != 2)
-    throw Transient("a write was answered with HTTP status ", status);
+  Perform(path, {Method::kPut, bytes});
 }
 
 }  // namespace kiln::artifacts

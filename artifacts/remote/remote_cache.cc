@@ -52,9 +52,17 @@ std::string FieldOf(const std::string& message, int number) {
 
 }  // namespace
 
-RemoteCache::RemoteCache(schema::RemoteCache::Reader settings, std::chrono::milliseconds timeout,
-                         std::stop_token stop)
-    : client_(settings, timeout, std::move(stop)) {
+RemoteCache::RemoteCache(const RemoteCache& other, std::stop_token stop)
+    : server_(other.server_),
+      timeout_(other.timeout_),
+      client_(server_, timeout_, std::move(stop)),
+      trusted_(other.trusted_),
+      signer_(other.signer_) {}
+
+RemoteCache::RemoteCache(schema::RemoteCache::Reader settings, std::chrono::milliseconds timeout)
+    : server_(std::make_shared<RemoteServer>(settings)),
+      timeout_(timeout),
+      client_(server_, timeout_, {}) {
   for (const auto key : settings.getTrusted()) trusted_.keys.emplace(AsView(key));
   if (settings.getSigningKey().size() > 0)
     trusted_.keys.insert(

@@ -11,8 +11,10 @@ namespace kiln::artifacts {
 class RemoteCache {
  public:
   // Throws an invalid-input error if the settings have neither a trusted key nor a signing key.
-  RemoteCache(schema::RemoteCache::Reader settings, std::chrono::milliseconds timeout,
-              std::stop_token stop = {});
+  RemoteCache(schema::RemoteCache::Reader settings, std::chrono::milliseconds timeout);
+  // Makes a client of the same cache for another thread. The two share their credentials, so those
+  // are renewed only once. A stop request on `stop` ends the new client's requests.
+  RemoteCache(const RemoteCache& other, std::stop_token stop);
 
   // Returns the entry after verifying its signature, or nothing if the cache does not have it.
   std::optional<SharedEntry> Get(const Digest& key);
@@ -27,6 +29,8 @@ class RemoteCache {
   Digest PutBlob(std::string_view bytes);
 
  private:
+  std::shared_ptr<RemoteServer> server_;
+  std::chrono::milliseconds timeout_;
   ObjectClient client_;
   protocol::TrustedKeys trusted_;
   std::optional<protocol::SigningKey> signer_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace kiln::artifacts {
@@ -14,5 +15,20 @@ struct RemoteUrl {
 // which may be any text and is escaped. Throws an invalid-input error for a bad URL. The message
 // does not quote the URL, which may hold a password.
 RemoteUrl ParseRemoteUrl(const std::string& base, const std::string& path = "");
+
+// Returns the URL of BUCKET/PREFIX at `endpoint`, or in Amazon's `region` if the endpoint is empty.
+std::string BucketUrl(const std::string& endpoint, const std::string& region,
+                      const std::string& path);
+// Returns the URL of the same bucket in another region. Only Amazon's own URLs depend on that.
+std::string UrlInRegion(const std::string& url, const std::string& from, const std::string& to);
+
+enum class Redirect : uint8_t {
+  kToSameServer,   // To the same host and port, or from HTTP to HTTPS on the same host.
+  kToOtherServer,  // Credentials must not follow it.
+  kRefused,        // From HTTPS to HTTP, to another protocol, or malformed.
+};
+
+// Both URLs are absolute.
+Redirect KindOfRedirect(const std::string& from, const std::string& to);
 
 }  // namespace kiln::artifacts

@@ -1,11 +1,9 @@
 #include "client/build/remote_settings.h"
 
-#include <algorithm>
-
+#include "artifacts/remote/aws_provider.h"
+#include "artifacts/remote/aws_settings.h"
 #include "artifacts/remote/remote_url.h"
 #include "base/message.h"
-#include "client/build/aws.h"
-#include "protocol/schema/wire.h"
 
 namespace kiln::client {
 namespace {
@@ -27,33 +25,20 @@ fs::path SystemCertificates() {
   return {};
 }
 
-void WriteBucket(const std::string& url, std::vector<std::string>& headers, fs::path& certificates,
-                 schema::RemoteCache::Builder out) {
-  const std::string path = url.substr(kS3Scheme.size());
-  const std::string bucket = protocol::PlainName(path.substr(0, path.find('/')), "a bucket");
-  const AwsSettings aws = ReadAwsSettings();
-  // Amazon's wildcard certificate does not cover a bucket with dots in its name, so such a bucket
-  // goes in the path.
-  const bool in_host = aws.endpoint.empty() && bucket.find('.') == std::string::npos;
-  const std::string base = aws.endpoint.empty() ? Cat("https://", in_host ? bucket + "." : "",
-                                                      "s3.", aws.region, ".amazonaws.com")
-                                                : aws.endpoint;
-  out.setUrl(artifacts::ParseRemoteUrl(
-                 base, in_host ? path.substr(std::min(path.size(), bucket.size() + 1)) : path)
-                 .url);
+void WriteBucket(const std::string& url, fs::path& certificates, schema::RemoteCache::Builder out) {
+  const artifacts::AwsSettings aws = artifacts::ReadAwsSettings();
+  out.setUrl(artifacts::BucketUrl(aws.s3_endpoint, aws.region, url.substr(kS3Scheme.size())));
   out.setName(url);
   out.setRegion(aws.region);
-  if (!aws.access_key.empty()) out.setUser(aws.access_key + ":" + aws.secret_key);
-  if (!aws.token.empty()) headers.push_back("x-amz-security-token: " + aws.token);
   if (certificates.empty()) certificates = aws.certificates;
 }
 
 std::string SettingsOf(const RemoteArguments& arguments) {
   Draft<schema::RemoteCache> out;
-  std::vector<std::string> headers = arguments.headers;
+  const std::vector<std::string>& headers = arguments.headers;
   fs::path certificates = arguments.certificates;
   if (arguments.url.starts_with(kS3Scheme)) {
-    WriteBucket(arguments.url, headers, certificates, *out);
+    WriteBucket(arguments.url, certificates, *out);
   } else {
     const artifacts::RemoteUrl url = artifacts::ParseRemoteUrl(arguments.url);
     out->setUrl(url.url);
@@ -78,6 +63,12 @@ std::string SettingsOf(const RemoteArguments& arguments) {
           "entries are machine code, so --remote-trust must name a public key that signs them");
   auto keys = out->initTrusted(trusted.keys.size());
   for (uint32_t i = 0; const std::string& key : trusted.keys) keys.set(i++, AsData(key));
+  // The credentials are fetched here, because the process that has the store may have another
+  // environment.
+  if (arguments.url.starts_with(kS3Scheme)) {
+    artifacts::FetchAwsCredentials().Write(*out);
+    out->setAwsEnvironment(AsData(artifacts::AwsEnvironment().view()));
+  }
   return out.Bytes();
 }
 

@@ -21,7 +21,8 @@ struct RemoteArguments {
   std::filesystem::path certificates;
 };
 
-// Returns a serialised schema::RemoteCache, or an empty string if there is no URL.
+// Returns a serialised schema::RemoteCache, or an empty string if there is no URL. For S3 it
+// fetches credentials. If that fails, the settings hold the reason and nothing is thrown.
 std::string RemoteSettingsOf(const RemoteArguments& arguments);
 
 // Returns all the public keys in the files.

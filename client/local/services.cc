@@ -4,6 +4,7 @@
 #include <csignal>
 #include <thread>
 
+#include "artifacts/remote/aws_provider.h"
 #include "base/log.h"
 #include "coordinator/http/http_server.h"
 #include "coordinator/server.h"
@@ -107,6 +108,7 @@ std::optional<int> RunAsChildProcess(std::span<char*> arguments) {
   if (subcommand == worker::kTrialSubcommand) return worker::RunTrialProcess(arguments.subspan(2));
   if (subcommand == worker::kMeasureSubcommand)
     return worker::RunMeasureProcess(arguments.subspan(2));
+  if (subcommand == artifacts::kAwsProviderSubcommand) artifacts::RunAwsProviderProcess();
   return std::nullopt;
 }
 

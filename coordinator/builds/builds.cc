@@ -56,6 +56,7 @@ Build& Builds::Open(Build build) {
                            {"priority", protocol::NameOf(build.share.priority)}});
   const std::string id = build.id;
   Build& opened = builds_.emplace(id, std::move(build)).first->second;
+  if (RemoteOf(opened)) RemoteOf(opened)->ForgetPresent();
   ChooseTuning(opened);
   return opened;
 }

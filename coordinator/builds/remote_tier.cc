@@ -1,5 +1,7 @@
 #include "coordinator/builds/remote_tier.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 #include "base/message.h"
 
@@ -15,19 +17,25 @@ constexpr std::chrono::seconds kTimeout(3);
 // quicker.
 constexpr std::chrono::seconds kSlow(1);
 constexpr std::chrono::seconds kPause(60);
-// The server may evict entries, so what it was seen to have is remembered only for this long.
+constexpr std::chrono::seconds kLongestPause(900);
+// What is known of the server's entries is dropped this often, so that it does not grow for ever.
 constexpr std::chrono::hours kMemory(1);
 constexpr size_t kMaxBytesToWrite = size_t{256} << 20;
+
+// Returns how long the server asked to be left alone, if the error that is being handled says so.
+std::chrono::seconds AskedDelay() try { throw; } catch (const artifacts::RetryLater& error) {
+  return error.delay;
+} catch (...) {
+  return {};
+}
 
 }  // namespace
 
 RemoteTier::RemoteTier(schema::RemoteCache::Reader settings, Mailbox& mailbox)
-    : settings_(CanonicalBytes(settings)),
+    : original_(settings, kTimeout),
       name_(AsString(settings.getName())),
       writable_(settings.getSigningKey().size() > 0),
-      mailbox_(mailbox) {
-  const RemoteCache checked(settings, kTimeout);
-}
+      mailbox_(mailbox) {}
 
 // Asks all the threads to stop before any is joined, so that they stop in parallel.
 RemoteTier::~RemoteTier() {
@@ -39,7 +47,7 @@ void RemoteTier::Enqueue(Task task, bool urgent) {
   work_.notify_one();
   if (tasks_.size() <= idle_ || threads_.size() == kThreads) return;
   threads_.emplace_back([this](const std::stop_token& stop) {
-    RemoteCache cache(*Parsed<schema::RemoteCache>(settings_), kTimeout, stop);
+    RemoteCache cache(original_, stop);
     Serve(cache, stop);
   });
 }
@@ -59,12 +67,17 @@ void RemoteTier::Serve(RemoteCache& cache, const std::stop_token& stop) {
   }
 }
 
-void RemoteTier::Note(const Digest& key, bool present) {
-  if (Clock::now() > present_expires_) {
-    present_.clear();
-    present_expires_ = Clock::now() + kMemory;
+void RemoteTier::Note(const Digest& key, Presence presence) {
+  if (Clock::now() > known_expires_) {
+    known_.clear();
+    known_expires_ = Clock::now() + kMemory;
   }
-  present_[key] = present;
+  known_[key] = presence;
+}
+
+void RemoteTier::ForgetPresent() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(known_, [](const auto& entry) { return entry.second == Presence::kPresent; });
 }
 
 bool RemoteTier::IsPaused(const Clock::time_point& until) const {
@@ -72,9 +85,11 @@ bool RemoteTier::IsPaused(const Clock::time_point& until) const {
   return Clock::now() < until;
 }
 
-void RemoteTier::Warn(const std::string& trouble, Clock::time_point* pause) {
+void RemoteTier::Warn(const std::string& trouble, Clock::time_point* pause,
+                      std::chrono::seconds asked) {
   const std::scoped_lock lock(mutex_);
-  if (pause != nullptr) *pause = Clock::now() + kPause;
+  if (pause != nullptr)
+    *pause = std::max(*pause, Clock::now() + std::clamp(asked, kPause, kLongestPause));
   trouble_ = Cat("the remote cache ", name_, " ", trouble);
   if (WallClock() - std::exchange(troubled_, WallClock()) > kPause / 2)
     LogWarning("remote cache failed", {{"error", trouble_}});
@@ -85,7 +100,7 @@ std::optional<SharedEntry> RemoteTier::Read(RemoteCache& cache, const Digest& ke
   const Clock::time_point start = Clock::now();
   std::optional<SharedEntry> entry = cache.Get(key);
   std::unique_lock lock(mutex_);
-  Note(key, entry.has_value());
+  Note(key, entry ? Presence::kPresent : Presence::kMissing);
   slow_reads_ = Clock::now() - start > kSlow ? slow_reads_ + 1 : 0;
   if (slow_reads_ >= kThreads) {
     slow_reads_ = 0;
@@ -96,7 +111,8 @@ std::optional<SharedEntry> RemoteTier::Read(RemoteCache& cache, const Digest& ke
 } catch (...) {
   const Error error = CurrentError();
   if (error.kind() == ErrorKind::kTransient) {
-    Warn(Cat("failed, so kernels are compiled instead: ", error.what()), &reads_paused_until_);
+    Warn(Cat("failed, so kernels are compiled instead: ", error.what()), &reads_paused_until_,
+         AskedDelay());
   } else {
     Warn(Cat("has an entry that is refused and compiled again, ", key.Hex(), ": ", error.what()));
   }
@@ -114,9 +130,9 @@ void RemoteTier::LookUp(const Digest& key, Found found) {
 
 bool RemoteTier::Wants(const Digest& key) const {
   const std::scoped_lock lock(mutex_);
-  const auto known = present_.find(key);
+  const auto known = known_.find(key);
   return writable_ && Clock::now() >= std::max(reads_paused_until_, writes_paused_until_) &&
-         (known == present_.end() || !known->second || Clock::now() > present_expires_);
+         (known == known_.end() || known->second == Presence::kMissing);
 }
 
 // Returns whether the server has the entry now. Unless it is known to be missing there (`missed`),
@@ -128,7 +144,7 @@ bool RemoteTier::Write(RemoteCache& cache, const SharedEntry& entry, bool missed
   cache.Put(entry);
   return true;
 } catch (...) {
-  Warn(Cat("is not written to: ", CurrentError().what()), &writes_paused_until_);
+  Warn(Cat("is not written to: ", CurrentError().what()), &writes_paused_until_, AskedDelay());
   return false;
 }
 
@@ -140,14 +156,14 @@ void RemoteTier::Offer(SharedEntry entry) {
   }
   ++writes_left_;
   bytes_to_write_ += entry.bytes.size();
-  const auto known = present_.find(entry.key);
-  const bool missed = known != present_.end() && !known->second;
-  Note(entry.key, true);
+  const auto known = known_.find(entry.key);
+  const bool missed = known != known_.end() && known->second == Presence::kMissing;
+  Note(entry.key, Presence::kQueued);
   Enqueue(
       [this, missed, entry = std::move(entry)](RemoteCache& cache) {
         const bool written = Write(cache, entry, missed);
         const std::scoped_lock done(mutex_);
-        Note(entry.key, written);
+        Note(entry.key, written ? Presence::kPresent : Presence::kMissing);
         --writes_left_;
         bytes_to_write_ -= entry.bytes.size();
       },
@@ -156,7 +172,7 @@ void RemoteTier::Offer(SharedEntry entry) {
 
 void RemoteTier::Distrust(const Digest& key) {
   const std::scoped_lock lock(mutex_);
-  Note(key, false);
+  Note(key, Presence::kMissing);
 }
 
 uint64_t RemoteTier::writes_left() const {

@@ -27,12 +27,15 @@ class RemoteTier {
   void LookUp(const Digest& key, Found found);
 
   // Returns whether the entry is worth offering: the cache is writable, is not paused, and is not
-  // known to have it.
+  // known to have it or to be about to get it.
   bool Wants(const Digest& key) const;
   // Queues a write. If too many bytes are queued already, it drops the entry and pauses writing.
   void Offer(artifacts::SharedEntry entry);
   // Marks the server's copy as wrong or outdated, so that the next offer overwrites it.
   void Distrust(const Digest& key);
+  // Forgets which entries the server was seen to have, since it may have evicted them. Call this
+  // when a build starts, so that the build checks every entry that it uses.
+  void ForgetPresent();
   // Returns the number of writes that are queued or in progress.
   uint64_t writes_left() const;
 
@@ -47,17 +50,20 @@ class RemoteTier {
   using Clock = std::chrono::steady_clock;
   using Task = std::function<void(artifacts::RemoteCache&)>;
 
+  enum class Presence : uint8_t { kMissing, kQueued, kPresent };
+
   // The caller of Enqueue or Note must hold `mutex_`.
   void Enqueue(Task task, bool urgent);
-  void Note(const Digest& key, bool present);
+  void Note(const Digest& key, Presence presence);
 
   void Serve(artifacts::RemoteCache& cache, const std::stop_token& stop);
   std::optional<artifacts::SharedEntry> Read(artifacts::RemoteCache& cache, const Digest& key);
   bool Write(artifacts::RemoteCache& cache, const artifacts::SharedEntry& entry, bool missed);
-  void Warn(const std::string& trouble, Clock::time_point* pause);
+  // If `pause` is not null, it is set to a minute from now, or to the end of a longer `asked`.
+  void Warn(const std::string& trouble, Clock::time_point* pause, std::chrono::seconds asked = {});
   bool IsPaused(const Clock::time_point& until) const;
 
-  const std::string settings_;  // A serialised schema::RemoteCache.
+  const artifacts::RemoteCache original_;  // Each thread makes its own client from this.
   const std::string name_;
   const bool writable_;
   Mailbox& mailbox_;
@@ -71,9 +77,8 @@ class RemoteTier {
   int slow_reads_ = 0;  // The number of consecutive slow reads.
   Clock::time_point reads_paused_until_;
   Clock::time_point writes_paused_until_;
-  // Whether the server had each key when last seen.
-  std::unordered_map<Digest, bool, DigestHash> present_;
-  Clock::time_point present_expires_;
+  std::unordered_map<Digest, Presence, DigestHash> known_;
+  Clock::time_point known_expires_;
   std::string trouble_;
   WallTime troubled_{};
   std::vector<std::jthread> threads_;  // Declared last, so that they are joined first.

@@ -41,6 +41,13 @@ struct RemoteCache {
   headers @5 :List(Text);  # Extra HTTP headers.
   certificates @6 :Text;   # The path of a CA bundle, or empty.
   name @7 :Text;           # What messages call this cache.
+
+  # The rest is for S3. Times are microseconds since 1970.
+  sessionToken @8 :Text;
+  expires @9 :Int64;           # When `user` and the token stop working, or 0 if that is unknown.
+  renew @10 :Int64;            # When to ask for new credentials.
+  credentialsError @11 :Text;  # Why there are no credentials, if their source failed.
+  awsEnvironment @12 :Data;    # A digest of the environment that the credentials come from.
 }
 
 struct SharedEntry {

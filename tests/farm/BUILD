@@ -70,6 +70,18 @@ python_test(
 )
 
 python_test(
+    name = "remote_faults_test",
+    data = ["mock_caches.py"],
+    environment = "services",
+)
+
+python_test(
+    name = "aws_credentials_test",
+    data = ["mock_caches.py"],
+    environment = "services",
+)
+
+python_test(
     name = "hosts_test",
     environment = "conformance",
 )

@@ -232,6 +232,11 @@ def test_aws_profiles(bucket, tmp_path, monkeypatch, newline):
     assert cold_compile(bucket.url, *READ).compiled == 0
 
 
+def test_a_missing_bucket_is_named(bucket):
+    [warning] = cold_compile(bucket.url.replace("//cache/", "//absent/"), *READ).warnings
+    assert "NoSuchBucket" in warning
+
+
 def test_a_farm_has_a_remote_tier(web, tmp_path):
     keys = cold_compile("").keys
     for name, flags in [("first", WRITE), ("second", READ)]:
