@@ -80,6 +80,7 @@ Build& Builds::Open(Build build) {
   const std::string id = build.id;
   if (build.kept) holds_.Open(id, true);
   Build& opened = builds_.emplace(id, std::move(build)).first->second;
+  if (RemoteOf(opened)) RemoteOf(opened)->ForgetPresent();
   ChooseTuning(opened);
   return opened;
 }
