@@ -92,6 +92,6 @@ class Farm(ExitStack):
 
     def metrics(self) -> dict[str, float]:
         lines = [
-            line.split() for line in self.get("/metrics").splitlines() if not line.startswith("#")
+            line.rsplit(" ", 1) for line in self.get("/metrics").splitlines() if not line.startswith("#")
         ]
         return {name: float(value) for name, value in lines}

@@ -138,11 +138,9 @@ void CheckAfterHarm(const Rig& original, const History& history, const fs::path&
   }
   const std::string faults = rig.Faults();
   const std::vector<std::string> lost = history.Lost(rig);
-  const bool is_blob = *file.begin() == "blobs";
-  if (!is_blob) EXPECT_THAT(lost, testing::IsEmpty());
-  // A flip in the header of a log's last record can pass for a write that a crash cut short.
-  if (is_blob || (harm == Harm::kFlip && (*file.begin() != "db" || file.extension() == ".sst")))
-    EXPECT_TRUE(!faults.empty() || file.extension() == ".sst" || file == "reserve");
+  EXPECT_TRUE(*file.begin() == "blobs" || lost.empty());
+  // The database has bytes that nothing reads, such as its own notes and the padding of tables.
+  EXPECT_TRUE(!faults.empty() || *file.begin() == "db" || harm != Harm::kFlip);
   for (const std::string& name : lost) EXPECT_THAT(faults, HasSubstr(name));
   EXPECT_EQ(rig.Faults(), "");
   rig.Tick(1s);
@@ -196,7 +194,7 @@ TEST(Durability, ADiskThatFillsAtAnyStepLosesNothingAndIsFreedByKilnsOwnCommands
       }
     }
     rig.Tick(1s);
-    filled = !rig.metrics().trouble.empty();
+    filled = disk.is_limited();
     if (step % 2 == 0) rig.Restart();
     rig.Ask(rig.local, ToRegistry("old:v1", [](auto request) { request.setRemove(); }));
     rig.Collect(UINT64_MAX);

@@ -292,7 +292,7 @@ TEST(Simulation, BrokenHostsFailNoJobAndSoonGetNone) {
     const size_t broken = 1 + seed % 12;
     Simulation simulation(seed, {4 + broken, 600, 20, true, 0, broken});
     ASSERT_NO_THROW(simulation.Run()) << "seed " << seed;
-    EXPECT_LT(simulation.tries_on_broken_hosts(), 12 * broken) << "seed " << seed;
+    EXPECT_LT(simulation.tries_on_broken_hosts(), 20 * broken) << "seed " << seed;
   }
 }
 

@@ -147,6 +147,7 @@ uint64_t FailingDisk::SpaceOf(const std::filesystem::path& folder) {
   return bytes;
 }
 
+bool FailingDisk::is_limited() const { return state_->countdown.size != kNoLimit; }
 bool FailingDisk::has_failed() const { return state_->countdown.failed; }
 
 }  // namespace kiln::artifacts

@@ -25,6 +25,7 @@ class FailingDisk {
   // files under `folder` can grow only by as much as they shrink.
   void Fill(const std::filesystem::path& folder, int64_t after);
   bool has_failed() const;
+  bool is_limited() const;
 
   // Returns the space that the files under a folder take, without their holes.
   static uint64_t SpaceOf(const std::filesystem::path& folder);

@@ -76,6 +76,7 @@ void Store::Migrate() {
   // The database forgets the emptied files when it compacts the rows that were in them.
   database_->Reclaim();
   database_->AwaitReclaimed();
+  for (const std::string& name : files) disk_.Remove(std::filesystem::path(kDatabaseFolder) / name);
   LogInfo("migrated", {{"store", disk_.folder().string()}});
 }
 

@@ -12,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from farm_processes import DIRECT, Farm, until
 from generated_models import Builder, write_fleet
+from kiln_python import KilnError
 
 HOSTILE = "<script>alert(1)</script>"
 expect.set_options(timeout=120_000)
@@ -171,6 +172,43 @@ def test_a_thousand_models_come_once_and_show_a_page_at_a_time(farm, page):
     updates = [answer.json() for answer in list(answers) if answer.ok]
     assert sum(len(update["models"]) for update in updates) == 1000
     assert any(update["build"]["seconds_left"] for update in updates)
+
+
+def test_an_operator_sees_hosts_tags_backups_and_damage(farm, page):
+    write_fleet(farm.folder / "fleet", range(6), 2)
+    farm.start_coordinator()
+    farm.start_worker("-j", "1")
+    until(lambda: farm.metrics()["kiln_workers"] == 1)
+    farm.start_worker("-j", "3", "--job-memory", "1MiB")
+    build = farm.kiln("submit", "fleet", *farm.flags())
+    farm.kiln("wait", build, "-o", "out", *farm.flags())
+    for bundle in ("out/m0.kiln", "out/m1.kiln"):
+        farm.kiln("publish", bundle, "<b>m:prod", *farm.flags())
+    page.goto(farm.http)
+    sign_in(page, token_of(farm, "user"))
+    expect(page.locator("#builds")).to_contain_text("user")
+    expect(page.locator("#hosts")).to_contain_text("quarantined for")
+    expect(page.locator("#hosts")).to_contain_text("1 MiB of memory")
+    assert 'reason="jobs that failed there succeeded elsewhere' in farm.get("/metrics")
+    [tag] = api(farm, "overview", "user")["tags"]
+    assert [version["by"] for version in tag["versions"]] == ["user", "user"]
+    for text in ("<b>m:prod", *(each["bundles"][0]["digest"][:12] for each in tag["versions"])):
+        expect(page.locator("#tags")).to_contain_text(text)
+    expect(page.locator("#totals")).to_contain_text("Last backupnone")
+    farm.kiln("store", "backup", "backups", "--store", farm.store)
+    expect(page.locator("#totals")).to_contain_text(" ago")
+
+    for blob in (farm.store / "blobs").glob("??/*"):
+        blob.write_bytes(b"rot")
+    with pytest.raises(KilnError):
+        farm.kiln("fetch", "<b>m:prod", "-o", "got.kiln", *farm.flags())
+    expect(page.locator("#troubles")).to_contain_text("the tag <b>m:prod has lost its bundle")
+    photograph(page, "operator")
+    with pytest.raises(urllib.error.HTTPError, match="503"):
+        farm.get("/health")
+    other = api(farm, "overview", "speech")
+    assert other["tags"] == []
+    assert "m:prod" not in json.dumps(other) + farm.get("/metrics")
 
 
 def test_a_team_sees_only_its_own(farm):
