@@ -8,8 +8,9 @@
 
 namespace kiln {
 
-// A file that appears whole or not at all. Until Commit it has a temporary name, and destroying
-// this object removes it. Failures are invalid-input errors that name the path.
+// A file that appears whole or not at all. Until Commit it has no name, so even a process that is
+// killed leaves nothing behind. On a file system that has no such files, such as NFS, it has a
+// hidden name, which the destructor removes. Failures are invalid-input errors that name the path.
 class AtomicFile {
  public:
   // Opens the temporary file, and creates the parent folders of `path` if they are missing. If
@@ -20,7 +21,9 @@ class AtomicFile {
   ~AtomicFile();  // NOLINT(performance-noexcept-destructor): as its member's.
 
   void Append(std::string_view bytes);
-  // Closes the file and renames it to its final path. It does not sync the bytes to the disk.
+  // Returns a path by which this process can read what has been appended, until Commit.
+  std::filesystem::path temporary_path() const;
+  // Closes the file and gives it its final path. It does not sync the bytes to the disk.
   void Commit();
   // Like Commit, but first syncs the bytes to the disk and calls `check` with the temporary path.
   // If `check` throws, the file is not committed. Throws if the path is a device or a pipe.
@@ -28,9 +31,12 @@ class AtomicFile {
 
  private:
   void Check(bool succeeded) const;
+  // Gives a file that has no name the name `path`. Returns false if that fails.
+  bool Link(const std::filesystem::path& path) const;
 
   std::filesystem::path path_;
-  std::filesystem::path temporary_;  // Empty for a device or a pipe, and after Commit.
+  bool is_direct_ = false;        // Whether the path is a device or a pipe.
+  std::filesystem::path hidden_;  // The file's temporary name, while it has one.
   kj::AutoCloseFd file_;
 };
 

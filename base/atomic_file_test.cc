@@ -15,5 +15,16 @@ TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
   EXPECT_EQ(std::distance(fs::directory_iterator(path.parent_path()), fs::directory_iterator()), 1);
 }
 
+TEST(AtomicFile, HasNoNameUntilItIsCommitted) {
+  const fs::path path = fs::path(testing::TempDir()) / "unnamed/file";
+  AtomicFile file(path);
+  file.Append("new");
+  EXPECT_TRUE(fs::is_empty(path.parent_path()));
+  WriteFile(path, "another");
+  file.CommitChecked([](const fs::path& temporary) { EXPECT_EQ(fs::file_size(temporary), 3); });
+  EXPECT_EQ(fs::file_size(path), 3);
+  EXPECT_EQ(std::distance(fs::directory_iterator(path.parent_path()), fs::directory_iterator()), 1);
+}
+
 }  // namespace
 }  // namespace kiln

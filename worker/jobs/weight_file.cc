@@ -2,7 +2,7 @@
 
 #include "base/atomic_file.h"
 #include "base/message.h"
-#include "base/temporary_folder.h"
+#include "base/system.h"
 
 namespace kiln::worker {
 
@@ -13,15 +13,13 @@ WeightFile::WeightFile(schema::WeightList::Reader list, const protocol::ChunkSou
     for (const auto digest : weight.getChunks())
       digests.push_back(Digest::FromBytes(AsView(digest)));
   }
-  const TemporaryFolder temporary(folder);
-  AtomicFile file(temporary.path() / "weights");
+  AtomicFile file(folder / RandomName());  // It is never committed.
   std::vector<size_t> offsets = {0};
   source(digests, [&](std::string_view chunk) {
     file.Append(chunk);
     offsets.push_back(offsets.back() + chunk.size());
   });
-  file.Commit();
-  const std::string_view bytes = file_.emplace(temporary.path() / "weights").bytes();
+  const std::string_view bytes = file_.emplace(file.temporary_path()).bytes();
   for (size_t chunk = 0; const auto weight : list.getWeights()) {
     const std::optional<ElementType> type = ElementTypeNumbered(weight.getElementType());
     if (!type) throw InvalidInput("a weight has no known element type");

@@ -12,8 +12,8 @@
 
 namespace kiln::worker {
 
-// Gathers a model's weights from their chunks into a temporary file under `folder`, then maps and
-// unlinks the file. The views are valid for as long as this object exists.
+// Gathers a model's weights from their chunks into a file in `folder` that has no name, and maps
+// it. The views are valid for as long as this object exists.
 class WeightFile {
  public:
   WeightFile(schema::WeightList::Reader list, const protocol::ChunkSource& source,
