@@ -3,11 +3,13 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <iomanip>
 #include <random>
 
+#include "base/cpu_quota.h"
 #include "base/text.h"
 
 namespace kiln {
@@ -31,7 +33,9 @@ WallTime WallClock() {
 
 int UsableCpus() {
   cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+  const int allowed =
+      sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : CPU_SETSIZE;
+  return std::min(allowed, CpuQuota().value_or(allowed));
 }
 
 std::string TimeText(WallTime time) {
