@@ -38,6 +38,8 @@ cc_binary(
     linkopts = [
         "-Wl,-soname,libkiln_runtime.so",
         "-Wl,--version-script=$(location exports.map)",
+        # Its handler for SIGBUS must outlive a dlclose.
+        "-Wl,-z,nodelete",
         # Its host may have loaded an older C++ library already.
         "-l:libstdc++.a",
         "-static-libgcc",

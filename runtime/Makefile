@@ -10,14 +10,14 @@ CXXFLAGS ?= -O2
 override CXXFLAGS += -std=c++20 -fPIC -pthread -DKILN_WITHOUT_CUDA -I. -I$(OUT)
 
 SOURCES := $(filter-out %_test.cc,$(wildcard runtime/*.cc runtime/routines/*.cc protocol/bundle/*.cc protocol/signing/*.cc)) \
-  $(patsubst %,base/%.cc,checksum cpu_features mapped_file message system)
+  $(patsubst %,base/%.cc,checksum cpu_features cpu_quota fault_guard mapped_file message system)
 SCHEMA := $(OUT)/protocol/bundle/bundle.capnp
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(SCHEMA).o
 
 all: $(OUT)/libkiln_runtime.so $(OUT)/libkiln_runtime.a
 
 $(OUT)/libkiln_runtime.so: $(OBJECTS)
-	$(CXX) $(CXXFLAGS) -shared -Wl,--version-script=runtime/exports.map -o $@ $^ -lcapnp -lkj -ldl
+	$(CXX) $(CXXFLAGS) -shared -Wl,-z,nodelete -Wl,--version-script=runtime/exports.map -o $@ $^ -lcapnp -lkj -ldl
 
 $(OUT)/libkiln_runtime.a: $(OBJECTS)
 	$(AR) rcs $@ $^

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/message.h"
+#include "protocol/bundle/steps.h"
 
 namespace kiln::runtime {
 
@@ -13,17 +14,27 @@ namespace {
 
 constexpr int kDeepestNesting = 256;
 
+// Returns whether a launch may be that of a forest, whose walk follows the indices in its tables
+// without checking them. It takes the rows and six tables, and the size of each table is a symbol.
+bool MayWalkForest(schema::Launch::Reader launch) {
+  constexpr uint32_t kTables = 6;
+  uint32_t weights = 0;
+  for (const auto operand : launch.getOperands()) weights += operand.isWeight() ? 1 : 0;
+  return launch.getOperands().size() == kTables + 1 && weights >= kTables &&
+         launch.getDimensions().size() >= kTables;
+}
+
 }  // namespace
 
 void Bundle::Unmap::operator()(char* start) const { munmap(start, bytes); }
 
 Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
                const protocol::TrustedKeys& trusted) try
-    : file_(path), layout_(file_.bytes()), code_(nullptr, {0}) {
+    : file_(path), code_(nullptr, {0}) {
   if (!trusted.keys.empty()) {
-    trusted.Verify(protocol::kBundlePurpose, layout_.content, layout_.signature_block);
+    trusted.Verify(protocol::kBundlePurpose, layout().content, layout().signature_block);
   } else if (check_weights) {
-    Require(layout_.WeightsAreIntact(),
+    Require(layout().WeightsAreIntact(),
             "the bundle is damaged: its weights do not match their checksum");
   }
   const char* start = file_.bytes().data() + sizeof(protocol::BundleHeader);
@@ -47,6 +58,10 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
     Require(offset <= header().weight_bytes, "a weight is outside the bundle");
     weights_.push_back(weights().data() + offset);
   }
+  // Tables that changed under a walk could crash it or keep it from ending.
+  protocol::ForEachLaunch(description_.getProgram().getSteps(), [&](schema::Launch::Reader launch) {
+    if (code_ && MayWalkForest(launch)) file_.CopyWeights();
+  });
 } catch (...) {
   throw CurrentError().In(path.string());
 }
@@ -75,7 +90,12 @@ const void* Bundle::OnDevice(int gpu,
                              const std::function<std::shared_ptr<const void>()>& load) const {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<const void>& loaded = on_devices_[gpu];
-  if (!loaded) loaded = load();
+  if (loaded) return loaded.get();
+  loaded = file_.Read([&](BundleFile::Version version) {
+    std::shared_ptr<const void> made = load();
+    file_.Confirm(version);
+    return made;
+  });
   return loaded.get();
 }
 

@@ -10,17 +10,18 @@
 #include <optional>
 #include <vector>
 
-#include "base/mapped_file.h"
 #include "protocol/bundle/bundle.capnp.h"
 #include "protocol/bundle/bundle_layout.h"
 #include "protocol/bundle/kernel_abi.h"
 #include "protocol/signing/signing.h"
+#include "runtime/bundle_file.h"
 #include "runtime/expressions.h"
 
 namespace kiln::runtime {
 
-// An open bundle file. It never changes, so any number of threads may share it. A bundle holds
-// machine code. Its checksums detect accidental damage, but only a signature detects tampering.
+// An open bundle file, which any number of threads may share. A bundle holds machine code. Its
+// checksums detect accidental damage, but only a signature detects tampering. Its weights follow
+// the file, so whatever depends on them must be computed inside `storage().Read`.
 class Bundle {
  public:
   struct Kernel {
@@ -36,16 +37,17 @@ class Bundle {
                   const protocol::TrustedKeys& trusted = {});
 
   std::string_view file() const { return file_.bytes(); }
-  const protocol::BundleLayout& layout() const { return layout_; }
-  const protocol::BundleHeader& header() const { return layout_.header; }
+  const BundleFile& storage() const { return file_; }
+  const protocol::BundleLayout& layout() const { return file_.layout(); }
+  const protocol::BundleHeader& header() const { return layout().header; }
   schema::Bundle::Reader description() const { return description_; }
   const Expressions& expressions() const { return expressions_; }
   const Kernel& kernel(uint32_t index) const { return kernels_.at(index); }
   const void* weight(uint32_t index) const { return weights_.at(index); }
   std::string_view code() const {
-    return layout_.program.substr(sizeof(protocol::BundleHeader) + header().description_bytes);
+    return layout().program.substr(sizeof(protocol::BundleHeader) + header().description_bytes);
   }
-  std::string_view weights() const { return layout_.weights; }
+  std::string_view weights() const { return layout().weights; }
   // Returns a serialised schema::Metadata, or nothing for a bundle of version 1.
   std::string_view metadata() const;
 
@@ -61,8 +63,7 @@ class Bundle {
 
   void MakeExecutable(std::string_view code);
 
-  MappedFile file_;
-  protocol::BundleLayout layout_;
+  BundleFile file_;
   std::unique_ptr<capnp::FlatArrayMessageReader> message_;
   schema::Bundle::Reader description_;
   Expressions expressions_;

@@ -59,8 +59,10 @@ const char* kiln_last_error(void);
 // weights, but damage to them goes unnoticed.
 #define KILN_OPEN_SKIP_WEIGHT_CHECK 1u
 
-// Opens a bundle, which the caller must close with kiln_bundle_close. The file is mapped, so it
-// must not be changed in place while it is open.
+// Opens a bundle, which the caller must close with kiln_bundle_close. The weights stay mapped. If
+// the file is overwritten in place while it is open, runs either keep their results or fail with
+// KILN_INVALID_INPUT; renaming another file over it is harmless. The first call installs a handler
+// for SIGBUS, which passes the signals that are not about a bundle to the handler before it.
 KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle);
 // Like kiln_bundle_open, but fails unless the bundle is signed by one of `trusted_keys`, which are
 // concatenated Ed25519 public keys in PEM. It reads the whole file before it uses any of the code,
@@ -106,8 +108,8 @@ const KilnMetadata* kiln_bundle_metadata(const KilnBundle* bundle);
 const char* kiln_bundle_target(const KilnBundle* bundle);
 
 // Creates a session, which the caller must destroy with kiln_session_destroy. `threads` includes
-// the calling thread, and 0 means one for each CPU that the process may use. A bundle for a GPU
-// runs on GPU 0, and does not use `threads`.
+// the calling thread, and 0 means one for each CPU that the process may use, within its cgroup's
+// quota. A bundle for a GPU runs on GPU 0, and does not use `threads`.
 KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session);
 // Creates a session on the GPU with this number, as the driver counts them. The session uses that
 // GPU's primary context. The first session on a GPU uploads the weights, which stay there until the

@@ -21,6 +21,8 @@ namespace {
 using protocol::TypeOf;
 
 constexpr int64_t kLargestRead = int64_t{1} << 40;
+// Overwritten weights could keep a loop from ending, so it looks at the file after this many turns.
+constexpr uint64_t kTurnsPerConfirmation = 256;
 
 }  // namespace
 
@@ -44,6 +46,7 @@ Session::Session(const Bundle& bundle, Options options)
       program_(bundle.description().getProgram()),
       options_(std::move(options)),
       device_(DeviceFor(bundle, options_)),
+      reads_file_(bundle.description().getTarget().getDevice() == schema::Target::Device::CPU),
       lines_using_(program_.getSymbols().size()) {
   for (const auto port : program_.getInputs()) {
     input_names_.push_back(AsString(port.getName()));
@@ -54,7 +57,26 @@ Session::Session(const Bundle& bundle, Options options)
 }
 
 const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
-                                            const RunOptions& options, State* state) try {
+                                            const RunOptions& options, State* state) {
+  if (!reads_file_) {
+    Attempt(inputs, options, state);
+    return outputs_;
+  }
+  bundle_.storage().Read([&, runs = runs_](BundleFile::Version version) {
+    version_ = version;
+    runs_ = runs;
+    Attempt(inputs, options, state);
+  });
+  return outputs_;
+}
+
+void Session::ConfirmWeights() const {
+  if (reads_file_) bundle_.storage().Confirm(version_);
+}
+
+// An attempt that throws leaves the state and the inputs as they were, so it can be repeated.
+void Session::Attempt(std::span<const TensorView> inputs, const RunOptions& options,
+                      State* state) try {
   Require(state == nullptr || &state->bundle() == &bundle_, "the state belongs to another bundle");
   Require(states_.empty() || (!options.inputs_on_device && !options.outputs_on_device),
           "a bundle with a state takes its inputs and gives its outputs in the host's memory");
@@ -68,7 +90,7 @@ const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
       device_->Run(matched_, options,
                    [this](std::span<const void* const> addresses) { return RunPlan(addresses); });
   if (transaction) CommitStates(outputs);
-  return outputs_ = std::move(outputs);
+  outputs_ = std::move(outputs);
 } catch (const BadIndex& fault) {
   throw Explain(fault);
 }
@@ -80,6 +102,7 @@ std::vector<TensorView> Session::RunPlan(std::span<const void* const> addresses)
       inputs_[i] = device_->Weight(program_.getInputs()[i].getDefaultWeight());
   }
   RunSteps(program_.getSteps());
+  ConfirmWeights();
   std::vector<TensorView> outputs;
   outputs.reserve(program_.getOutputs().size());
   const auto add = [&](schema::Port::Reader port) {
@@ -258,8 +281,7 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
                                                                  : step.getBranch().getOtherwise());
         break;
       case schema::Step::REPEAT:
-        while (values_.at(step.getRepeat().getCondition()) > 0)
-          RunSteps(step.getRepeat().getBody());
+        Repeat(step.getRepeat());
         break;
       case schema::Step::MOVE:
         device_->Swap(step.getMove().getFrom(), step.getMove().getTo());
@@ -274,6 +296,13 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
       default:
         throw Unsupported("the bundle has a step that this runtime does not know");
     }
+  }
+}
+
+void Session::Repeat(schema::Step::Repeat::Reader loop) {
+  for (uint64_t turn = 1; values_.at(loop.getCondition()) > 0; ++turn) {
+    RunSteps(loop.getBody());
+    if (turn % kTurnsPerConfirmation == 0) ConfirmWeights();
   }
 }
 

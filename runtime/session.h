@@ -35,6 +35,8 @@ class Session {
   // error. The outputs belong to the session and are valid until the next run starts. That run may
   // take them as inputs, in which case they are valid until it ends.
   //
+  // A run on a CPU fails if the bundle's file has been overwritten with other weights.
+  //
   // If the bundle has states and `state` is null, the run starts from an empty one.
   const std::vector<TensorView>& Run(std::span<const TensorView> inputs,
                                      const RunOptions& options = {}, State* state = nullptr);
@@ -53,6 +55,10 @@ class Session {
   std::string Fetch(const void* address, size_t bytes) { return device_->Fetch(address, bytes); }
 
  private:
+  void Attempt(std::span<const TensorView> inputs, const RunOptions& options, State* state);
+  // Ends the current attempt if the bundle's file has been disturbed since it began.
+  void ConfirmWeights() const;
+  void Repeat(schema::Step::Repeat::Reader loop);
   const TensorView& Match(uint32_t input, std::span<const TensorView> inputs) const;
   std::vector<TensorView> RunPlan(std::span<const void* const> addresses);
   // Brings the expressions up to date after a symbol has been set.
@@ -75,6 +81,8 @@ class Session {
   schema::Program::Reader program_;
   Options options_;
   std::unique_ptr<Device> device_;
+  bool reads_file_;                  // A GPU has its own copy of the weights.
+  BundleFile::Version version_ = 0;  // That of the current attempt.
   std::vector<std::string> input_names_;
   // What stands in for each input that may be left out. It has no elements, and the device's own
   // copy of the weight is used, so that nothing is copied to a GPU.

@@ -99,7 +99,7 @@ std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& 
   hasher.Add(BytesOfRecord(old->trailer));
   // The modification time is updated for the sake of tools such as make.
   if (weights.value() != old->trailer.weight_checksum ||
-      inputs.source_digest().view() != old->trailer.source() ||
+      inputs.source_digest().view() != old->trailer.source() || file->MayHaveChanged() ||
       utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0)
     return std::nullopt;
   return hasher.Finish();

@@ -15,8 +15,8 @@ struct BundleInputs {
   std::function<std::string_view(schema::WeightSource::Reader)> weight;
   // Is called often during the write. It may throw to cancel it.
   std::function<void()> check_in = [] {};
-  // Returns the digest of the model's files. It is called as late as possible, and may be unset if
-  // the model has no files.
+  // Returns the digest of the model's files. It is called after the last weight has been read, and
+  // may throw to keep the bundle from appearing. It may be unset if the model has no files.
   std::function<Digest()> source_digest;
 };
 

@@ -86,10 +86,13 @@ uint64_t ExportStore(Farm& farm, const std::filesystem::path& path,
 Imported ImportStore(Farm& farm, const std::filesystem::path& path,
                      const protocol::TrustedKeys& trusted) try {
   const MappedFile file(path);
-  const std::vector<std::string_view> entries = SignedEntriesOf(file.bytes());
+  const std::vector<std::string_view> entries = file.Read(SignedEntriesOf);
+  const auto read = [&](std::string_view signed_entry) {
+    return file.Read([&](auto) { return SharedEntry::FromSigned(signed_entry, trusted); });
+  };
   for (const std::string_view signed_entry : entries) {
     farm.CheckIn();
-    SharedEntry::FromSigned(signed_entry, trusted);
+    read(signed_entry);
   }
   Imported imported{entries.size()};
   for (size_t next = 0; next < entries.size();) {
@@ -98,7 +101,7 @@ Imported ImportStore(Farm& farm, const std::filesystem::path& path,
     for (size_t bytes = 0;
          next < entries.size() && (batch.empty() || bytes + entries[next].size() <= kBatchBytes);
          bytes += entries[next++].size())
-      batch.push_back(SharedEntry::FromSigned(entries[next], trusted));
+      batch.push_back(read(entries[next]));
     imported.added += Send(batch, farm);
   }
   return imported;

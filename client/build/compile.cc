@@ -16,6 +16,7 @@ using Clock = std::chrono::steady_clock;
 // coordinator's memory.
 constexpr size_t kMaxPendingModels = 256;
 constexpr size_t kMaxPendingBytes = size_t{64} << 20;
+constexpr size_t kMaxPendingFiles = 512;
 // A model's source is hashed while it compiles. That takes a thread, so it starts early only if at
 // most this many models are pending.
 constexpr size_t kMaxDigestsAhead = 2;
@@ -92,7 +93,7 @@ class Compilation {
 
   bool HasRoom() const {
     return next_ < requests_.size() && pending_.size() < kMaxPendingModels &&
-           pending_bytes_ < kMaxPendingBytes;
+           pending_bytes_ < kMaxPendingBytes && pending_files_ < kMaxPendingFiles;
   }
 
   // Runs `work` for one model. If that throws an error of the model's own, it fails the model and
@@ -110,11 +111,15 @@ class Compilation {
     PendingModel& pending = pending_.try_emplace(index, requests_[index]).first->second;
     if (pending_.size() <= kMaxDigestsAhead) pending.StartDigest();
     pending_bytes_ += pending.job.size();
+    pending_files_ += pending.model.OpenFiles();
     shared_names_.Note(requests_[index], pending.model);
   }
 
   void Drop(uint32_t index) {
-    if (const auto pending = pending_.extract(index)) pending_bytes_ -= pending.mapped().job.size();
+    const auto pending = pending_.extract(index);
+    if (!pending) return;
+    pending_bytes_ -= pending.mapped().job.size();
+    pending_files_ -= pending.mapped().model.OpenFiles();
   }
 
   uint64_t Add(uint32_t index) {
@@ -141,10 +146,13 @@ class Compilation {
       }
       const SourceDigest& digest = pending_.at(index).StartDigest();
       const auto check_in = [&] { farm_.CheckIn(); };
-      const auto source = [&] { return digest.Get(check_in); };
-      const Digest bundle =
-          worker::Assemble(manifest, model.weights(), source, request.bundle, check_in);
-      return ResultCollector::Written{bundle, source()};
+      ResultCollector::Written written;
+      const auto source = [&] { return written.source = digest.Get(check_in); };
+      model.BlamingChanges([&] {
+        written.bundle =
+            worker::Assemble(manifest, model.weights(), source, request.bundle, check_in);
+      });
+      return written;
     };
     if (collector_.Take(id_, result, request.bundle, write)) Drop(index);
   }
@@ -157,6 +165,7 @@ class Compilation {
   uint32_t next_ = 0;
   std::map<uint32_t, PendingModel> pending_;
   size_t pending_bytes_ = 0;
+  size_t pending_files_ = 0;
   SharedNames shared_names_;
 };
 

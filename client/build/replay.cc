@@ -7,7 +7,8 @@
 namespace kiln::client {
 
 FailedJob ReadReproducer(const std::filesystem::path& path) {
-  const Parsed<schema::Reproducer> job(MappedFile(path).bytes());
+  const Parsed<schema::Reproducer> job(
+      MappedFile(path).Read([](std::string_view bytes) { return std::string(bytes); }));
   Require(job->getVersion() == schema::Reproducer::FORMAT_VERSION,
           "it is no reproducer of version ", schema::Reproducer::FORMAT_VERSION);
   return {job->getKind(), AsString(job->getCompiler()), AsString(job->getFailure()),

@@ -1,5 +1,7 @@
 #include "client/build/source_digest.h"
 
+#include "base/error.h"
+
 namespace kiln::client {
 namespace {
 
@@ -8,7 +10,7 @@ constexpr std::chrono::milliseconds kCheckInInterval(50);
 
 }  // namespace
 
-SourceDigest::SourceDigest(const compiler::ModelFile& model) {
+SourceDigest::SourceDigest(const compiler::ModelFile& model) : model_(model) {
   std::packaged_task<Digest(std::stop_token)> task([&model](const std::stop_token& stop) {
     Hasher hasher;
     for (const std::string_view file : model.Sources()) {
@@ -26,7 +28,13 @@ SourceDigest::SourceDigest(const compiler::ModelFile& model) {
 
 Digest SourceDigest::Get(const std::function<void()>& check_in) const {
   while (digest_.wait_for(kCheckInInterval) != std::future_status::ready) check_in();
+  model_.RequireUnchanged();
   return digest_.get();
+}
+
+void RequireSource(const compiler::ModelFile& model, const Digest& compiled) {
+  Require(SourceDigest(model).Get([] {}) == compiled,
+          "the model changed after it was compiled; try again");
 }
 
 }  // namespace kiln::client

@@ -52,7 +52,8 @@ void AddModel(const Request& request, uint32_t index, Farm& farm, Submitted& sub
     shared_names.Note(request, model);
     const std::string job = PlanJobFor(request, model);
     const SourceDigest digest(model);
-    const UploadedWeights uploaded = UploadWeights(model.weights(), farm, submitted.id);
+    UploadedWeights uploaded;
+    model.BlamingChanges([&] { uploaded = UploadWeights(model.weights(), farm, submitted.id); });
     submitted.weight_bytes += uploaded.bytes;
     submitted.bytes_sent += uploaded.sent;
     add(UnsupportedOperatorsOf(model), [&](auto out) {

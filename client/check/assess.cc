@@ -5,6 +5,7 @@
 #include <format>
 
 #include "base/digest.h"
+#include "client/build/source_digest.h"
 #include "client/check/trials.h"
 #include "worker/jobs/identity.h"
 #include "worker/jobs/trial.h"
@@ -54,8 +55,9 @@ class Assessment {
   void Run() {
     if (result_.error) throw Unsupported("it did not compile");
     if (result_.test.data.empty()) result_.test.data = TestDataBeside(request_.source);
-    cases_ = TestCasesFor(runtime::Bundle(result_.bundle, false).description().getProgram(),
-                          result_.test, options_.seed);
+    const runtime::Bundle bundle(result_.bundle, false);
+    source_ = Digest::FromBytes(bundle.layout().trailer.source());
+    cases_ = TestCasesFor(bundle.description().getProgram(), result_.test, options_.seed);
     if (!options_.check) cases_.resize(1);
     const Parsed<schema::TrialResult> trial(
         Try(TrialOf(cases_, options_.threads, options_.check, options_.bench)));
@@ -73,6 +75,13 @@ class Assessment {
     return model_ ? *model_ : model_.emplace(OpenModel(request_));
   }
 
+  // Throws unless the weights that have been read are those that the bundle was made from.
+  void RequireAsCompiled() {
+    if (!is_as_compiled_) RequireSource(model(), source_);
+    is_as_compiled_ = true;
+    model().RequireUnchanged();
+  }
+
   // Runs a trial here or on a worker, as the options say, and returns a serialised TrialResult.
   std::string Try(const std::string& trial) {
     std::string here;
@@ -84,7 +93,11 @@ class Assessment {
     }
     try {
       if (farm_ == nullptr) throw Transient("the farm does not answer");
-      return RunTrialOnFarm(request_, model(), result_, trial, *farm_);
+      std::string result;
+      model().BlamingChanges(
+          [&] { result = RunTrialOnFarm(request_, model(), result_, trial, *farm_); });
+      RequireAsCompiled();
+      return result;
     } catch (const Error& error) {
       throw Error(error.kind(),
                   (error.kind() == ErrorKind::kUnsupported ? here : "") + error.what());
@@ -134,7 +147,9 @@ class Assessment {
     const std::string known =
         AskCache([&](auto request) { request.setRecall(AsData(key.view())); });
     if (!known.empty()) return ArraysOfSet(known);
-    Arrays outputs = ReferenceOutputs(request_, model(), inputs);
+    Arrays outputs;
+    model().BlamingChanges([&] { outputs = ReferenceOutputs(request_, model(), inputs); });
+    RequireAsCompiled();
     AskCache([&](schema::RegistryRequest::Builder request) {
       request.initRemember().setKey(AsData(key.view()));
       request.getRemember().setOutputs(AsData(BytesOfSet(outputs)));
@@ -149,6 +164,8 @@ class Assessment {
   Farm* farm_;
   ModelResult& result_;
   std::optional<compiler::ModelFile> model_;
+  Digest source_;  // That of the model from which the bundle was made.
+  bool is_as_compiled_ = false;
   std::vector<TestCase> cases_;
 };
 

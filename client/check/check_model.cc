@@ -4,6 +4,7 @@
 
 #include "base/mapped_file.h"
 #include "base/temporary_folder.h"
+#include "client/build/source_digest.h"
 #include "compiler/ir/graph_text.h"
 
 namespace kiln::client {
@@ -26,6 +27,17 @@ CompiledModel CompileOne(Request request, const CompileRequest& compile, bool li
                    : compiler::Graph()};
 }
 
+// Returns what `compare` makes of the model, which must still be the one that was compiled.
+template <typename Compare>
+auto WithSource(const Request& request, const runtime::Bundle& bundle, const Compare& compare) {
+  const compiler::ModelFile model = OpenModel(request);
+  RequireSource(model, Digest::FromBytes(bundle.layout().trailer.source()));
+  decltype(compare(model)) result;
+  model.BlamingChanges([&] { result = compare(model); });
+  model.RequireUnchanged();
+  return result;
+}
+
 }  // namespace
 
 std::optional<std::vector<OutputCheck>> CheckModel(const Request& request,
@@ -33,19 +45,21 @@ std::optional<std::vector<OutputCheck>> CheckModel(const Request& request,
                                                    uint64_t seed, Arrays& inputs) {
   const CompiledModel compiled = CompileOne(request, compile, false);
   if (!compiled.bundle) return std::nullopt;
-  const compiler::ModelFile model = OpenModel(request);
   FillInputs(compiled.bundle->description().getProgram(), request.test, seed, inputs);
   runtime::Session session(*compiled.bundle, {.threads = threads, .guarded = true});
   const std::vector<runtime::TensorView>& actual = session.Run(ViewsOf(inputs));
-  return CheckOutputs(request, ReferenceOutputs(request, model, inputs), actual);
+  return WithSource(request, *compiled.bundle, [&](const compiler::ModelFile& model) {
+    return CheckOutputs(request, ReferenceOutputs(request, model, inputs), actual);
+  });
 }
 
 std::optional<std::string> LocateDifference(const Request& request, const CompileRequest& compile,
                                             const Arrays& inputs) {
   const CompiledModel compiled = CompileOne(request, compile, true);
   if (!compiled.bundle) return std::nullopt;
-  const compiler::ModelFile model = OpenModel(request);
-  return FirstDifferingGroup(*compiled.bundle, model, compiled.grouped, inputs);
+  return WithSource(request, *compiled.bundle, [&](const compiler::ModelFile& model) {
+    return FirstDifferingGroup(*compiled.bundle, model, compiled.grouped, inputs);
+  });
 }
 
 }  // namespace kiln::client

@@ -91,7 +91,7 @@ Array ParseNpy(std::string_view file) {
 }  // namespace
 
 Array ReadNpy(const std::filesystem::path& path) try {
-  return ParseNpy(MappedFile(path).bytes());
+  return MappedFile(path).Read(ParseNpy);
 } catch (const Error& error) {
   throw error.In(path.string());
 }

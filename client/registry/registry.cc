@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/atomic_file.h"
+#include "base/mapped_file.h"
 #include "client/registry/tags.h"
 #include "client/rpc/chunk_transfer.h"
 #include "compiler/loop/target.h"
@@ -18,6 +19,7 @@ namespace {
 using artifacts::RemoteCache;
 using compiler::Target;
 using runtime::Bundle;
+using runtime::BundleFile;
 
 namespace fs = std::filesystem;
 using Record = Parsed<schema::Published>;
@@ -45,7 +47,8 @@ std::vector<Chunks::Piece> Cut(const Bundle& bundle, Chunks& chunks) {
   return pieces;
 }
 
-Transfer PublishOne(const Bundle& bundle, Farm& farm, RemoteCache* remote) {
+Transfer PublishOne(const Bundle& bundle, BundleFile::Version version, Farm& farm,
+                    RemoteCache* remote) {
   Transfer transfer{DigestOf(bundle.file()), TargetOf(bundle), bundle.file().size()};
   Chunks chunks(farm);
   const std::vector<Chunks::Piece> pieces = Cut(bundle, chunks);
@@ -60,12 +63,14 @@ Transfer PublishOne(const Bundle& bundle, Farm& farm, RemoteCache* remote) {
     list[i].setSize(pieces[i].size);
   }
   transfer.moved = ChunkTransfer(farm).Upload(chunks);
+  bundle.storage().Confirm(version);
   farm.Ask(ToRegistry([&](auto request) { request.setAdd(*record); }));
   if (remote == nullptr) return transfer;
   for (const auto& [digest, chunk] : chunks.all()) {
     farm.CheckIn();
     if (!remote->HasBlob(digest)) remote->PutBlob(chunk);
   }
+  bundle.storage().Confirm(version);
   remote->Put({protocol::PublishedKey("", transfer.digest), record.Bytes(), schema::Sharing::NONE});
   return transfer;
 }
@@ -169,6 +174,10 @@ class LocalChunks {
     return moved;
   }
 
+  void RequireUnchanged() const {
+    for (const Bundle& bundle : bundles_) bundle.storage().RequireUnchanged();
+  }
+
  private:
   std::deque<Bundle> bundles_;
   Chunks chunks_;
@@ -187,8 +196,11 @@ std::vector<Transfer> Publish(const std::vector<fs::path>& paths, const std::str
   }
   std::vector<Transfer> transfers;
   std::vector<Digest> digests;
-  for (const Bundle& bundle : bundles)
-    digests.push_back(transfers.emplace_back(PublishOne(bundle, farm, remote)).digest);
+  for (const Bundle& bundle : bundles) {
+    transfers.push_back(bundle.storage().Read(
+        [&](BundleFile::Version version) { return PublishOne(bundle, version, farm, remote); }));
+    digests.push_back(transfers.back().digest);
+  }
   PointTag(tag, digests, farm);
   return transfers;
 }
@@ -202,14 +214,19 @@ Transfer Fetch(const std::string& name, const FetchOptions& options, Farm& farm,
           transfer.target, ", and not for ", options.target);
   AtomicFile file(options.output);
   Hasher hasher;
-  transfer.moved =
-      LocalChunks(options, farm).Merge(*origin.record, origin.source, [&](std::string_view chunk) {
-        farm.CheckIn();
-        hasher.Add(chunk);
-        file.Append(chunk);
-        transfer.bytes += chunk.size();
-      });
-  Require(hasher.Finish() == digest, name, " does not match its digest; publish it again");
+  const LocalChunks local(options, farm);
+  std::string chunk;  // A copy, so that what is hashed is what is written if a local file changes.
+  transfer.moved = local.Merge(*origin.record, origin.source, [&](std::string_view bytes) {
+    farm.CheckIn();
+    chunk = bytes;
+    hasher.Add(chunk);
+    file.Append(chunk);
+    transfer.bytes += chunk.size();
+  });
+  if (hasher.Finish() != digest) {
+    local.RequireUnchanged();
+    throw InvalidInput(name, " does not match its digest; publish it again");
+  }
   file.CommitChecked(
       [&](const fs::path& path) { Verify(path, name, transfer.target, options.trusted); });
   return transfer;
@@ -224,12 +241,17 @@ std::string SignBundle(const fs::path& bundle, const protocol::SigningKey& signe
                        const fs::path& output) {
   const Bundle opened(bundle);
   const std::string_view content = opened.layout().content;
-  const std::string signature_block = signer.Sign(protocol::kBundlePurpose, content);
-  AtomicFile file(output);
-  file.Append(content);
-  file.Append(signature_block);
-  file.Commit();
-  return protocol::SignerOf(signature_block);
+  // What has gone into a pipe cannot be written again.
+  if (fs::exists(output) && !fs::is_regular_file(output)) opened.storage().CopyWeights();
+  return opened.storage().Read([&](BundleFile::Version version) {
+    const std::string signature_block = signer.Sign(protocol::kBundlePurpose, content);
+    AtomicFile file(output);
+    file.Append(content);
+    opened.storage().Confirm(version);
+    file.Append(signature_block);
+    file.Commit();
+    return protocol::SignerOf(signature_block);
+  });
 }
 
 }  // namespace kiln::client

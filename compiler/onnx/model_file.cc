@@ -288,8 +288,28 @@ std::string ExtensionOf(const fs::path& path) {
 
 ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outputs,
                      const std::vector<std::string>& overridable,
-                     const std::vector<std::string>& states) {
-  stripped_ = Stripper(*this, path).Strip(outputs, overridable, states);
+                     const std::vector<std::string>& states)
+    : path_(path) {
+  BlamingChanges([&] { stripped_ = Stripper(*this, path).Strip(outputs, overridable, states); });
+  RequireUnchanged();
+}
+
+void ModelFile::RequireUnchanged() const {
+  for (const auto& [path, file] : files_) {
+    if (const std::optional<Error> error = RefusalOf([&] { file.RequireUnchanged(); }))
+      throw path == path_ ? *error : error->In("external data " + Quote(path.filename().string()));
+  }
+}
+
+void ModelFile::BlamingChanges(const std::function<void()>& read) const try {
+  read();
+} catch (const std::exception&) {
+  RequireUnchanged();
+  throw;
+}
+
+size_t ModelFile::OpenFiles() const {
+  return std::ranges::count_if(files_, [](const auto& entry) { return !entry.second.is_copy(); });
 }
 
 const MappedFile* ModelFile::FileOf(std::string_view bytes) const {

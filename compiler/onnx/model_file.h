@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -61,10 +62,20 @@ class ModelFile {
   std::vector<std::string_view> Sources() const;
   // Returns the mapped file that holds `bytes`, or null.
   const MappedFile* FileOf(std::string_view bytes) const;
+  // Returns the number of descriptors that this object keeps open.
+  size_t OpenFiles() const;
+
+  // Throws an invalid-input error if one of the model's files may have changed since it was opened.
+  // Call it after reading weights or sources, and before acting on them.
+  void RequireUnchanged() const;
+  // Calls `read`. If that throws and a file has changed, this throws that error instead, since it
+  // is the likely cause.
+  void BlamingChanges(const std::function<void()>& read) const;
 
  private:
   friend class Stripper;
 
+  std::filesystem::path path_;
   std::map<std::filesystem::path, MappedFile> files_;
   std::map<std::string, std::string_view> sources_;  // By location. The model file's key is "".
   std::deque<std::string> decoded_;  // Tensors that the file does not hold as plain bytes.

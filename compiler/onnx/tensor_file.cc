@@ -14,9 +14,10 @@ namespace kiln::compiler {
 TensorFile ReadTensorFile(const std::filesystem::path& path) try {
   const MappedFile file(path);
   onnx::TensorProto proto;
-  Require(file.bytes().size() <= INT_MAX && proto.ParseFromString(file.bytes()) &&
-              proto.has_data_type(),
-          "it is no ONNX tensor");
+  const bool parsed = file.Read([&](std::string_view bytes) {
+    return bytes.size() <= INT_MAX && proto.ParseFromString(bytes);
+  });
+  Require(parsed && proto.has_data_type(), "it is no ONNX tensor");
   Require(proto.data_location() != onnx::TensorProto::EXTERNAL, "its data must be in the file");
   TensorFile tensor{proto.name(),
                     ElementTypeOf(proto.data_type()),

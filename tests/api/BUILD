@@ -35,3 +35,8 @@ python_test(
     name = "state_test",
     environment = "conformance",
 )
+
+python_test(
+    name = "overwritten_bundle_test",
+    environment = "conformance",
+)

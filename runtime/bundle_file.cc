@@ -1,0 +1,71 @@
+#include "runtime/bundle_file.h"
+
+#include "base/error.h"
+
+namespace kiln::runtime {
+namespace {
+
+// Two versions that stand in for the file's stamp, because no later change of the file matters.
+constexpr BundleFile::Version kCopied = 0;
+constexpr BundleFile::Version kOverwritten = 1;
+
+// A file whose status keeps changing would never let a reader finish. So after this many attempts
+// the weights are copied.
+constexpr int kAttemptsWhileMapped = 4;
+
+// The layout is checked again once it has been copied, since the file may have changed in between.
+protocol::BundleLayout PrivateLayoutOf(MappedFile& file) {
+  const protocol::BundleLayout shared(file.bytes());
+  if (file.is_copy()) return shared;
+  file.CopyAllBut(shared.weights);
+  const protocol::BundleLayout copied(file.bytes());
+  Require(copied.program.size() == shared.program.size() &&
+              copied.weights.size() == shared.weights.size(),
+          "the bundle was overwritten while it was being opened");
+  return copied;
+}
+
+}  // namespace
+
+BundleFile::BundleFile(const std::filesystem::path& path)
+    : path_(path),
+      file_(path),
+      layout_(PrivateLayoutOf(file_)),
+      verified_(file_.is_copy() ? kCopied : file_.first_stamp()) {}
+
+BundleFile::Version BundleFile::Current() const {
+  const Version verified = verified_;
+  if (verified == kOverwritten || file_.is_lost()) return kOverwritten;
+  return verified == kCopied ? kCopied : file_.Stamp();
+}
+
+BundleFile::Version BundleFile::Begin(int attempt) const {
+  if (attempt >= kAttemptsWhileMapped) CopyWeights();
+  const auto is_verified = [&](Version now) { return now == verified_ && now != kOverwritten; };
+  if (const Version now = Current(); is_verified(now)) return now;
+  const std::scoped_lock lock(mutex_);
+  if (const Version now = Current(); !is_verified(now))
+    Verify(now == kOverwritten ? now : file_.SettledStamp());
+  return verified_;
+}
+
+void BundleFile::Verify(Version version) const {
+  const bool intact = version != kOverwritten && layout_.WeightsAreIntact() && !file_.is_lost();
+  verified_ = intact ? version : kOverwritten;
+  Require(intact, path_.string(),
+          ": the bundle was overwritten while it was open; open it again, and replace a bundle "
+          "that is in use by renaming the new one over it");
+}
+
+void BundleFile::Confirm(Version version) const {
+  if (Current() != version) throw Transient("the bundle's file was disturbed");
+}
+
+void BundleFile::CopyWeights() const {
+  const std::scoped_lock lock(mutex_);
+  if (verified_ == kCopied || verified_ == kOverwritten) return;
+  file_.CopyAllBut({});
+  Verify(kCopied);
+}
+
+}  // namespace kiln::runtime

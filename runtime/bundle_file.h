@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <mutex>
+
+#include "base/mapped_file.h"
+#include "protocol/bundle/bundle_layout.h"
+
+namespace kiln::runtime {
+
+// The bytes of an open bundle, whose file another process may overwrite at any time. The weights
+// stay mapped, and everything else is a private copy. Any number of threads may share this object.
+//
+// A change of the file's status does not say whether its contents changed, so the weights' checksum
+// decides. Once they are found to differ, every later Read fails.
+class BundleFile {
+ public:
+  // Stands for the state of the file during one attempt at reading it.
+  using Version = uint64_t;
+
+  // Checks what BundleLayout checks. Errors do not name the file.
+  explicit BundleFile(const std::filesystem::path& path);
+
+  std::string_view bytes() const { return file_.bytes(); }
+  const protocol::BundleLayout& layout() const { return layout_; }
+
+  // Returns `read(version)`, which must call Confirm after its last use of the weights and before
+  // it acts on them. `read` is called again if the file was disturbed meanwhile but still holds the
+  // same weights. If it holds others, this throws an invalid-input error that names the file.
+  template <typename Reader>
+  auto Read(const Reader& read) const {
+    for (int attempt = 0;; ++attempt) {
+      const Version version = Begin(attempt);
+      try {
+        return read(version);
+      } catch (...) {
+        if (Current() == version) throw;
+      }
+    }
+  }
+  // Throws, so as to end the attempt, if the file was disturbed since the attempt began.
+  void Confirm(Version version) const;
+  // Throws the error of Read if the weights have changed.
+  void RequireUnchanged() const { Begin(0); }
+
+  // Makes the weights a private copy too, which no later change of the file reaches.
+  void CopyWeights() const;
+
+ private:
+  Version Current() const;
+  Version Begin(int attempt) const;
+  // Throws unless the weights match their checksum. The caller holds the mutex.
+  void Verify(Version version) const;
+
+  std::filesystem::path path_;
+  mutable MappedFile file_;
+  protocol::BundleLayout layout_;
+  mutable std::mutex mutex_;
+  mutable std::atomic<Version> verified_;  // The latest one in which the weights were right.
+};
+
+}  // namespace kiln::runtime
