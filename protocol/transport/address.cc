@@ -53,6 +53,11 @@ bool Address::IsLoopback() const {
          (inet_pton(AF_INET6, host.c_str(), &six) == 1 && IN6_IS_ADDR_LOOPBACK(&six));
 }
 
+bool Address::IsName() const {
+  in_addr four{};
+  return host.find(':') == std::string::npos && inet_pton(AF_INET, host.c_str(), &four) != 1;
+}
+
 KeyPair NewKeyPair() {
   std::array<char, kKeyDigits + 1> public_key{};
   std::array<char, kKeyDigits + 1> secret_key{};

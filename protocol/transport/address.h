@@ -20,6 +20,8 @@ struct Address {
   // Returns whether the host is "localhost" or a numeric loopback address. Other names are not
   // looked up, because they could resolve to anything later.
   bool IsLoopback() const;
+  // Returns whether the host is a name, as opposed to a numeric address.
+  bool IsName() const;
 };
 
 // A pair of keys for ZeroMQ's CURVE security, encoded in Z85.

@@ -43,8 +43,8 @@ class Connection {
   // Returns whether a connection has been made since the last call, in which case messages may have
   // been lost.
   bool TakeReconnected();
-  // Throws if handshakes keep failing, which is the only sign that the coordinator's key is not the
-  // expected one.
+  // Throws if handshakes keep failing although a coordinator is there, which is the only sign that
+  // its key is not the expected one. It never blocks, and needs repeated calls to find that out.
   void RequireHandshake() const;
   // Returns whether a message has partly arrived.
   bool receiving() const;
