@@ -8,33 +8,30 @@ namespace {
 constexpr std::chrono::milliseconds kStep(20);
 constexpr std::chrono::milliseconds kMaxWaitForNotification(500);
 constexpr std::chrono::milliseconds kFlushTimeout(200);
-// How long a coordinator may be silent: a remote one before its first answer and after it, a local
-// one, and any once the settings' timeout has passed.
+// How long a coordinator may be silent: a remote one before its first answer and after it, and
+// any once the settings' timeout has passed.
 constexpr std::chrono::seconds kFirstTimeout(15);
 constexpr std::chrono::seconds kLaterTimeout(300);
-constexpr std::chrono::seconds kLocalTimeout(60);
 constexpr std::chrono::seconds kGracePastDeadline(2);
 
 }  // namespace
 
 Farm::Farm(FarmSettings settings, std::unique_ptr<EmbeddedFarm> local)
-    : settings_(std::move(settings)),
-      local_(std::move(local)),
-      connection_(local_ ? local_->connection()
-                         : remote_.emplace(settings_.route, protocol::PeerName("client"))) {
+    : settings_(std::move(settings)), local_(std::move(local)) {
+  if (!local_)
+    remote_ = std::make_unique<protocol::Connection>(settings_.route, protocol::PeerName("client"));
   Ask([](schema::ToCoordinator::Builder call) { call.setPing(); });
 }
 
 Farm::~Farm() try {
   if (local_) local_->Leave();
-  connection_.Flush(kFlushTimeout);
+  connection().Flush(kFlushTimeout);
 } catch (...) {
   return;
 }
 
 std::string Farm::Name() const {
-  return local_ ? "the process that has the store " + settings_.store.string()
-                : "the coordinator at " + settings_.route.endpoint;
+  return local_ ? local_->OwnerName() : "the coordinator at " + settings_.route.endpoint;
 }
 
 std::string Farm::Message(uint64_t call, const Fill& fill) const {
@@ -51,11 +48,11 @@ std::string Farm::Message(uint64_t call, const Fill& fill) const {
 uint64_t Farm::Post(const Fill& fill) {
   const uint64_t call = ++calls_;
   const std::string& message = unanswered_.emplace(call, Message(call, fill)).first->second;
-  if (connection_.connected()) connection_.Send(message);
+  if (connection().connected()) connection().Send(message);
   return call;
 }
 
-void Farm::Tell(const Fill& fill) { connection_.Send(Message(0, fill)); }
+void Farm::Tell(const Fill& fill) { connection().Send(Message(0, fill)); }
 
 void Farm::Abandon() {
   unanswered_.clear();
@@ -65,12 +62,12 @@ void Farm::Abandon() {
 void Farm::Step() {
   CheckIn();
   if (local_) local_->Maintain();
-  const std::optional<std::string> bytes = connection_.Receive(kStep);
-  if (connection_.TakeReconnected()) {
-    for (const auto& [call, message] : unanswered_) connection_.Send(message);
+  const std::optional<std::string> bytes = connection().Receive(kStep);
+  if (connection().TakeReconnected()) {
+    for (const auto& [call, message] : unanswered_) connection().Send(message);
     notified_ = true;
   }
-  if (!heard_) connection_.RequireHandshake();
+  if (!heard_) connection().RequireHandshake();
   if (!bytes) return;
   heard_ = Clock::now();
   Answer answer(*bytes);
@@ -93,8 +90,7 @@ Farm::Answer Farm::AwaitAny(uint64_t call) {
   for (const Clock::time_point asked = Clock::now(); !answers_.contains(call);) {
     const auto silence = Clock::now() - std::max(asked, heard_.value_or(asked));
     if (silence > kGracePastDeadline) RequireTimeLeft(Name() + " does not answer");
-    if (local_ && silence > kLocalTimeout)
-      throw Transient(Name(), " does not answer; it may be stopped, or on another machine");
+    if (local_) local_->NoteSilence(silence, heard_.has_value());
     if (!local_ && silence > (heard_ ? kLaterTimeout : kFirstTimeout))
       throw Transient(Name(), " does not answer");
     Step();

@@ -21,6 +21,9 @@ struct FarmSettings {
   std::filesystem::path store;
   int workers = 0;                    // How many worker processes to bring to a local farm.
   std::vector<std::string> measures;  // The targets whose tuning candidates those workers measure.
+  // If this is set and the owner of `store` cannot answer, the farm moves to another store inside
+  // that folder, and calls this with a sentence that says so.
+  std::function<void(const std::string&)> on_other_store;
 
   std::string team;  // Empty means the access key's own team.
   // How long after connecting the client stops waiting for a build, or for a coordinator that is
@@ -35,7 +38,13 @@ class EmbeddedFarm {
  public:
   virtual ~EmbeddedFarm() = default;
 
+  // The connection is valid until the next call of NoteSilence.
   virtual protocol::Connection& connection() = 0;
+  // Returns a phrase that names the process that has the store.
+  virtual std::string OwnerName() const = 0;
+  // Called while a call waits, with the time for which the owner has said nothing, and whether any
+  // owner has answered before. It may move to another store, or give up with a transient error.
+  virtual void NoteSilence(std::chrono::steady_clock::duration silence, bool has_answered) = 0;
   // Replaces dead workers, and takes over the store if its owner has gone. It is called often.
   virtual void Maintain() = 0;
   // Called when a result arrives, which shows that the workers make progress however many have
@@ -81,6 +90,7 @@ class Farm {
  private:
   using Clock = std::chrono::steady_clock;
 
+  protocol::Connection& connection() { return local_ ? local_->connection() : *remote_; }
   std::string Message(uint64_t call, const Fill& fill) const;
   void Step();
   void RequireTimeLeft(const std::string& unfinished) const;
@@ -88,8 +98,7 @@ class Farm {
 
   FarmSettings settings_;
   std::unique_ptr<EmbeddedFarm> local_;
-  std::optional<protocol::Connection> remote_;
-  protocol::Connection& connection_;
+  std::unique_ptr<protocol::Connection> remote_;  // Null if the farm is local.
   Clock::time_point started_ = Clock::now();
   std::optional<Clock::time_point> heard_;
   uint64_t calls_ = 0;

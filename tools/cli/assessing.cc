@@ -20,7 +20,7 @@ std::unique_ptr<Farm> FarmAfter(const Report& report, FarmArguments arguments) t
   arguments.workers = 0;
   if (arguments.timeout) *arguments.timeout -= client::Seconds(report.seconds);
   if (StatusOf(report) == kFarmFailed) return nullptr;
-  return std::unique_ptr<Farm>(new Farm(client::Connect(SettingsOf(arguments))));
+  return std::unique_ptr<Farm>(new Farm(client::Connect(OfCache(arguments))));
 } catch (const Error&) {
   return nullptr;
 }

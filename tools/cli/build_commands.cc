@@ -62,9 +62,12 @@ int SubmitCommand(const CompileArguments& arguments, const std::string& only_fai
   std::vector<Request> requests =
       arguments.inputs.empty() ? std::vector<Request>() : RequestsOf(arguments);
   const DeferredInterrupts deferred;
-  Farm farm = Connect(SettingsOf(arguments.farm));
+  Farm farm =
+      Connect(only_failed.empty() ? SettingsOf(arguments.farm) : OfExistingStore(arguments.farm));
   const client::Submitted submitted = SubmitTo(farm, std::move(requests), arguments, only_failed);
   std::cout << submitted.id << "\n" << std::flush;
+  if (!std::cout)
+    std::cerr << "kiln: the build was submitted, and its id is " << submitted.id << "\n";
   for (const Error& error : submitted.unreadable)
     std::cerr << "kiln: warning: " << Printable(error.what()) << "\n";
   WarnOfUnusedNames(submitted.unused_names);
@@ -78,7 +81,7 @@ int SubmitCommand(const CompileArguments& arguments, const std::string& only_fai
 }
 
 int StatusCommand(const FarmArguments& arguments, const std::string& id, bool json) {
-  Farm farm = Connect(SettingsOf(arguments));
+  Farm farm = Connect(OfExistingStore(arguments));
   const Json status = id.empty() ? client::StatusOfFarm(farm) : client::StatusOfBuild(id, farm);
   if (json) {
     PrintJson(status);
@@ -97,14 +100,14 @@ int StatusCommand(const FarmArguments& arguments, const std::string& id, bool js
 }
 
 int CancelCommand(const FarmArguments& arguments, const std::string& id, bool forget) {
-  Farm farm = Connect(SettingsOf(arguments));
+  Farm farm = Connect(OfExistingStore(arguments));
   forget ? client::ForgetBuild(id, farm) : client::CancelBuild(id, farm);
   return kSuccess;
 }
 
 int TraceCommand(const FarmArguments& arguments, const std::string& id,
                  const std::filesystem::path& file) {
-  Farm farm = Connect(SettingsOf(arguments));
+  Farm farm = Connect(OfExistingStore(arguments));
   WriteFile(file, client::TraceOf(id, farm).Json());
   return kSuccess;
 }

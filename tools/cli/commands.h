@@ -197,6 +197,9 @@ client::FarmSettings SettingsOf(const FarmArguments& arguments);
 // Like SettingsOf, but it throws a transient error if --store names a folder with no store, so that
 // a mistyped folder does not pass for an empty store.
 client::FarmSettings OfExistingStore(const FarmArguments& arguments);
+// Like SettingsOf, for a command that needs the store only as a cache. If the owner of the default
+// store cannot answer, the command goes on with another store, and says so.
+client::FarmSettings OfCache(const FarmArguments& arguments);
 
 // Returns the result of `read`, and rethrows any error of it as a UsageError.
 template <typename Read>

@@ -133,7 +133,7 @@ Report CompileRequests(const std::vector<Request>& requests, const CompileArgume
   const BuildOptions build = BuildOptionsOf(arguments);
   return Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
     try {
-      client::Farm farm = client::Connect(SettingsOf(arguments.farm));
+      client::Farm farm = client::Connect(OfCache(arguments.farm));
       return client::CompileAll(requests, build, farm, observer);
     } catch (const Error& error) {
       Report report;
@@ -174,7 +174,7 @@ int CompileCommand(const CompileArguments& arguments) {
 
 int WaitCommand(const CompileArguments& arguments, const std::string& id) {
   const Report report = Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
-    client::Farm farm = client::Connect(SettingsOf(arguments.farm));
+    client::Farm farm = client::Connect(OfExistingStore(arguments.farm));
     return client::WaitFor(id, arguments.overrides.output, farm, observer);
   });
   return Conclude(report, arguments);

@@ -15,7 +15,7 @@ namespace {
 // and is not created just to ask it.
 artifacts::TuningSet RecordsFor(const CompileArguments& arguments) {
   const std::string& setting = arguments.build.tuning;
-  const client::FarmSettings settings = SettingsOf(arguments.farm);
+  const client::FarmSettings settings = OfCache(arguments.farm);
   if (setting == protocol::kNoTuning ||
       (setting.empty() && !settings.store.empty() && !client::HasStore(settings.store)))
     return {};

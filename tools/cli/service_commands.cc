@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <iostream>
 #include <utility>
 
 #include "client/local/capabilities.h"
@@ -100,6 +101,16 @@ FarmSettings OfExistingStore(const FarmArguments& arguments) {
   FarmSettings settings = SettingsOf(arguments);
   if (!arguments.store.empty() && !client::HasStore(arguments.store))
     throw Transient("there is no store in ", arguments.store.string());
+  return settings;
+}
+
+FarmSettings OfCache(const FarmArguments& arguments) {
+  FarmSettings settings = SettingsOf(arguments);
+  if (!arguments.store.empty()) return settings;
+  settings.on_other_store = [](const std::string& why) {
+    static std::string said;  // A command may connect several times.
+    if (std::exchange(said, why) != why) std::cerr << "kiln: warning: " << Printable(why) << "\n";
+  };
   return settings;
 }
 
