@@ -4,6 +4,7 @@
 #include <csignal>
 #include <thread>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "coordinator/http/http_server.h"
 #include "coordinator/server.h"
@@ -22,6 +23,7 @@ using std::chrono::duration_cast;
 constexpr std::chrono::milliseconds kStep(50);
 // A command that has the store for a moment should not keep a service from starting.
 constexpr std::chrono::seconds kLockTimeout(10);
+constexpr std::chrono::minutes kWarningInterval(1);
 constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
 
 std::atomic<bool> worker_was_busy = false;
@@ -49,17 +51,26 @@ void RunCoordinator(const CoordinatorOptions& options, const StopRequest& stop_r
        std::this_thread::sleep_for(kStep)) {
     if (stop_requested()) return;
     if (Clock::now() > end)
-      throw Transient("another process has the store ", lock.folder().string());
+      throw Transient(lock.Owner().Name(), " has the store ", lock.folder().string());
   }
   StartLogging();
   const coordinator::Server server(lock, ServerSettingsOf(options));
   std::optional<coordinator::HttpServer> http;
   if (!options.http.empty())
     http.emplace(protocol::Address::FromHostAndPort(options.http), server, !options.no_auth);
+  DescriptorReserve reserve(protocol::Address::FromEndpoint(server.endpoint()).port);
   LogInfo("listening", {{"endpoint", server.endpoint()},
                         {"http_port", int64_t{http ? http->port() : 0}},
                         {"store", lock.folder().string()}});
-  for (; !stop_requested(); std::this_thread::sleep_for(kStep)) server.CheckHealth();
+  for (Clock::time_point next_warning; !stop_requested(); std::this_thread::sleep_for(kStep)) {
+    server.CheckHealth();
+    reserve.Reclaim();
+    if (const std::string shortage = DescriptorShortage();
+        !shortage.empty() && Clock::now() >= next_warning) {
+      LogWarning("short of descriptors", {{"cause", shortage}});
+      next_warning = Clock::now() + kWarningInterval;
+    }
+  }
   LogInfo("stopping");
 }
 

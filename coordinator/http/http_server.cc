@@ -5,6 +5,7 @@
 #include <charconv>
 #include <thread>
 
+#include "base/descriptors.h"
 #include "coordinator/http/page/assets.h"
 #include "coordinator/http/prometheus_text.h"
 #include "coordinator/http/status_json.h"
@@ -80,6 +81,14 @@ void ServeApi(const Server& coordinator, bool check_tokens, const httplib::Reque
          error.what());
 }
 
+// Adds what is wrong with the process to what the coordinator knows of itself.
+Metrics MetricsOf(const Server& coordinator) {
+  Metrics metrics = coordinator.metrics();
+  if (const std::string shortage = DescriptorShortage(); !shortage.empty())
+    metrics.trouble += (metrics.trouble.empty() ? "" : "; ") + shortage;
+  return metrics;
+}
+
 void AddDashboard(httplib::Server& server, const Server& coordinator, bool check_tokens) {
   server.set_default_headers({{"Content-Security-Policy",
                                "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -124,10 +133,10 @@ HttpServer::HttpServer(const protocol::Address& address, const Server& coordinat
   });
   AddDashboard(server, coordinator, check_tokens);
   server.Get("/metrics", [&coordinator](const httplib::Request&, httplib::Response& response) {
-    response.set_content(PrometheusText(coordinator.metrics()), "text/plain; version=0.0.4");
+    response.set_content(PrometheusText(MetricsOf(coordinator)), "text/plain; version=0.0.4");
   });
   server.Get("/health", [&coordinator](const httplib::Request&, httplib::Response& response) {
-    const std::string trouble = coordinator.metrics().trouble;
+    const std::string trouble = MetricsOf(coordinator).trouble;
     response.status = trouble.empty() ? httplib::OK_200 : httplib::ServiceUnavailable_503;
     response.set_content((trouble.empty() ? "ok" : trouble) + "\n", "text/plain");
   });

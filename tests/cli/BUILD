@@ -34,6 +34,15 @@ kiln_test(
     ],
 )
 
+kiln_test(
+    name = "store_owner_test",
+    srcs = ["store_owner_test.cc"],
+    deps = [
+        "//base",
+        "//tests/support:command",
+    ],
+)
+
 python_test(
     name = "files_test",
     environment = "conformance",
@@ -41,5 +50,11 @@ python_test(
 
 python_test(
     name = "given_data_test",
+    environment = "conformance",
+)
+
+python_test(
+    name = "changed_files_test",
+    data = ["//tests/support:proxy.py"],
     environment = "conformance",
 )

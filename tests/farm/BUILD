@@ -60,6 +60,12 @@ kiln_test(
 )
 
 python_test(
+    name = "connections_test",
+    data = ["//tests/support:proxy.py"],
+    environment = "conformance",
+)
+
+python_test(
     name = "dashboard_test",
     environment = "services",
 )

@@ -1,6 +1,11 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
+#include <cstdio>
 #include <iostream>
 
+#include "base/descriptors.h"
 #include "base/message.h"
 #include "client/local/services.h"
 #include "tools/cli/commands.h"
@@ -13,14 +18,31 @@ int Fail(int status, const char* message) {
   return status;
 }
 
+// If a standard stream is closed, the next file to be opened would take its number and receive the
+// command's output. A read-only stand-in makes that output fail instead.
+void FillClosedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);  // NOLINT(android-cloexec-open)
+  }
+}
+
+// A command whose output was lost has failed, whatever else it did.
+int AfterOutput(int status) {
+  if (std::cout.flush() && std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
+  return Fail(status == kiln::cli::kSuccess ? kiln::cli::kModelFailed : status,
+              "cannot write to standard output");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   // A write past the limit on file size should fail with a message, and not kill the process.
   (void)std::signal(SIGXFSZ, SIG_IGN);
+  FillClosedStreams();
+  kiln::RaiseDescriptorLimit();
   if (const std::optional<int> status = kiln::client::RunAsChildProcess({argv, argv + argc}))
     return *status;
-  return kiln::cli::RunCommandLine(argc, argv);
+  return AfterOutput(kiln::cli::RunCommandLine(argc, argv));
 } catch (const kiln::cli::Interrupted& interrupted) {
   // Dying of the signal tells a shell to stop its script too.
   (void)std::raise(interrupted.signal);
