@@ -27,6 +27,15 @@ TEST_F(Command, PrintsASlurmScriptWithEveryValueQuoted) {
               AllOf(HasSubstr("--exclusive\n"), Not(HasSubstr("--no-measure"))));
 }
 
+TEST_F(Command, AsksSlurmForTheMemoryOfItsJobsUnlessTheUserDoes) {
+  EXPECT_THAT(Expect(0, kSlurm), HasSubstr("\n#SBATCH --mem=\"17408M\"\n"));
+  EXPECT_THAT(Expect(0, Cat(kSlurm, "-j 2 --job-memory 1GiB --sbatch=--mem-bind=local")),
+              HasSubstr("--mem=\"2560M\"\n"));
+  EXPECT_THAT(Expect(0, Cat(kSlurm, "-j 1 --job-memory 0")), HasSubstr("--mem=\"4352M\"\n"));
+  for (const char* option : {"--mem=0", "--mem-per-cpu=2G"})
+    EXPECT_THAT(Expect(0, Cat(kSlurm, "--sbatch=", option)), Not(HasSubstr("17408M")));
+}
+
 TEST_F(Command, RefusesASlurmJobThatCannotWork) {
   EXPECT_THAT(Expect(2, Cat(kSlurm, "--account 'a\nrm x'")),
               HasSubstr("--account has a line break"));

@@ -33,7 +33,7 @@ StateSaveLocation={folder}
 SlurmdSpoolDir={folder}/spool
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=20000
 PartitionName=night Nodes=ALL Default=YES State=UP
 """
 AWKWARD = """it's "a" $HOME `id` #1 %j;"""
@@ -116,6 +116,7 @@ def test_workers_drain_before_their_wall_time_and_values_stay_text(farm):
         *("--farm", farm.endpoint, "--key", folder / "host.key", "--kiln", folder / "kiln"),
         *("--logs", folder, "--sbatch=--comment=\\" + AWKWARD),
     )
+    assert field(job, "MinMemoryNode").startswith("17G")
     assert field(job, "Comment").strip() == "\\" + AWKWARD
     await_end(job)
     assert field(job, "JobState").startswith("COMPLETED")

@@ -23,6 +23,9 @@ namespace fs = std::filesystem;
 // more notice than kLongestNotice.
 constexpr client::Seconds kSignalSlack(60);
 constexpr client::Seconds kLongestNotice(65535);
+// What a worker process needs besides its job: its program, and what a job takes between two looks
+// at its memory.
+constexpr uint64_t kWorkerOverheadMebibytes = 256;
 
 std::string ShellWord(std::string_view text) {
   std::string word = "'";
@@ -58,6 +61,17 @@ std::string LogPattern(const fs::path& folder) {
 
 int64_t RoundedUp(double number) { return static_cast<int64_t>(std::ceil(number)); }
 
+// sbatch refuses more than one of its three ways to ask for memory.
+bool AsksForMemory(const std::string& option) {
+  return option.starts_with("--mem=") || option.starts_with("--mem-per-");
+}
+
+// Returns enough for every worker process to reach its limit, or the default limit if it has none.
+uint64_t MebibytesFor(const WorkerArguments& worker) {
+  const uint64_t bytes = worker.job_memory > 0 ? worker.job_memory : WorkerArguments().job_memory;
+  return worker.farm.workers * (((bytes - 1) >> 20) + 1 + kWorkerOverheadMebibytes);
+}
+
 std::vector<std::string> OptionsOf(const SlurmArguments& job) {
   Require(job.drain <= kLongestNotice, "--drain is at most 18h");
   Require(job.time > job.drain + kSignalSlack,
@@ -70,6 +84,8 @@ std::vector<std::string> OptionsOf(const SlurmArguments& job) {
                                       Cat("--time=", RoundedUp(job.time.count() / 60)),
                                       Cat("--signal=B:TERM@", RoundedUp(job.drain.count())),
                                       "--output=" + LogPattern(job.logs)};
+  if (std::ranges::none_of(job.options, AsksForMemory))
+    options.push_back(Cat("--mem=", MebibytesFor(job.worker), "M"));
   if (!job.partition.empty()) options.push_back("--partition=" + job.partition);
   if (!job.account.empty()) options.push_back("--account=" + job.account);
   if (job.measure) options.emplace_back("--exclusive");
