@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <format>
 
 #include "base/error.h"
 
@@ -30,8 +29,10 @@ std::optional<Digest> Digest::FromText(std::string_view text) {
 }
 
 std::string Digest::Hex() const {
+  constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;
-  for (const uint8_t byte : bytes) text += std::format("{:02x}", byte);
+  text.reserve(2 * bytes.size());
+  for (const uint8_t byte : bytes) text += {kDigits[byte >> 4], kDigits[byte & 15]};
   return text;
 }
 
@@ -41,7 +42,9 @@ struct Hasher::State {
 };
 
 Hasher::Hasher() : state_(std::make_unique<State>()) {
-  if (EVP_DigestInit_ex(state_->context.get(), EVP_sha256(), nullptr) != 1)
+  // With EVP_sha256, OpenSSL would look the algorithm up again for each digest.
+  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  if (EVP_DigestInit_ex(state_->context.get(), algorithm, nullptr) != 1)
     throw Internal("OpenSSL has no SHA-256");
 }
 

@@ -10,6 +10,7 @@
 #include "compiler/loop/target.h"
 #include "protocol/schema/jobs.capnp.h"
 #include "protocol/schema/outcome.h"
+#include "protocol/schema/outgoing.h"
 #include "protocol/schema/wire.h"
 
 namespace kiln::benchmarks {
@@ -29,7 +30,7 @@ std::string Do(schema::FromCoordinator::Job::Reader job) {
   protocol::Connection connection(route, protocol::PeerName("trivial"));
   while (true) {
     connection.TakeReconnected();
-    Draft<schema::ToCoordinator> out;
+    protocol::Outgoing<schema::ToCoordinator> out;
     if (const std::optional<std::string> bytes =
             connection.Receive(std::chrono::milliseconds(500))) {
       const Parsed<schema::FromCoordinator> in(*bytes);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "coordinator/storage/snapshots.h"
 #include "coordinator/worker_overview.h"
+#include "protocol/schema/outgoing.h"
 
 namespace kiln::coordinator {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 using protocol::PlainName;
 using protocol::WriteFailure;
 
-using Reply = Draft<schema::FromCoordinator>;
+using Reply = protocol::Outgoing<schema::FromCoordinator>;
 
 // A busy worker that has been silent for this long is sent a notification, because a failed send
 // shows that its connection has closed.

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "compiler/loop/target.h"
+#include "protocol/schema/outgoing.h"
 #include "protocol/schema/wire.h"
 #include "worker/jobs/identity.h"
 #include "worker/jobs/measure_job.h"
@@ -131,7 +132,7 @@ class Worker {
   }
 
   void SendHeartbeat() {
-    Draft<schema::ToCoordinator> message;
+    protocol::Outgoing<schema::ToCoordinator> message;
     auto heartbeat = message->initHeartbeat();
     heartbeat.setCapabilities(*capabilities_);
     heartbeat.setLease(jobs_.empty() ? 0 : jobs_.back().lease);
@@ -140,7 +141,7 @@ class Worker {
   }
 
   void SendOutcome() {
-    Draft<schema::ToCoordinator> message;
+    protocol::Outgoing<schema::ToCoordinator> message;
     auto finished = message->initFinished();
     finished.setLease(jobs_.front().lease);
     protocol::WriteOutcome(running_.get(), finished.initOutcome());
@@ -151,7 +152,7 @@ class Worker {
   // Tells the coordinator that this worker is leaving, and exits. A job that is already on its way
   // here goes to another worker, and is not charged an attempt.
   [[noreturn]] void Leave() {
-    Draft<schema::ToCoordinator> message;
+    protocol::Outgoing<schema::ToCoordinator> message;
     message->initWorkerLost().setWorker(name_);
     connection_->Send(message.Bytes());
     connection_->Flush(kFlushTimeout);

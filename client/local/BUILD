@@ -4,6 +4,7 @@ kiln_library(
     name = "local",
     deps = [
         "//artifacts/remote",
+        "//artifacts/store",
         "//base:log",
         "//client/rpc",
         "//compiler/loop",

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "protocol/schema/outcome.h"
+#include "protocol/schema/outgoing.h"
 #include "protocol/schema/wire.h"
 
 namespace kiln::coordinator {
@@ -34,7 +35,7 @@ void Calls::Receive(const protocol::Peer& peer, std::string message,
     handle(*call, answer);
   });
 } catch (...) {
-  Draft<schema::FromCoordinator> reply;
+  protocol::Outgoing<schema::FromCoordinator> reply;
   WriteRefusal(*reply);
   send_(peer.name, reply.Bytes());
 }
@@ -45,7 +46,7 @@ void Calls::Reassure() {
 
 void Call::Run(const Handler& handler) {
   if (answered_) return;
-  Draft<schema::FromCoordinator> reply;
+  protocol::Outgoing<schema::FromCoordinator> reply;
   reply->setCall(message_->getCall());
   try {
     const int deferrals = deferrals_;

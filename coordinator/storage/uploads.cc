@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "protocol/schema/keys.h"
+#include "protocol/schema/outgoing.h"
 
 namespace kiln::coordinator {
 namespace {
@@ -132,7 +133,7 @@ void Uploads::Serve(Call& call, const std::string& team, capnp::Data::Reader dig
     // Whoever asks checks the digest too.
     const std::optional<std::string> bytes = held ? held : store_.blobs().Get(content, true);
     if (!bytes) return;
-    Draft<schema::FromCoordinator> reply;
+    protocol::Outgoing<schema::FromCoordinator> reply;
     reply->setCall(number);
     reply->setChunk(AsData(*bytes));
     *message = reply.Bytes();

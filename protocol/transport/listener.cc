@@ -75,7 +75,7 @@ struct Listener::State {
   bool SendQueued(const std::string& peer, PieceQueue& queue) try {
     zmq::socket_t& socket = doors.at(peer.at(0)).socket;
     for (; !queue.empty() && SendFrame(socket, std::string_view(peer).substr(1), true); queue.Pop())
-      SendFrame(socket, queue.Front());
+      SendFront(socket, queue);
     return true;
   } catch (const zmq::error_t& error) {
     if (error.num() == EHOSTUNREACH) return false;

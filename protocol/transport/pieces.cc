@@ -1,5 +1,6 @@
 #include "protocol/transport/pieces.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -12,12 +13,21 @@ void PieceQueue::Push(std::string message) {
   messages_.push_back(std::move(message));
 }
 
-std::string PieceQueue::Front() const {
+size_t PieceQueue::FrontSize() const {
+  return sizeof(PieceHeader) + std::min(kPieceBytes, messages_.front().size() - offset_);
+}
+
+void PieceQueue::CopyFront(char* frame) const {
   const std::string& message = messages_.front();
   const PieceHeader header{
       .serial = serial_, .total = static_cast<uint32_t>(message.size()), .offset = offset_};
-  std::string frame(reinterpret_cast<const char*>(&header), sizeof(header));
-  frame.append(message, offset_, kPieceBytes);
+  std::memcpy(frame, &header, sizeof(header));
+  message.copy(frame + sizeof(header), kPieceBytes, offset_);
+}
+
+std::string PieceQueue::Front() const {
+  std::string frame(FrontSize(), '\0');
+  CopyFront(frame.data());
   return frame;
 }
 

@@ -34,6 +34,9 @@ class PieceQueue {
 
   // Returns the next frame to send, which stays the same until Pop. The queue must not be empty.
   std::string Front() const;
+  // These two let the caller put that frame into memory of its own.
+  size_t FrontSize() const;
+  void CopyFront(char* frame) const;
   void Pop();
 
  private:

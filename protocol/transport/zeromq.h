@@ -35,6 +35,12 @@ inline bool SendFrame(zmq::socket_t& socket, std::string_view bytes, bool more =
   return Uninterrupted([&] { return socket.send(zmq::buffer(bytes), flags); }).has_value();
 }
 
+inline bool SendFront(zmq::socket_t& socket, const PieceQueue& queue) {
+  zmq::message_t frame(queue.FrontSize());
+  queue.CopyFront(frame.data<char>());
+  return Uninterrupted([&] { return socket.send(frame, zmq::send_flags::dontwait); }).has_value();
+}
+
 // Returns the frames of the next ZeroMQ message without blocking, or no frames if none has arrived.
 inline std::vector<zmq::message_t> ReceiveFrames(zmq::socket_t& socket) {
   std::vector<zmq::message_t> frames;
