@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 from farm_processes import Farm
-from kiln_python import kiln
+from kiln_python import KilnError, kiln
 
 FIXTURES = Path(__file__).parent
 MODEL = FIXTURES / "model.onnxtxt"
@@ -21,8 +21,9 @@ RELEASES = sorted(folder for folder in FIXTURES.iterdir() if folder.name[0].isdi
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
 def old(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-    with tarfile.open(tmp_path / "store.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    for name in ("store", "backups"):
+        with tarfile.open(tmp_path / f"{name}.tar.gz") as archive:
+            archive.extractall(tmp_path, filter="data")
     with Farm(tmp_path, store="new") as farm:
         yield farm
 
@@ -50,8 +51,16 @@ def test_bundles(old):
     assert "cuda-sm_80" in old.kiln("inspect", "cuda.kiln")
 
 
-def test_a_store_keeps_its_keys_tags_and_builds(old):
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_store_keeps_its_keys_tags_and_builds(old, restored):
     old.store = old.folder / "store"
+    if restored:
+        shutil.rmtree(old.store)
+        old.kiln("store", "restore", "backups", "--store=store")
+    old.kiln("store", "backup", "backups", "--store=store")
+    with pytest.raises(KilnError, match="another store"):
+        old.kiln("store", "backup", "backups", "--store=new")
+    assert old.kiln("store", "backups", "backups", "--verify").count("whole") == 2
     old.start_coordinator("--keep=3650d")
     old.kiln("store", "verify", "--store=store")
     for name, target in [("cpu.kiln", "x86-64-v2"), ("cuda.kiln", "cuda-sm_80")]:

@@ -4,9 +4,11 @@
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
-# A store records the host's name and the models' paths, which should not be this machine's.
+# A store records the user's and the host's names and the models' paths, which should not be this machine's.
 [[ $(uname -n) == fixture ]] ||
   exec unshare --map-root-user --uts sh -c 'hostname fixture && exec "$@"' sh "$0"
+export USER=fixture
+unset SUDO_USER
 kiln=$here/../../bazel-bin/tools/kiln
 out=$here/$(<"$here/../../VERSION")
 mkdir "$out"
@@ -27,7 +29,9 @@ compile=(model.onnxtxt --target x86-64-v2 --store store)
 "$kiln" submit "${compile[@]}" --team vision >build
 "$kiln" wait "$(<build)" --store store --team vision
 "$kiln" store export cache.kilnstore --signing-key release.pem --store store
+"$kiln" store backup backups --store store
 
-tar --create --gzip --file store.tar.gz --exclude='LOG*' --exclude='*.socket' store
+tar --create --gzip --file store.tar.gz --exclude='LOG*' --exclude='*.socket' --exclude=reserve store
+tar --create --gzip --file backups.tar.gz backups
 cp build cache.kilnstore cpu.kiln cuda.kiln reader.key release.pub report.json tuned.json \
-  store.tar.gz "$out"
+  store.tar.gz backups.tar.gz "$out"
