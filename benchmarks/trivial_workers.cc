@@ -8,8 +8,8 @@
 
 #include "client/rpc/key_file.h"
 #include "compiler/loop/target.h"
+#include "protocol/schema/job_batch.h"
 #include "protocol/schema/jobs.capnp.h"
-#include "protocol/schema/outcome.h"
 #include "protocol/schema/outgoing.h"
 #include "protocol/schema/wire.h"
 
@@ -17,9 +17,10 @@ namespace kiln::benchmarks {
 namespace {
 
 constexpr uint32_t kKernelsPerModel = 1000;
+constexpr size_t kResultBytes = 32;
 
-std::string Do(schema::FromCoordinator::Job::Reader job) {
-  if (job.getKind() != schema::JobKind::PLAN) return std::to_string(job.getLease());
+std::string Do(schema::FromCoordinator::Job::Reader job, std::string_view input) {
+  if (job.getKind() != schema::JobKind::PLAN) return std::string(input.substr(0, kResultBytes));
   Draft<schema::Plan> plan;
   auto kernels = plan->initKernels(kKernelsPerModel);
   for (uint32_t i = 0; i < kernels.size(); ++i) kernels.set(i, AsData(Cat(job.getLease(), " ", i)));
@@ -30,19 +31,17 @@ std::string Do(schema::FromCoordinator::Job::Reader job) {
   protocol::Connection connection(route, protocol::PeerName("trivial"));
   while (true) {
     connection.TakeReconnected();
-    protocol::Outgoing<schema::ToCoordinator> out;
-    if (const std::optional<std::string> bytes =
-            connection.Receive(std::chrono::milliseconds(500))) {
-      const Parsed<schema::FromCoordinator> in(*bytes);
-      if (!in->isJob()) continue;
-      out->initFinished().setLease(in->getJob().getLease());
-      protocol::WriteOutcome(Do(in->getJob()), out->getFinished().initOutcome());
+    if (std::optional<std::string> bytes = connection.Receive(std::chrono::milliseconds(500))) {
+      const Parsed<schema::FromCoordinator> in(std::move(*bytes));
+      if (in->isJob())
+        connection.Send(protocol::DoJobs(in->getJob(), std::bind_front(Do, in->getJob())));
     } else {
+      protocol::Outgoing<schema::ToCoordinator> out;
       auto capabilities = out->initHeartbeat().initCapabilities();
       capabilities.setCompiler("trivial");
       capabilities.initTargets(1).set(0, std::string(compiler::TargetNamed("host").name));
+      connection.Send(out.Bytes());
     }
-    connection.Send(out.Bytes());
   }
 }
 

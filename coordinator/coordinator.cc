@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "coordinator/storage/snapshots.h"
 #include "coordinator/worker_overview.h"
+#include "protocol/schema/job_batch.h"
 #include "protocol/schema/outgoing.h"
 
 namespace kiln::coordinator {
@@ -40,6 +41,16 @@ WorkerInfo InfoOf(schema::Capabilities::Reader stated, const Caller& caller) {
   // An admin can read every team's weights anyway.
   info.capabilities.trusted_by_all = caller.role == schema::Role::ADMIN;
   return info;
+}
+
+Scheduler::BatchEnd BatchEndOf(schema::ToCoordinator::Finished::Reader finished) {
+  Require(std::max(finished.getMore().size(), finished.getEnds().size()) <= protocol::kMaxJobsPerBatch,
+          "a batch has at most ", protocol::kMaxJobsPerBatch, " jobs");
+  Scheduler::BatchEnd batch{.appetite = std::min(finished.getAppetite(), protocol::kMaxJobsPerBatch)};
+  for (const auto outcome : finished.getMore()) batch.more.push_back(protocol::ReadOutcome(outcome));
+  for (const int64_t end : finished.getEnds())
+    batch.ends.push_back(std::clamp<WallTime>(WallTime(end), {}, std::chrono::days(1)));
+  return batch;
 }
 
 std::shared_ptr<RemoteTier> TierFor(const std::string& settings, Mailbox& mailbox) {
@@ -180,7 +191,8 @@ void Coordinator::HandleWorker(const Caller& caller, const protocol::Peer& peer,
     if (heartbeat.getReceiving()) scheduler_.Transferring(name);
   } else if (message.isFinished()) {
     scheduler_.Finished(name, message.getFinished().getLease(),
-                        protocol::ReadOutcome(message.getFinished().getOutcome()));
+                        protocol::ReadOutcome(message.getFinished().getOutcome()),
+                        BatchEndOf(message.getFinished()));
   } else if (message.isWorkerLost()) {
     const std::string cause = AsString(message.getWorkerLost().getCause());
     if (is_known) LogInfo("worker left", {{"worker", known->second.label}, {"cause", cause}});
@@ -261,12 +273,15 @@ void Coordinator::Execute(const Scheduler::Assign& assign) try {
   const std::string input = OwnerOf(assign.kind).BeginTry(assign.key);
   if (input.size() > protocol::kMaxPayloadBytes)
     throw Unsupported("a job is past the limit of ", protocol::kMaxPayloadBytes >> 20, " MiB");
-  ++metrics_.jobs_started.at(static_cast<size_t>(assign.kind));
+  metrics_.jobs_started.at(static_cast<size_t>(assign.kind)) += 1 + assign.more.size();
   Reply reply;
   auto job = reply->initJob();
   job.setLease(assign.lease);
   job.setKind(assign.kind);
   job.setInput(AsData(input));
+  auto more = job.initMore(assign.more.size());
+  for (uint32_t i = 0; i < more.size(); ++i)
+    more.set(i, AsData(OwnerOf(assign.kind).BeginTry(assign.more[i])));
   job.setMilliseconds(limits_.job.count());
   if (!send_(assign.worker, reply.Bytes())) scheduler_.WorkerLost(assign.worker, "");
 } catch (...) {

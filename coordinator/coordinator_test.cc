@@ -182,6 +182,20 @@ TEST_F(Coordinating, AnswersBetweenTheSlicesOfLongWork) {
   EXPECT_EQ(metrics().store_entries, 0);
 }
 
+TEST_F(Coordinating, RemembersReferenceOutputsOfAnySize) {
+  for (const size_t size : {100, 40'000, 3'000'000}) {
+    const Digest run = DigestOf(Cat(size));
+    const Filler recall = ToRegistry("", [&](auto call) { call.setRecall(AsData(run.view())); });
+    EXPECT_EQ(Ask(local, recall)->getChunk().size(), 0);
+    Ask(local, ToRegistry("", [&](auto call) {
+          call.initRemember().setKey(AsData(run.view()));
+          call.getRemember().setOutputs(AsData(Noise(size, 1)));
+        }));
+    Restart();
+    EXPECT_TRUE(AsView(Ask(local, recall)->getChunk()) == Noise(size, 1));
+  }
+}
+
 TEST_F(Coordinating, LogsWhoChangedTagsKeysAndLimits) {
   const Peer deployer = NewKey("deployer", Role::SUBMITTER);
   Publish(deployer, "m:prod", "one");

@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <random>
+#include <ranges>
 
 #include "coordinator/scheduler/scheduler.h"
 
@@ -77,6 +78,7 @@ class Simulation {
   }
 
   uint64_t tries_on_broken_hosts() const { return tries_on_broken_hosts_; }
+  uint64_t batched() const { return batched_; }
   uint64_t steps() const { return steps_; }
 
  private:
@@ -147,6 +149,10 @@ class Simulation {
 
   void Execute(const Scheduler::Assign& assign) {
     Check(wanted_.contains(JobOf(assign.key)), "a job starts that nobody wants");
+    for (const Digest& key : assign.more) {
+      Check(wanted_.contains(JobOf(key)) && NeedsOf(JobOf(key)) == NeedsOf(JobOf(assign.key)),
+            "a batch has a job that does not belong in it");
+    }
     const size_t slot = std::stoull(assign.worker);
     Send([=, this] {
       Worker& worker = workers_[slot];
@@ -243,6 +249,14 @@ class Simulation {
   void StartJob(size_t slot) {
     const Scheduler::Assign assign = workers_[slot].jobs.front();
     const size_t job = JobOf(assign.key);
+    // The last jobs of a batch may be left undone, and any of the others may kill the worker.
+    Scheduler::BatchEnd batch{.appetite = static_cast<uint32_t>(random_() % 5)};
+    bool is_poison = IsPoison(job);
+    for (const Digest& key : assign.more | std::views::take(random_() % 5)) {
+      batch.more.emplace_back(std::to_string(JobOf(key)));
+      is_poison |= IsPoison(JobOf(key));
+      ++batched_;
+    }
     if (IsBroken(slot)) {
       ++tries_on_broken_hosts_;
       return KillWorker(slot, "its host is broken");
@@ -250,8 +264,8 @@ class Simulation {
     After(Hangs(job) ? kLimits.job : UpTo(job % 50 == 0 ? 5s : 400ms), [=, this] {
       Worker& worker = workers_[slot];
       if (worker.name != assign.worker) return;
-      if (IsPoison(job)) return KillWorker(slot, "its job killed it");
-      Send([=, this] { scheduler_->Finished(assign.worker, assign.lease, std::to_string(job)); });
+      if (is_poison) return KillWorker(slot, "its job killed it");
+      Send([=, this] { scheduler_->Finished(assign.worker, assign.lease, std::to_string(job), batch); });
       worker.jobs.pop_front();
       if (!worker.jobs.empty()) StartJob(slot);
     });
@@ -271,6 +285,7 @@ class Simulation {
   Time calm_from_{};
   uint64_t steps_ = 0;
   uint64_t tries_on_broken_hosts_ = 0;
+  uint64_t batched_ = 0;
   uint64_t names_ = 0;
   std::multimap<Time, std::function<void()>> events_;
   std::vector<Worker> workers_;
@@ -281,10 +296,13 @@ class Simulation {
 };
 
 TEST(Simulation, KeepsItsInvariantsAndDrains) {
+  uint64_t batched = 0;
   for (uint64_t seed = 0; seed < 1000; ++seed) {
-    Simulation simulation(seed, {4 + seed % 5, 60, 6, true, 0.01});
+    Simulation simulation(seed, {4 + seed % 5, 60, seed % 4 == 0 ? 30U : 6U, true, 0.01});
     ASSERT_NO_THROW(simulation.Run()) << "seed " << seed;
+    batched += simulation.batched();
   }
+  EXPECT_GT(batched, 100);
 }
 
 TEST(Simulation, BrokenHostsFailNoJobAndSoonGetNone) {

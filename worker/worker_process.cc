@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "compiler/loop/target.h"
+#include "protocol/schema/job_batch.h"
 #include "protocol/schema/outgoing.h"
 #include "protocol/schema/wire.h"
 #include "worker/jobs/identity.h"
@@ -35,12 +36,8 @@ constexpr std::chrono::seconds kFlushTimeout(10);
 
 std::atomic<bool> draining = false;
 
-struct Job {
-  uint64_t lease;
-  schema::JobKind kind;
-  std::string input;
-  std::chrono::milliseconds limit;
-};
+using Message = Parsed<schema::FromCoordinator>;
+using Job = schema::FromCoordinator::Job::Reader;
 
 // Returns this process's resident bytes, without the pages of libraries, which all workers share.
 uint64_t PrivateBytes() {
@@ -79,12 +76,12 @@ class Worker {
         if (std::exchange(worked_, !jobs_.empty())) kill(getppid(), kBusySignal);
         next_heartbeat = Clock::now() + kHeartbeatInterval;
       }
-      if (const std::optional<std::string> bytes =
+      if (std::optional<std::string> bytes =
               connection_->Receive(jobs_.empty() ? kHeartbeatInterval : kWatchInterval))
-        Handle(*Parsed<schema::FromCoordinator>(*bytes));
+        Handle(Message(std::move(*bytes)));
       if (finished_.exchange(false)) SendOutcome();
-      if (running_.valid()) Watch(jobs_.front());
-      if (!running_.valid() && !jobs_.empty()) Start(jobs_.front());
+      if (running_.valid()) Watch();
+      if (!running_.valid() && !jobs_.empty()) Start(jobs_.front()->getJob());
     }
     Leave();
   } catch (...) {
@@ -92,42 +89,37 @@ class Worker {
   }
 
  private:
-  void Handle(schema::FromCoordinator::Reader message) {
-    if (message.isFailure()) throw protocol::ReadFailure(message.getFailure());
-    if (!message.isJob() || draining) return;
-    const auto job = message.getJob();
-    jobs_.push_back({job.getLease(), job.getKind(), std::string(AsView(job.getInput())),
-                     std::chrono::milliseconds(job.getMilliseconds())});
+  void Handle(Message message) {
+    if (message->isFailure()) throw protocol::ReadFailure(message->getFailure());
+    if (!message->isJob() || draining) return;
+    latest_lease_ = message->getJob().getLease();
+    jobs_.push_back(std::move(message));
   }
 
-  Outcome Do(const Job& job) {
-    if (job.kind == schema::JobKind::TRIAL && capabilities_->getRuns().size() > 0)
-      return RunTrialJob(route_, job.lease, job.input);
-    if (job.kind == schema::JobKind::MEASURE && capabilities_->getMeasures().size() > 0)
-      return RunMeasureJob(job.input);
-    return RunJob(job.kind, job.input);
+  Outcome Do(Job job, std::string_view input) {
+    if (job.getKind() == schema::JobKind::TRIAL && capabilities_->getRuns().size() > 0)
+      return RunTrialJob(route_, job.getLease(), input);
+    if (job.getKind() == schema::JobKind::MEASURE && capabilities_->getMeasures().size() > 0)
+      return RunMeasureJob(input);
+    return RunJob(job.getKind(), input);
   }
 
-  void Start(const Job& job) {
-    started_ = Clock::now();
+  void Start(Job job) {
+    deadline_ = Clock::now() + std::chrono::milliseconds(job.getMilliseconds());
     worked_ = true;
-    running_ = std::async(std::launch::async, [this, &job] {
-      Outcome outcome = Do(job);
-      if (const auto* bytes = std::get_if<std::string>(&outcome);
-          bytes != nullptr && bytes->size() > protocol::kMaxPayloadBytes) {
-        outcome = Unsupported("the result is past the limit of ", protocol::kMaxPayloadBytes >> 20,
-                              " MiB");
-      }
+    running_ = std::async(std::launch::async, [this, job] {
+      std::string answer =
+          protocol::DoJobs(job, [&](std::string_view input) { return Do(job, input); });
       finished_ = true;
       connection_->Wake();
-      return outcome;
+      return answer;
     });
   }
 
   // Enforces the job's limits of time and memory. A thread cannot be stopped, so the process exits,
   // and its pool tells the coordinator why.
-  void Watch(const Job& job) const {
-    if (Clock::now() - started_ > job.limit) _exit(kOutOfTime);
+  void Watch() const {
+    if (Clock::now() > deadline_) _exit(kOutOfTime);
     if (job_memory_ > 0 && PrivateBytes() > job_memory_) _exit(kOutOfMemory);
   }
 
@@ -135,18 +127,14 @@ class Worker {
     protocol::Outgoing<schema::ToCoordinator> message;
     auto heartbeat = message->initHeartbeat();
     heartbeat.setCapabilities(*capabilities_);
-    heartbeat.setLease(jobs_.empty() ? 0 : jobs_.back().lease);
+    heartbeat.setLease(jobs_.empty() ? 0 : latest_lease_);
     heartbeat.setReceiving(connection_->receiving());
     connection_->Send(message.Bytes());
   }
 
   void SendOutcome() {
-    protocol::Outgoing<schema::ToCoordinator> message;
-    auto finished = message->initFinished();
-    finished.setLease(jobs_.front().lease);
-    protocol::WriteOutcome(running_.get(), finished.initOutcome());
+    connection_->Send(running_.get());
     jobs_.pop_front();
-    connection_->Send(message.Bytes());
   }
 
   // Tells the coordinator that this worker is leaving, and exits. A job that is already on its way
@@ -165,10 +153,12 @@ class Worker {
   uint64_t job_memory_;
   std::optional<protocol::Connection> connection_;
   Draft<schema::Capabilities> capabilities_;
-  std::deque<Job> jobs_;  // Holds more than one only just after the coordinator gave up a lease.
-  Clock::time_point started_;
+  // It holds more than one only just after the coordinator gave up a lease.
+  std::deque<Message> jobs_;
+  uint64_t latest_lease_ = 0;
+  Clock::time_point deadline_;
   bool worked_ = false;  // Whether a job has run since the last heartbeat.
-  std::future<Outcome> running_;
+  std::future<std::string> running_;
   std::atomic<bool> finished_ = false;
 };
 

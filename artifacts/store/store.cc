@@ -173,8 +173,8 @@ void Store::Put(const Digest& key, std::string_view bytes, const Provenance& pro
 }
 
 void Store::AddBlob(const Digest& key, const Digest& digest, uint64_t size,
-                    const std::string& owner) {
-  const Entry entry{digest, size, {}, {owner}};
+                    const Provenance& provenance) {
+  const Entry entry{digest, size, provenance.is_upload() ? std::chrono::seconds() : Now(), provenance};
   WithDatabase([&](Database&) { Replace(key, &entry, {}); });
 }
 

@@ -61,9 +61,9 @@ class Store {
 
   // The next four let other threads move the bytes of large entries, through blobs().
   //
-  // Adds an upload whose bytes the caller has put there. Until a list refers to it, it counts as
-  // never used.
-  void AddBlob(const Digest& key, const Digest& digest, uint64_t size, const std::string& owner);
+  // Adds an entry whose bytes the caller has put there. An upload counts as never used until a list
+  // refers to it.
+  void AddBlob(const Digest& key, const Digest& digest, uint64_t size, const Provenance& provenance);
   // Returns the entry's bytes, unchecked, if they are in the database and not in a blob.
   std::optional<std::string> ContentInDatabase(const Entry& entry);
   // Call this when a content is damaged or missing. Unless it has been put again meanwhile, all the

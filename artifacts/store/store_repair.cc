@@ -192,7 +192,7 @@ void Store::RestoreUploads() {
     for (const Digest& digest : blobs_.List(shard)) {
       for (const std::string& team : teams) {
         if (const Digest key = protocol::UploadKey(team, digest); missing.contains(key))
-          AddBlob(key, digest, blobs_.SizeOf(digest).value_or(0), team);
+          AddBlob(key, digest, blobs_.SizeOf(digest).value_or(0), {team});
       }
     }
   }

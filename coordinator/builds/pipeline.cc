@@ -244,12 +244,12 @@ void Pipeline::EndTry(const Scheduler::Tried& tried) {
   const auto found = wanted_.find(tried.key);
   if (found == wanted_.end() || found->second.asking) return;
   const auto* error = std::get_if<Error>(&tried.outcome);
-  const WallTime started = found->second.started;
+  const WallTime started = found->second.started + tried.began;
   const Span span{found->second.job.kind,
                   tried.key,
                   tried.label,
                   started,
-                  clock_() - started,
+                  tried.ended > tried.began ? tried.ended - tried.began : clock_() - started,
                   error != nullptr ? error->what() : ""};
   for (const ModelId& id : found->second.models) tasks_.at(id).outcome.spans.push_back(span);
   if (tried.last) Conclude(tried.key, {tried.outcome, tried.supplier, span.duration});

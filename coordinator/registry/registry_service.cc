@@ -39,6 +39,9 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
   Tags tags(store_, caller.team);
   const std::string tag = AsString(request.getTag());
   const Tags::Change change{request.getChange(), caller.author(), clock_()};
+  const auto key_of_run = [&](capnp::Data::Reader run) {
+    return protocol::ReferenceKey(caller.team, Digest::FromBytes(AsView(run)));
+  };
   switch (request.which()) {
     case Request::MISSING:
       return uploads_.AnswerMissing(call, SourceOf(caller, call, true), request.getMissing(),
@@ -65,21 +68,12 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
       return tags.List(tag, AsString(request.getList()), answer);
     case Request::DESCRIBE:
       return answer.setPublished(*Describe(caller.team, request.getDescribe()));
-    case Request::RECALL: {
-      const Digest run = Digest::FromBytes(AsView(request.getRecall()));
-      return answer.setChunk(
-          AsData(store_.Get(protocol::ReferenceKey(caller.team, run)).value_or("")));
-    }
-    case Request::REMEMBER: {
-      const auto remember = request.getRemember();
-      return uploads_.WithRoom(
-          call, {caller.team}, remember.getOutputs().size(),
-          [this, remember, team = caller.team](Call::Answer) {
-            store_.Put(protocol::ReferenceKey(team, Digest::FromBytes(AsView(remember.getKey()))),
-                       AsView(remember.getOutputs()),
-                       {.owner = team, .sharing = schema::Sharing::REFERENCE});
-          });
-    }
+    case Request::RECALL:
+      return uploads_.ServeCached(call, key_of_run(request.getRecall()));
+    case Request::REMEMBER:
+      return uploads_.TakeCached(call, key_of_run(request.getRemember().getKey()),
+                                 request.getRemember().getOutputs(),
+                                 {.owner = caller.team, .sharing = schema::Sharing::REFERENCE});
   }
   throw Unsupported("this coordinator does not know that request");
 }

@@ -40,6 +40,12 @@ std::optional<JobQueue::Choice> JobQueue::Next(const std::function<bool(const Re
   return choice;
 }
 
+std::optional<Digest> JobQueue::NextLike(const Job& job, const Share& share) const {
+  const auto& waiting = flows_.at(share).waiting;
+  const auto lane = waiting.find(job.requirements);
+  return lane == waiting.end() ? std::nullopt : std::optional(lane->second.begin()->second);
+}
+
 void JobQueue::NoteStarted(const Share& share) {
   Flow& flow = flows_[share];
   ++flow.running;

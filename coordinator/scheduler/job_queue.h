@@ -29,6 +29,9 @@ class JobQueue {
   // Returns the job that a worker should take, without removing it. Returns nothing if the worker
   // can take none.
   std::optional<Choice> Next(const std::function<bool(const Requirements&)>& can_take) const;
+  // Returns the job that follows `job` for this share, which must have just been taken, if it has
+  // the same requirements.
+  std::optional<Digest> NextLike(const Job& job, const Share& share) const;
 
   // These two keep count of the workers that each share holds.
   void NoteStarted(const Share& share);

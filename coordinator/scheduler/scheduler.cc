@@ -88,13 +88,14 @@ void Scheduler::Transferring(const std::string& worker) {
   if (found->second.lease) found->second.lease->renewed = now_;
 }
 
-void Scheduler::Finished(const std::string& worker, uint64_t lease, protocol::Outcome outcome) {
+void Scheduler::Finished(const std::string& worker, uint64_t lease, protocol::Outcome outcome,
+                         BatchEnd batch) {
   const auto found = workers_.find(worker);
   if (found == workers_.end()) return;
   Worker& state = found->second;
   if (state.lease && state.lease->number != lease) return;
   state.heard = now_;
-  if (state.lease) EndLease(state, std::move(outcome), true, true);
+  if (state.lease) EndLease(state, std::move(outcome), true, &batch);
   SetIdle(worker, state, true);
 }
 
@@ -169,31 +170,83 @@ bool Scheduler::FailsForGood(Entry& entry, const Worker& worker, FailedTry failu
   return true;
 }
 
-// Ends the worker's try. An error uses up one of the job's tries only if `counts` is set.
-void Scheduler::EndLease(Worker& worker, protocol::Outcome outcome, bool counts, bool from_worker) {
-  const Lease lease = *std::exchange(worker.lease, std::nullopt);
-  queue_.NoteEnded(lease.share);
-  const auto found = jobs_.find(lease.key);
+// Ends one job's try. An error uses up one of its tries only if `counts` is set.
+Scheduler::Tried& Scheduler::EndTry(const Worker& worker, uint64_t lease, const Digest& key,
+                                    protocol::Outcome outcome, bool counts, bool from_worker) {
+  const auto found = jobs_.find(key);
   Entry& entry = found->second;
-  Vacate(worker, entry.job.kind);
-  counts &= !lease.waits_for_host;
   const auto* error = std::get_if<Error>(&outcome);
   bool last = error == nullptr || error->is_refusal();
   if (error == nullptr && pools_.NoteSuccess(*worker.pool, entry.failures)) Regroup();
   if (!last && counts) {
     // The message of a worker's own error may name a model.
-    FailedTry failure{worker.pool, lease.number, next_lease_,
+    FailedTry failure{worker.pool, lease, next_lease_,
                       from_worker ? "its worker reported an error" : error->what()};
     last = FailsForGood(entry, worker, std::move(failure), outcome);
   }
   tried_.push_back(
-      {lease.key, entry.job.kind, std::move(outcome), last, worker.label, worker.info.supplier});
+      {key, entry.job.kind, std::move(outcome), last, worker.label, worker.info.supplier});
+  last ? static_cast<void>(jobs_.erase(found)) : TakeBack(key);
+  return tried_.back();
+}
+
+// Puts a running job back among the waiting ones, or drops it if nobody wants it any more.
+void Scheduler::TakeBack(const Digest& key) {
+  Entry& entry = jobs_.at(key);
   entry.running = false;
-  if (last || entry.wants.empty()) {
-    jobs_.erase(found);
-    return;
+  entry.wants.empty() ? static_cast<void>(jobs_.erase(key)) : Enqueue(entry);
+}
+
+// `reported` is null unless the outcome is the worker's own.
+void Scheduler::EndLease(Worker& worker, protocol::Outcome outcome, bool counts,
+                         BatchEnd* reported) {
+  const Lease lease = *std::exchange(worker.lease, std::nullopt);
+  queue_.NoteEnded(lease.share);
+  batched_ -= lease.more.size();
+  Entry& first = jobs_.at(lease.key);
+  Vacate(worker, first.job.kind);
+  if (first.job.kind == schema::JobKind::COMPILE) {
+    worker.appetite = reported != nullptr ? reported->appetite : 1;
+    worker.appetite_cost = first.job.cost;
   }
-  Enqueue(entry);
+  if (reported == nullptr && !lease.more.empty()) {
+    first.runs_alone = true;
+    for (const Digest& key : lease.more) jobs_.at(key).runs_alone = true;
+    counts = false;
+  }
+  const auto end = [&](size_t i, const Digest& key, protocol::Outcome& each) {
+    Tried& tried = EndTry(worker, lease.number, key, std::move(each),
+                          counts && !lease.waits_for_host, reported != nullptr);
+    if (lease.more.empty() || reported == nullptr || i >= reported->ends.size()) return;
+    tried.began = i == 0 ? tried.began : reported->ends[i - 1];
+    tried.ended = reported->ends[i];
+  };
+  end(0, lease.key, outcome);
+  for (size_t i = 0; i < lease.more.size(); ++i) {
+    const bool is_done = reported != nullptr && i < reported->more.size();
+    is_done ? end(i + 1, lease.more[i], reported->more[i]) : TakeBack(lease.more[i]);
+  }
+}
+
+// Adds the jobs that follow `first` to the worker's lease, but no more than its part of those that
+// wait, so that no other worker runs out of work for it.
+void Scheduler::FillBatch(Worker& worker, const Entry& first) {
+  const auto fits = [&](const Entry& entry) {
+    return entry.job.kind == schema::JobKind::COMPILE && entry.job.cost <= worker.appetite_cost &&
+           !entry.runs_alone && entry.failures.empty();
+  };
+  if (!fits(first)) return;
+  Lease& lease = *worker.lease;
+  const size_t size = std::min<size_t>(worker.appetite, waiting() / workers_.size());
+  while (lease.more.size() + 1 < size) {
+    const std::optional<Digest> key = queue_.NextLike(first.job, lease.share);
+    Entry* entry = key ? &jobs_.at(*key) : nullptr;
+    if (entry == nullptr || !fits(*entry)) return;
+    entry->running = true;
+    Dequeue(*entry);
+    lease.more.push_back(*key);
+    ++batched_;
+  }
 }
 
 // Leases the chosen job to a worker, and returns the command that assigns it. Returns nothing for a
@@ -207,8 +260,9 @@ std::optional<Scheduler::Assign> Scheduler::Give(const std::string& name,
   Worker& worker = workers_.at(name);
   worker.lease = {next_lease_++, choice.key, choice.share, now_, now_};
   SetIdle(name, worker, false);
+  FillBatch(worker, entry);
   if (entry.job.kind != schema::JobKind::MEASURE)
-    return Assign{name, worker.lease->number, choice.key, entry.job.kind};
+    return Assign{name, worker.lease->number, choice.key, entry.job.kind, worker.lease->more};
   worker.lease->waits_for_host = true;
   Reservation& host = reserved_[worker.info.host] = {name};
   for (const auto& [other_name, other] : workers_) {
@@ -295,6 +349,9 @@ std::string Scheduler::BrokenInvariant() const {
     if (!worker.info.capabilities.Meet(job->second.job.requirements))
       return name + " holds a job that it cannot do";
     if (!leased.insert(job->first).second) return "a job has two leases";
+    for (const Digest& key : worker.lease->more) {
+      if (!jobs_.contains(key) || !leased.insert(key).second) return "a batch has a wrong job";
+    }
     if (const auto host = reserved_.find(worker.info.host);
         host != reserved_.end() && host->second.worker != name &&
         !workers_.at(host->second.worker).lease->waits_for_host)
@@ -309,7 +366,7 @@ std::string Scheduler::BrokenInvariant() const {
       return "a job that has failed is in the wrong place";
     if (!entry.running && entry.failures.empty()) queued += entry.wants.size();
   }
-  if (queued != queue_.waiting() || leased.size() != queue_.running())
+  if (queued != queue_.waiting() || leased.size() != running())
     return "the queue has lost count";
   for (const auto& [key, group] : idle_) {
     if (group.names.empty()) return "a group of idle workers is empty";

@@ -32,6 +32,9 @@ struct WorkerInfo {
 //
 // A job that has failed goes before all others, but only to the pools that are likeliest to do it.
 // It waits for those, so that one broken host cannot use up its tries.
+//
+// While there is plenty of work, a worker whose compile jobs were short gets a batch of them under
+// one lease. If that is lost, it costs no job a try, and each of them then runs alone.
 class Scheduler {
  public:
   using Time = std::chrono::milliseconds;
@@ -50,6 +53,13 @@ class Scheduler {
     uint64_t lease;
     Digest key;
     schema::JobKind kind;
+    std::vector<Digest> more;  // The other jobs of a batch.
+  };
+  // What a worker says of a lease besides its first outcome, as in ToCoordinator.finished.
+  struct BatchEnd {
+    std::vector<protocol::Outcome> more;
+    std::vector<std::chrono::microseconds> ends;
+    uint32_t appetite;
   };
   // A command that reports the end of one try. If `last` is false, `outcome` is the error that
   // ended it, and the job is queued again if it is still wanted.
@@ -60,6 +70,9 @@ class Scheduler {
     bool last;
     std::string label;     // The worker's label. Unlike its name, this may be shown to users.
     std::string supplier;  // The name of the worker's access key.
+    // For a job of a batch, when it began and ended after the batch began. Otherwise both are zero.
+    std::chrono::microseconds began{};
+    std::chrono::microseconds ended{};
   };
   using Command = std::variant<Assign, Tried>;
 
@@ -71,6 +84,7 @@ class Scheduler {
     Time started;
     Time renewed;
     bool waits_for_host = false;  // A measurement that waits for the host's other jobs to end.
+    std::vector<Digest> more;
   };
   struct Worker {
     WorkerInfo info;
@@ -78,6 +92,9 @@ class Scheduler {
     Time heard;  // When its last message came.
     std::optional<Lease> lease;
     std::shared_ptr<Pool> pool;
+    // How many compile jobs it takes at once, if none costs more than its last ones did.
+    uint32_t appetite = 1;
+    uint64_t appetite_cost = 0;
   };
 
   // Leases count up from `first_lease`. It must differ between coordinators that share workers.
@@ -96,7 +113,8 @@ class Scheduler {
   // Notes that a long message is on its way to or from the worker, which renews its lease.
   void Transferring(const std::string& worker);
   // Ends a try. The outcome is ignored unless that worker holds that lease.
-  void Finished(const std::string& worker, uint64_t lease, protocol::Outcome outcome);
+  void Finished(const std::string& worker, uint64_t lease, protocol::Outcome outcome,
+                BatchEnd batch = {});
   // Removes a worker, and ends the try that it held. An empty `cause` means that it left on
   // purpose, which does not count against the job's tries.
   void WorkerLost(const std::string& worker, const std::string& cause);
@@ -114,7 +132,7 @@ class Scheduler {
   const Pools& pools() const { return pools_; }
   // Returns whether any worker, busy or not, meets the requirements.
   bool HasWorkerFor(const Requirements& requirements) const;
-  size_t running() const { return queue_.running(); }
+  size_t running() const { return queue_.running() + batched_; }
   size_t waiting() const { return jobs_.size() - running(); }
   Time now() const { return now_; }
 
@@ -130,6 +148,7 @@ class Scheduler {
     bool running = false;
     std::vector<FailedTry> failures;
     int tries_used = 0;
+    bool runs_alone = false;
     // The least doubt of any pool about it, as of the given value of `pools_changed_`.
     Pools::Doubt least_doubt;
     uint64_t least_doubt_as_of = 0;
@@ -161,13 +180,18 @@ class Scheduler {
   std::optional<Assign> Give(const std::string& name, const JobQueue::Choice& choice);
   void Vacate(const Worker& worker, schema::JobKind kind);
   void SetIdle(const std::string& name, const Worker& worker, bool idle);
+  void FillBatch(Worker& worker, const Entry& first);
   void EndLease(Worker& worker, protocol::Outcome outcome, bool counts = true,
-                bool from_worker = false);
+                BatchEnd* reported = nullptr);
+  Tried& EndTry(const Worker& worker, uint64_t lease, const Digest& key, protocol::Outcome outcome,
+                bool counts, bool from_worker);
+  void TakeBack(const Digest& key);
 
   Limits limits_;
   uint64_t next_lease_;
   uint64_t next_serial_ = 0;
   uint64_t workers_seen_ = 0;
+  size_t batched_ = 0;  // The running jobs that are not the first of their lease.
   Time now_{};
   std::unordered_map<Digest, Entry, DigestHash> jobs_;
   JobQueue queue_;                      // The waiting jobs that have not failed.

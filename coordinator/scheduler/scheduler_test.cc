@@ -53,6 +53,26 @@ class Scheduling : public testing::Test {
   std::vector<std::string> outcomes_;
 };
 
+TEST_F(Scheduling, ALostBatchCostsNoTryAndItsJobsThenRunAlone) {
+  for (int i = 0; i < 9; ++i) Want(Cat("job", i));
+  Join("w");
+  Started();
+  scheduler_.Finished("w", leases_["w"], "first", {.appetite = 3});
+  EXPECT_THAT(Started(), ElementsAre("job1"));
+  EXPECT_EQ(scheduler_.running(), 3);
+  scheduler_.Finished("w", leases_["w"], "second", {.more = {"third"}, .appetite = 3});
+  EXPECT_THAT(Started(), ElementsAre("job3"));
+  EXPECT_THAT(outcomes_, ElementsAre("first", "second", "third"));
+  scheduler_.WorkerDied("w", "it crashed");
+  Join("v");
+  for (const char* name : {"job3", "job4", "job5"}) {
+    EXPECT_THAT(Started(), ElementsAre(name));
+    EXPECT_EQ(scheduler_.running(), 1);
+    scheduler_.Finished("v", leases_["v"], "done", {.appetite = 3});
+  }
+  EXPECT_EQ(scheduler_.pools().all().at(0)->tries_failed, 0);
+}
+
 class SchedulingOnHosts : public Scheduling {
  protected:
   // A worker's host is the first letter of its name.

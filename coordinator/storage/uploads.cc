@@ -90,7 +90,7 @@ void Uploads::Enter(const Source& source, const Digest& digest, uint64_t size) {
   holds_.RequireOpen(source.holder);
   const Digest key = protocol::UploadKey(source.team, digest);
   if (store_.Find(key, false)) return holds_.Hold(source.holder, key);
-  store_.AddBlob(key, digest, size, source.team);
+  store_.AddBlob(key, digest, size, {source.team});
   holds_.HoldNew(source.holder, key, source.team, size);
 }
 
@@ -123,26 +123,55 @@ void Uploads::TakeChunk(Call& call, const Source& source, capnp::Data::Reader ch
   });
 }
 
-void Uploads::Serve(Call& call, const std::string& team, capnp::Data::Reader digest) {
-  const Digest key = KeyOfUpload(team, digest);
-  const std::optional<artifacts::Entry> entry = store_.Find(key, false);
-  if (!entry) throw LostUpload();
+void Uploads::TakeCached(Call& call, const Digest& key, capnp::Data::Reader bytes,
+                         const artifacts::Provenance& provenance) {
+  WithRoom(call, {provenance.owner}, bytes.size(), [=, this, &call](Call::Answer) {
+    if (!artifacts::Entry{.size = bytes.size(), .provenance = provenance}.belongs_in_blob())
+      return store_.Put(key, AsView(bytes), provenance);
+    const auto digest = std::make_shared<Digest>();
+    const auto write = [this, digest, bytes] {
+      *digest = DigestOf(AsView(bytes));
+      store_.blobs().Put(*digest, AsView(bytes), artifacts::Durability::kSurvivesTheProcess);
+    };
+    background_.Run(write, call.Then([=, this](Call::Answer) {
+      store_.blobs().Unpin(*digest);
+      store_.AddBlob(key, *digest, bytes.size(), provenance);
+    }));
+  });
+}
+
+void Uploads::ServeEntry(Call& call, const artifacts::Entry& entry, bool is_checked_by_peer,
+                         Call::Handler if_lost) {
+  const Digest digest = entry.digest;
+  std::optional<std::string> held;
+  if (store_.migrating() || !entry.belongs_in_blob()) held = store_.ContentInDatabase(entry);
   const auto message = std::make_shared<std::string>();
-  const auto read = [this, message, number = call.message().getCall(), content = entry->digest,
-                     held = store_.migrating() ? store_.ContentInDatabase(*entry) : std::nullopt] {
-    // Whoever asks checks the digest too.
-    const std::optional<std::string> bytes = held ? held : store_.blobs().Get(content, true);
+  const auto read = [=, this, number = call.message().getCall(), held = std::move(held)] {
+    const std::optional<std::string> bytes =
+        held && DigestOf(*held) == digest ? held : store_.blobs().Get(digest, is_checked_by_peer);
     if (!bytes) return;
     protocol::Outgoing<schema::FromCoordinator> reply;
     reply->setCall(number);
     reply->setChunk(AsData(*bytes));
     *message = reply.Bytes();
   };
-  background_.Run(read, call.Then([this, &call, message, content = entry->digest](Call::Answer) {
+  background_.Run(read, call.Then([=, this, &call, if_lost = std::move(if_lost)](Call::Answer answer) {
     if (!message->empty()) return call.AnswerWith(std::move(*message));
-    store_.DropDamaged(content);
-    throw LostUpload();
+    store_.DropDamaged(digest);
+    if_lost(answer);
   }));
+}
+
+void Uploads::Serve(Call& call, const std::string& team, capnp::Data::Reader digest) {
+  const std::optional<artifacts::Entry> entry = store_.Find(KeyOfUpload(team, digest), false);
+  if (!entry) throw LostUpload();
+  ServeEntry(call, *entry, true, [](Call::Answer) { throw LostUpload(); });
+}
+
+void Uploads::ServeCached(Call& call, const Digest& key) {
+  const auto answer_empty = [](Call::Answer answer) { answer.initChunk(0); };
+  const std::optional<artifacts::Entry> entry = store_.Find(key);
+  entry ? ServeEntry(call, *entry, false, answer_empty) : call.Then(answer_empty)(std::nullopt);
 }
 
 Digest Uploads::Add(const Source& source, std::string_view bytes, std::vector<Digest> references,

@@ -32,6 +32,11 @@ class Uploads {
   void TakeChunk(Call& call, const Source& source, capnp::Data::Reader chunk);
   // Answers with the team's upload that has this digest.
   void Serve(Call& call, const std::string& team, capnp::Data::Reader digest);
+  // These two store and serve an entry of the cache that may be large. The answer is an empty chunk
+  // if there is none.
+  void TakeCached(Call& call, const Digest& key, capnp::Data::Reader bytes,
+                  const artifacts::Provenance& provenance);
+  void ServeCached(Call& call, const Digest& key);
 
   // Goes on with `next` once there is room for `bytes` more.
   void WithRoom(Call& call, const Source& source, uint64_t bytes, Call::Handler next);
@@ -54,6 +59,8 @@ class Uploads {
   struct Survey;
   artifacts::Task FindMissing(Source source, capnp::List<capnp::Data>::Reader digests,
                               std::shared_ptr<Survey> survey);
+  void ServeEntry(Call& call, const artifacts::Entry& entry, bool is_checked_by_peer,
+                  Call::Handler if_lost);
   Done Refusing(const Source& source, Done done);
   void Enter(const Source& source, const Digest& digest, uint64_t size);
 

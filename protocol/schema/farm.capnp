@@ -360,6 +360,9 @@ struct ToCoordinator {
     finished :group {
       lease @9 :UInt64;
       outcome @10 :Outcome;
+      more @19 :List(Outcome);  # Those of the jobs that came with it. The last may be left out.
+      ends @20 :List(Int64);    # When each ended, in microseconds since the first began.
+      appetite @21 :UInt32;     # How many jobs as short as these it would take at once.
     }
     workerLost :group {
       worker @11 :Text;
@@ -446,6 +449,7 @@ struct FromCoordinator {
       kind @6 :JobKind;
       input @7 :Data;
       milliseconds @8 :UInt64;  # The job's time limit.
+      more @36 :List(Data);     # The inputs of more compile jobs, under the same lease.
     }
     missing @9 :List(Data);
     progress @10 :Progress;
