@@ -4,8 +4,8 @@
 #include <csignal>
 #include <thread>
 
-#include "base/descriptors.h"
 #include "base/log.h"
+#include "coordinator/http/descriptor_reserve.h"
 #include "coordinator/http/http_server.h"
 #include "coordinator/server.h"
 #include "worker/jobs/identity.h"
@@ -58,14 +58,12 @@ void RunCoordinator(const CoordinatorOptions& options, const StopRequest& stop_r
   std::optional<coordinator::HttpServer> http;
   if (!options.http.empty())
     http.emplace(protocol::Address::FromHostAndPort(options.http), server, !options.no_auth);
-  DescriptorReserve reserve(protocol::Address::FromEndpoint(server.endpoint()).port);
   LogInfo("listening", {{"endpoint", server.endpoint()},
                         {"http_port", int64_t{http ? http->port() : 0}},
                         {"store", lock.folder().string()}});
   for (Clock::time_point next_warning; !stop_requested(); std::this_thread::sleep_for(kStep)) {
     server.CheckHealth();
-    reserve.Reclaim();
-    if (const std::string shortage = DescriptorShortage();
+    if (const std::string shortage = coordinator::DescriptorShortage();
         !shortage.empty() && Clock::now() >= next_warning) {
       LogWarning("short of descriptors", {{"cause", shortage}});
       next_warning = Clock::now() + kWarningInterval;

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <thread>
 
-#include "base/descriptors.h"
+#include "coordinator/http/descriptor_reserve.h"
 #include "coordinator/http/page/assets.h"
 #include "coordinator/http/prometheus_text.h"
 #include "coordinator/http/status_json.h"
@@ -144,7 +144,10 @@ HttpServer::HttpServer(const protocol::Address& address, const Server& coordinat
   if (state_->port < 0 || (address.port != 0 && !server.bind_to_port(address.host, address.port)))
     throw Transient("cannot serve HTTP on ", address.host, ":", address.port,
                     ": the address is taken, or not this host's");
-  state_->thread = std::jthread([&server] { server.listen_after_bind(); });
+  state_->thread = std::jthread([&server] {
+    AcceptIntoReserve();
+    server.listen_after_bind();
+  });
   server.wait_until_ready();
 }
 

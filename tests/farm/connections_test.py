@@ -81,7 +81,7 @@ def health(farm):
 
 
 def test_the_soft_limit_on_descriptors_does_not_count(farm):
-    farm.start_coordinator(on=["prlimit", "--nofile=128:1024"])
+    farm.start_coordinator(on=["prlimit", "--nofile=256:2048"])
     with connections(farm, 300):
         farm.kiln("status", *farm.flags())
         assert health(farm) == "ok\n"
@@ -95,5 +95,9 @@ def test_the_hard_limit_is_named_and_leaves_room_to_answer(farm):
             assert health(farm).startswith("503 nearly all of the 256 file descriptors")
         assert farm.metrics()["kiln_healthy"] == 0
         farm.kiln("status", "--store", farm.store)
+        with contextlib.ExitStack() as stack, contextlib.chdir(farm.store):
+            for _ in range(100):
+                stack.enter_context(socket.socket(socket.AF_UNIX)).connect("coordinator.socket")
+                assert health(farm).startswith("503")
     until(lambda: health(farm) == "ok\n", 60)
     farm.kiln("status", *farm.flags())

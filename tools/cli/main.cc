@@ -1,11 +1,11 @@
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 #include <iostream>
 
-#include "base/descriptors.h"
 #include "base/message.h"
 #include "client/local/services.h"
 #include "tools/cli/commands.h"
@@ -26,6 +26,15 @@ void FillClosedStreams() {
   }
 }
 
+// Any command may host a coordinator, which needs a descriptor for each peer. The usual soft limit
+// of 1,024 exists for programs that call select, and neither ZeroMQ nor cpp-httplib does.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 // A command whose output was lost has failed, whatever else it did.
 int AfterOutput(int status) {
   if (std::cout.flush() && std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
@@ -39,7 +48,7 @@ int main(int argc, char** argv) try {
   // A write past the limit on file size should fail with a message, and not kill the process.
   (void)std::signal(SIGXFSZ, SIG_IGN);
   FillClosedStreams();
-  kiln::RaiseDescriptorLimit();
+  RaiseDescriptorLimit();
   if (const std::optional<int> status = kiln::client::RunAsChildProcess({argv, argv + argc}))
     return *status;
   return AfterOutput(kiln::cli::RunCommandLine(argc, argv));
