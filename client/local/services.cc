@@ -23,7 +23,7 @@ using std::chrono::duration_cast;
 constexpr std::chrono::milliseconds kStep(50);
 // A command that has the store for a moment should not keep a service from starting.
 constexpr std::chrono::seconds kLockTimeout(10);
-constexpr std::chrono::minutes kWarningInterval(1);
+constexpr std::chrono::seconds kDescriptorCountInterval(5);
 constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
 
 std::atomic<bool> worker_was_busy = false;
@@ -61,13 +61,14 @@ void RunCoordinator(const CoordinatorOptions& options, const StopRequest& stop_r
   LogInfo("listening", {{"endpoint", server.endpoint()},
                         {"http_port", int64_t{http ? http->port() : 0}},
                         {"store", lock.folder().string()}});
-  for (Clock::time_point next_warning; !stop_requested(); std::this_thread::sleep_for(kStep)) {
+  bool was_short = false;
+  for (Clock::time_point next_count; !stop_requested(); std::this_thread::sleep_for(kStep)) {
     server.CheckHealth();
-    if (const std::string shortage = coordinator::DescriptorShortage();
-        !shortage.empty() && Clock::now() >= next_warning) {
-      LogWarning("short of descriptors", {{"cause", shortage}});
-      next_warning = Clock::now() + kWarningInterval;
-    }
+    if (Clock::now() < next_count) continue;
+    next_count = Clock::now() + kDescriptorCountInterval;
+    const std::string shortage = coordinator::DescriptorShortage();
+    if (!shortage.empty() && !was_short) LogWarning("short of descriptors", {{"cause", shortage}});
+    was_short = !shortage.empty();
   }
   LogInfo("stopping");
 }

@@ -1,7 +1,5 @@
 #include "coordinator/http/descriptor_reserve.h"
 
-#include <kj/io.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -10,6 +8,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <filesystem>
+#include <iterator>
 
 #include "base/text.h"
 
@@ -42,8 +42,11 @@ void AcceptIntoReserve() { accepts_into_reserve = true; }
 
 std::string DescriptorShortage() {
   const int limit = DescriptorLimit();
-  const kj::AutoCloseFd lowest(eventfd(0, EFD_CLOEXEC));
-  if (lowest.get() >= 0 && lowest.get() < limit - 2 * ReserveUnder(limit)) return "";
+  std::error_code error;
+  const std::filesystem::directory_iterator open("/proc/self/fd", error);
+  if (error != std::errc::too_many_files_open &&
+      std::distance(open, {}) < limit - 2 * ReserveUnder(limit))
+    return "";
   return Cat("nearly all of the ", limit, " file descriptors are in use, so new peers may be ",
              "refused; raise the hard limit on open files");
 }

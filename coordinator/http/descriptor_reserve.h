@@ -12,7 +12,7 @@ namespace kiln::coordinator {
 void AcceptIntoReserve();
 
 // Returns a sentence for an operator if the process has nearly used up its descriptors, and
-// otherwise an empty string.
+// otherwise an empty string. It takes time in proportion to their number.
 std::string DescriptorShortage();
 
 }  // namespace kiln::coordinator
