@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "artifacts/remote/aws_provider.h"
-#include "base/descriptors.h"
 #include "base/log.h"
+#include "coordinator/http/descriptor_reserve.h"
 #include "coordinator/http/http_server.h"
 #include "coordinator/server.h"
 #include "worker/jobs/identity.h"
@@ -24,7 +24,7 @@ using std::chrono::duration_cast;
 constexpr std::chrono::milliseconds kStep(50);
 // A command that has the store for a moment should not keep a service from starting.
 constexpr std::chrono::seconds kLockTimeout(10);
-constexpr std::chrono::minutes kWarningInterval(1);
+constexpr std::chrono::seconds kDescriptorCountInterval(5);
 constexpr size_t kServiceWriteBufferBytes = size_t{16} << 20;
 constexpr std::chrono::days kVerifyEvery(7);
 
@@ -62,18 +62,17 @@ void RunCoordinator(const CoordinatorOptions& options, const StopRequest& stop_r
   std::optional<coordinator::HttpServer> http;
   if (!options.http.empty())
     http.emplace(protocol::Address::FromHostAndPort(options.http), server, !options.no_auth);
-  DescriptorReserve reserve(protocol::Address::FromEndpoint(server.endpoint()).port);
   LogInfo("listening", {{"endpoint", server.endpoint()},
                         {"http_port", int64_t{http ? http->port() : 0}},
                         {"store", lock.folder().string()}});
-  for (Clock::time_point next_warning; !stop_requested(); std::this_thread::sleep_for(kStep)) {
+  bool was_short = false;
+  for (Clock::time_point next_count; !stop_requested(); std::this_thread::sleep_for(kStep)) {
     server.CheckHealth();
-    reserve.Reclaim();
-    if (const std::string shortage = DescriptorShortage();
-        !shortage.empty() && Clock::now() >= next_warning) {
-      LogWarning("short of descriptors", {{"cause", shortage}});
-      next_warning = Clock::now() + kWarningInterval;
-    }
+    if (Clock::now() < next_count) continue;
+    next_count = Clock::now() + kDescriptorCountInterval;
+    const std::string shortage = coordinator::DescriptorShortage();
+    if (!shortage.empty() && !was_short) LogWarning("short of descriptors", {{"cause", shortage}});
+    was_short = !shortage.empty();
   }
   LogInfo("stopping");
 }
