@@ -42,7 +42,7 @@ def cpu_of_ended_children() -> float:
 def kiln_rate(folder: Path, workers: int) -> float:
     """Of a kept build of 100 models with 1,000 kernels each, every result going into the store."""
     with Farm(folder) as farm:
-        farm.start_coordinator()
+        coordinator = farm.start_coordinator()
         fleet = write_fleet(folder / "fleet", range(100), 1)
         build = farm.kiln("submit", fleet, "--compiler", "trivial", *farm.flags())
         start = time.perf_counter()
@@ -52,13 +52,11 @@ def kiln_rate(folder: Path, workers: int) -> float:
             "host.key",
             str(workers),
         )
-        until(lambda: farm.metrics()['kiln_jobs_started_total{kind="link"}'] == 100)
+        until(lambda: farm.events(coordinator, "build ended"))
         seconds = time.perf_counter() - start
-        until(
-            lambda: (
-                json.loads(farm.kiln("status", build, "--json", *farm.flags()))["succeeded"] == 100
-            )
-        )
+        if json.loads(farm.kiln("status", build, "--json", *farm.flags()))["succeeded"] != 100:
+            raise KilnError("the build failed")
+        until(lambda: farm.metrics()["kiln_builds_running"] == 0)
         return (
             sum(count for name, count in farm.metrics().items() if "jobs_started" in name) / seconds
         )
@@ -85,10 +83,12 @@ def compare_dispatch(scratch: Path) -> None:
         [dask_rate(), *(kiln_rate(scratch / f"dispatch{i}-{n}", n) for n in counts)]
         for i in range(3)
     ]
-    peer, *own = (statistics.median(column) for column in zip(*rates, strict=True))
-    header("workers", "trivial jobs a second", f"speed-up over Dask's {peer:,.0f} a second")
-    for count, rate in zip(counts, own, strict=True):
-        row(count, f"{rate:,.0f}", f"{rate / peer:.0f}")
+    peer, *own = zip(*rates, strict=True)
+    speed_up = f"speed-up over Dask's {statistics.median(peer):,.0f} a second"
+    header("workers", "trivial jobs a second", "lowest", "highest", speed_up)
+    for count, each in zip(counts, own, strict=True):
+        figures = (f"{pick(each):,.0f}" for pick in (statistics.median, min, max))
+        row(count, *figures, f"{statistics.median(each) / statistics.median(peer):.0f}")
 
 
 def measure_share(folder: Path, fleet: Path, kept: bool) -> None:
@@ -107,12 +107,13 @@ def measure_share(folder: Path, fleet: Path, kept: bool) -> None:
         workers = cpu_of_ended_children() - before - client
         process = Path(f"/proc/{coordinator.pid}")
         whole = cpu_seconds(process / "stat")
-        serial = max(map(cpu_seconds, process.glob("task/*/stat")))
+        threads = {stat: cpu_seconds(stat) for stat in process.glob("task/*/stat")}
+        [serial] = (threads.pop(stat) for stat in list(threads) if "(kiln-loop)" in stat.read_text())
         total = client + workers + whole
         row(
             "`submit`, `wait`" if kept else "`compile --farm`",
             f"{json.loads((folder / 'report.json').read_text())['kernels']['compiled']:,}",
-            *(f"{seconds:.1f} s" for seconds in (workers, client, whole, serial)),
+            *(f"{seconds:.1f} s" for seconds in (workers, client, whole, serial, max(threads.values()))),
             f"{serial / total:.1%}",
             f"{workers / serial:.0f}",
             f"{peak_mib(coordinator.pid):.0f} MiB",
@@ -149,7 +150,8 @@ def main() -> None:
                 "workers",
                 "client",
                 "coordinator",
-                "coordinator's busiest thread",
+                "its loop",
+                "its busiest other thread",
                 "serial share",
                 "workers it could keep busy",
                 "coordinator's peak memory",
