@@ -63,6 +63,8 @@ bool AtomicFile::Link(const fs::path& path) const {
 }
 
 // A link cannot replace a file, so an existing one is replaced by way of a hidden name.
+void AtomicFile::StartSync() const { sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 void AtomicFile::Commit() {
   if (!is_direct_ && hidden_.empty() && !Link(path_)) {
     Check(errno == EEXIST);

@@ -21,6 +21,8 @@ class AtomicFile {
   ~AtomicFile();  // NOLINT(performance-noexcept-destructor): as its member's.
 
   void Append(std::string_view bytes);
+  // Has the disk start on what has been appended, so that CommitChecked waits less for it.
+  void StartSync() const;
   // Returns a path by which this process can read what has been appended, until Commit.
   std::filesystem::path temporary_path() const;
   // Closes the file and gives it its final path. It does not sync the bytes to the disk.

@@ -276,10 +276,12 @@ TEST_F(Coordinating, EachRoleMayDoOnlyItsOwnPart) {
                           About("b", [](BuildCall call) { call.initWatch(); }),
                           About("b", [](BuildCall call) { call.setFetch(0); }),
                           About("b", [](BuildCall call) { call.setLabels(0); }),
-                          About("b", [](BuildCall call) { call.initDownload(32); })};
+                          About("b", [](BuildCall call) { call.initDownload(32); }),
+                          About("b", [](BuildCall call) { call.initDownloads(0); })};
   needed[Role::SUBMITTER] = {About("b", [](BuildCall call) { call.initOpen(); }),
                              About("b", [](BuildCall call) { call.initMissing(0); }),
                              About("b", [](BuildCall call) { call.initUpload(1); }),
+                             About("b", [](BuildCall call) { call.initUploads(1); }),
                              About("b", [](BuildCall call) { call.initAdd(); }),
                              About("b", [](BuildCall call) { call.initAgain(); }),
                              About("b", [](BuildCall call) { call.setCommit(); }),

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/message.h"
+#include "protocol/schema/keys.h"
 #include "protocol/schema/store.capnp.h"
 
 namespace kiln::artifacts {
@@ -174,8 +175,45 @@ void Store::Put(const Digest& key, std::string_view bytes, const Provenance& pro
 
 void Store::AddBlob(const Digest& key, const Digest& digest, uint64_t size,
                     const Provenance& provenance) {
-  const Entry entry{digest, size, provenance.is_upload() ? std::chrono::seconds() : Now(), provenance};
+  const Entry entry{digest, size, Now(), provenance};
   WithDatabase([&](Database&) { Replace(key, &entry, {}); });
+}
+
+void Store::SettleUsage() {
+  if (!usage_in_doubt_) return;
+  Write({});
+  LoadUsage();
+}
+
+std::vector<bool> Store::AddChunks(const std::string& team,
+                                   const std::vector<protocol::Chunk>& chunks) {
+  return WithDatabase([&](Database& database) {
+    SettleUsage();
+    Usage usage = usage_.contains(team) ? usage_.at(team) : Usage();
+    std::map<Digest, Entry> added;
+    std::vector<bool> is_new;
+    Batch batch;
+    for (const auto& [digest, size] : chunks) {
+      const Digest key = protocol::UploadKey(team, digest);
+      const Entry entry{digest, size, {}, {team}};
+      is_new.push_back(!database.Read(EntryRow(key)) && added.emplace(key, entry).second);
+      if (!is_new.back()) {
+        Notify(key, &entry, &entry);
+        continue;
+      }
+      batch.emplace_back(HolderRow(digest, key), "");
+      batch.emplace_back(EntryRow(key), EncodeEntry(entry));
+      usage = {usage.entries + 1, usage.bytes + size};
+    }
+    if (added.empty()) return is_new;
+    batch.push_back(UsageChange(team, usage));
+    usage_in_doubt_ = true;
+    Write(batch);
+    usage_in_doubt_ = false;
+    usage_[team] = usage;
+    for (const auto& [key, entry] : added) Notify(key, nullptr, &entry);
+    return is_new;
+  });
 }
 
 void Store::Erase(const Digest& key) {
@@ -200,10 +238,7 @@ bool Store::IsHeld(const Digest& digest) { return !HoldersOf(digest, 1).empty();
 // Replaces or removes the key's entry, and writes `batch` too. The same write updates the teams'
 // usage, and removes the old content if no other key refers to it.
 void Store::Replace(const Digest& key, const Entry* entry, Batch batch) {
-  if (usage_in_doubt_) {
-    Write({});
-    LoadUsage();
-  }
+  SettleUsage();
   const std::optional<std::string> row = database_->Read(EntryRow(key));
   const std::optional<Entry> old = row ? DecodeEntry(*row) : std::nullopt;
   std::map<std::string, Usage> changed;

@@ -10,6 +10,7 @@
 
 #include "artifacts/store/entry_copies.h"
 #include "artifacts/store/records.h"
+#include "protocol/schema/chunks.h"
 
 namespace kiln::artifacts {
 
@@ -59,11 +60,13 @@ class Store {
   // The observer is called until the pointer is dropped.
   [[nodiscard]] std::shared_ptr<const Observer> Observe(Observer observer);
 
-  // The next four let other threads move the bytes of large entries, through blobs().
+  // The next five let other threads move the bytes of large entries, through blobs().
   //
-  // Adds an entry whose bytes the caller has put there. An upload counts as never used until a list
-  // refers to it.
+  // Adds or replaces an entry whose bytes the caller has put there.
   void AddBlob(const Digest& key, const Digest& digest, uint64_t size, const Provenance& provenance);
+  // Does the same for a team's chunks, in one write, but only for those that have no entry yet. It
+  // returns which those were. They count as never used until a list refers to them.
+  std::vector<bool> AddChunks(const std::string& team, const std::vector<protocol::Chunk>& chunks);
   // Returns the entry's bytes, unchecked, if they are in the database and not in a blob.
   std::optional<std::string> ContentInDatabase(const Entry& entry);
   // Call this when a content is damaged or missing. Unless it has been put again meanwhile, all the
@@ -134,6 +137,7 @@ class Store {
   void Write(const Batch& batch);
   void Insert(const Digest& key, Entry entry, std::string_view bytes);
   void Replace(const Digest& key, const Entry* entry, Batch batch);
+  void SettleUsage();
   std::vector<Digest> HoldersOf(const Digest& digest, size_t most);
   void LoadUsage();
 

@@ -191,8 +191,8 @@ void Store::RestoreUploads() {
   for (size_t shard = 0; shard < BlobStore::kShards; ++shard) {
     for (const Digest& digest : blobs_.List(shard)) {
       for (const std::string& team : teams) {
-        if (const Digest key = protocol::UploadKey(team, digest); missing.contains(key))
-          AddBlob(key, digest, blobs_.SizeOf(digest).value_or(0), {team});
+        if (missing.contains(protocol::UploadKey(team, digest)))
+          AddChunks(team, {{digest, blobs_.SizeOf(digest).value_or(0)}});
       }
     }
   }

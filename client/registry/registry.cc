@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <ranges>
 #include <set>
 
@@ -25,6 +26,7 @@ namespace fs = std::filesystem;
 using Record = Parsed<schema::Published>;
 
 constexpr std::chrono::seconds kRemoteTimeout(60);
+constexpr size_t kWriteBackBytes = size_t{32} << 20;
 
 std::string TargetOf(const Bundle& bundle) {
   return AsString(bundle.description().getTarget().getName());
@@ -49,9 +51,11 @@ std::vector<Chunks::Piece> Cut(const Bundle& bundle, Chunks& chunks) {
 
 Transfer PublishOne(const Bundle& bundle, BundleFile::Version version, Farm& farm,
                     RemoteCache* remote) {
-  Transfer transfer{DigestOf(bundle.file()), TargetOf(bundle), bundle.file().size()};
+  std::future<Digest> whole = std::async(std::launch::async, DigestOf, bundle.file());
   Chunks chunks(farm);
   const std::vector<Chunks::Piece> pieces = Cut(bundle, chunks);
+  const uint64_t moved = ChunkTransfer(farm).Upload(chunks);
+  Transfer transfer{whole.get(), TargetOf(bundle), bundle.file().size(), moved};
   Draft<schema::Published> record;
   record->setDigest(AsData(transfer.digest.view()));
   record->setTarget(transfer.target);
@@ -62,7 +66,6 @@ Transfer PublishOne(const Bundle& bundle, BundleFile::Version version, Farm& far
     list[i].setDigest(AsData(pieces[i].digest.view()));
     list[i].setSize(pieces[i].size);
   }
-  transfer.moved = ChunkTransfer(farm).Upload(chunks);
   bundle.storage().Confirm(version);
   farm.Ask(ToRegistry([&](auto request) { request.setAdd(*record); }));
   if (remote == nullptr) return transfer;
@@ -109,15 +112,15 @@ Origin OriginOf(const Digest& digest, Farm& farm, RemoteCache* remote) try {
   const Farm::Answer answer =
       farm.Ask(ToRegistry([&](auto request) { request.setDescribe(AsData(digest.view())); }));
   return {Record(CanonicalBytes(answer->getPublished())),
-          std::bind_front(&ChunkTransfer::Download, ChunkTransfer(farm))};
+          std::bind_front(&ChunkTransfer::DownloadUnchecked, ChunkTransfer(farm))};
 } catch (const Error& error) {
   if (remote == nullptr || error.kind() != ErrorKind::kInvalidInput) throw;
   const std::optional<artifacts::SharedEntry> entry =
       remote->Get(protocol::PublishedKey("", digest));
   if (!entry) throw InvalidInput(error.what(), ", nor has the remote cache");
   return {Record(entry->bytes),
-          [remote](const std::vector<Digest>& digests, const protocol::ChunkSink& sink) {
-            for (const Digest& each : digests) {
+          [remote](const std::vector<protocol::Chunk>& chunks, const protocol::ChunkSink& sink) {
+            for (const auto& [each, size] : chunks) {
               const std::optional<std::string> chunk = remote->GetBlob(each, protocol::kChunkBytes);
               if (!chunk) throw InvalidInput("the remote cache has lost a chunk; publish it again");
               sink(*chunk);
@@ -154,10 +157,10 @@ class LocalChunks {
   uint64_t Merge(schema::Published::Reader record, const protocol::ChunkSource& source,
                  const protocol::ChunkSink& sink) const {
     std::deque<Digest> all;
-    std::vector<Digest> missing;
+    std::vector<protocol::Chunk> missing;
     for (const auto chunk : record.getChunks()) {
       all.push_back(Digest::FromBytes(AsView(chunk.getDigest())));
-      if (!chunks_.all().contains(all.back())) missing.push_back(all.back());
+      if (!chunks_.all().contains(all.back())) missing.emplace_back(all.back(), chunk.getSize());
     }
     const auto give_local = [&] {
       for (; !all.empty() && chunks_.all().contains(all.front()); all.pop_front())
@@ -221,6 +224,7 @@ Transfer Fetch(const std::string& name, const FetchOptions& options, Farm& farm,
     chunk = bytes;
     hasher.Add(chunk);
     file.Append(chunk);
+    if (transfer.bytes % kWriteBackBytes + chunk.size() >= kWriteBackBytes) file.StartSync();
     transfer.bytes += chunk.size();
   });
   if (hasher.Finish() != digest) {

@@ -1,6 +1,8 @@
 #include "client/rpc/chunk_transfer.h"
 
+#include <algorithm>
 #include <deque>
+#include <span>
 
 namespace kiln::client {
 namespace {
@@ -49,6 +51,20 @@ class Window {
   size_t bytes_ = 0;
 };
 
+// Calls `visit` with runs of the chunks that each fit one message, and with their sizes.
+void ForEachMessage(std::span<const protocol::Chunk> chunks,
+                    const std::function<void(std::span<const protocol::Chunk>, size_t)>& visit) {
+  while (!chunks.empty()) {
+    size_t count = 1;
+    size_t bytes = std::min(chunks[0].size, kChunkBytes);
+    while (count < std::min(chunks.size(), protocol::kMaxChunksPerMessage) &&
+           bytes + chunks[count].size <= kChunkBytes)
+      bytes += chunks[count++].size;
+    visit(chunks.first(count), bytes);
+    chunks = chunks.subspan(count);
+  }
+}
+
 }  // namespace
 
 std::vector<Chunks::Piece> Chunks::Add(std::string_view bytes) {
@@ -77,26 +93,48 @@ uint64_t ChunkTransfer::Upload(const Chunks& chunks) const {
       digests.set(i++, AsData(digest.view()));
     }
   }));
+  std::vector<protocol::Chunk> missing;
+  for (const auto bytes : answer->getMissing()) {
+    const Digest digest = Digest::FromBytes(AsView(bytes));
+    missing.emplace_back(digest, chunks.all().at(digest).size());
+  }
+  // In the order of their addresses, the chunks of a file are read from its start to its end.
+  std::ranges::sort(missing, {}, [&](const auto& each) { return chunks.all().at(each.digest).data(); });
   uint64_t sent = 0;
   Window window(farm_);
-  for (const auto digest : answer->getMissing()) {
-    const std::string_view chunk = chunks.all().at(Digest::FromBytes(AsView(digest)));
-    window.Post(chunk.size(), Call([&](auto request) { request.setUpload(AsData(chunk)); }));
-    sent += chunk.size();
-  }
+  ForEachMessage(missing, [&](std::span<const protocol::Chunk> run, size_t bytes) {
+    window.Post(bytes, Call([&](auto request) {
+                  auto list = request.initUploads(run.size());
+                  for (uint32_t i = 0; i < list.size(); ++i)
+                    list.set(i, AsData(chunks.all().at(run[i].digest)));
+                }));
+    sent += bytes;
+  });
   window.Finish();
   return sent;
 }
 
-void ChunkTransfer::Download(const std::vector<Digest>& digests,
-                             const protocol::ChunkSink& sink) const {
+void ChunkTransfer::DownloadUnchecked(const std::vector<protocol::Chunk>& chunks,
+                                      const protocol::ChunkSink& sink) const {
   Window window(farm_);
-  for (const Digest& digest : digests) {
-    window.Post(kChunkBytes,
-                Call([&](auto request) { request.setDownload(AsData(digest.view())); }),
-                [&](auto answer) { sink(protocol::Intact(AsView(answer.getChunk()), digest)); });
-  }
+  ForEachMessage(chunks, [&](std::span<const protocol::Chunk> run, size_t bytes) {
+    const auto ask = [&](auto request) {
+      auto list = request.initDownloads(run.size());
+      for (uint32_t i = 0; i < list.size(); ++i) list.set(i, AsData(run[i].digest.view()));
+    };
+    window.Post(bytes, Call(ask), [&sink, run](schema::FromCoordinator::Reader answer) {
+      Require(answer.getChunks().size() == run.size(), "a chunk did not come");
+      for (const auto chunk : answer.getChunks()) sink(AsView(chunk));
+    });
+  });
   window.Finish();
+}
+
+void ChunkTransfer::Download(const std::vector<protocol::Chunk>& chunks,
+                             const protocol::ChunkSink& sink) const {
+  size_t next = 0;
+  DownloadUnchecked(
+      chunks, [&](std::string_view bytes) { sink(protocol::Intact(bytes, chunks[next++].digest)); });
 }
 
 }  // namespace kiln::client

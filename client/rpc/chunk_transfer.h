@@ -13,10 +13,7 @@ namespace kiln::client {
 // outlive it.
 class Chunks {
  public:
-  struct Piece {
-    Digest digest;
-    size_t size;
-  };
+  using Piece = protocol::Chunk;
 
   // `farm` is used only to check in while hashing, so that the work can be interrupted.
   explicit Chunks(const Farm& farm) : farm_(farm) {}
@@ -47,7 +44,10 @@ class ChunkTransfer {
 
   // Calls `sink` with each chunk in order, after checking it against its digest. It can serve as a
   // ChunkSource.
-  void Download(const std::vector<Digest>& digests, const protocol::ChunkSink& sink) const;
+  void Download(const std::vector<protocol::Chunk>& chunks, const protocol::ChunkSink& sink) const;
+  // Does the same without the checks, for a caller that checks the digest of the whole.
+  void DownloadUnchecked(const std::vector<protocol::Chunk>& chunks,
+                         const protocol::ChunkSink& sink) const;
 
  private:
   template <typename Fill>

@@ -80,8 +80,9 @@ void BuildService::Handle(const Caller& caller, Call& call, Request::Reader requ
       if (TakesUploads(build)) holds_.Open(id, true);
       return uploads_.AnswerMissing(call, SourceOf(build), request.getMissing(), request.getSizes());
     case Request::UPLOAD:
+    case Request::UPLOADS:
       Require(TakesUploads(build), "the build takes no uploads");
-      return uploads_.TakeChunk(call, SourceOf(build), request.getUpload());
+      return uploads_.TakeChunks(call, SourceOf(build), ChunksOf(request));
     case Request::ADD:
       if (!build.kept) return Add(build, request.getAdd());
       if (!IsNew(build, request.getAdd().getIndex())) return;
@@ -109,6 +110,8 @@ void BuildService::Handle(const Caller& caller, Call& call, Request::Reader requ
       return answer.setChunk(AsData(builds_.NameTuning(build).view()));
     case Request::DOWNLOAD:
       return uploads_.Serve(call, build.share.team, request.getDownload());
+    case Request::DOWNLOADS:
+      return uploads_.Serve(call, build.share.team, request.getDownloads());
   }
   throw Unsupported("this coordinator does not know that request");
 }

@@ -47,7 +47,10 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
       return uploads_.AnswerMissing(call, SourceOf(caller, call, true), request.getMissing(),
                                     request.getSizes());
     case Request::UPLOAD:
-      return uploads_.TakeChunk(call, SourceOf(caller, call), request.getUpload());
+    case Request::UPLOADS:
+      return uploads_.TakeChunks(call, SourceOf(caller, call), ChunksOf(request));
+    case Request::DOWNLOADS:
+      return uploads_.Serve(call, caller.team, request.getDownloads());
     case Request::DOWNLOAD:
       return uploads_.Serve(call, caller.team, request.getDownload());
     case Request::ADD: {

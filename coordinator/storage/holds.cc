@@ -37,6 +37,11 @@ void Holds::HoldNew(const std::string& holder, const Digest& key, const std::str
   tentative_[""] += size;
 }
 
+bool Holds::Has(const std::string& holder, const Digest& key) const {
+  const auto found = holders_.find(holder);
+  return found != holders_.end() && found->second.keys.contains(key);
+}
+
 void Holds::Confirm(Held& held) {
   if (held.team.empty()) return;
   for (const std::string& name : {std::exchange(held.team, ""), std::string()}) {

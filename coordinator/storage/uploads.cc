@@ -14,6 +14,12 @@ Error LostUpload() {
   return InvalidInput("the store does not have all its weights; submit or publish it again");
 }
 
+void RequireOneMessage(size_t chunks, uint64_t bytes) {
+  Require(chunks <= protocol::kMaxChunksPerMessage && bytes <= protocol::kChunkBytes,
+          "a message is past the limit of ", protocol::kMaxChunksPerMessage, " chunks and ",
+          protocol::kChunkBytes, " bytes");
+}
+
 }  // namespace
 
 struct Uploads::Survey {
@@ -86,39 +92,44 @@ void Uploads::AnswerMissing(Call& call, const Source& source,
                     }));
 }
 
-void Uploads::Enter(const Source& source, const Digest& digest, uint64_t size) {
+void Uploads::Enter(const Source& source, const std::vector<protocol::Chunk>& chunks) {
   holds_.RequireOpen(source.holder);
-  const Digest key = protocol::UploadKey(source.team, digest);
-  if (store_.Find(key, false)) return holds_.Hold(source.holder, key);
-  store_.AddBlob(key, digest, size, {source.team});
-  holds_.HoldNew(source.holder, key, source.team, size);
+  const std::vector<bool> is_new = store_.AddChunks(source.team, chunks);
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    const Digest key = protocol::UploadKey(source.team, chunks[i].digest);
+    is_new[i] ? holds_.HoldNew(source.holder, key, source.team, chunks[i].size)
+              : holds_.Hold(source.holder, key);
+  }
 }
 
-void Uploads::TakeChunk(Call& call, const Source& source, capnp::Data::Reader chunk) {
-  Require(chunk.size() <= protocol::kChunkBytes, "a chunk is past the limit of ",
-          protocol::kChunkBytes, " bytes");
+void Uploads::TakeChunks(Call& call, const Source& source, std::vector<capnp::Data::Reader> chunks) {
+  uint64_t bytes = 0;
+  for (const capnp::Data::Reader chunk : chunks) bytes += chunk.size();
+  RequireOneMessage(chunks.size(), bytes);
   holds_.RequireOpen(source.holder);
-  WithRoom(call, source, chunk.size(), [=, this, &call](Call::Answer) {
+  WithRoom(call, source, bytes, [=, this, &call, chunks = std::move(chunks)](Call::Answer) {
     holds_.RequireOpen(source.holder);
-    const auto digest = std::make_shared<Digest>();
-    const auto write = [this, digest, chunk] {
-      *digest = DigestOf(AsView(chunk));
-      store_.blobs().Put(*digest, AsView(chunk), artifacts::Durability::kSurvivesTheMachine);
-    };
-    quotas_.BeginWrite(source.team, chunk.size());
-    background_.Run(write, [=, this, done = Refusing(source, call.Then())](
-                               const std::optional<Error>& error) {
-      quotas_.EndWrite(source.team, chunk.size());
-      if (error) return done(error);
-      store_.blobs().Unpin(*digest);
-      try {
-        Enter(source, *digest, chunk.size());
-      } catch (...) {
-        done(CurrentError());
-        if (!store_.IsHeld(*digest)) store_.blobs().Discard(*digest);
-        return;
+    const auto written = std::make_shared<std::vector<protocol::Chunk>>();
+    const auto write = [this, written, chunks] {
+      for (const capnp::Data::Reader chunk : chunks) {
+        const Digest digest = DigestOf(AsView(chunk));
+        store_.blobs().Put(digest, AsView(chunk), artifacts::Durability::kSurvivesTheMachine);
+        written->emplace_back(digest, chunk.size());
       }
-      done(std::nullopt);
+    };
+    quotas_.BeginWrite(source.team, bytes);
+    background_.Run(write, [=, this, done = Refusing(source, call.Then())](std::optional<Error> error) {
+      quotas_.EndWrite(source.team, bytes);
+      for (const auto& [digest, size] : *written) store_.blobs().Unpin(digest);
+      try {
+        if (!error) Enter(source, *written);
+      } catch (...) {
+        error = CurrentError();
+      }
+      done(error);
+      for (const auto& [digest, size] : *written) {
+        if (error && !store_.IsHeld(digest)) store_.blobs().Discard(digest);
+      }
     });
   });
 }
@@ -140,38 +151,65 @@ void Uploads::TakeCached(Call& call, const Digest& key, capnp::Data::Reader byte
   });
 }
 
-void Uploads::ServeEntry(Call& call, const artifacts::Entry& entry, bool is_checked_by_peer,
-                         Call::Handler if_lost) {
-  const Digest digest = entry.digest;
-  std::optional<std::string> held;
-  if (store_.migrating() || !entry.belongs_in_blob()) held = store_.ContentInDatabase(entry);
-  const auto message = std::make_shared<std::string>();
-  const auto read = [=, this, number = call.message().getCall(), held = std::move(held)] {
-    const std::optional<std::string> bytes =
-        held && DigestOf(*held) == digest ? held : store_.blobs().Get(digest, is_checked_by_peer);
-    if (!bytes) return;
+void Uploads::ServeEntries(Call& call, const std::vector<artifacts::Entry>& entries, bool as_list,
+                           Call::Handler if_lost) {
+  struct Content {
+    Digest digest;
+    bool is_upload;  // Whoever asks for an upload checks its digest too.
+    std::optional<std::string> bytes;
+  };
+  struct Served {
+    std::vector<Content> contents;
+    std::string message;
+  };
+  const auto served = std::make_shared<Served>();
+  for (const artifacts::Entry& entry : entries) {
+    const bool is_blob = entry.belongs_in_blob() && !store_.migrating();
+    served->contents.emplace_back(entry.digest, entry.provenance.is_upload(),
+                                  is_blob ? std::nullopt : store_.ContentInDatabase(entry));
+  }
+  // It leaves only the contents that are lost.
+  const auto read = [this, served, as_list, number = call.message().getCall()] {
     protocol::Outgoing<schema::FromCoordinator> reply;
     reply->setCall(number);
-    reply->setChunk(AsData(*bytes));
-    *message = reply.Bytes();
+    if (as_list) reply->initChunks(served->contents.size());
+    for (uint32_t i = 0; auto& [digest, is_upload, bytes] : served->contents) {
+      if (!bytes || DigestOf(*bytes) != digest) bytes = store_.blobs().Get(digest, is_upload);
+      if (bytes) as_list ? reply->getChunks().set(i++, AsData(*bytes)) : reply->setChunk(AsData(*bytes));
+    }
+    std::erase_if(served->contents, [](const Content& each) { return each.bytes.has_value(); });
+    served->message = reply.Bytes();
   };
-  background_.Run(read, call.Then([=, this, &call, if_lost = std::move(if_lost)](Call::Answer answer) {
-    if (!message->empty()) return call.AnswerWith(std::move(*message));
-    store_.DropDamaged(digest);
+  background_.Run(read, call.Then([this, &call, served, if_lost = std::move(if_lost)](Call::Answer answer) {
+    if (served->contents.empty()) return call.AnswerWith(std::move(served->message));
+    for (const Content& lost : served->contents) store_.DropDamaged(lost.digest);
     if_lost(answer);
   }));
 }
 
-void Uploads::Serve(Call& call, const std::string& team, capnp::Data::Reader digest) {
-  const std::optional<artifacts::Entry> entry = store_.Find(KeyOfUpload(team, digest), false);
+artifacts::Entry Uploads::EntryOf(const std::string& team, capnp::Data::Reader digest) {
+  std::optional<artifacts::Entry> entry = store_.Find(KeyOfUpload(team, digest), false);
   if (!entry) throw LostUpload();
-  ServeEntry(call, *entry, true, [](Call::Answer) { throw LostUpload(); });
+  return std::move(*entry);
+}
+
+void Uploads::Serve(Call& call, const std::string& team, capnp::Data::Reader digest) {
+  ServeEntries(call, {EntryOf(team, digest)}, false, [](Call::Answer) { throw LostUpload(); });
+}
+
+void Uploads::Serve(Call& call, const std::string& team, capnp::List<capnp::Data>::Reader digests) {
+  std::vector<artifacts::Entry> entries;
+  for (uint64_t bytes = 0; const capnp::Data::Reader digest : digests) {
+    bytes += entries.emplace_back(EntryOf(team, digest)).size;
+    RequireOneMessage(entries.size(), bytes);
+  }
+  ServeEntries(call, entries, true, [](Call::Answer) { throw LostUpload(); });
 }
 
 void Uploads::ServeCached(Call& call, const Digest& key) {
   const auto answer_empty = [](Call::Answer answer) { answer.initChunk(0); };
   const std::optional<artifacts::Entry> entry = store_.Find(key);
-  entry ? ServeEntry(call, *entry, false, answer_empty) : call.Then(answer_empty)(std::nullopt);
+  entry ? ServeEntries(call, {*entry}, false, answer_empty) : call.Then(answer_empty)(std::nullopt);
 }
 
 Digest Uploads::Add(const Source& source, std::string_view bytes, std::vector<Digest> references,
@@ -193,6 +231,8 @@ Digest Uploads::Add(const Source& source, std::string_view bytes, std::vector<Di
 
 Digest Uploads::HoldChunk(const Source& source, capnp::Data::Reader digest) {
   const Digest key = KeyOfUpload(source.team, digest);
+  // Only a repair removes an entry that is held.
+  if (store_.repairs() == 0 && holds_.Has(source.holder, key)) return key;
   Require(store_.Find(key, false).has_value(),
           "a chunk of its weights was not uploaded; the file may have changed meanwhile");
   holds_.Hold(source.holder, key);

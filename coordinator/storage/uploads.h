@@ -29,9 +29,10 @@ class Uploads {
   // the client gave the `sizes` of the chunks, and the missing ones cannot fit, it is refused now.
   void AnswerMissing(Call& call, const Source& source, capnp::List<capnp::Data>::Reader digests,
                      capnp::List<uint32_t>::Reader sizes);
-  void TakeChunk(Call& call, const Source& source, capnp::Data::Reader chunk);
-  // Answers with the team's upload that has this digest.
+  void TakeChunks(Call& call, const Source& source, std::vector<capnp::Data::Reader> chunks);
+  // These answer with the team's uploads that have these digests, as `chunk` and as `chunks`.
   void Serve(Call& call, const std::string& team, capnp::Data::Reader digest);
+  void Serve(Call& call, const std::string& team, capnp::List<capnp::Data>::Reader digests);
   // These two store and serve an entry of the cache that may be large. The answer is an empty chunk
   // if there is none.
   void TakeCached(Call& call, const Digest& key, capnp::Data::Reader bytes,
@@ -59,10 +60,11 @@ class Uploads {
   struct Survey;
   artifacts::Task FindMissing(Source source, capnp::List<capnp::Data>::Reader digests,
                               std::shared_ptr<Survey> survey);
-  void ServeEntry(Call& call, const artifacts::Entry& entry, bool is_checked_by_peer,
-                  Call::Handler if_lost);
+  artifacts::Entry EntryOf(const std::string& team, capnp::Data::Reader digest);
+  void ServeEntries(Call& call, const std::vector<artifacts::Entry>& entries, bool as_list,
+                    Call::Handler if_lost);
   Done Refusing(const Source& source, Done done);
-  void Enter(const Source& source, const Digest& digest, uint64_t size);
+  void Enter(const Source& source, const std::vector<protocol::Chunk>& chunks);
 
   artifacts::Store& store_;
   Background& background_;
@@ -70,6 +72,12 @@ class Uploads {
   Quotas& quotas_;
   bool tidying_ = false;
 };
+
+// Returns the chunks of a request that is an `upload` or `uploads`.
+template <typename Request>
+std::vector<capnp::Data::Reader> ChunksOf(const Request& request) {
+  return request.isUpload() ? std::vector{request.getUpload()} : ToVector(request.getUploads());
+}
 
 // Returns the key of a team's upload, whether or not the store has it.
 Digest KeyOfUpload(const std::string& team, capnp::Data::Reader digest);

@@ -11,9 +11,14 @@
 
 namespace kiln::protocol {
 
+struct Chunk {
+  Digest digest;
+  size_t size;  // To whoever asks for the chunk, only an upper bound may be known.
+};
+
 using ChunkSink = std::function<void(std::string_view)>;
-// Passes the chunks with the given digests to the sink, in order. It throws if a chunk is damaged.
-using ChunkSource = std::function<void(const std::vector<Digest>&, const ChunkSink&)>;
+// Passes the chunks to the sink, in order. It throws if a chunk is damaged.
+using ChunkSource = std::function<void(const std::vector<Chunk>&, const ChunkSink&)>;
 
 // Returns `chunk`. Throws an invalid-input error unless it has that digest.
 inline std::string_view Intact(std::string_view chunk, const Digest& digest) {

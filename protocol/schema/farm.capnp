@@ -217,6 +217,8 @@ struct BuildRequest {
     labels @19 :UInt32;  # Asks for a page of labels, from the model with this index on.
     tuning @20 :Void;
     # Stores the set of tuning records that the build's models used, and returns its digest.
+    uploads @22 :List(Data);    # Like `upload`, for several chunks that are no larger than one.
+    downloads @23 :List(Data);  # Likewise. The answer is `chunks`.
   }
 }
 
@@ -269,6 +271,8 @@ struct RegistryRequest {
       key @13 :Data;
       outputs @14 :Data;
     }
+    uploads @16 :List(Data);  # These two are as in BuildRequest.
+    downloads @17 :List(Data);
   }
 }
 
@@ -490,5 +494,6 @@ struct FromCoordinator {
       whole @34 :Bool;   # False if a tag or a build has lost something.
     }
     changes @35 :List(Change);
+    chunks @37 :List(Data);
   }
 }

@@ -18,6 +18,8 @@ inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{255} << 20;
 // Weights travel, and are stored, in chunks of at most this size.
 inline constexpr size_t kChunkBytes = size_t{1} << 20;
+// Small chunks travel together, up to this many and to the size of one large chunk.
+inline constexpr size_t kMaxChunksPerMessage = 128;
 // How many bytes may wait in one direction of a connection before the sender is held back.
 inline constexpr size_t kWindowBytes = size_t{16} << 20;
 inline constexpr size_t kMaxChunksPerModel = size_t{1} << 20;

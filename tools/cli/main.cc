@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -43,6 +44,15 @@ int AfterOutput(int status) {
               "cannot write to standard output");
 }
 
+// By default, malloc gives the memory of each chunk of weights back to the system, and the next one
+// pays for its pages again.
+void KeepBuffersForReuse() {
+  // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 24 << 20);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -52,6 +62,7 @@ int main(int argc, char** argv) try {
   RaiseDescriptorLimit();
   if (const std::optional<int> status = kiln::client::RunAsChildProcess({argv, argv + argc}))
     return *status;
+  KeepBuffersForReuse();
   kiln::cli::CheckKeysInArguments({argv, argv + argc});
   return AfterOutput(kiln::cli::RunCommandLine(argc, argv));
 } catch (const kiln::cli::Interrupted& interrupted) {

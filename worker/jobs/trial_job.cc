@@ -18,8 +18,8 @@ class ChunkReader {
   ChunkReader(const protocol::Route& route, uint64_t lease)
       : connection_(route, protocol::PeerName("reader")), lease_(lease) {}
 
-  void Get(const std::vector<Digest>& digests, const protocol::ChunkSink& sink) {
-    for (const Digest& digest : digests)
+  void Get(const std::vector<protocol::Chunk>& chunks, const protocol::ChunkSink& sink) {
+    for (const auto& [digest, size] : chunks)
       sink(protocol::Intact(AsView(Ask(digest)->getChunk()), digest));
   }
 
@@ -64,10 +64,11 @@ protocol::Outcome RunTrialJob(const protocol::Route& route, uint64_t lease,
                               std::string_view input) try {
   const Parsed<schema::TrialJob> job(input);
   ChunkReader reader(route, lease);
-  std::vector<Digest> digests;
-  for (const auto digest : job->getTrial()) digests.push_back(Digest::FromBytes(AsView(digest)));
+  std::vector<protocol::Chunk> chunks;
+  for (const auto digest : job->getTrial())
+    chunks.emplace_back(Digest::FromBytes(AsView(digest)), protocol::kChunkBytes);
   std::string trial;
-  reader.Get(digests, [&](std::string_view chunk) { trial += chunk; });
+  reader.Get(chunks, [&](std::string_view chunk) { trial += chunk; });
   return RunTrial(BundleOf(*job, std::bind_front(&ChunkReader::Get, &reader)),
                   *Parsed<schema::Trial>(trial));
 } catch (...) {

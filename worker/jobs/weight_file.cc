@@ -1,21 +1,36 @@
 #include "worker/jobs/weight_file.h"
 
+#include <algorithm>
+
 #include "base/atomic_file.h"
 #include "base/message.h"
 #include "base/system.h"
+#include "protocol/schema/wire.h"
 
 namespace kiln::worker {
+namespace {
+
+size_t LargestChunkOf(schema::WeightList::Weight::Reader weight) {
+  const std::optional<ElementType> type = ElementTypeNumbered(weight.getElementType());
+  size_t bytes = type ? BytesOf(*type) : protocol::kChunkBytes;
+  for (const int64_t extent : weight.getShape())
+    bytes = std::min(bytes * std::min<size_t>(extent, protocol::kChunkBytes), protocol::kChunkBytes);
+  return bytes;
+}
+
+}  // namespace
 
 WeightFile::WeightFile(schema::WeightList::Reader list, const protocol::ChunkSource& source,
                        const std::filesystem::path& folder) {
-  std::vector<Digest> digests;
+  std::vector<protocol::Chunk> chunks;
   for (const auto weight : list.getWeights()) {
+    const size_t size = LargestChunkOf(weight);
     for (const auto digest : weight.getChunks())
-      digests.push_back(Digest::FromBytes(AsView(digest)));
+      chunks.emplace_back(Digest::FromBytes(AsView(digest)), size);
   }
   AtomicFile file(folder / RandomName());  // It is never committed.
   std::vector<size_t> offsets = {0};
-  source(digests, [&](std::string_view chunk) {
+  source(chunks, [&](std::string_view chunk) {
     file.Append(chunk);
     offsets.push_back(offsets.back() + chunk.size());
   });
