@@ -55,8 +55,18 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def touch_memory() -> None:
+    """A virtual machine may give its free pages to its host, which makes their next use slow.
+
+    Whichever command fills the page cache next would pay for that.
+    """
+    with mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE):
+        pass
+
+
 def status_beside(farm: Farm, name: str, command: Words, status: int = 0) -> None:
     """Runs `kiln status` over and over while another command runs."""
+    touch_memory()
     start = time.perf_counter()
     process = farm.start(*command)
     times: list[float] = []
@@ -105,9 +115,11 @@ def time_transfers(folder: Path, model: Path, bundle: Path, over_tcp: bool) -> d
             "publish": [bundle, "m:v1"],
             "fetch": ["m:v1", "-o", "fetched.kiln"],
         }
+        hash_file(bundle)
         times = {"hash": seconds_of(lambda: hash_file(bundle))}
         for name, words in commands.items():
             os.sync()
+            touch_memory()
             times[name] = seconds_of(partial(farm.kiln, name, *words, *where))
     shutil.rmtree(folder)
     return times
@@ -129,6 +141,7 @@ def measure_transfers(scratch: Path, model: Path) -> None:
         for _ in range(LEAST_ROUNDS):
             rounds.append(time_transfers(scratch / "transfers", model, bundle, over_tcp))
             os.sync()
+            touch_memory()
             rounds[-1]["copy"] = seconds_of(lambda: write_and_sync(bundle, scratch / "copy"))
             (scratch / "copy").unlink()
         names = {"hash": "SHA-256 on one thread", "copy": "copying and syncing the file"}

@@ -1,11 +1,14 @@
 #include "artifacts/store/purge.h"
 
 #include <algorithm>
+#include <deque>
 #include <functional>
 #include <unordered_set>
 
 namespace kiln::artifacts {
 namespace {
+
+constexpr size_t kPurgedPerSlice = 64;
 
 Task PurgeWhere(Store& store, std::function<bool(const Digest&, const Entry&)> is_source,
                 Usage& removed) {
@@ -15,7 +18,7 @@ Task PurgeWhere(Store& store, std::function<bool(const Digest&, const Entry&)> i
            std::ranges::any_of(entry.provenance.references,
                                [&](const Digest& part) { return tainted.contains(part); });
   };
-  std::vector<Digest> doomed;
+  std::deque<Digest> doomed;
   // An entry may be made from a tainted one at a key that the last pass has gone by.
   const auto observer = store.Observe([&](const Digest& key, auto* before, const Entry* after) {
     if (after != nullptr && after != before && !tainted.contains(key) && is_tainted(key, *after))
@@ -29,7 +32,10 @@ Task PurgeWhere(Store& store, std::function<bool(const Digest&, const Entry&)> i
       for (const auto& [key, entry] : slice) {
         if (!tainted.contains(key) && is_tainted(key, entry)) doomed.push_back(key);
       }
-      for (const Digest& key : std::exchange(doomed, {})) {
+      for (size_t step = 1; !doomed.empty(); ++step) {
+        if (step % kPurgedPerSlice == 0) co_yield Task::Pause();
+        const Digest key = doomed.front();
+        doomed.pop_front();
         const std::optional<Entry> entry = store.Peek(key);
         tainted.insert(key);
         store.Erase(key);

@@ -88,7 +88,7 @@ void Farm::Step() {
   heard_ = Clock::now();
   Answer answer(std::move(*bytes));
   notified_ |= answer->isNotification();
-  if (local_ && (answer->isChunk() ||
+  if (local_ && (answer->isChunk() || answer->isChunks() ||
                  (answer->isProgress() && answer->getProgress().getResults().size() > 0)))
     local_->NoteResult();
   const uint64_t call = answer->getCall();
