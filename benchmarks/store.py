@@ -66,7 +66,6 @@ def touch_memory() -> None:
 
 def status_beside(farm: Farm, name: str, command: Words, status: int = 0) -> None:
     """Runs `kiln status` over and over while another command runs."""
-    touch_memory()
     start = time.perf_counter()
     process = farm.start(*command)
     times: list[float] = []
@@ -89,6 +88,7 @@ def measure_stalls(scratch: Path, model: Path, entries: int) -> None:
         status_beside(farm, "nothing", ["sleep", "3"])
         imported: Words = [KILN, "store", "import", scratch / "cache", "--unsigned", *store]
         status_beside(farm, "importing them", imported)
+        touch_memory()
         status_beside(farm, "submitting 1 GB", [KILN, "submit", model, *farm.flags()])
         farm.kiln("store", "limit", "100MB", "--team", "full", *store)
         refused = 'for i in {1..10}; do "$0" submit "$1" --team full --store "$2"; done'

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <set>
 
 #include "base/error.h"
 
@@ -65,6 +66,19 @@ bool IsDamage(const rocksdb::Status& status) {
          status.IsNotSupported() || status.IsInvalidArgument();
 }
 
+// Returns the names of the tables and the blob files that the database consists of.
+std::set<std::string> LiveFilesOf(rocksdb::DB& db) {
+  rocksdb::ColumnFamilyMetaData all;
+  db.GetColumnFamilyMetaData(&all);
+  std::set<std::string> names;
+  for (const rocksdb::LevelMetaData& level : all.levels) {
+    for (const rocksdb::SstFileMetaData& table : level.files) names.insert(table.relative_filename);
+  }
+  for (const rocksdb::BlobMetaData& blobs : all.blob_files)
+    names.insert(fs::path(blobs.blob_file_name).filename());
+  return names;
+}
+
 bool HoldsData(const std::string& file) {
   return file.ends_with(".sst") || file.ends_with(".log") || file.ends_with(".blob");
 }
@@ -90,6 +104,21 @@ struct Database::State {
     db.reset();
   }
 
+  // A compaction that ran out of space leaves its output behind, and RocksDB removes that only after
+  // it has opened. The database must be closed. Returns whether any file was removed.
+  bool RemoveDeadFiles() {
+    std::unique_ptr<rocksdb::DB> reader;
+    if (!rocksdb::DB::OpenForReadOnly(options, folder, &reader).ok()) return false;
+    const std::set<std::string> live = LiveFilesOf(*reader);
+    bool removed = false;
+    for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
+      const fs::path extension = file.path().extension();
+      if ((extension == ".sst" || extension == ".blob") && !live.contains(file.path().filename()))
+        removed |= fs::remove(file);
+    }
+    return removed;
+  }
+
   // Returns the database, and reopens it first if a write has failed. Reopening is the only
   // recovery that works for every kind of failed write.
   rocksdb::DB& Writable() {
@@ -99,7 +128,7 @@ struct Database::State {
     // A compaction or a flush that runs out of space would stop all writes again.
     options.disable_auto_compactions = options.avoid_flush_during_recovery = IsShortOfSpace();
     rocksdb::Status status = rocksdb::DB::Open(options, folder, &db);
-    if (status.IsIOError() && IsShortOfSpace() && disk.ReleaseReserve())
+    while (status.IsIOError() && IsShortOfSpace() && (RemoveDeadFiles() || disk.ReleaseReserve()))
       status = rocksdb::DB::Open(options, folder, &db);
     Check(status);
     writable = true;
@@ -178,10 +207,10 @@ void Database::Write(const Batch& batch, Durability durability) {
   rocksdb::WriteOptions options;
   options.sync = durability == Durability::kSurvivesTheMachine;
   rocksdb::Status status = state_->Writable().Write(options, &changes);
-  if (status.IsIOError()) {
-    // The failure may be that of an earlier flush or compaction, which reopening clears.
+  // The failure may be that of an earlier flush or compaction, which reopening clears.
+  for (bool first = true; status.IsIOError() && (std::exchange(first, false) ||
+                          (state_->IsShortOfSpace() && state_->disk.ReleaseReserve()));) {
     state_->writable = false;
-    if (state_->IsShortOfSpace()) state_->disk.ReleaseReserve();
     status = state_->Writable().Write(options, &changes);
   }
   state_->writable = status.ok();
@@ -222,6 +251,8 @@ void Database::AwaitReclaimed() {
   state_->writable = false;
   state_->Check(status);
 }
+
+std::set<std::string> Database::LiveFiles() { return LiveFilesOf(state_->Readable()); }
 
 uint64_t Database::DiskBytes() const {
   uint64_t bytes = 0;

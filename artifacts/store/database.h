@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -57,6 +58,8 @@ class Database {
   // Waits for that compaction, and throws if it failed.
   void AwaitReclaimed();
 
+  // Returns the names of the tables, and of the blob files of version 1, that are in use.
+  std::set<std::string> LiveFiles();
   uint64_t DiskBytes() const;
   // Makes a consistent copy, out of hard links where it can. The subfolder must not exist.
   void Snapshot(const std::filesystem::path& path);

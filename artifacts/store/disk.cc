@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kReserveFile = "reserve";
 constexpr uint64_t kLargestReserve = uint64_t{4} << 20;
+constexpr uint64_t kReservePart = uint64_t{128} << 10;
 // For more files than this, syncing the whole file system is quicker than syncing each.
 constexpr size_t kMaxSeparateSyncs = 64;
 
@@ -174,15 +175,22 @@ uint64_t Disk::Shortfall(uint64_t bytes) const {
   return needed - std::min(needed, FreeBytes());
 }
 
-bool Disk::ReleaseReserve() const { return unlink((folder_ / kReserveFile).c_str()) == 0; }
+bool Disk::ReleaseReserve() const {
+  std::error_code error;
+  const uint64_t bytes = fs::file_size(folder_ / kReserveFile, error);
+  if (error || bytes == 0) return false;
+  fs::resize_file(folder_ / kReserveFile, bytes - std::min(bytes, kReservePart), error);
+  return !error;
+}
 
 void Disk::RestoreReserve() const {
   const uint64_t bytes = std::min(kLargestReserve, margin());
-  if (Has(kReserveFile) || Shortfall(bytes) > 0) return;
+  std::error_code missing;
+  if (fs::file_size(folder_ / kReserveFile, missing) == bytes || Shortfall(bytes) > 0) return;
   const kj::AutoCloseFd file(
       open((folder_ / kReserveFile).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (file.get() >= 0 && posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) != 0)
-    ReleaseReserve();
+  // If this fails, the next call tries again.
+  if (file.get() >= 0) posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
 }
 
 }  // namespace kiln::artifacts

@@ -13,6 +13,7 @@ namespace {
 constexpr const char* kJournalFile = "records/journal";
 constexpr std::string_view kFrameMagic = "\x89KJRNL\r\n";
 constexpr uint64_t kShortestLongJournal = uint64_t{1} << 20;
+constexpr uint64_t kBytesAroundAFile = uint64_t{16} << 10;
 
 // The header has a checksum of its own, so that a damaged size is not taken for a torn frame.
 struct FrameHeader {
@@ -105,13 +106,17 @@ void Journal::Rewrite(uint64_t sequence, const Batch& records) {
   file += Frame(sequence, {}, true);
   disk_.MakePrivateFolder(kJournalFolder);
   // The database has all the records, so on a full disk the old file can make way for the new.
-  if (disk_.FreeBytes() < file.size() + disk_.options().write_buffer_bytes &&
-      !disk_.ReleaseReserve() && disk_.FreeBytes() < file.size())
+  while (disk_.FreeBytes() < file.size() + kBytesAroundAFile) {
+    if (disk_.ReleaseReserve()) continue;
     disk_.Remove(kJournalFile);
+    break;
+  }
   disk_.Replace(kJournalFile, file);
   bytes_ = rewritten_bytes_ = file.size();
 }
 
-bool Journal::is_long() const { return bytes_ > 2 * rewritten_bytes_ + kShortestLongJournal; }
+bool Journal::should_shrink() const {
+  return bytes_ > 2 * rewritten_bytes_ + kShortestLongJournal && disk_.Shortfall(bytes_) == 0;
+}
 
 }  // namespace kiln::artifacts

@@ -32,8 +32,8 @@ class Journal {
   void Append(uint64_t sequence, const Batch& changes, Durability durability);
   // Replaces the file with one that has these records, as they are after the change `sequence`.
   void Rewrite(uint64_t sequence, const Batch& records);
-  // Returns whether the file has grown enough to be worth rewriting.
-  bool is_long() const;
+  // Returns whether the file has grown enough to be worth rewriting, and there is room for that.
+  bool should_shrink() const;
 
  private:
   const Disk& disk_;

@@ -97,6 +97,18 @@ TEST_F(Migration, NeedsLittleMoreSpaceThanTheStoreHas) {
   EXPECT_FALSE(disk.has_failed());
 }
 
+TEST_F(Migration, FreesADiskThatAFailedCompactionHasFilled) {
+  WriteFirstVersion(40);
+  Copy();
+  for (const fs::directory_entry& file : fs::directory_iterator(original_ / "db")) {
+    if (file.path().extension() == ".blob") fs::copy(file, folder_ / "db/000099.blob");
+  }
+  fs::resize_file(folder_ / "db/000099.blob", 1'000'000);
+  FailingDisk disk;
+  disk.Limit(folder_, FailingDisk::SpaceOf(folder_));
+  ExpectMigrated(disk.options());
+}
+
 TEST_F(Migration, ServesAndResumesAfterAnyWriteFails) {
   WriteFirstVersion(6);
   int64_t write = 0;

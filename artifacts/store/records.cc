@@ -144,7 +144,7 @@ void Records::Write(Database& database, const Batch& records, Durability durabil
 }
 
 void Records::Maintain(Database& database) {
-  if (journal_is_stale_ || journal_.is_long()) RewriteJournal(database);
+  if (journal_is_stale_ || journal_.should_shrink()) RewriteJournal(database);
 }
 
 }  // namespace kiln::artifacts

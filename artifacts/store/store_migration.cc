@@ -71,6 +71,11 @@ void Store::Migrate() {
   std::vector<std::string> files = disk_.List(kDatabaseFolder);
   std::erase_if(files, [](const std::string& name) { return !name.ends_with(".blob"); });
   std::ranges::sort(files);
+  // A file that is not in use was left unfinished by a crash or a full disk.
+  const std::set<std::string> live = database_->LiveFiles();
+  for (const std::string& name : files) {
+    if (!live.contains(name)) disk_.Remove(std::filesystem::path(kDatabaseFolder) / name);
+  }
   for (const std::string& name : files) EmptyBlobFile(name);
   MoveUploads();
   // The database forgets the emptied files when it compacts the rows that were in them.

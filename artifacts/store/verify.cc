@@ -1,5 +1,7 @@
 #include "artifacts/store/verify.h"
 
+#include <functional>
+
 #include "artifacts/store/collect.h"
 
 namespace kiln::artifacts {
@@ -9,7 +11,7 @@ constexpr uint64_t kHashedPerSlice = uint64_t{2} << 20;
 constexpr uint64_t kHashedPerWork = uint64_t{64} << 20;
 
 Task VerifyTables(Store& store) {
-  for (const std::string& name : store.disk().List(kDatabaseFolder)) {
+  for (const std::string& name : store.WithDatabase(std::mem_fn(&Database::LiveFiles))) {
     if (!name.ends_with(".sst")) continue;
     std::string damage;
     co_yield Task::Work(

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from farm_processes import Farm, until
-from generated_models import write_fleet
+from generated_models import write_fleet, write_perceptron
 from kiln_python import KILN, KilnError, compile_models
 
 pytestmark = pytest.mark.skipif(
@@ -118,6 +118,32 @@ def test_a_build_survives_kills_and_a_partition(tmp_path, namespace):
     for model in quiet:
         bundle = Path(model["bundle"])
         assert bundle.read_bytes() == (tmp_path / "out" / bundle.name).read_bytes()
+
+
+def test_kilns_own_commands_free_a_disk_that_another_program_keeps_filling(tmp_path, namespace):
+    _, host = namespace("-r", "-m")
+    (tmp_path / "disk").mkdir()
+    subprocess.run(
+        [*host, "mount", "-t", "tmpfs", "-o", "size=100m", "none", tmp_path / "disk"], check=True
+    )
+    on = [*host, "env", "-C", tmp_path]
+    with Farm(tmp_path, on, "disk/store") as farm:
+
+        def kiln(*arguments):
+            return farm.kiln(*arguments, "--store", farm.store, on=on)
+
+        builds = []
+        for width in (1700, 1701, 1702):
+            write_perceptron(tmp_path / "m.onnx", [width, width])
+            builds.append(kiln("submit", "m.onnx"))
+        for command in [["status"], *(["cancel", build, "--forget"] for build in builds[:2])]:
+            subprocess.run([*on, "sh", "-c", "cat /dev/zero >>disk/filler 2>&-"], check=False)
+            kiln(*command)
+        kiln("store", "gc")
+        kiln("wait", builds[2], "-o", "out")
+        write_perceptron(tmp_path / "m.onnx", [500, 500])
+        kiln("submit", "m.onnx")
+        assert "no faults" in kiln("store", "verify")
 
 
 def test_a_full_disk_is_named_and_the_farm_recovers(tmp_path, namespace):
