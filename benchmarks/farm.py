@@ -108,12 +108,17 @@ def measure_share(folder: Path, fleet: Path, kept: bool) -> None:
         process = Path(f"/proc/{coordinator.pid}")
         whole = cpu_seconds(process / "stat")
         threads = {stat: cpu_seconds(stat) for stat in process.glob("task/*/stat")}
-        [serial] = (threads.pop(stat) for stat in list(threads) if "(kiln-loop)" in stat.read_text())
+        [serial] = (
+            threads.pop(stat) for stat in list(threads) if "(kiln-loop)" in stat.read_text()
+        )
         total = client + workers + whole
         row(
             "`submit`, `wait`" if kept else "`compile --farm`",
             f"{json.loads((folder / 'report.json').read_text())['kernels']['compiled']:,}",
-            *(f"{seconds:.1f} s" for seconds in (workers, client, whole, serial, max(threads.values()))),
+            *(
+                f"{seconds:.1f} s"
+                for seconds in (workers, client, whole, serial, max(threads.values()))
+            ),
             f"{serial / total:.1%}",
             f"{workers / serial:.0f}",
             f"{peak_mib(coordinator.pid):.0f} MiB",

@@ -92,6 +92,8 @@ class Farm(ExitStack):
 
     def metrics(self) -> dict[str, float]:
         lines = [
-            line.rsplit(" ", 1) for line in self.get("/metrics").splitlines() if not line.startswith("#")
+            line.rsplit(" ", 1)
+            for line in self.get("/metrics").splitlines()
+            if not line.startswith("#")
         ]
         return {name: float(value) for name, value in lines}

@@ -92,9 +92,13 @@ def measure_stalls(scratch: Path, model: Path, entries: int) -> None:
         status_beside(farm, "submitting 1 GB", [KILN, "submit", model, *farm.flags()])
         farm.kiln("store", "limit", "100MB", "--team", "full", *store)
         refused = 'for i in {1..10}; do "$0" submit "$1" --team full --store "$2"; done'
-        status_beside(farm, "ten refused uploads", ["bash", "-c", refused, KILN, other, farm.store], 3)
+        status_beside(
+            farm, "ten refused uploads", ["bash", "-c", refused, KILN, other, farm.store], 3
+        )
         status_beside(farm, "`store verify`", [KILN, "store", "verify", *store])
-        status_beside(farm, "`store backup`", [KILN, "store", "backup", scratch / "backups", *store])
+        status_beside(
+            farm, "`store backup`", [KILN, "store", "backup", scratch / "backups", *store]
+        )
         limit = str(LAYERS * (64 << 20) + entries * KERNEL_BYTES // 2)
         status_beside(farm, "collecting half", [KILN, "store", "gc", "--limit", limit, *store])
         status_beside(farm, "purging the rest", [KILN, "store", "purge", "import", *store])

@@ -28,7 +28,8 @@ void Export(artifacts::Store& store, TuningRecords& records, Request::Export::Re
     const schema::Sharing sharing = entry.provenance.sharing;
     const bool wanted = sharing == schema::Sharing::CODE ||
                         (sharing == schema::Sharing::REFERENCE && request.getReferences());
-    if (wanted && (bytes += entry.size) > kExportedBytes && !slice.empty()) break;
+    bytes += wanted ? entry.size : 0;
+    if (bytes > kExportedBytes && !slice.empty()) break;
     out.setNext(AsData(key.view()));
     if (std::optional<std::string> content = wanted ? store.Get(key) : std::nullopt)
       slice.push_back({key, std::move(*content), sharing, entry.provenance.cost});
@@ -81,8 +82,8 @@ void Verify(AdminService& service, Call& call) {
 
 void Collect(Quotas& quotas, Call& call, uint64_t limit) {
   const auto removed = std::make_shared<Usage>();
-  const Done done =
-      call.Then([removed](Answer::Builder answer) { WriteRemoved(*removed, answer.initRemoved()); });
+  const Done done = call.Then(
+      [removed](Answer::Builder answer) { WriteRemoved(*removed, answer.initRemoved()); });
   quotas.CollectNow(limit, [done, removed](const std::optional<Error>& error, const Usage& usage) {
     *removed = usage;
     done(error ? std::optional(error->In(Cat("after removing ", usage.bytes, " bytes"))) : error);

@@ -44,10 +44,13 @@ WorkerInfo InfoOf(schema::Capabilities::Reader stated, const Caller& caller) {
 }
 
 Scheduler::BatchEnd BatchEndOf(schema::ToCoordinator::Finished::Reader finished) {
-  Require(std::max(finished.getMore().size(), finished.getEnds().size()) <= protocol::kMaxJobsPerBatch,
-          "a batch has at most ", protocol::kMaxJobsPerBatch, " jobs");
-  Scheduler::BatchEnd batch{.appetite = std::min(finished.getAppetite(), protocol::kMaxJobsPerBatch)};
-  for (const auto outcome : finished.getMore()) batch.more.push_back(protocol::ReadOutcome(outcome));
+  Require(
+      std::max(finished.getMore().size(), finished.getEnds().size()) <= protocol::kMaxJobsPerBatch,
+      "a batch has at most ", protocol::kMaxJobsPerBatch, " jobs");
+  Scheduler::BatchEnd batch{.appetite =
+                                std::min(finished.getAppetite(), protocol::kMaxJobsPerBatch)};
+  for (const auto outcome : finished.getMore())
+    batch.more.push_back(protocol::ReadOutcome(outcome));
   for (const int64_t end : finished.getEnds())
     batch.ends.push_back(std::clamp<WallTime>(WallTime(end), {}, std::chrono::days(1)));
   return batch;
@@ -236,7 +239,8 @@ void Coordinator::TickStore() {
       failure = CurrentError().what();
     }
   }
-  if (failure != store_failure_ && !failure.empty()) LogWarning("store failed", {{"error", failure}});
+  if (failure != store_failure_ && !failure.empty())
+    LogWarning("store failed", {{"error", failure}});
   store_failure_ = failure;
 }
 

@@ -92,7 +92,8 @@ TEST_F(Coordinating, KeepsAFinishedBuildWholeForItsTimeAndNoLonger) {
   EXPECT_EQ(Work().size(), 1);
   Tick(59min);
   Collect();
-  EXPECT_EQ(metrics().store_entries, 6);  // A job, a weight list, a chunk, two kernels and a manifest.
+  EXPECT_EQ(metrics().store_entries,
+            6);  // A job, a weight list, a chunk, two kernels and a manifest.
   Tick(1min);
   EXPECT_THROW(Watch(local, "b"), UnknownBuild);
   Collect();
@@ -115,7 +116,8 @@ TEST_F(Coordinating, AQuotaRefusesOnlyWhenKeptBuildsFillIt) {
 TEST_F(Coordinating, AClockThatJumpsForgetsNoBuild) {
   Submit(local, "b", {"a"});
   Work();
-  for (const auto jump : {std::chrono::years(10), std::chrono::years(-10), std::chrono::years(10)}) {
+  for (const auto jump :
+       {std::chrono::years(10), std::chrono::years(-10), std::chrono::years(10)}) {
     now += jump;
     Tick(1s);
     ASSERT_THAT(Results(local, "b"), ElementsAre("A"));
@@ -153,10 +155,12 @@ TEST_F(Coordinating, ARefusedUploadEvictsNothingAndLeavesNothing) {
 
 TEST_F(Coordinating, AnUploadThatCannotFitIsRefusedBeforeItsFirstChunk) {
   SetLimit("default", 1000);
-  EXPECT_THAT(RefusalOf(local, ToRegistry("", [](auto request) {
-                          request.initMissing(1).set(0, AsData(DigestOf("chunk").view()));
-                          request.initSizes(1).set(0, 1001);
-                        })),
+  EXPECT_THAT(RefusalOf(local, ToRegistry("",
+                                          [](auto request) {
+                                            request.initMissing(1).set(
+                                                0, AsData(DigestOf("chunk").view()));
+                                            request.initSizes(1).set(0, 1001);
+                                          })),
               HasSubstr("the quota of team default"));
 }
 
@@ -208,7 +212,8 @@ TEST_F(Coordinating, LogsWhoChangedTagsKeysAndLimits) {
   std::vector<std::string> lines;
   for (const Answer log = Ask(local, AsAdmin([](auto request) { request.setListChanges(); }));
        const auto change : log->getChanges())
-    lines.push_back(Cat(change.getBy().cStr(), ": ", change.getEvent().cStr(), " ", change.getSubject().cStr()));
+    lines.push_back(Cat(change.getBy().cStr(), ": ", change.getEvent().cStr(), " ",
+                        change.getSubject().cStr()));
   EXPECT_THAT(lines, ElementsAre("local: key added deployer", "deployer: tag changed m:prod",
                                  "local: tag changed m:prod", "deployer: tag changed m:prod",
                                  "deployer: tag removed m:prod", "local: limit changed 5",
@@ -259,7 +264,8 @@ TEST_F(Coordinating, ATeamSeesNothingOfAnotherEvenKnowingDigests) {
   const Digest digest = DigestOf(WeightsOf("ab"));
   for (const Digest& known : {digest, protocol::UploadKey("owner", digest)})
     EXPECT_THAT(
-        RefusalOf(other, About("own", [&](BuildCall call) { call.setDownload(AsData(known.view())); })),
+        RefusalOf(other,
+                  About("own", [&](BuildCall call) { call.setDownload(AsData(known.view())); })),
         HasSubstr("does not have"));
   EXPECT_THAT(
       RefusalOf(other, About("own", [](BuildCall call) { call.initAgain().setBuild("secret"); })),

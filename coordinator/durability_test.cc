@@ -129,7 +129,8 @@ void CheckAfterHarm(const Rig& original, const History& history, const fs::path&
   SCOPED_TRACE(Cat(file, ", harm ", static_cast<int>(harm), " at ", place));
   Rig rig({}, original.folder, [&](const fs::path& folder) {
     if (harm == Harm::kFlip) FlipBit(folder / file, place);
-    if (harm == Harm::kTruncate) fs::resize_file(folder / file, place % fs::file_size(folder / file));
+    if (harm == Harm::kTruncate)
+      fs::resize_file(folder / file, place % fs::file_size(folder / file));
     if (harm == Harm::kRemove) fs::remove_all(folder / file);
   });
   if (reads_first && !history.Lost(rig).empty()) {

@@ -88,8 +88,8 @@ class Server::Loop {
     metrics_ = std::move(metrics);
     ticked_ = Clock::now();
     // Ticks keep pace with the clock, but those that were missed in a long pause are not made up.
-    next_tick_ = std::max(next_tick_ + Coordinator::kTickInterval,
-                          ticked_ + Coordinator::kTickInterval / 2);
+    next_tick_ =
+        std::max(next_tick_ + Coordinator::kTickInterval, ticked_ + Coordinator::kTickInterval / 2);
   }
 
   void Turn() {

@@ -70,7 +70,8 @@ class Simulation {
            std::ranges::any_of(
                clients_, [&](const Client& client) { return client.next < scale_.jobs * 3 / 4; }))
       Tick();
-    if (std::exchange(faulty_, false)) calm_from_ = now_ + 2 * kLongestDelay + 2 * (kLimits.job + kLimits.silence);
+    if (std::exchange(faulty_, false))
+      calm_from_ = now_ + 2 * kLongestDelay + 2 * (kLimits.job + kLimits.silence);
     for (const Time end = now_ + timeout; !Drained(); Tick())
       Check(now_ < end, "it does not drain");
     for (size_t job = 0; job < scale_.jobs; ++job)
@@ -222,8 +223,9 @@ class Simulation {
     const Capabilities capabilities{
         slot % 4 == 0 ? "new" : "old",
         slot % 4 == 3 ? std::set<std::string>{"cpu"} : std::set<std::string>{"cpu", "gpu"}};
-    workers_[slot] = {Cat(slot, "-", ++names_),
-                      {.capabilities = capabilities, .host = Cat(slot / 3, IsBroken(slot) ? "-broken" : "")}};
+    workers_[slot] = {
+        Cat(slot, "-", ++names_),
+        {.capabilities = capabilities, .host = Cat(slot / 3, IsBroken(slot) ? "-broken" : "")}};
     Heartbeat(slot, workers_[slot].name);
   }
 
@@ -265,7 +267,9 @@ class Simulation {
       Worker& worker = workers_[slot];
       if (worker.name != assign.worker) return;
       if (is_poison) return KillWorker(slot, "its job killed it");
-      Send([=, this] { scheduler_->Finished(assign.worker, assign.lease, std::to_string(job), batch); });
+      Send([=, this] {
+        scheduler_->Finished(assign.worker, assign.lease, std::to_string(job), batch);
+      });
       worker.jobs.pop_front();
       if (!worker.jobs.empty()) StartJob(slot);
     });

@@ -33,7 +33,8 @@ void WritePools(const Scheduler& scheduler, schema::Overview::Builder out) {
     row.setQuarantine(pool->quarantine);
     if (!pool->quarantine.empty()) {
       row.setSecondsLeft(
-          std::chrono::ceil<std::chrono::seconds>(pool->quarantined_until - scheduler.now()).count());
+          std::chrono::ceil<std::chrono::seconds>(pool->quarantined_until - scheduler.now())
+              .count());
     }
   }
 }
@@ -49,7 +50,8 @@ void WriteWorkers(const Scheduler& scheduler, schema::Overview::Builder out) {
   std::map<std::tuple<std::string, std::string, uint64_t>, Group> groups;
   for (const auto& [name, worker] : scheduler.workers()) {
     Group& group =
-        groups.try_emplace({worker.info.host, worker.info.hardware, worker.pool->kind}, &worker.info)
+        groups
+            .try_emplace({worker.info.host, worker.info.hardware, worker.pool->kind}, &worker.info)
             .first->second;
     ++group.count;
     group.busy += worker.lease ? 1 : 0;

@@ -93,7 +93,8 @@ class BlobWriter {
     blobs_.Sync();
     for (const Digest& digest : std::exchange(written_, {})) {
       if (!Has(digest))
-        throw Transient("the disk of ", disk_.folder().string(), " does not give back what is written");
+        throw Transient("the disk of ", disk_.folder().string(),
+                        " does not give back what is written");
     }
   }
 
@@ -144,6 +145,7 @@ BackupInfo Backups::Add(const Snapshot& snapshot, size_t keep) {
             ". If that store was lost, restore it with kiln store restore; otherwise give another "
             "folder");
   }
+  MakeFirstBackupsPrivate(disk_);
   BackupInfo info{earlier.empty() ? 1 : earlier.back().id + 1, Manifest::FORMAT_VERSION,
                   snapshot.id, WallClock()};
   const Disk source(snapshot.store, {});

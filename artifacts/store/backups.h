@@ -38,8 +38,7 @@ struct Snapshot {
 class Backups {
  public:
   // `check_in` is called often, and may throw to interrupt.
-  explicit Backups(
-      const std::filesystem::path& folder, std::function<void()> check_in = [] {});
+  explicit Backups(const std::filesystem::path& folder, std::function<void()> check_in = [] {});
 
   // Returns the backups, oldest first. With `verify`, it reads all their files.
   std::vector<BackupInfo> List(bool verify = false) const;

@@ -57,8 +57,7 @@ Task Collection::Mark(std::vector<Digest> roots) {
     if (step % kReadsPerSlice == 0) co_yield Task::Pause();
     const Digest key = roots.back();
     roots.pop_back();
-    const std::optional<Entry> entry =
-        marked_.insert(key).second ? store_.Peek(key) : std::nullopt;
+    const std::optional<Entry> entry = marked_.insert(key).second ? store_.Peek(key) : std::nullopt;
     if (!entry) continue;
     pinned_[""] += entry->size;
     pinned_[entry->provenance.owner] += entry->size;
@@ -99,8 +98,9 @@ Task Collection::Sweep(Excess excess) {
     if (step % (kReadsPerSlice * kRemovalsPerSlice) == 0 || erased == kRemovalsPerSlice) {
       if (excess.disk_bytes == 0 && std::ranges::none_of(excess.bytes, is_left)) break;
       erased = 0;
-      co_yield store_.blobs().has_discarded() ? Task::Work([&] { store_.blobs().RemoveDiscarded(); })
-                                              : Task::Pause();
+      co_yield store_.blobs().has_discarded()
+          ? Task::Work([&] { store_.blobs().RemoveDiscarded(); })
+          : Task::Pause();
     }
     const Candidate& candidate = candidates.front();
     uint64_t& of_team = excess.bytes[*candidate.owner];

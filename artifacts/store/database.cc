@@ -104,8 +104,8 @@ struct Database::State {
     db.reset();
   }
 
-  // A compaction that ran out of space leaves its output behind, and RocksDB removes that only after
-  // it has opened. The database must be closed. Returns whether any file was removed.
+  // A compaction that ran out of space leaves its output behind, and RocksDB removes that only
+  // after it has opened. The database must be closed. Returns whether any file was removed.
   bool RemoveDeadFiles() {
     std::unique_ptr<rocksdb::DB> reader;
     if (!rocksdb::DB::OpenForReadOnly(options, folder, &reader).ok()) return false;
@@ -151,8 +151,8 @@ struct Database::State {
 };
 
 Database::Database(const Disk& disk, const fs::path& path, Mode mode)
-    : state_(std::make_unique<State>(disk, disk.folder() / path,
-                                     OptionsFor(disk.options(), mode))) {
+    : state_(
+          std::make_unique<State>(disk, disk.folder() / path, OptionsFor(disk.options(), mode))) {
   if (mode == Mode::kReadOnly || mode == Mode::kSalvage) {
     state_->Readable();
     return;
@@ -208,8 +208,9 @@ void Database::Write(const Batch& batch, Durability durability) {
   options.sync = durability == Durability::kSurvivesTheMachine;
   rocksdb::Status status = state_->Writable().Write(options, &changes);
   // The failure may be that of an earlier flush or compaction, which reopening clears.
-  for (bool first = true; status.IsIOError() && (std::exchange(first, false) ||
-                          (state_->IsShortOfSpace() && state_->disk.ReleaseReserve()));) {
+  for (bool first = true;
+       status.IsIOError() && (std::exchange(first, false) ||
+                              (state_->IsShortOfSpace() && state_->disk.ReleaseReserve()));) {
     state_->writable = false;
     status = state_->Writable().Write(options, &changes);
   }

@@ -31,7 +31,7 @@ class Database {
  public:
   enum class Mode : uint8_t {
     kNormal,
-    kCutLog,   // Drops the write-ahead log from its first damaged record on.
+    kCutLog,  // Drops the write-ahead log from its first damaged record on.
     kReadOnly,
     kSalvage,  // Only reads, and opens whatever it can.
   };

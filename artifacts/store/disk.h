@@ -69,8 +69,8 @@ class Disk {
 
   // The reserve is a file that only takes up space. Giving it up makes room for removing data, even
   // when another program has filled the disk. That program may take what is freed too, so
-  // ReleaseReserve gives up only a part, and returns false if none was left. RestoreReserve makes it
-  // whole if there is room.
+  // ReleaseReserve gives up only a part, and returns false if none was left. RestoreReserve makes
+  // it whole if there is room.
   bool ReleaseReserve() const;
   void RestoreReserve() const;
 

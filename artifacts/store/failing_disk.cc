@@ -48,7 +48,9 @@ class File : public rocksdb::FSWritableFileOwnerWrapper {
   IOStatus Append(const rocksdb::Slice& data, const IOOptions& options,
                   IODebugContext* context) override {
     if (!countdown_.Fails(data.size())) return target()->Append(data, options, context);
-    target()->Append({data.data(), std::min(data.size() / 2, countdown_.FreeBytes())}, options, context).PermitUncheckedError();
+    target()
+        ->Append({data.data(), std::min(data.size() / 2, countdown_.FreeBytes())}, options, context)
+        .PermitUncheckedError();
     return IOStatus::NoSpace();
   }
   IOStatus Append(const rocksdb::Slice& data, const IOOptions& options,
@@ -115,9 +117,7 @@ struct FailingDisk::State {
 FailingDisk::FailingDisk() : state_(std::make_unique<State>()) {}
 FailingDisk::~FailingDisk() = default;
 
-StoreOptions FailingDisk::options() const {
-  return {kWriteBufferBytes, state_->environment.get()};
-}
+StoreOptions FailingDisk::options() const { return {kWriteBufferBytes, state_->environment.get()}; }
 
 void FailingDisk::Fail(int64_t after, int64_t count) {
   state_->countdown.left = after;

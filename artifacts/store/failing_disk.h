@@ -21,8 +21,8 @@ class FailingDisk {
   void Fail(int64_t after, int64_t count);
   // Gives the disk a size, of which the files under `folder` take their part.
   void Limit(const std::filesystem::path& folder, uint64_t bytes);
-  // Lets `after` of those operations through. Then another program takes all the free space, and the
-  // files under `folder` can grow only by as much as they shrink.
+  // Lets `after` of those operations through. Then another program takes all the free space, and
+  // the files under `folder` can grow only by as much as they shrink.
   void Fill(const std::filesystem::path& folder, int64_t after);
   bool has_failed() const;
   bool is_limited() const;

@@ -35,6 +35,12 @@ std::vector<BackupInfo> ListFirstBackups(const Disk& backups, bool verify) {
   return all;
 }
 
+void MakeFirstBackupsPrivate(const Disk& backups) {
+  for (const char* folder : {"private", "shared_checksum"}) {
+    if (backups.Has(folder)) backups.MakePrivateFolder(folder);
+  }
+}
+
 void RestoreFirstBackup(const Disk& backups, uint32_t id, const std::filesystem::path& folder) {
   backups.Check(OpenEngine(backups)->RestoreDBFromBackup(id, folder, folder));
 }

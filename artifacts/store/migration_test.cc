@@ -52,7 +52,8 @@ class Migration : public testing::Test {
       return key;
     };
     std::vector<Digest> keys;
-    for (unsigned i = 0; i < chunks; ++i) keys.push_back(put(Random(i % 4 == 0 ? 100 : 50'000, i), {"a"}));
+    for (unsigned i = 0; i < chunks; ++i)
+      keys.push_back(put(Random(i % 4 == 0 ? 100 : 50'000, i), {"a"}));
     put("the list", {"a", keys});
     for (const size_t size : {100, 40'000}) put(std::string(size, 'k'), {"a", {}, {"host"}});
     write("ua", usage.Bytes());

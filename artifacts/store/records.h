@@ -25,7 +25,7 @@ class Records {
 
   struct Comparison {
     bool journal_damaged;
-    bool database_behind;  // Restore must follow.
+    bool database_behind;       // Restore must follow.
     bool database_lost_synced;  // It lacks more than a power cut explains.
   };
   // Checks the journal, and compares it with the database.

@@ -78,7 +78,9 @@ void Store::CorrectUsage(const std::map<std::string, Usage>& actual) {
   });
 }
 
-uint64_t Store::DiskBytes() { return (database_ ? database_->DiskBytes() : 0) + blobs_.DiskBytes(); }
+uint64_t Store::DiskBytes() {
+  return (database_ ? database_->DiskBytes() : 0) + blobs_.DiskBytes();
+}
 
 // Free space is not checked for every small write. The margin covers those in between.
 void Store::RequireRoomFor(uint64_t bytes) {
@@ -152,7 +154,7 @@ void Store::DropDamaged(const Digest& digest) {
 }
 
 // The bytes are written even if they are already stored, which repairs them if they are damaged.
-void Store::Insert(const Digest& key, Entry entry, std::string_view bytes) {
+void Store::Insert(const Digest& key, const Entry& entry, std::string_view bytes) {
   if (!entry.belongs_in_blob()) {
     Batch batch;
     batch.emplace_back(ContentRow(entry.digest), bytes);

@@ -63,7 +63,8 @@ class Store {
   // The next five let other threads move the bytes of large entries, through blobs().
   //
   // Adds or replaces an entry whose bytes the caller has put there.
-  void AddBlob(const Digest& key, const Digest& digest, uint64_t size, const Provenance& provenance);
+  void AddBlob(const Digest& key, const Digest& digest, uint64_t size,
+               const Provenance& provenance);
   // Does the same for a team's chunks, in one write, but only for those that have no entry yet. It
   // returns which those were. They count as never used until a list refers to them.
   std::vector<bool> AddChunks(const std::string& team, const std::vector<protocol::Chunk>& chunks);
@@ -135,7 +136,7 @@ class Store {
   // These are in store.cc.
   void Notify(const Digest& key, const Entry* before, const Entry* after);
   void Write(const Batch& batch);
-  void Insert(const Digest& key, Entry entry, std::string_view bytes);
+  void Insert(const Digest& key, const Entry& entry, std::string_view bytes);
   void Replace(const Digest& key, const Entry* entry, Batch batch);
   void SettleUsage();
   std::vector<Digest> HoldersOf(const Digest& digest, size_t most);

@@ -94,7 +94,8 @@ void Store::EmptyBlobFile(const std::string& name) {
   if (file.get() < 0 && errno == ENOENT) return;
   if (file.get() < 0 || fstat(file.get(), &status) != 0)
     throw Transient("cannot open ", name, " in ", disk_.folder().string(), ": ", ErrnoText());
-  const uint64_t end = std::max<uint64_t>(status.st_size, kBlobFileFooterBytes) - kBlobFileFooterBytes;
+  const uint64_t end =
+      std::max<uint64_t>(status.st_size, kBlobFileFooterBytes) - kBlobFileFooterBytes;
   const std::optional<std::string> progress = database_->Read(kProgressRows + name);
   uint64_t offset = progress ? std::stoull(*progress) : kBlobFileHeaderBytes;
   while (offset < end) {

@@ -127,13 +127,15 @@ TEST_F(StoreTest, DropsAnEntryWhoseBytesAreWrong) {
 }
 
 TEST_F(StoreTest, KeepsMostOfItsCacheWhenATableIsDamaged) {
-  for (unsigned i = 0; i < 1000; ++i) store_->Put(DigestOf(Cat(i)), Noise(500, i), {"a", {}, {"host"}});
+  for (unsigned i = 0; i < 1000; ++i)
+    store_->Put(DigestOf(Cat(i)), Noise(500, i), {"a", {}, {"host"}});
   Reopen();
   store_.reset();
   for (const fs::directory_entry& file : fs::directory_iterator(folder_ / "db")) {
     for (const double part : {0.3, 0.9}) {
       if (file.path().extension() == ".sst")
-        std::fstream(file.path(), std::ios::in | std::ios::out).seekp(part * file.file_size()) << "damage";
+        std::fstream(file.path(), std::ios::in | std::ios::out).seekp(part * file.file_size())
+            << "damage";
     }
   }
   Reopen();
@@ -188,8 +190,9 @@ TEST_F(StoreTest, OnlyItsOwnerCanReadIt) {
 
 TEST_F(StoreTest, TheJournalStaysShortAndCanRestoreAllRecords) {
   for (unsigned i = 0; i < 500; ++i) {
-    store_->WriteRecords({{Cat("tag/", i % 3), Noise(10'000, i)}, {Cat("tag/", (i + 1) % 3), std::nullopt}},
-                         Durability::kSurvivesTheProcess);
+    store_->WriteRecords(
+        {{Cat("tag/", i % 3), Noise(10'000, i)}, {Cat("tag/", (i + 1) % 3), std::nullopt}},
+        Durability::kSurvivesTheProcess);
     store_->Maintain();
   }
   EXPECT_LT(fs::file_size(folder_ / "records/journal"), 2'000'000);

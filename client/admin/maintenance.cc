@@ -25,8 +25,8 @@ StoreStatistics StatisticsOfStore(Farm& farm) {
   const Farm::Answer answer = AskForStatistics(farm);
   StoreStatistics statistics{.total = UsageOf(answer->getStats().getTotal()),
                              .disk_bytes = answer->getStats().getDiskBytes(),
-.free_bytes = answer->getStats().getFreeBytes(),
-.backed_up = WallTime(answer->getStats().getBackedUp())};
+                             .free_bytes = answer->getStats().getFreeBytes(),
+                             .backed_up = WallTime(answer->getStats().getBackedUp())};
   for (const auto team : answer->getStats().getTeams()) statistics.teams.push_back(UsageOf(team));
   return statistics;
 }

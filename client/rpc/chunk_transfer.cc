@@ -99,7 +99,8 @@ uint64_t ChunkTransfer::Upload(const Chunks& chunks) const {
     missing.emplace_back(digest, chunks.all().at(digest).size());
   }
   // In the order of their addresses, the chunks of a file are read from its start to its end.
-  std::ranges::sort(missing, {}, [&](const auto& each) { return chunks.all().at(each.digest).data(); });
+  std::ranges::sort(missing, {},
+                    [&](const auto& each) { return chunks.all().at(each.digest).data(); });
   uint64_t sent = 0;
   Window window(farm_);
   ForEachMessage(missing, [&](std::span<const protocol::Chunk> run, size_t bytes) {
@@ -133,8 +134,9 @@ void ChunkTransfer::DownloadUnchecked(const std::vector<protocol::Chunk>& chunks
 void ChunkTransfer::Download(const std::vector<protocol::Chunk>& chunks,
                              const protocol::ChunkSink& sink) const {
   size_t next = 0;
-  DownloadUnchecked(
-      chunks, [&](std::string_view bytes) { sink(protocol::Intact(bytes, chunks[next++].digest)); });
+  DownloadUnchecked(chunks, [&](std::string_view bytes) {
+    sink(protocol::Intact(bytes, chunks[next++].digest));
+  });
 }
 
 }  // namespace kiln::client

@@ -33,14 +33,15 @@ Role RoleNeededFor(Request::Reader message) {
   if (message.isTuning()) return message.getTuning().isGet() ? Role::READER : Role::SUBMITTER;
   if (message.isRegistry()) {
     const schema::RegistryRequest::Reader request = message.getRegistry();
-    return request.isDownload() || request.isDownloads() || request.isList() || request.isDescribe() ? Role::READER
-                                                                            : Role::SUBMITTER;
+    return request.isDownload() || request.isDownloads() || request.isList() || request.isDescribe()
+               ? Role::READER
+               : Role::SUBMITTER;
   }
   if (message.isOverview()) return Role::READER;
   if (!message.isBuild()) return Role::ADMIN;
   const schema::BuildRequest::Reader request = message.getBuild();
-  return request.isWatch() || request.isFetch() || request.isDownload() || request.isDownloads() || request.isLabels() ||
-                 request.isTuning()
+  return request.isWatch() || request.isFetch() || request.isDownload() || request.isDownloads() ||
+                 request.isLabels() || request.isTuning()
              ? Role::READER
              : Role::SUBMITTER;
 }

@@ -78,7 +78,8 @@ void BuildService::Handle(const Caller& caller, Call& call, Request::Reader requ
       return;
     case Request::MISSING:
       if (TakesUploads(build)) holds_.Open(id, true);
-      return uploads_.AnswerMissing(call, SourceOf(build), request.getMissing(), request.getSizes());
+      return uploads_.AnswerMissing(call, SourceOf(build), request.getMissing(),
+                                    request.getSizes());
     case Request::UPLOAD:
     case Request::UPLOADS:
       Require(TakesUploads(build), "the build takes no uploads");
@@ -93,7 +94,8 @@ void BuildService::Handle(const Caller& caller, Call& call, Request::Reader requ
       return Again(caller, build, request.getAgain());
     case Request::COMMIT:
       RequireComplete(build);
-      return uploads_.WhenSynced(call, [=, this](Answer) { builds_.Commit(BuildNamed(caller, id)); });
+      return uploads_.WhenSynced(call,
+                                 [=, this](Answer) { builds_.Commit(BuildNamed(caller, id)); });
     case Request::CANCEL:
       return builds_.Cancel(build);
     case Request::FORGET:

@@ -16,8 +16,8 @@ class BuildService {
  public:
   using Answer = schema::FromCoordinator::Builder;
 
-  BuildService(artifacts::Store& store, Uploads& uploads, Holds& holds, Builds& builds, const Pipeline& pipeline,
-               const Scheduler& scheduler, Mailbox& mailbox)
+  BuildService(artifacts::Store& store, Uploads& uploads, Holds& holds, Builds& builds,
+               const Pipeline& pipeline, const Scheduler& scheduler, Mailbox& mailbox)
       : store_(store),
         uploads_(uploads),
         holds_(holds),
@@ -27,8 +27,8 @@ class BuildService {
         mailbox_(mailbox) {}
 
   // Throws UnknownBuild if the build does not exist or the caller may not see it.
-  void Handle(const Caller& caller, Call& call,
-              schema::BuildRequest::Reader request, Answer answer);
+  void Handle(const Caller& caller, Call& call, schema::BuildRequest::Reader request,
+              Answer answer);
   // Writes the builds that the caller may see. With `for_dashboard`, it
   // includes Builds::past(), but leaves out the older ones among the builds that have ended.
   void WriteOverview(const Caller& caller, bool for_dashboard, schema::Overview::Builder out) const;

@@ -62,7 +62,8 @@ void Builds::SaveAge() {
 WallTime Builds::ExpiryOf(const Build& build) const {
   if (build.ended == WallTime()) return {};
   const WallTime by_age = clock_() + (build.ended_age + keep_ - age_.now());
-  return std::chrono::abs(by_age - build.ended - keep_) < kAgeResolution ? build.ended + keep_ : by_age;
+  return std::chrono::abs(by_age - build.ended - keep_) < kAgeResolution ? build.ended + keep_
+                                                                         : by_age;
 }
 
 Build* Builds::Find(const std::string& id) {
@@ -308,9 +309,9 @@ void Builds::AddNeeds(std::vector<Need>& needs) const {
   for (const auto& [id, build] : builds_) {
     for (const auto& [index, model] : build.models) {
       if (!model.weights) continue;
-      const std::string loss =
-          "the build " + id + " has lost its model " +
-          AsString(Parsed<schema::ModelLabel>(model.label)->getName()) + "; submit it again";
+      const std::string loss = "the build " + id + " has lost its model " +
+                               AsString(Parsed<schema::ModelLabel>(model.label)->getName()) +
+                               "; submit it again";
       needs.emplace_back(build.share.team, loss, *model.weights);
       needs.emplace_back(build.share.team, loss, protocol::UploadKey(build.share.team, *model.job));
     }

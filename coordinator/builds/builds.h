@@ -22,8 +22,9 @@ class Builds {
  public:
   // Loads the builds in the store, and resumes those that are unfinished. A kept build stays for
   // `keep` after it ends. `remote` is the coordinator's remote cache, and may be null.
-  Builds(artifacts::Store& store, Holds& holds, TuningRecords& records, Pipeline& pipeline, protocol::Sender send,
-         std::function<WallTime()> clock, WallTime keep, std::shared_ptr<RemoteTier> remote);
+  Builds(artifacts::Store& store, Holds& holds, TuningRecords& records, Pipeline& pipeline,
+         protocol::Sender send, std::function<WallTime()> clock, WallTime keep,
+         std::shared_ptr<RemoteTier> remote);
   ~Builds();
 
   const std::map<std::string, Build>& all() const { return builds_; }

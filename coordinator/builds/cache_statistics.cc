@@ -36,8 +36,7 @@ void CacheStatistics::Save() try {
     record->setSaved(all_[team].saved.count());
     batch.emplace_back(kCounterRecords + team, record.Bytes());
   }
-  if (!batch.empty())
-    store_.WriteRecords(batch, artifacts::Durability::kSurvivesTheProcess);
+  if (!batch.empty()) store_.WriteRecords(batch, artifacts::Durability::kSurvivesTheProcess);
   unsaved_.clear();
 } catch (...) {
   return;

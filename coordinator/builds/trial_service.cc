@@ -27,8 +27,7 @@ TrialService::Trial TrialService::TrialFor(const Uploads::Source& source,
   const auto add = [&](capnp::List<capnp::Data>::Reader digests) {
     Require((count += digests.size() + 1) <= 2 * protocol::kMaxChunksPerModel,
             "a model is past the limit of ", protocol::kMaxChunksPerModel, " chunks");
-    for (const auto digest : digests)
-      trial.chunks.insert(uploads_.HoldChunk(source, digest));
+    for (const auto digest : digests) trial.chunks.insert(uploads_.HoldChunk(source, digest));
   };
   add(job.getTrial());
   for (const auto weight : job.getWeights().getWeights()) add(weight.getChunks());
@@ -40,8 +39,7 @@ TrialService::Trial TrialService::TrialFor(const Uploads::Source& source,
   return trial;
 }
 
-void TrialService::Handle(const Caller& caller, Call& call,
-                          schema::TrialRequest::Reader request,
+void TrialService::Handle(const Caller& caller, Call& call, schema::TrialRequest::Reader request,
                           schema::FromCoordinator::Builder answer) {
   const Requirements requirements{
       protocol::PlainName(AsString(request.getCompiler()), "a compiler"),
@@ -65,7 +63,8 @@ void TrialService::Handle(const Caller& caller, Call& call,
   }
   if (!possible || !request.hasJob()) return;
   if (!trials_.contains(key)) {
-    const Trial& trial = trials_.emplace(key, TrialFor(registry_.SourceOf(caller, call), request)).first->second;
+    const Trial& trial =
+        trials_.emplace(key, TrialFor(registry_.SourceOf(caller, call), request)).first->second;
     scheduler_.Want({key, schema::JobKind::TRIAL, requirements}, trial.share);
   }
   trials_.at(key).peer = call.peer().name;
@@ -85,7 +84,7 @@ std::string TrialService::BeginTry(const Digest& key) {
 }
 
 void TrialService::ReadChunk(const Caller& caller, Call& call,
-                                    schema::ToCoordinator::ReadChunk::Reader request) {
+                             schema::ToCoordinator::ReadChunk::Reader request) {
   for (const auto& [name, worker] : scheduler_.workers()) {
     if (!worker.lease || worker.lease->number != request.getLease() ||
         worker.info.supplier != caller.name || !trials_.contains(worker.lease->key))

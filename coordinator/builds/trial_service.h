@@ -27,7 +27,8 @@ class TrialService : public JobOwner {
               schema::FromCoordinator::Builder answer);
   // Answers with a chunk of a trial's weights or inputs. Throws a transient error unless the caller
   // holds the lease of a trial that has that chunk.
-  void ReadChunk(const Caller& caller, Call& call, schema::ToCoordinator::ReadChunk::Reader request);
+  void ReadChunk(const Caller& caller, Call& call,
+                 schema::ToCoordinator::ReadChunk::Reader request);
 
   std::string BeginTry(const Digest& key) override;
   void EndTry(const Scheduler::Tried& tried) override;

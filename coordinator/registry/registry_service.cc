@@ -27,7 +27,7 @@ Uploads::Source RegistryService::SourceOf(const Caller& caller, const Call& call
 void RegistryService::Tick(std::chrono::milliseconds elapsed) {
   for (auto peer = absent_.begin(); peer != absent_.end();) {
     peer->second = send_(peer->first, protocol::Notification()) ? std::chrono::milliseconds()
-                                                                 : peer->second + elapsed;
+                                                                : peer->second + elapsed;
     const bool gone = peer->second > kPublisherTimeout;
     if (gone) holds_.Close(HolderOf(peer->first));
     peer = gone ? absent_.erase(peer) : std::next(peer);

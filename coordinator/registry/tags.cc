@@ -140,13 +140,14 @@ void Tags::AddNeeds(artifacts::Store& store, std::vector<Need>& needs) {
 void Tags::WriteLatest(artifacts::Store& store, const Caller& caller,
                        schema::Overview::Builder out) {
   std::vector<std::pair<std::string, Parsed<schema::Tag>>> tags;
-  store.ForEachRecord(Cat(kTagRecords, caller.all_teams ? "" : caller.team + "/"),
-                      [&](std::string_view path, std::string_view record) {
-                        tags.emplace_back(
-                            caller.all_teams ? path.substr(0, path.find('/')) : caller.team, record);
-                      });
-  std::ranges::stable_sort(tags, std::greater(),
-                           [](const auto& each) { return each.second->getVersions()[0].getTime(); });
+  store.ForEachRecord(
+      Cat(kTagRecords, caller.all_teams ? "" : caller.team + "/"),
+      [&](std::string_view path, std::string_view record) {
+        tags.emplace_back(caller.all_teams ? path.substr(0, path.find('/')) : caller.team, record);
+      });
+  std::ranges::stable_sort(tags, std::greater(), [](const auto& each) {
+    return each.second->getVersions()[0].getTime();
+  });
   auto list = out.initTags(std::min(tags.size(), kTagsShown));
   for (uint32_t i = 0; i < list.size(); ++i) {
     list[i].setTeam(tags[i].first);

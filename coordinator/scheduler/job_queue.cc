@@ -23,7 +23,8 @@ void JobQueue::Remove(const Job& job, uint64_t serial, const Share& share) {
   DropIfUnused(share);
 }
 
-std::optional<JobQueue::Choice> JobQueue::Next(const std::function<bool(const Requirements&)>& can_take) const {
+std::optional<JobQueue::Choice> JobQueue::Next(
+    const std::function<bool(const Requirements&)>& can_take) const {
   std::optional<Choice> choice;
   std::tuple<uint64_t, uint64_t, Rank> best;
   for (const auto& [share, flow] : flows_) {

@@ -82,7 +82,8 @@ bool Pools::NoteSuccess(Pool& pool, const std::vector<FailedTry>& failures) cons
       continue;
     other.blamed_until_lease = failure.next_lease;
     if (++other.blame <= kBlameForQuarantine - 1 + kBlameForgivenPerSuccess / 2) continue;
-    other.quarantine = Cat("jobs that failed there succeeded elsewhere; of the last, ", failure.cause);
+    other.quarantine =
+        Cat("jobs that failed there succeeded elsewhere; of the last, ", failure.cause);
     other.quarantined_until =
         now_ + kFirstQuarantine * (1 << std::min(other.quarantines++, kMaxDoublings));
     begun = true;

@@ -49,7 +49,8 @@ class Pools {
   // How unlikely a pool is to do a job that has failed before. The lowest is the best.
   using Doubt = std::tuple<bool, size_t, size_t, int>;
 
-  std::shared_ptr<Pool> Join(const std::string& host, uint32_t id, const Capabilities& capabilities);
+  std::shared_ptr<Pool> Join(const std::string& host, uint32_t id,
+                             const Capabilities& capabilities);
   void Leave(Pool& pool) const;
   // Ends the quarantines that are over, and forgets the pools that are long gone. Returns whether a
   // quarantine has ended.

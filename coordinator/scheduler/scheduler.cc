@@ -8,7 +8,8 @@ namespace kiln::coordinator {
 
 void Scheduler::Want(const Job& job, const Share& share) {
   Entry& entry = jobs_.try_emplace(job.key, job, next_serial_++).first->second;
-  if (++entry.wants[share] == 1 && !entry.running && entry.failures.empty()) queue_.Add(entry.job, entry.serial, share);
+  if (++entry.wants[share] == 1 && !entry.running && entry.failures.empty())
+    queue_.Add(entry.job, entry.serial, share);
 }
 
 void Scheduler::Withdraw(const Digest& key, const Share& share) {
@@ -366,8 +367,7 @@ std::string Scheduler::BrokenInvariant() const {
       return "a job that has failed is in the wrong place";
     if (!entry.running && entry.failures.empty()) queued += entry.wants.size();
   }
-  if (queued != queue_.waiting() || leased.size() != running())
-    return "the queue has lost count";
+  if (queued != queue_.waiting() || leased.size() != running()) return "the queue has lost count";
   for (const auto& [key, group] : idle_) {
     if (group.names.empty()) return "a group of idle workers is empty";
     if (NextFor(key, group)) return "a worker idles beside a job that it can do";

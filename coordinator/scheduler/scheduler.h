@@ -176,7 +176,8 @@ class Scheduler {
   void Regroup();
   void Enqueue(const Entry& entry);
   void Dequeue(const Entry& entry);
-  bool FailsForGood(Entry& entry, const Worker& worker, FailedTry failure, protocol::Outcome& outcome);
+  bool FailsForGood(Entry& entry, const Worker& worker, FailedTry failure,
+                    protocol::Outcome& outcome);
   std::optional<Assign> Give(const std::string& name, const JobQueue::Choice& choice);
   void Vacate(const Worker& worker, schema::JobKind kind);
   void SetIdle(const std::string& name, const Worker& worker, bool idle);

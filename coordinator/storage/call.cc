@@ -14,8 +14,9 @@ constexpr size_t kMaxWaitingBytes = protocol::kMaxMessageBytes;
 
 }  // namespace
 
-void Calls::WriteRefusal(Call::Answer answer) try { throw; } catch (
-    const protocol::UnknownBuild& unknown) {
+void Calls::WriteRefusal(Call::Answer answer) try {
+  throw;
+} catch (const protocol::UnknownBuild& unknown) {
   answer.setUnknownBuild(unknown.id());
 } catch (...) {
   const Error error = CurrentError();

@@ -23,7 +23,10 @@ class Call : public std::enable_shared_from_this<Call> {
   using Handler = std::function<void(Answer)>;
 
   Call(Calls& calls, protocol::Peer peer, std::string message)
-      : calls_(calls), peer_(std::move(peer)), bytes_(message.size()), message_(std::move(message)) {}
+      : calls_(calls),
+        peer_(std::move(peer)),
+        bytes_(message.size()),
+        message_(std::move(message)) {}
 
   const protocol::Peer& peer() const { return peer_; }
   schema::ToCoordinator::Reader message() const { return *message_; }

@@ -12,7 +12,9 @@ constexpr const char* kChangeRecords = "change/";
 constexpr const char* kChangeCountRecord = "changes";
 constexpr uint64_t kChangesKept = 10'000;
 
-std::string ChangeRecord(uint64_t number) { return std::format("{}{:016x}", kChangeRecords, number); }
+std::string ChangeRecord(uint64_t number) {
+  return std::format("{}{:016x}", kChangeRecords, number);
+}
 
 }  // namespace
 

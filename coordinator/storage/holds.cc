@@ -45,7 +45,8 @@ bool Holds::Has(const std::string& holder, const Digest& key) const {
 void Holds::Confirm(Held& held) {
   if (held.team.empty()) return;
   for (const std::string& name : {std::exchange(held.team, ""), std::string()}) {
-    if ((tentative_[name] -= held.size) == 0) tentative_.erase(name);
+    tentative_[name] -= held.size;
+    if (tentative_[name] == 0) tentative_.erase(name);
   }
 }
 

@@ -25,7 +25,8 @@ class Holds {
   // Holds an entry that the store had already. Does nothing if the holder has ended.
   void Hold(const std::string& holder, const Digest& key);
   // Holds an entry that has just been added for this holder.
-  void HoldNew(const std::string& holder, const Digest& key, const std::string& team, uint64_t size);
+  void HoldNew(const std::string& holder, const Digest& key, const std::string& team,
+               uint64_t size);
   bool Has(const std::string& holder, const Digest& key) const;
 
   // Notes that an upload was refused. The holder's later uploads are refused too.

@@ -110,7 +110,8 @@ artifacts::Excess Quotas::ExcessOf(const Round& round) const {
   for (const Order& order : round.orders)
     limits[""] = std::min(order.bytes, limits.contains("") ? limits.at("") : order.bytes);
   for (const auto& [name, limit] : limits) {
-    const uint64_t bytes = BytesOf(name) - std::min(BytesOf(name), ValueOf(holds_.tentative(), name));
+    const uint64_t bytes =
+        BytesOf(name) - std::min(BytesOf(name), ValueOf(holds_.tentative(), name));
     if (bytes > limit)
       excess.bytes[name] = bytes - limit + (round.orders.empty() ? limit / kClearedPart : 0);
   }

@@ -84,12 +84,11 @@ void Uploads::AnswerMissing(Call& call, const Source& source,
     auto list = answer.initMissing(survey->missing.size());
     for (uint32_t i = 0; i < list.size(); ++i) list.set(i, digests[survey->missing[i]]);
   };
-  background_.Start(FindMissing(source, digests, survey),
-                    call.Then([=, this, &call](Call::Answer) {
-                      uint64_t bytes = 0;
-                      for (const uint32_t i : survey->missing) bytes += i < sizes.size() ? sizes[i] : 0;
-                      WithRoom(call, source, bytes, list_them);
-                    }));
+  background_.Start(FindMissing(source, digests, survey), call.Then([=, this, &call](Call::Answer) {
+    uint64_t bytes = 0;
+    for (const uint32_t i : survey->missing) bytes += i < sizes.size() ? sizes[i] : 0;
+    WithRoom(call, source, bytes, list_them);
+  }));
 }
 
 void Uploads::Enter(const Source& source, const std::vector<protocol::Chunk>& chunks) {
@@ -102,7 +101,8 @@ void Uploads::Enter(const Source& source, const std::vector<protocol::Chunk>& ch
   }
 }
 
-void Uploads::TakeChunks(Call& call, const Source& source, std::vector<capnp::Data::Reader> chunks) {
+void Uploads::TakeChunks(Call& call, const Source& source,
+                         std::vector<capnp::Data::Reader> chunks) {
   uint64_t bytes = 0;
   for (const capnp::Data::Reader chunk : chunks) bytes += chunk.size();
   RequireOneMessage(chunks.size(), bytes);
@@ -118,19 +118,20 @@ void Uploads::TakeChunks(Call& call, const Source& source, std::vector<capnp::Da
       }
     };
     quotas_.BeginWrite(source.team, bytes);
-    background_.Run(write, [=, this, done = Refusing(source, call.Then())](std::optional<Error> error) {
-      quotas_.EndWrite(source.team, bytes);
-      for (const auto& [digest, size] : *written) store_.blobs().Unpin(digest);
-      try {
-        if (!error) Enter(source, *written);
-      } catch (...) {
-        error = CurrentError();
-      }
-      done(error);
-      for (const auto& [digest, size] : *written) {
-        if (error && !store_.IsHeld(digest)) store_.blobs().Discard(digest);
-      }
-    });
+    background_.Run(write,
+                    [=, this, done = Refusing(source, call.Then())](std::optional<Error> error) {
+                      quotas_.EndWrite(source.team, bytes);
+                      for (const auto& [digest, size] : *written) store_.blobs().Unpin(digest);
+                      try {
+                        if (!error) Enter(source, *written);
+                      } catch (...) {
+                        error = CurrentError();
+                      }
+                      done(error);
+                      for (const auto& [digest, size] : *written) {
+                        if (error && !store_.IsHeld(digest)) store_.blobs().Discard(digest);
+                      }
+                    });
   });
 }
 
@@ -175,16 +176,18 @@ void Uploads::ServeEntries(Call& call, const std::vector<artifacts::Entry>& entr
     if (as_list) reply->initChunks(served->contents.size());
     for (uint32_t i = 0; auto& [digest, is_upload, bytes] : served->contents) {
       if (!bytes || DigestOf(*bytes) != digest) bytes = store_.blobs().Get(digest, is_upload);
-      if (bytes) as_list ? reply->getChunks().set(i++, AsData(*bytes)) : reply->setChunk(AsData(*bytes));
+      if (bytes)
+        as_list ? reply->getChunks().set(i++, AsData(*bytes)) : reply->setChunk(AsData(*bytes));
     }
     std::erase_if(served->contents, [](const Content& each) { return each.bytes.has_value(); });
     served->message = reply.Bytes();
   };
-  background_.Run(read, call.Then([this, &call, served, if_lost = std::move(if_lost)](Call::Answer answer) {
-    if (served->contents.empty()) return call.AnswerWith(std::move(served->message));
-    for (const Content& lost : served->contents) store_.DropDamaged(lost.digest);
-    if_lost(answer);
-  }));
+  background_.Run(
+      read, call.Then([this, &call, served, if_lost = std::move(if_lost)](Call::Answer answer) {
+        if (served->contents.empty()) return call.AnswerWith(std::move(served->message));
+        for (const Content& lost : served->contents) store_.DropDamaged(lost.digest);
+        if_lost(answer);
+      }));
 }
 
 artifacts::Entry Uploads::EntryOf(const std::string& team, capnp::Data::Reader digest) {

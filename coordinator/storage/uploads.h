@@ -10,8 +10,8 @@
 namespace kiln::coordinator {
 
 // Takes and serves what teams upload: chunks, jobs and lists of chunks. An upload's key is made
-// from the team and the digest of its bytes, so no team can reach another's. The bytes of chunks are
-// hashed, written and read on other threads.
+// from the team and the digest of its bytes, so no team can reach another's. The bytes of chunks
+// are hashed, written and read on other threads.
 class Uploads {
  public:
   // Whose uploads these are.

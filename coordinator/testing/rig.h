@@ -99,12 +99,14 @@ class Rig {
     Stop();
     jobs_.clear();
     coordinator_ = std::make_unique<Coordinator>(
-        folder, settings_, [this](const std::string& peer, std::string message) {
+        folder, settings_,
+        [this](const std::string& peer, std::string message) {
           const Answer parsed(message);
           if (parsed->isJob()) jobs_.emplace_back(peer, message);
           if (parsed->getCall() != 0) answers_[parsed->getCall()] = std::move(message);
           return true;
-        }, [this] { posted_.release(); });
+        },
+        [this] { posted_.release(); });
   }
 
   // Runs one slice of the work in the background, or waits for one to be ready.
@@ -248,8 +250,8 @@ class Rig {
     return results;
   }
 
-  // Publishes a bundle whose chunks have 30,000 bytes. Like a client of release 0.1, it does not say
-  // how much is to come.
+  // Publishes a bundle whose chunks have 30,000 bytes. Like a client of release 0.1, it does not
+  // say how much is to come.
   void Publish(const Peer& peer, const std::string& tag, const std::string& bundle) {
     constexpr size_t kChunk = 30'000;
     Draft<schema::Published> record;

@@ -31,7 +31,8 @@ std::string DoJobs(schema::FromCoordinator::Job::Reader job,
     Outcome outcome = work(AsView(i == 0 ? job.getInput() : job.getMore()[i - 1]));
     if (SizeOfOutcome(outcome) > kMaxPayloadBytes)
       outcome = Unsupported("the result is past the limit of ", kMaxPayloadBytes >> 20, " MiB");
-    if ((bytes += SizeOfOutcome(outcome)) > kMaxPayloadBytes) break;
+    bytes += SizeOfOutcome(outcome);
+    if (bytes > kMaxPayloadBytes) break;
     if (ended.emplace_back(std::move(outcome), Clock::now() - start).second > 2 * kBatchTime) break;
   }
   Outgoing<schema::ToCoordinator> message;

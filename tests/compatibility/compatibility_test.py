@@ -61,6 +61,8 @@ def test_a_store_keeps_its_keys_tags_and_builds(old, restored):
     with pytest.raises(KilnError, match="another store"):
         old.kiln("store", "backup", "backups", "--store=new")
     assert old.kiln("store", "backups", "backups", "--verify").count("whole") == 2
+    for table in [*old.folder.glob("backups/*/*.sst"), *old.store.glob("db/*.sst")]:
+        assert table.parent.stat().st_mode & 0o007 == 0
     old.start_coordinator("--keep=3650d")
     old.kiln("store", "verify", "--store=store")
     for name, target in [("cpu.kiln", "x86-64-v2"), ("cuda.kiln", "cuda-sm_80")]:

@@ -52,7 +52,8 @@ TEST_F(Upkeep, BackupsAreListedChosenAndKeptFromOtherStores) {
     Expect(0, "store backup backups --store store");
   }
   Expect(0, "keys revoke ci --store store");
-  EXPECT_THAT(Expect(0, "store stats --store store"), HasSubstr("the last backup is 0 minutes old"));
+  EXPECT_THAT(Expect(0, "store stats --store store"),
+              HasSubstr("the last backup is 0 minutes old"));
   fs::remove_all(folder_ / "store");
   Expect(0, "store limit 1TB --store store");
   EXPECT_THAT(Expect(1, "store backup backups --store store"), HasSubstr("another store"));
@@ -118,7 +119,8 @@ TEST_F(Upkeep, TheLogsSayWhoMadeAChange) {
   Publish("m", 1);
   Expect(0, "publish m.kiln m:prod" + As("ci"));
   Expect(0, "tag remove m:prod" + As("ci"));
-  EXPECT_THAT(Stop(coordinator, SIGTERM).output, testing::ContainsRegex(R"(tag removed.*"by":"ci")"));
+  EXPECT_THAT(Stop(coordinator, SIGTERM).output,
+              testing::ContainsRegex(R"(tag removed.*"by":"ci")"));
   const Json last = Json::parse(Expect(0, "store log --json --store store"))["changes"].back();
   EXPECT_EQ(last["event"], "tag removed");
   EXPECT_EQ(last["by"], "ci");

@@ -107,8 +107,10 @@ int StoreStatsCommand(const FarmArguments& arguments, bool json) {
   } else {
     teams.emplace_back(all)["team"] = "(all)";
     PrintRecords(teams, {"team", "entries", "bytes", "limit"}, "");
-    std::cout << SizeText(statistics.disk_bytes) << " on disk, and " << SizeText(statistics.free_bytes) << " free; "
-              << (backed_up ? "the last backup is " + AgeText(statistics.backed_up) + " old\n" : "no backup\n");
+    std::cout << SizeText(statistics.disk_bytes) << " on disk, and "
+              << SizeText(statistics.free_bytes) << " free; "
+              << (backed_up ? "the last backup is " + AgeText(statistics.backed_up) + " old\n"
+                            : "no backup\n");
   }
   return kSuccess;
 }
@@ -118,7 +120,8 @@ int VerifyCommand(const FarmArguments& arguments) {
   const auto [entries, faults, losses] = client::VerifyStore(farm);
   for (const std::string& fault : faults) std::cout << Printable(fault) << "\n";
   for (const std::string& loss : losses) {
-    if (std::ranges::count(faults, loss) == 0) std::cout << "as before, " << Printable(loss) << "\n";
+    if (std::ranges::count(faults, loss) == 0)
+      std::cout << "as before, " << Printable(loss) << "\n";
   }
   std::cout << Entries(entries) << " checked; ";
   if (!faults.empty()) {

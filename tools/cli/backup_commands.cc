@@ -24,9 +24,10 @@ void WarnOfWhatComesBack(client::Farm& farm) {
   for (const client::AccessKey& key : client::ListAccessKeys(farm)) {
     if (!key.revoked) valid.push_back(key.name);
   }
-  std::cerr << "kiln: warning: keys that were revoked since then are valid again, and tags are where "
-               "they were then"
-            << (valid.empty() ? "" : Cat("; the valid keys are ", Join(valid))) << "\n";
+  std::cerr
+      << "kiln: warning: keys that were revoked since then are valid again, and tags are where "
+         "they were then"
+      << (valid.empty() ? "" : Cat("; the valid keys are ", Join(valid))) << "\n";
 }
 
 }  // namespace
@@ -47,12 +48,10 @@ int ListBackupsCommand(const std::filesystem::path& backups, bool verify, bool j
   bool damaged = false;
   for (const BackupInfo& backup : client::ListBackups(backups, verify)) {
     auto& row = list.emplace_back();
-    row = {{"id", backup.id},
-           {"time", backup.time == WallTime() ? "" : TimeText(backup.time)},
-           {"bytes", backup.bytes},
-           {"state", StateText(backup.state)},
-           {"store", backup.store},
-           {"version", backup.version}};
+    row = {
+        {"id", backup.id},       {"time", backup.time == WallTime() ? "" : TimeText(backup.time)},
+        {"bytes", backup.bytes}, {"state", StateText(backup.state)},
+        {"store", backup.store}, {"version", backup.version}};
     if (!json) row["bytes"] = SizeText(backup.bytes);
     damaged |= backup.state == BackupInfo::State::kDamaged;
   }

@@ -24,10 +24,10 @@ using client::Request;
 using Json = nlohmann::ordered_json;
 
 void PrintBuilds(const Json& builds) {
-  PrintRecords(
-      builds,
-      {"id", "team", "state", "priority", "models", "succeeded", "failed", "created", "kept_until", "by"},
-      "no builds");
+  PrintRecords(builds,
+               {"id", "team", "state", "priority", "models", "succeeded", "failed", "created",
+                "kept_until", "by"},
+               "no builds");
   for (const Json& build : builds) {
     const std::string obstacle = build[build["obstacle"] == "" ? "waiting" : "obstacle"];
     if (!obstacle.empty())
@@ -39,11 +39,13 @@ void PrintBuilds(const Json& builds) {
 void PrintTroubles(const Json& status) {
   for (const Json& host : status["failing_hosts"]) {
     const bool quarantined = host["quarantine"] != "";
-    std::cout << Printable(Cat(
-                     host["host"].get<std::string>(),
-                     quarantined ? Cat(" is quarantined for ", host["quarantine_seconds_left"], " s: ")
-                                 : Cat(" has failed ", host["tries_failed"], " of its tries; of the last, "),
-                     host[quarantined ? "quarantine" : "last_failure"].get<std::string>()))
+    std::cout << Printable(
+                     Cat(host["host"].get<std::string>(),
+                         quarantined
+                             ? Cat(" is quarantined for ", host["quarantine_seconds_left"], " s: ")
+                             : Cat(" has failed ", host["tries_failed"],
+                                   " of its tries; of the last, "),
+                         host[quarantined ? "quarantine" : "last_failure"].get<std::string>()))
               << "\n";
   }
   for (const Json& trouble : status["troubles"])

@@ -1,6 +1,7 @@
 #include "worker/jobs/trial_job.h"
 
 #include "base/temporary_folder.h"
+#include "protocol/schema/wire.h"
 #include "worker/jobs/assemble.h"
 #include "worker/jobs/trial.h"
 #include "worker/jobs/weight_file.h"

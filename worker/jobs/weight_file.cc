@@ -14,7 +14,8 @@ size_t LargestChunkOf(schema::WeightList::Weight::Reader weight) {
   const std::optional<ElementType> type = ElementTypeNumbered(weight.getElementType());
   size_t bytes = type ? BytesOf(*type) : protocol::kChunkBytes;
   for (const int64_t extent : weight.getShape())
-    bytes = std::min(bytes * std::min<size_t>(extent, protocol::kChunkBytes), protocol::kChunkBytes);
+    bytes =
+        std::min(bytes * std::min<size_t>(extent, protocol::kChunkBytes), protocol::kChunkBytes);
   return bytes;
 }
 
