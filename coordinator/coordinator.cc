@@ -14,8 +14,7 @@ using protocol::WriteFailure;
 
 using Reply = protocol::Outgoing<schema::FromCoordinator>;
 
-// A busy worker that has been silent for this long is sent a notification, because a failed send
-// shows that its connection has closed.
+// A busy worker that has been silent for this long may have lost its connection.
 constexpr std::chrono::seconds kSuspiciousSilence(1);
 constexpr uint32_t kMaxTargets = 64;
 
@@ -190,6 +189,12 @@ void Coordinator::HandleWorker(const Caller& caller, const protocol::Peer& peer,
       LogInfo(
           "worker joined",
           {{"host", info.host}, {"key", caller.name}, {"compiler", info.capabilities.compiler}});
+    // The pool may be one that has been started again, which shows once its old workers are gone.
+    if (!is_known) {
+      DropDisconnected([&](const Scheduler::Worker& other) {
+        return other.info.pool != info.pool && other.info.host == info.host;
+      });
+    }
     scheduler_.Heartbeat(name, info, heartbeat.getLease());
     if (heartbeat.getReceiving()) scheduler_.Transferring(name);
   } else if (message.isFinished()) {
@@ -205,14 +210,21 @@ void Coordinator::HandleWorker(const Caller& caller, const protocol::Peer& peer,
   }
 }
 
-void Coordinator::Tick() {
-  scheduler_.Tick(scheduler_.now() + kTickInterval);
+// Only a failed send shows that a connection has closed, so each suspect is sent a notification.
+void Coordinator::DropDisconnected(
+    const std::function<bool(const Scheduler::Worker&)>& is_suspect) {
   std::vector<std::string> gone;
   for (const auto& [name, worker] : scheduler_.workers()) {
-    if (!worker.lease || scheduler_.now() - worker.heard <= kSuspiciousSilence) continue;
-    if (!send_(name, protocol::Notification())) gone.push_back(name);
+    if (is_suspect(worker) && !send_(name, protocol::Notification())) gone.push_back(name);
   }
   for (const std::string& name : gone) scheduler_.WorkerLost(name, "its connection closed");
+}
+
+void Coordinator::Tick() {
+  scheduler_.Tick(scheduler_.now() + kTickInterval);
+  DropDisconnected([&](const Scheduler::Worker& worker) {
+    return worker.lease && scheduler_.now() - worker.heard > kSuspiciousSilence;
+  });
   ExecuteCommands();
   for (JobOwner* owner : job_owners()) owner->Tick();
   calls_.Reassure();

@@ -75,6 +75,7 @@ class Coordinator {
   void HandleWorker(const Caller& caller, const protocol::Peer& peer,
                     schema::ToCoordinator::Reader message);
   void WriteOverview(const Caller& caller, bool for_dashboard, schema::Overview::Builder out);
+  void DropDisconnected(const std::function<bool(const Scheduler::Worker&)>& is_suspect);
   void TickStore();
   std::string Trouble() const;
   std::vector<Need> Needs();

@@ -294,6 +294,8 @@ std::vector<std::string> Store::TakeFaults() {
 
 void Store::Maintain() {
   disk_.RestoreReserve();
+  // Otherwise the next few small entries would be written unchecked, into the reserve.
+  if (disk_.Shortfall(0) > 0) unchecked_bytes_ = disk_.margin();
   WithDatabase([&](Database& database) {
     database.AdaptToFreeSpace();
     Label();

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from farm_processes import Farm, until
-from generated_models import write_fleet, write_perceptron
+from generated_models import Builder, write_fleet
 from kiln_python import KILN, KilnError, compile_models
 
 pytestmark = pytest.mark.skipif(
@@ -132,17 +132,18 @@ def test_kilns_own_commands_free_a_disk_that_another_program_keeps_filling(tmp_p
         def kiln(*arguments):
             return farm.kiln(*arguments, "--store", farm.store, on=on)
 
-        builds = []
-        for width in (1700, 1701, 1702):
-            write_perceptron(tmp_path / "m.onnx", [width, width])
-            builds.append(kiln("submit", "m.onnx"))
+        def submit(seed, width):
+            builder = Builder(seed)
+            builder.save([1, width], builder.linear("x", width, width), tmp_path / "m.onnx")
+            return kiln("submit", "m.onnx")
+
+        builds = [submit(seed, 1700) for seed in range(3)]
         for command in [["status"], *(["cancel", build, "--forget"] for build in builds[:2])]:
             subprocess.run([*on, "sh", "-c", "cat /dev/zero >>disk/filler 2>&-"], check=False)
             kiln(*command)
         kiln("store", "gc")
         kiln("wait", builds[2], "-o", "out")
-        write_perceptron(tmp_path / "m.onnx", [500, 500])
-        kiln("submit", "m.onnx")
+        submit(3, 500)
         assert "no faults" in kiln("store", "verify")
 
 

@@ -108,8 +108,15 @@ TEST_F(Upkeep, ABrokenHostFailsNoModelAndIsQuarantined) {
   const pid_t coordinator = StartCoordinator();
   StartWorker();
   Await(coordinator, "worker joined");
-  StartWorker("-j 3 --job-memory 1MiB");
+  const pid_t broken = StartWorker("-j 3 --job-memory 1MiB");
   WaitFor(Submit("fleet"));
+
+  // Starting it again changes nothing.
+  Stop(broken, SIGKILL);
+  StartWorker("-j 2 --job-memory 1MiB");
+  const auto workers = [&] { return Status()["failing_hosts"][0]["workers"]; };
+  for (int tries = 0; tries < 1000 && workers() != 2;) ++tries;
+  EXPECT_EQ(workers(), 2);
   EXPECT_THAT(Expect(0, "status" + As("ci")),
               AllOf(HasSubstr("is quarantined for"), HasSubstr("its 1 MiB of memory")));
 }
