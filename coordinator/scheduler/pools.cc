@@ -10,6 +10,8 @@ namespace {
 
 constexpr double kBlameForQuarantine = 3;
 constexpr double kBlameForgivenPerSuccess = 0.05;
+// A host that keeps going down does many jobs in between, so only one in this time counts.
+constexpr std::chrono::seconds kForgivingInterval(15);
 constexpr std::chrono::minutes kFirstQuarantine(5);
 constexpr int kMaxDoublings = 2;
 // A pool replaces a worker that has died, so it still counts for a moment after its last one.
@@ -72,7 +74,10 @@ void Pools::NoteFailure(const FailedTry& failure) {
 bool Pools::NoteSuccess(Pool& pool, const std::vector<FailedTry>& failures) const {
   pool.proven = true;
   pool.failing = false;
-  pool.blame = std::max(0.0, pool.blame - kBlameForgivenPerSuccess);
+  if (now_ - pool.forgiven >= kForgivingInterval) {
+    pool.forgiven = now_;
+    pool.blame = std::max(0.0, pool.blame - kBlameForgivenPerSuccess);
+  }
   if (pool.blame == 0) pool.quarantines = 0;
   bool begun = false;
   for (const FailedTry& failure : failures) {

@@ -28,8 +28,9 @@ struct Pool {
   // It rises with each try that failed here and then succeeded elsewhere, and falls with successes.
   double blame = 0;
   uint64_t blamed_until_lease = 0;
-  int quarantines = 0;     // How many it has had in a row.
-  std::string quarantine;  // Why it is quarantined, or empty.
+  std::chrono::milliseconds forgiven{};  // When it last fell.
+  int quarantines = 0;                   // How many it has had in a row.
+  std::string quarantine;                // Why it is quarantined, or empty.
   std::chrono::milliseconds quarantined_until{};
 };
 

@@ -119,6 +119,11 @@ TEST_F(SchedulingOnHosts, QuarantinesAHostForAWhileEvenIfItIsStartedAgain) {
   for (uint32_t i = 0; i < 3; ++i) {
     Beat(Cat("a", i), i);
     EXPECT_EQ(QuarantineOf(Cat("a", i)), "");
+    for (int good = 0; good < 50; ++good) {
+      Want("good");
+      Started();
+      End(Cat("a", i), "done");
+    }
     Want(Cat("job", i));
     Started();
     scheduler_.WorkerDied(Cat("a", i), "it ran out of memory");
