@@ -72,6 +72,10 @@ class Conversation {
     coordinator_.Receive(
         {{"1peer", protocol::Peer::Proof::kLoopback}, protocol::PieceJoiner().Add(queue.Front())});
     coordinator_.Tick();
+    while (!coordinator_.idle()) {
+      coordinator_.DrainMailbox();
+      coordinator_.Step();
+    }
   }
 
  private:
