@@ -62,9 +62,9 @@ bool AtomicFile::Link(const fs::path& path) const {
   return linkat(AT_FDCWD, temporary_path().c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
 
-// A link cannot replace a file, so an existing one is replaced by way of a hidden name.
 void AtomicFile::StartSync() const { sync_file_range(file_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); }
 
+// A link cannot replace a file, so an existing one is replaced by way of a hidden name.
 void AtomicFile::Commit() {
   if (!is_direct_ && hidden_.empty() && !Link(path_)) {
     Check(errno == EEXIST);

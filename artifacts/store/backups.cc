@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "artifacts/store/first_backups.h"
+#include "artifacts/store/sealed_file.h"
 #include "artifacts/store/store.h"
 #include "base/message.h"
 #include "protocol/schema/store.capnp.h"
@@ -24,11 +25,9 @@ fs::path PathOfManifest(uint32_t id) { return fs::path(kManifestFolder) / std::t
 
 // Returns nothing if the manifest is damaged.
 std::optional<Parsed<Manifest>> ReadManifest(const Disk& disk, uint32_t id) {
-  const std::string file = disk.Read(PathOfManifest(id)).value_or("");
-  const std::string_view bytes =
-      std::string_view(file).substr(std::min(file.size(), sizeof(Digest)));
-  if (!file.starts_with(DigestOf(bytes).view())) return std::nullopt;
-  Parsed<Manifest> manifest(bytes);
+  const std::optional<std::string> bytes = ReadSealed(disk, PathOfManifest(id));
+  if (!bytes) return std::nullopt;
+  Parsed<Manifest> manifest(*bytes);
   Require(manifest->getVersion() == Manifest::FORMAT_VERSION, "backup ", id, " in ",
           disk.folder().string(), " has format version ", manifest->getVersion(),
           ", and this Kiln reads versions up to ", Manifest::FORMAT_VERSION);
@@ -184,9 +183,8 @@ BackupInfo Backups::Add(const Snapshot& snapshot, size_t keep) {
   manifest->setBlobs(AsData(digests));
   manifest->setBytes(info.bytes);
   manifest->setWhole(whole);
-  const std::string bytes = manifest.Bytes();
   disk_.MakePrivateFolder(kManifestFolder);
-  disk_.Replace(PathOfManifest(info.id), std::string(DigestOf(bytes).view()) + bytes);
+  disk_.Replace(PathOfManifest(info.id), Sealed(manifest.Bytes()));
   if (whole) RemoveAllBut(keep);
   info.state = whole ? BackupInfo::State::kWhole : BackupInfo::State::kPartial;
   return info;

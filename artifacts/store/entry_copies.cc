@@ -1,5 +1,7 @@
 #include "artifacts/store/entry_copies.h"
 
+#include "artifacts/store/sealed_file.h"
+
 namespace kiln::artifacts {
 namespace {
 
@@ -13,15 +15,13 @@ std::filesystem::path PathOfCopy(const Digest& key) {
 
 void EntryCopies::Write(const Digest& key, const Entry& entry) const {
   if (!disk.Has(kCopyFolder)) disk.MakePrivateFolder(kCopyFolder);
-  const std::string bytes = EncodeEntry(entry);
-  disk.Write(PathOfCopy(key), std::string(DigestOf(bytes).view()) + bytes);
+  disk.Write(PathOfCopy(key), Sealed(EncodeEntry(entry)));
   blobs.SyncLater(PathOfCopy(key));
 }
 
 std::optional<Entry> EntryCopies::Read(const Digest& key) const {
-  const std::string file = disk.Read(PathOfCopy(key)).value_or("");
-  const std::string_view bytes = std::string_view(file).substr(std::min(file.size(), sizeof(key)));
-  return file.starts_with(DigestOf(bytes).view()) ? DecodeEntry(bytes) : std::nullopt;
+  const std::optional<std::string> bytes = ReadSealed(disk, PathOfCopy(key));
+  return bytes ? DecodeEntry(*bytes) : std::nullopt;
 }
 
 void EntryCopies::Remove(const Digest& key) const { disk.Remove(PathOfCopy(key)); }
