@@ -31,6 +31,17 @@ void Bundle::Unmap::operator()(char* start) const { munmap(start, bytes); }
 Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
                const protocol::TrustedKeys& trusted) try
     : file_(path), code_(nullptr, {0}) {
+  Load(check_weights, trusted);
+} catch (...) {
+  throw CurrentError().In(path.string());
+}
+
+Bundle::Bundle(BundleInMemory memory, bool check_weights, const protocol::TrustedKeys& trusted)
+    : file_(memory), code_(nullptr, {0}) {
+  Load(check_weights, trusted);
+}
+
+void Bundle::Load(bool check_weights, const protocol::TrustedKeys& trusted) {
   if (!trusted.keys.empty()) {
     trusted.Verify(protocol::kBundlePurpose, layout().content, layout().signature_block);
   } else if (check_weights) {
@@ -62,8 +73,6 @@ Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
   protocol::ForEachLaunch(description_.getProgram().getSteps(), [&](schema::Launch::Reader launch) {
     if (code_ && MayWalkForest(launch)) file_.CopyWeights();
   });
-} catch (...) {
-  throw CurrentError().In(path.string());
 }
 
 std::string_view Bundle::metadata() const {

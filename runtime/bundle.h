@@ -35,6 +35,7 @@ class Bundle {
   // keys, one of them must have signed the file, and that check replaces the weights' checksum.
   explicit Bundle(const std::filesystem::path& path, bool check_weights = true,
                   const protocol::TrustedKeys& trusted = {});
+  Bundle(BundleInMemory memory, bool check_weights, const protocol::TrustedKeys& trusted);
 
   std::string_view file() const { return file_.bytes(); }
   const BundleFile& storage() const { return file_; }
@@ -61,6 +62,7 @@ class Bundle {
     void operator()(char* start) const;
   };
 
+  void Load(bool check_weights, const protocol::TrustedKeys& trusted);
   void MakeExecutable(std::string_view code);
 
   BundleFile file_;

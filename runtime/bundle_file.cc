@@ -25,18 +25,35 @@ protocol::BundleLayout PrivateLayoutOf(MappedFile& file) {
   return copied;
 }
 
+std::string_view Aligned(std::string_view bytes) {
+  Require(reinterpret_cast<uintptr_t>(bytes.data()) % protocol::kAlignment == 0,
+          "memory that is not copied must be aligned to ", protocol::kAlignment, " bytes");
+  return bytes;
+}
+
+std::string_view CopyInto(Slot& slot, std::string_view bytes) {
+  char* start = slot.Reserve(std::ssize(bytes));
+  return {start, bytes.copy(start, bytes.size())};
+}
+
 }  // namespace
 
 BundleFile::BundleFile(const std::filesystem::path& path)
     : path_(path),
-      file_(path),
-      layout_(PrivateLayoutOf(file_)),
-      verified_(file_.is_copy() ? kCopied : file_.first_stamp()) {}
+      file_(std::in_place, path),
+      bytes_(file_->bytes()),
+      layout_(PrivateLayoutOf(*file_)),
+      verified_(file_->is_copy() ? kCopied : file_->first_stamp()) {}
+
+BundleFile::BundleFile(BundleInMemory memory)
+    : bytes_(memory.is_lent ? Aligned(memory.bytes) : CopyInto(copy_, memory.bytes)),
+      layout_(bytes_),
+      verified_(kCopied) {}
 
 BundleFile::Version BundleFile::Current() const {
   const Version verified = verified_;
-  if (verified == kOverwritten || file_.is_lost()) return kOverwritten;
-  return verified == kCopied ? kCopied : file_.Stamp();
+  if (verified == kOverwritten || (file_ && file_->is_lost())) return kOverwritten;
+  return verified == kCopied ? kCopied : file_->Stamp();
 }
 
 BundleFile::Version BundleFile::Begin(int attempt) const {
@@ -45,12 +62,12 @@ BundleFile::Version BundleFile::Begin(int attempt) const {
   if (const Version now = Current(); is_verified(now)) return now;
   const std::scoped_lock lock(mutex_);
   if (const Version now = Current(); !is_verified(now))
-    Verify(now == kOverwritten ? now : file_.SettledStamp());
+    Verify(now == kOverwritten ? now : file_->SettledStamp());
   return verified_;
 }
 
 void BundleFile::Verify(Version version) const {
-  const bool intact = version != kOverwritten && layout_.WeightsAreIntact() && !file_.is_lost();
+  const bool intact = version != kOverwritten && layout_.WeightsAreIntact() && !file_->is_lost();
   verified_ = intact ? version : kOverwritten;
   Require(intact, path_.string(),
           ": the bundle was overwritten while it was open; open it again, and replace a bundle "
@@ -64,7 +81,7 @@ void BundleFile::Confirm(Version version) const {
 void BundleFile::CopyWeights() const {
   const std::scoped_lock lock(mutex_);
   if (verified_ == kCopied || verified_ == kOverwritten) return;
-  file_.CopyAllBut({});
+  file_->CopyAllBut({});
   Verify(kCopied);
 }
 

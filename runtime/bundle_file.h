@@ -4,11 +4,19 @@
 #include <cstdint>
 #include <filesystem>
 #include <mutex>
+#include <optional>
 
 #include "base/mapped_file.h"
 #include "protocol/bundle/bundle_layout.h"
+#include "runtime/slot.h"
 
 namespace kiln::runtime {
+
+// A bundle's bytes in the caller's memory.
+struct BundleInMemory {
+  std::string_view bytes;
+  bool is_lent = false;  // Whether they stay there, unchanged, so that they need not be copied.
+};
 
 // The bytes of an open bundle, whose file another process may overwrite at any time. The weights
 // stay mapped, and everything else is a private copy. Any number of threads may share this object.
@@ -22,8 +30,9 @@ class BundleFile {
 
   // Checks what BundleLayout checks. Errors do not name the file.
   explicit BundleFile(const std::filesystem::path& path);
+  explicit BundleFile(BundleInMemory memory);
 
-  std::string_view bytes() const { return file_.bytes(); }
+  std::string_view bytes() const { return bytes_; }
   const protocol::BundleLayout& layout() const { return layout_; }
 
   // Returns `read(version)`, which must call Confirm after its last use of the weights and before
@@ -55,7 +64,9 @@ class BundleFile {
   void Verify(Version version) const;
 
   std::filesystem::path path_;
-  mutable MappedFile file_;
+  mutable std::optional<MappedFile> file_;
+  Slot copy_;  // Holds a bundle that was copied from memory.
+  std::string_view bytes_;
   protocol::BundleLayout layout_;
   mutable std::mutex mutex_;
   mutable std::atomic<Version> verified_;  // The latest one in which the weights were right.

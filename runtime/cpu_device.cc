@@ -12,12 +12,13 @@ namespace {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(const Bundle& bundle, int threads, bool guarded)
+  CpuDevice(const Bundle& bundle, std::shared_ptr<ThreadPool> pool, bool guarded)
       : bundle_(bundle),
         guarded_(guarded),
-        pool_(threads),
+        pool_(std::move(pool)),
         slots_(bundle.description().getProgram().getSlots()),
-        scratch_(threads) {
+        placed_(slots_.size()),
+ scratch_(pool_->size()) {
     RequireCpuFor(bundle.description().getTarget());
   }
 
@@ -30,7 +31,9 @@ class CpuDevice : public Device {
       if (std::ranges::any_of(addresses, [&](const void* input) { return slot.Holds(input); }))
         lent_.push_back(std::exchange(slot, {}));
     }
-    std::vector<TensorView> outputs = steps(addresses);
+    if (std::exchange(has_placed_, false)) std::ranges::fill(placed_, nullptr);
+    std::vector<TensorView> outputs;
+    pool_->Hold([&] { outputs = steps(addresses); });
     lent_.clear();
     return outputs;
   }
@@ -43,9 +46,15 @@ class CpuDevice : public Device {
   }
 
   const void* Weight(uint32_t index) const override { return bundle_.weight(index); }
-  void* ValueIn(uint32_t slot) const override { return slots_.at(slot).data(); }
+  void* ValueIn(uint32_t slot) const override {
+    return placed_.at(slot) != nullptr ? placed_[slot] : slots_[slot].data();
+  }
   void* Reserve(uint32_t slot, int64_t bytes) override {
-    return slots_.at(slot).Reserve(bytes, guarded_);
+    return placed_.at(slot) != nullptr ? placed_[slot] : slots_[slot].Reserve(bytes, guarded_);
+  }
+  void Place(uint32_t slot, void* address) override {
+    placed_.at(slot) = address;
+    has_placed_ = true;
   }
   void Swap(uint32_t a, uint32_t b) override { std::swap(slots_.at(a), slots_.at(b)); }
   void Append(uint32_t to, int64_t offset, uint32_t from) override {
@@ -57,7 +66,7 @@ class CpuDevice : public Device {
     for (Slot& scratch : scratch_) scratch.Reserve(call.scratch_bytes, guarded_);
     std::atomic<int32_t> status = 0;
     const protocol::KernelContext& context = HostContext();
-    pool_.Run(call.tasks, [&](int thread, int64_t begin, int64_t end) {
+    pool_->Run(call.tasks, [&](int thread, int64_t begin, int64_t end) {
       const int32_t own = kernel(call.buffers.data(), call.dimensions.data(),
                                  scratch_[thread].data(), begin, end, &context);
       if (own != 0) status = own;
@@ -78,16 +87,18 @@ class CpuDevice : public Device {
  private:
   const Bundle& bundle_;
   bool guarded_;
-  ThreadPool pool_;
+  std::shared_ptr<ThreadPool> pool_;
   std::vector<Slot> slots_;
+  std::vector<void*> placed_;  // By slot, the caller's memory that stands in for it, or null.
+  bool has_placed_ = false;
   std::vector<Slot> scratch_;  // One for each thread.
   std::vector<Slot> lent_;     // Outputs of the last run that are inputs of this one.
 };
 
 }  // namespace
 
-std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, int threads, bool guarded) {
-  return std::make_unique<CpuDevice>(bundle, threads, guarded);
+std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, std::shared_ptr<ThreadPool> pool, bool guarded) {
+  return std::make_unique<CpuDevice>(bundle, std::move(pool), guarded);
 }
 
 }  // namespace kiln::runtime

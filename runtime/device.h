@@ -14,13 +14,19 @@
 
 namespace kiln::runtime {
 
-// The options of one run. They apply only to a GPU.
+// The options of one run. The first four apply only to a GPU.
 struct RunOptions {
   bool inputs_on_device = false;
   bool outputs_on_device = false;
   std::optional<void*> stream;  // The caller's CUstream, in place of the session's own.
   bool wait = false;            // Wait for the GPU even if nothing is copied to the host.
+  // Returns the caller's memory for the output with this index, type and shape, or null.
+  std::function<void*(uint32_t, const TensorView&)> allocate;
+  // Is asked before the first kernel, and then now and again. True makes the run throw Cancelled.
+  std::function<bool()> is_cancelled;
 };
+
+struct Cancelled : std::exception {};
 
 // What a device throws when a kernel reports an index that is out of range. The session turns it
 // into a message.
@@ -60,6 +66,9 @@ class Device {
   virtual void* ValueIn(uint32_t slot) const = 0;
   // Makes room in a slot for a new value, and returns its address. The old value is lost.
   virtual void* Reserve(uint32_t slot, int64_t bytes) = 0;
+  // Makes the host's memory at `address` stand in for a slot until the run ends, if the device can
+  // write there. The slot must then be neither swapped nor appended to or from.
+  virtual void Place(uint32_t /*slot*/, void* /*address*/) {}
   virtual void Swap(uint32_t a, uint32_t b) = 0;
   // Keeps the first `offset` bytes of slot `to`, and copies the value of slot `from` after them.
   virtual void Append(uint32_t to, int64_t offset, uint32_t from) = 0;

@@ -1,5 +1,6 @@
 #include "runtime/kiln_runtime.h"
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -12,6 +13,9 @@
 
 namespace {
 
+using kiln::runtime::ThreadPool;
+using kiln::runtime::ThreadsFor;
+
 std::string& LastError() {
   thread_local std::string message;
   return message;
@@ -21,6 +25,9 @@ template <typename Body>
 KilnStatus Guarded(const Body& body) try {
   body();
   return KILN_OK;
+} catch (const kiln::runtime::Cancelled&) {
+  LastError() = "the run was cancelled";
+  return KILN_CANCELLED;
 } catch (...) {
   const kiln::Error error = kiln::CurrentError();
   LastError() = error.what();
@@ -131,14 +138,18 @@ struct KilnState {
   kiln::runtime::TensorView last_tensor;  // What kiln_state_get returned last.
 };
 
+struct KilnPool {
+  std::shared_ptr<kiln::runtime::ThreadPool> threads;
+};
+
 struct KilnOutputs {
   std::vector<kiln::runtime::Slot> slots;
 };
 
 namespace {
 
-void Open(const char* path, bool check_weights, const char* trusted_keys, KilnBundle** bundle) {
-  kiln::Require(path != nullptr && bundle != nullptr, "an argument is null");
+// `source` is a path or a BundleInMemory.
+void Open(const auto& source, uint32_t flags, const char* trusted_keys, KilnBundle** bundle) {
   *bundle = nullptr;
   kiln::protocol::TrustedKeys trusted;
   try {
@@ -146,7 +157,7 @@ void Open(const char* path, bool check_weights, const char* trusted_keys, KilnBu
   } catch (const kiln::Error& error) {
     throw error.In("trusted_keys");
   }
-  const auto file = std::make_shared<const kiln::runtime::Bundle>(path, check_weights, trusted);
+  const auto file = std::make_shared<const kiln::runtime::Bundle>(source, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0, trusted);
   const auto program = file->description().getProgram();
   std::vector<kiln::schema::Port::Reader> states;
   for (const auto state : program.getStates()) states.push_back(state.getInput());
@@ -157,12 +168,14 @@ void Open(const char* path, bool check_weights, const char* trusted_keys, KilnBu
                            Metadata(file->metadata())};
 }
 
-KilnStatus CreateSession(const KilnBundle* bundle, const kiln::runtime::Session::Options& options,
-                         KilnSession** session) {
+using SessionOptions = kiln::runtime::Session::Options;
+
+KilnStatus CreateSession(const KilnBundle* bundle, KilnSession** session,
+                         const std::function<SessionOptions()>& options) {
   return Given(bundle, session, [&] {
     *session = nullptr;
     *session =
-        new KilnSession{bundle->file, {*bundle->file, options}, !bundle->states.views.empty()};
+        new KilnSession{bundle->file, {*bundle->file, options()}, !bundle->states.views.empty()};
   });
 }
 
@@ -195,12 +208,21 @@ KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
 const char* kiln_last_error() { return LastError().c_str(); }
 
 KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle) {
-  return Guarded([&] { Open(path, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0, nullptr, bundle); });
+  return Given(path, bundle, [&] { Open(path, flags, nullptr, bundle); });
 }
 
 KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys,
                                    KilnBundle** bundle) {
-  return Guarded([&] { Open(path, true, trusted_keys == nullptr ? "" : trusted_keys, bundle); });
+  return Given(path, bundle, [&] { Open(path, 0, trusted_keys == nullptr ? "" : trusted_keys, bundle); });
+}
+
+KilnStatus kiln_bundle_open_memory(const void* bytes, size_t size, uint32_t flags,
+                                   const char* trusted_keys, KilnBundle** bundle) {
+  return Given(bytes, bundle, [&] {
+    Open(kiln::runtime::BundleInMemory{{static_cast<const char*>(bytes), size},
+                                       (flags & KILN_OPEN_NO_COPY) != 0},
+         flags, trusted_keys, bundle);
+  });
 }
 
 void kiln_bundle_close(KilnBundle* bundle) { delete bundle; }
@@ -242,11 +264,38 @@ const char* kiln_bundle_target(const KilnBundle* bundle) {
 }
 
 KilnStatus kiln_session_create(const KilnBundle* bundle, int threads, KilnSession** session) {
-  return CreateSession(bundle, {.threads = threads}, session);
+  return CreateSession(bundle, session, [&] { return SessionOptions{.threads = threads}; });
 }
 
 KilnStatus kiln_session_create_on_gpu(const KilnBundle* bundle, int gpu, KilnSession** session) {
-  return CreateSession(bundle, {.gpu = gpu}, session);
+  return CreateSession(bundle, session, [&] { return SessionOptions{.gpu = gpu}; });
+}
+
+KilnStatus kiln_pool_create(int threads, KilnPool** pool) {
+  return Given(pool, pool, [&] {
+    *pool = nullptr;
+    *pool = new KilnPool{std::make_shared<ThreadPool>(ThreadsFor(threads))};
+  });
+}
+
+void kiln_pool_destroy(KilnPool* pool) { delete pool; }
+
+KilnStatus kiln_session_create_in_pool(const KilnBundle* bundle, KilnPool* pool,
+                                       KilnSession** session) {
+  return CreateSession(bundle, session, [&] {
+    kiln::Require(pool != nullptr, "an argument is null");
+    return SessionOptions{.pool = pool->threads};
+  });
+}
+
+KilnStatus kiln_session_create_with_threads(const KilnBundle* bundle, int threads,
+                                            KilnParallelFor parallel_for, void* context,
+                                            KilnSession** session) {
+  return CreateSession(bundle, session, [&] {
+    kiln::Require(parallel_for != nullptr, "an argument is null");
+    return SessionOptions{.pool = std::make_shared<ThreadPool>(
+                              ThreadsFor(threads), std::bind_front(parallel_for, context))};
+  });
 }
 
 void kiln_session_destroy(KilnSession* session) { delete session; }
@@ -306,6 +355,27 @@ KilnStatus kiln_session_run_with_state(KilnSession* session, KilnState* state,
                                        const KilnTensor* inputs, size_t input_count,
                                        const KilnTensor** outputs) {
   return Run(session, {inputs, input_count}, {}, outputs, state);
+}
+
+KilnStatus kiln_session_run_with_options(KilnSession* session, const KilnRunOptions* options,
+                                         const KilnTensor* inputs, size_t input_count,
+                                         const KilnTensor** outputs) {
+  const KilnStatus status = Given(options, options, [&] {
+    kiln::Require(options->size == sizeof(KilnRunOptions), "the size of the options is ",
+                  options->size, ", and this runtime takes ", sizeof(KilnRunOptions));
+  });
+  if (status != KILN_OK) return status;
+  kiln::runtime::RunOptions run;
+  if (options->allocate != nullptr) {
+    run.allocate = [options](uint32_t index, const kiln::runtime::TensorView& view) {
+      KilnTensor output = ForC(view);
+      output.data = nullptr;
+      return options->allocate(options->context, index, &output);
+    };
+  }
+  if (options->is_cancelled != nullptr)
+    run.is_cancelled = [options] { return options->is_cancelled(options->context) != 0; };
+  return Run(session, {inputs, input_count}, run, outputs, options->state);
 }
 
 KilnStatus kiln_session_keep_outputs(KilnSession* session, KilnOutputs** kept) {

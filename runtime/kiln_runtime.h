@@ -18,6 +18,7 @@ typedef enum {
   KILN_UNSUPPORTED = 2,    // The bundle needs another CPU or GPU, a driver, or a newer runtime.
   KILN_NO_RESOURCES = 3,
   KILN_INTERNAL = 4,
+  KILN_CANCELLED = 5,  // Only from a run whose options have `is_cancelled`.
 } KilnStatus;
 
 // The type of a tensor's elements. The numbers are those of ONNX. A bool takes one byte.
@@ -51,6 +52,7 @@ typedef struct KilnBundle KilnBundle;
 typedef struct KilnSession KilnSession;
 typedef struct KilnOutputs KilnOutputs;
 typedef struct KilnState KilnState;
+typedef struct KilnPool KilnPool;
 
 // Returns the message of the last failure on this thread. It is valid until the thread's next call.
 const char* kiln_last_error(void);
@@ -68,6 +70,15 @@ KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundl
 // concatenated Ed25519 public keys in PEM. It reads the whole file before it uses any of the code,
 // and needs libcrypto.so.3.
 KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys, KilnBundle** bundle);
+
+// A flag for kiln_bundle_open_memory that uses the bytes where they are. They must be aligned to 64
+// bytes, and stay unchanged until the bundle is closed and its sessions and states are destroyed.
+#define KILN_OPEN_NO_COPY 2u
+
+// Like kiln_bundle_open, for the contents of a bundle's file, which it copies. Unless
+// `trusted_keys` is null, it also checks what kiln_bundle_open_signed checks.
+KilnStatus kiln_bundle_open_memory(const void* bytes, size_t size, uint32_t flags,
+                                   const char* trusted_keys, KilnBundle** bundle);
 // Closes a bundle. Sessions that were created from it stay valid. `bundle` may be null.
 void kiln_bundle_close(KilnBundle* bundle);
 
@@ -118,6 +129,26 @@ KilnStatus kiln_session_create_on_gpu(const KilnBundle* bundle, int gpu, KilnSes
 // `session` may be null.
 void kiln_session_destroy(KilnSession* session);
 
+// Creates threads that any number of sessions may share, whatever their bundles. `threads` is as
+// for kiln_session_create. The caller must release the pool with kiln_pool_destroy.
+KilnStatus kiln_pool_create(int threads, KilnPool** pool);
+// Sessions that were created in the pool stay valid, and keep its threads. `pool` may be null.
+void kiln_pool_destroy(KilnPool* pool);
+// Creates a session that starts no thread of its own. Sessions of one pool may run at the same
+// time, and a kernel that finds the pool busy runs on the calling thread alone.
+KilnStatus kiln_session_create_in_pool(const KilnBundle* bundle, KilnPool* pool,
+                                       KilnSession** session);
+
+// Must call task(argument, i) once for each i below `count`, and return when all of those calls
+// have returned. It may make them on any threads, in any order, and one after another if it likes.
+typedef void (*KilnParallelFor)(void* context, size_t count, void (*task)(void*, size_t),
+                                void* argument);
+// Creates a session that starts no thread, and works on at most `threads` of the caller's. A run
+// usually calls `parallel_for` once, and keeps the threads that this brings until it ends.
+KilnStatus kiln_session_create_with_threads(const KilnBundle* bundle, int threads,
+                                            KilnParallelFor parallel_for, void* context,
+                                            KilnSession** session);
+
 // Restarts the numbers that the model's random operators draw. Each run draws new ones, and the
 // runs that follow the same seed draw the same. A new session has the seed 0.
 void kiln_session_set_seed(KilnSession* session, uint64_t seed);
@@ -155,6 +186,29 @@ KilnStatus kiln_state_set(KilnState* state, const KilnTensor* tensor);
 KilnStatus kiln_session_run_with_state(KilnSession* session, KilnState* state,
                                        const KilnTensor* inputs, size_t input_count,
                                        const KilnTensor** outputs);
+
+// Set `size` to sizeof(KilnRunOptions), so that later versions can add fields. Any other field may
+// be null. In a session with the caller's threads, the functions may be called on any of those, but
+// never on two at once.
+typedef struct {
+  size_t size;
+  KilnState* state;  // As for kiln_session_run_with_state.
+  void* context;     // The first argument of the functions below.
+  // Returns the host memory for an output, or null to leave it in the session's. `index` counts in
+  // the order of kiln_bundle_outputs, and `output` has the type and the shape but no data. It is
+  // called once for each output, and again only if a change of the bundle's file repeats the run.
+  // Kernels write straight into this memory where they can, and otherwise the output is copied
+  // there. It may overlap an input, but no other output. A run that fails may have written to it.
+  void* (*allocate)(void* context, size_t index, const KilnTensor* output);
+  // Is called before the first kernel, and then between kernels, at most once in 10 ms. Any result
+  // but 0 ends the run with KILN_CANCELLED, and leaves the session and the state usable.
+  int (*is_cancelled)(void* context);
+} KilnRunOptions;
+
+// Like kiln_session_run. The `data` of each output says where it was put.
+KilnStatus kiln_session_run_with_options(KilnSession* session, const KilnRunOptions* options,
+                                         const KilnTensor* inputs, size_t input_count,
+                                         const KilnTensor** outputs);
 
 // Returns a number that changes whenever a run's outputs have other shapes or addresses than those
 // of the run before. While it stays the same, a binding may reuse its wrappers around them.

@@ -23,15 +23,27 @@ using protocol::TypeOf;
 constexpr int64_t kLargestRead = int64_t{1} << 40;
 // Overwritten weights could keep a loop from ending, so it looks at the file after this many turns.
 constexpr uint64_t kTurnsPerConfirmation = 256;
+// Asking a caller whether to cancel may be slow, as in Python, where it takes the interpreter's lock.
+constexpr std::chrono::milliseconds kPollInterval(10);
+
+bool Overlap(std::string_view a, std::string_view b) {
+  const std::less<const char*> before;
+  return before(a.data(), b.data() + b.size()) && before(b.data(), a.data() + a.size());
+}
 
 }  // namespace
 
+int ThreadsFor(int threads) {
+  Require(threads >= 0 && threads <= kMaxThreads, "the number of threads must be from 0 to ",
+          kMaxThreads);
+  return threads > 0 ? threads : UsableCpus();
+}
+
 std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& options) {
-  Require(options.threads >= 0 && options.threads <= kMaxThreads,
-          "the number of threads must be from 0 to ", kMaxThreads);
+  const int threads = ThreadsFor(options.threads);
   const schema::Target::Reader target = bundle.description().getTarget();
   if (target.getDevice() == schema::Target::Device::CPU)
-    return MakeCpuDevice(bundle, options.threads > 0 ? options.threads : UsableCpus(),
+    return MakeCpuDevice(bundle, options.pool ? options.pool : std::make_shared<ThreadPool>(threads),
                          options.guarded);
 #ifndef KILN_WITHOUT_CUDA
   if (target.getDevice() == schema::Target::Device::CUDA)
@@ -80,6 +92,9 @@ void Session::Attempt(std::span<const TensorView> inputs, const RunOptions& opti
   Require(state == nullptr || &state->bundle() == &bundle_, "the state belongs to another bundle");
   Require(states_.empty() || (!options.inputs_on_device && !options.outputs_on_device),
           "a bundle with a state takes its inputs and gives its outputs in the host's memory");
+  run_ = &options;
+  next_poll_ = {};
+  PollCancellation();
   std::optional<State> empty;
   std::optional<State::Transaction> transaction;
   if (!states_.empty())
@@ -90,6 +105,7 @@ void Session::Attempt(std::span<const TensorView> inputs, const RunOptions& opti
       device_->Run(matched_, options,
                    [this](std::span<const void* const> addresses) { return RunPlan(addresses); });
   if (transaction) CommitStates(outputs);
+  if (options.allocate) Deliver(outputs);
   outputs_ = std::move(outputs);
 } catch (const BadIndex& fault) {
   throw Explain(fault);
@@ -101,7 +117,7 @@ std::vector<TensorView> Session::RunPlan(std::span<const void* const> addresses)
     if (matched_[i] == &absent_[i])
       inputs_[i] = device_->Weight(program_.getInputs()[i].getDefaultWeight());
   }
-  RunSteps(program_.getSteps());
+  run_->allocate ? RunStepsIntoCaller() : RunSteps(program_.getSteps());
   ConfirmWeights();
   std::vector<TensorView> outputs;
   outputs.reserve(program_.getOutputs().size());
@@ -114,6 +130,49 @@ std::vector<TensorView> Session::RunPlan(std::span<const void* const> addresses)
     if (state.getUpdate() == schema::StateTensor::Update::REPLACE) add(state.getOutput());
   }
   return outputs;
+}
+
+void Session::RunStepsIntoCaller() {
+  if (!final_writes_) final_writes_ = FinalWritesOf(program_);
+  destinations_.assign(program_.getOutputs().size(), std::nullopt);
+  const auto steps = program_.getSteps();
+  auto write = final_writes_->begin();
+  for (uint32_t i = 0; i < steps.size(); ++i) {
+    for (; write != final_writes_->end() && write->step == i; ++write) {
+      const schema::Port::Reader port = program_.getOutputs()[write->output];
+      TensorView view{AsString(port.getName()), TypeOf(port), ShapeOf(port)};
+      const int64_t bytes = values_.at(write->bytes);
+      if (bytes <= 0 || bytes >= kMaxTensorBytes || BytesOf(view).size() != bytes) continue;
+      void* memory = AskForMemory(write->output, view);
+      view.data = memory;
+      const auto overlaps = [&](const TensorView* x) { return Overlap(BytesOf(*x), BytesOf(view)); };
+      if (memory != nullptr && reinterpret_cast<uintptr_t>(memory) % BytesOf(view.type) == 0 &&
+          std::ranges::none_of(matched_, overlaps))
+        device_->Place(port.getSlot(), memory);
+    }
+    RunStep(steps[i]);
+  }
+}
+
+void* Session::AskForMemory(uint32_t output, const TensorView& view) {
+  std::optional<void*>& answer = destinations_[output];
+  if (!answer) answer = run_->allocate(output, view);
+  return *answer;
+}
+
+void Session::Deliver(std::vector<TensorView>& outputs) {
+  for (uint32_t i = 0; i < outputs.size(); ++i) {
+    void* memory = AskForMemory(i, outputs[i]);
+    if (memory == nullptr || memory == outputs[i].data) continue;
+    std::ranges::copy(BytesOf(outputs[i]), static_cast<char*>(memory));
+    outputs[i].data = memory;
+  }
+}
+
+void Session::PollCancellation() {
+  if (!run_->is_cancelled || std::chrono::steady_clock::now() < next_poll_) return;
+  if (run_->is_cancelled()) throw Cancelled();
+  next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
 }
 
 void Session::BindStates() {
@@ -259,7 +318,11 @@ std::vector<int64_t> Session::ShapeOf(schema::Port::Reader port) const {
 }
 
 void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
-  for (const auto step : steps) {
+  for (const auto step : steps) RunStep(step);
+}
+
+void Session::RunStep(schema::Step::Reader step) {
+  PollCancellation();
     switch (step.which()) {
       case schema::Step::LAUNCH:
         Launch(step.getLaunch());
@@ -296,7 +359,6 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
       default:
         throw Unsupported("the bundle has a step that this runtime does not know");
     }
-  }
 }
 
 void Session::Repeat(schema::Step::Repeat::Reader loop) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,11 +10,17 @@
 
 #include "runtime/bundle.h"
 #include "runtime/device.h"
+#include "runtime/final_writes.h"
 #include "runtime/state.h"
+#include "runtime/thread_pool.h"
 
 namespace kiln::runtime {
 
 inline constexpr int kMaxThreads = 1024;
+
+// Returns `threads`, or for 0 the number of CPUs that the process may use. Throws an invalid-input
+// error if it is out of range.
+int ThreadsFor(int threads);
 
 // Runs a bundle by following its launch plan. A session has its own memory, and its own threads or
 // GPU stream. It does one run at a time.
@@ -26,6 +34,7 @@ class Session {
     // and results, and with its dimensions.
     std::function<void(schema::Launch::Reader, std::span<void* const>, std::span<const int64_t>)>
         observer;
+    std::shared_ptr<ThreadPool> pool;  // If set, it takes the place of `threads`.
   };
 
   // The bundle must outlive the session. Throws if this machine cannot run the bundle.
@@ -71,6 +80,13 @@ class Session {
   // Gives the state what the run made of it, and takes that out of the run's outputs.
   void CommitStates(std::vector<TensorView>& outputs);
   void RunSteps(capnp::List<schema::Step>::Reader steps);
+  void RunStep(schema::Step::Reader step);
+  // Runs the program's steps, and has them write outputs into the caller's memory where they can.
+  void RunStepsIntoCaller();
+  // Copies to the caller's memory the outputs that are not there yet.
+  void Deliver(std::vector<TensorView>& outputs);
+  void* AskForMemory(uint32_t output, const TensorView& view);
+  void PollCancellation();
   void Launch(schema::Launch::Reader launch);
   void Read(schema::Step::Read::Reader read);
   std::string DescribeInputs() const;
@@ -87,6 +103,11 @@ class Session {
   // What stands in for each input that may be left out. It has no elements, and the device's own
   // copy of the weight is used, so that nothing is copied to a GPU.
   std::vector<TensorView> absent_;
+  const RunOptions* run_ = nullptr;  // Those of the current run.
+  std::optional<std::vector<FinalWrite>> final_writes_;  // Once needed.
+  // By output, what the caller has answered in this attempt when asked for memory.
+  std::vector<std::optional<void*>> destinations_;
+  std::chrono::steady_clock::time_point next_poll_;
   State::Transaction* transaction_ = nullptr;  // That of the current run.
   std::vector<TensorView> states_;             // As the current run found them.
   std::vector<const TensorView*> matched_;     // The inputs, followed by the states.

@@ -1,7 +1,10 @@
 #include "runtime/thread_pool.h"
 
 #include <algorithm>
+#include <exception>
 #include <limits>
+
+#include "base/error.h"
 
 namespace kiln::runtime {
 namespace {
@@ -22,7 +25,7 @@ void Relax(int spins) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : threads_(threads), queues_(threads) {
+ThreadPool::ThreadPool(int threads) : threads_(threads), queues_(threads), width_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread)
       helpers_.emplace_back([this, thread] { Serve(thread); });
@@ -32,26 +35,70 @@ ThreadPool::ThreadPool(int threads) : threads_(threads), queues_(threads) {
   }
 }
 
+ThreadPool::ThreadPool(int threads, ParallelFor lender)
+    : threads_(threads), queues_(threads), width_(1), lender_(std::move(lender)) {}
+
 ThreadPool::~ThreadPool() { Stop(); }
 
-void ThreadPool::Stop() {
+void ThreadPool::Dismiss() {
   stopping_ = true;
   ++alarm_;
   alarm_.notify_all();
+}
+
+void ThreadPool::Stop() {
+  Dismiss();
   for (std::thread& helper : helpers_) helper.join();
 }
 
+// The first thread to arrive runs the body, and the others help it until it has finished. So
+// nothing depends on how many of the lender's tasks run at once.
+void ThreadPool::Borrow(const std::function<void()>& body) {
+  std::atomic<int> arrived = 0;
+  std::exception_ptr failure;
+  auto arrive = [&] {
+    if (const int thread = arrived++; thread > 0) return Join(thread);
+    try {
+      body();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    Dismiss();
+  };
+  stopping_ = false;
+  is_borrowing_ = true;
+  lender_(
+      threads_, [](void* erased, size_t) { (*static_cast<decltype(arrive)*>(erased))(); }, &arrive);
+  is_borrowing_ = false;
+  Require(arrived > 0, "parallel_for returned without calling its task");
+  if (failure) std::rethrow_exception(failure);
+}
+
+void ThreadPool::Join(int thread) {
+  if (stopping_ || thread >= threads_) return;
+  for (int width = width_; width <= thread && !width_.compare_exchange_weak(width, thread + 1);) {
+  }
+  TakeTasks(thread);
+  Serve(thread);
+}
+
 void ThreadPool::Share(int64_t tasks, const void* work, Call call) {
+  if (lender_) {
+    was_needed_ = true;
+    if (!is_borrowing_) return Borrow([&] { Share(tasks, work, call); });
+  }
+  if (is_busy_.test_and_set(std::memory_order_acquire)) return call(work, 0, 0, tasks);
   tasks_ = tasks;
   unit_ = tasks / std::numeric_limits<int32_t>::max() + 1;
   work_ = work;
   call_ = call;
   const int64_t units = (tasks + unit_ - 1) / unit_;
   unfinished_.store(units, std::memory_order_relaxed);
+  const int width = width_;
   const auto start_of = [&](int thread) {
-    return static_cast<uint32_t>((units * thread + threads_ - 1) / threads_);
+    return static_cast<uint32_t>((units * thread + width - 1) / width);
   };
-  for (int thread = threads_; thread-- > 0;)
+  for (int thread = width; thread-- > 0;)
     queues_[thread].unclaimed = Range{start_of(thread), start_of(thread + 1)};
   if (sleepers_ > 0) {
     ++alarm_;
@@ -59,6 +106,7 @@ void ThreadPool::Share(int64_t tasks, const void* work, Call call) {
   }
   TakeTasks(0);
   for (int spins = 0; unfinished_ > 0; spins = std::min(spins + 1, kSpinsBeforeYield)) Relax(spins);
+  is_busy_.clear(std::memory_order_release);
 }
 
 // Runs what is left in the queue of `owner`. Claims shrink as the work runs out, so that threads
@@ -83,17 +131,16 @@ bool ThreadPool::HasOwnWork(int thread) const {
   return own.begin < own.end;
 }
 
-// Returns whether there was work to start with. An idle helper looks only at its own queue, so that
-// its spinning slows no other thread.
-bool ThreadPool::TakeTasks(int thread) {
-  if (thread > 0 && !HasOwnWork(thread)) return false;
-  for (int step = 0; step < threads_; ++step) Drain((thread + step) % threads_, thread);
-  return true;
+void ThreadPool::TakeTasks(int thread) {
+  const int width = width_;
+  for (int step = 0; step < width; ++step) Drain((thread + step) % width, thread);
 }
 
+// An idle helper looks only at its own queue, so that its spinning slows no other thread.
 void ThreadPool::Serve(int thread) {
   for (int spins = 0; !stopping_;) {
-    if (TakeTasks(thread)) {
+    if (HasOwnWork(thread)) {
+      TakeTasks(thread);
       spins = 0;
     } else if (++spins < kSpinsBeforeSleep) {
       Relax(spins);

@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace kiln::runtime {
@@ -14,14 +16,31 @@ namespace kiln::runtime {
 // one stream. A thread that has finished steals from the ends of the others' runs.
 class ThreadPool {
  public:
-  // `threads` includes the calling thread.
+  // Calls task(argument, i) for each i below `count`, on any threads, and returns when all the
+  // calls have returned.
+  using ParallelFor =
+      std::function<void(size_t count, void (*task)(void*, size_t), void* argument)>;
+
+  // Starts threads of its own. `threads` includes the calling thread. Any number of threads may
+  // call Run on such a pool, and one that finds it busy does its tasks alone.
   explicit ThreadPool(int threads);
+  // Starts no thread, and borrows at most `threads` from `lender`. Only one thread at a time may
+  // use such a pool.
+  ThreadPool(int threads, ParallelFor lender);
   ~ThreadPool();
 
   int size() const { return threads_; }
 
+  // Calls `body`, which may call Run many times. Borrowing threads costs more than a small kernel
+  // takes, so they are borrowed once for all of it, unless the last body had no use for them.
+  // `body` may then be called on one of those threads.
+  template <typename Body>
+  void Hold(const Body& body) {
+    lender_ && std::exchange(was_needed_, false) ? Borrow(std::cref(body)) : body();
+  }
+
   // Calls work(thread, begin, end) on ranges that together cover [0, tasks), and returns when all
-  // have finished. The caller is thread 0.
+  // have finished. `thread` is below size(), and differs between calls that run at once.
   template <typename Work>
   void Run(int64_t tasks, const Work& work) {
     if (tasks > 1 && threads_ > 1) {
@@ -48,14 +67,24 @@ class ThreadPool {
   };
 
   void Share(int64_t tasks, const void* work, Call call);
+  void Borrow(const std::function<void()>& body);
+  void Join(int thread);
   void Drain(int owner, int thread);
   bool HasOwnWork(int thread) const;
-  bool TakeTasks(int thread);
+  void TakeTasks(int thread);
   void Serve(int thread);
+  void Dismiss();
   void Stop();
 
   int threads_;
   std::vector<Queue> queues_;
+  // The threads that tasks are dealt to. For a pool that borrows, it is the most that have ever
+  // been there at once.
+  std::atomic<int> width_;
+  ParallelFor lender_;
+  alignas(kLineBytes) std::atomic_flag is_busy_;
+  bool is_borrowing_ = false;
+  bool was_needed_ = true;
   // These four are read only after claiming work, when they cannot change.
   alignas(kLineBytes) int64_t tasks_ = 0;
   int64_t unit_ = 1;  // The tasks in a unit of work. It is 1 unless there are billions.

@@ -2,10 +2,14 @@ load("//tools:kiln.bzl", "kiln_test", "python_test")
 
 kiln_test(
     name = "c_api_test",
-    srcs = ["c_api_test.cc"],
+    srcs = [
+        "c_api_test.cc",
+        "embedding_test.cc",
+    ],
     deps = [
         "//artifacts/bundle",
         "//base",
+        "//compiler/ir",
         "//protocol/bundle",
         "//runtime",
         "//runtime:session",

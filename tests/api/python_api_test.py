@@ -283,3 +283,46 @@ def test_the_backend_passes_onnxs_own_runner():
     assert_layer([backend.run_model(layer(), x)["y"]], x)
     node = onnx.helper.make_node("ReduceSum", ["x", "axes"], ["y"], keepdims=0)
     np.testing.assert_allclose(backend.run_node(node, [x, np.array([1])])[0], x.sum(1), atol=1e-5)
+
+
+def test_it_loads_bytes_and_shares_a_pool():
+    bundle = kiln.compile(layer())
+    data = bundle.path.read_bytes()
+    pool = kiln.Pool(2)
+    sources = (data, bytearray(data), memoryview(data), bytes(bundle.path))
+    sessions = [kiln.load(source, threads=pool) for source in sources]
+    del pool
+    x = rows(4001)
+    with ThreadPoolExecutor(3) as callers:
+        for outputs in callers.map(lambda each: each.run(None, {"x": x}), sessions * 3):
+            assert_layer(outputs, x)
+    assert sessions[0].get_providers() == ["KilnExecutionProvider"]
+    for wrong in (data[:-1], layer().SerializeToString()):
+        with pytest.raises(kiln.KilnError, match="bundle"):
+            kiln.load(wrong)
+
+
+@pytest.mark.parametrize("count", [0, 3, 4001])
+def test_a_run_fills_the_callers_arrays(session, count):
+    x, y = rows(count), np.zeros((count, 19), np.float32)
+    outputs = session.run(None, {"x": x}, out={"y": y})
+    assert outputs[0] is y
+    session.run(None, {"x": rows(count)})
+    assert_layer(outputs, x)
+    np.testing.assert_array_equal(outputs[1], y.argmax(1))
+    with pytest.raises(kiln.KilnError, match=r"'y' is float32\[5, 19\], and its array is float32"):
+        session.run(None, {"x": rows(5)}, out={"y": y})
+
+
+@pytest.mark.parametrize("kind", [kiln.RunOptions, onnxruntime.RunOptions])
+def test_another_thread_terminates_a_run(kind):
+    endless = parsed("""g (float x) => (float y) <float zero = {0}> {
+        go = Less(x, zero)
+        y = Loop(, go, x) <body = b (int64 i, bool c, float v) => (bool d, float w) {
+            w = Identity(v)  d = Less(v, zero) }> }""")
+    session, options = kiln.load(kiln.compile(endless)), kind()
+    assert session.run(None, {"x": np.float32(2)}, options) == [2]
+    threading.Timer(0.05, setattr, (options, "terminate", True)).start()
+    with pytest.raises(kiln.KilnError, match="cancelled"):
+        session.run(None, {"x": np.float32(-1)}, options)
+    assert session.run(None, {"x": np.float32(3)}, run_options=None) == [3]

@@ -44,6 +44,20 @@ class Metadata(ctypes.Structure):
 
 
 Tensors = POINTER(Tensor)
+Allocate = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t, Tensors)
+IsCancelled = ctypes.CFUNCTYPE(c_int, c_void_p)
+
+
+class RunOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("state", c_void_p),
+        ("context", c_void_p),
+        ("allocate", Allocate),
+        ("is_cancelled", IsCancelled),
+    )
+
+
 _Result = POINTER(c_void_p)
 _library = ctypes.CDLL(
     os.environ.get("KILN_RUNTIME_LIBRARY") or str(Path(__file__).with_name("libkiln_runtime.so"))
@@ -66,6 +80,9 @@ def check(status: int) -> None:
 
 bundle_open = _function("bundle_open", check, c_char_p, c_uint32, _Result)
 bundle_open_signed = _function("bundle_open_signed", check, c_char_p, c_char_p, _Result)
+bundle_open_memory = _function(
+    "bundle_open_memory", check, c_void_p, c_size_t, c_uint32, c_char_p, _Result
+)
 bundle_close = _function("bundle_close", None, c_void_p)
 bundle_inputs = _function("bundle_inputs", Tensors, c_void_p, POINTER(c_size_t))
 bundle_outputs = _function("bundle_outputs", Tensors, c_void_p, POINTER(c_size_t))
@@ -76,11 +93,15 @@ bundle_metadata = _function("bundle_metadata", POINTER(Metadata), c_void_p)
 bundle_target = _function("bundle_target", c_char_p, c_void_p)
 session_create = _function("session_create", check, c_void_p, c_int, _Result)
 session_create_on_gpu = _function("session_create_on_gpu", check, c_void_p, c_int, _Result)
+session_create_in_pool = _function("session_create_in_pool", check, c_void_p, c_void_p, _Result)
+pool_create = _function("pool_create", check, c_int, _Result)
+pool_destroy = _function("pool_destroy", None, c_void_p)
 session_destroy = _function("session_destroy", None, c_void_p)
 session_set_seed = _function("session_set_seed", None, c_void_p, ctypes.c_uint64)
 # Checking the arguments would take longer than a small model's run, so these have no argtypes.
 session_run = _library.kiln_session_run
 session_run_with_state = _library.kiln_session_run_with_state
+session_run_with_options = _library.kiln_session_run_with_options
 session_outputs_version = _library.kiln_session_outputs_version
 session_outputs_version.restype = ctypes.c_uint64
 session_run_on_stream = _function(
@@ -101,8 +122,8 @@ state_set = _function("state_set", check, c_void_p, Tensors)
 
 
 def _release_here(release: Callable[[c_void_p], None], pointer: c_void_p, maker: int) -> None:
-    # After a fork, destroying a session would wait forever for threads that the child lacks.
-    if release is not session_destroy or os.getpid() == maker:
+    # After a fork, destroying a session or a pool would wait forever for threads that the child lacks.
+    if release not in (session_destroy, pool_destroy) or os.getpid() == maker:
         release(pointer)
 
 

@@ -65,7 +65,13 @@ class Runner:
         self._version = 0
         self._small_outputs: list[Array] | None = None
 
-    def run(self, feed: Mapping[str, Any], flags: int, state: Handle | None = None) -> None:
+    def run(
+        self,
+        feed: Mapping[str, Any],
+        flags: int,
+        state: Handle | None = None,
+        options: c.RunOptions | None = None,
+    ) -> None:
         """Runs the model, and leaves its results in `outputs`."""
         described = self._feed
         if described is None or not described.refill(feed):
@@ -74,7 +80,13 @@ class Runner:
             described = Feed(inputs, not on_gpu)
             self._feed = None if on_gpu else described
         tensors, count = described.tensors, described.count
-        if state is not None:
+        if options is not None:
+            if flags:
+                raise KilnError("a run with run_options or out takes inputs in the host's memory")
+            options.state = None if state is None else state._as_parameter_
+            given = ctypes.byref(options)
+            c.check(c.session_run_with_options(self._pointer, given, tensors, count, self._result))
+        elif state is not None:
             if flags:
                 raise KilnError("a run with a state takes its inputs in the host's memory")
             c.check(c.session_run_with_state(self._pointer, state, tensors, count, self._result))

@@ -10,13 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from . import _library as c
 from ._library import Handle, KilnError
+from ._options import Terminable, options_for, require_filled
 from ._runner import Runner, arrays_of
 from ._tensors import DTYPES, ONNX_NAMES, Array, GpuTensor
 from .state import State
 
 StrPath = str | os.PathLike[str]
+Bytes = bytes | bytearray | memoryview
+
+PROVIDER = "KilnExecutionProvider"
+_MAGIC = b"\x89KILN"
 
 
 @dataclass(frozen=True)
@@ -57,15 +64,19 @@ def _public_keys(given: StrPath) -> bytes:
     raise problem
 
 
-def _open(path: StrPath, trust: Sequence[StrPath] | None, check_weights: bool) -> Handle:
-    file = os.fsencode(path)
+def _open(source: StrPath | Bytes, trust: Sequence[StrPath] | None, check_weights: bool) -> Handle:
+    flags = 0 if check_weights else c.SKIP_WEIGHT_CHECK
+    keys = None if trust is None else b"\n".join(map(_public_keys, trust))
+    # A path may be bytes too, but it holds no zero.
+    is_path = isinstance(source, bytes) and not source.startswith(_MAGIC) and b"\0" not in source
+    if isinstance(source, Bytes) and not is_path:
+        data = np.frombuffer(source, np.uint8)
+        return Handle(c.bundle_open_memory, c.bundle_close, data.ctypes.data, data.size, flags, keys)
+    file = os.fsencode(source)  # type: ignore[arg-type]
     if b"\0" in file:
         raise ValueError("embedded null byte")
-    if trust is None:
-        return Handle(
-            c.bundle_open, c.bundle_close, file, 0 if check_weights else c.SKIP_WEIGHT_CHECK
-        )
-    keys = b"\n".join(map(_public_keys, trust))
+    if keys is None:
+        return Handle(c.bundle_open, c.bundle_close, file, flags)
     return Handle(c.bundle_open_signed, c.bundle_close, file, keys)
 
 
@@ -84,6 +95,24 @@ def _ports(bundle: Handle, listing: Any) -> list[Port]:
     return ports
 
 
+class Pool:
+    """Threads that sessions share, so that many models in one process do not each start their own.
+
+    `threads` includes the thread that calls `run`, and 0 means one for each usable CPU.
+    """
+
+    def __init__(self, threads: int = 0) -> None:
+        self._threads = threads
+        self._by_process: dict[int, Handle] = {}
+        self._handle()
+
+    def _handle(self) -> Handle:
+        # Threads do not survive a fork.
+        if os.getpid() not in self._by_process:
+            self._by_process[os.getpid()] = Handle(c.pool_create, c.pool_destroy, self._threads)
+        return self._by_process[os.getpid()]
+
+
 class _Lease:
     """Keeps a session out of the idle list for as long as its memory holds GPU outputs."""
 
@@ -95,7 +124,7 @@ class Session:
     which later runs reuse.
     """
 
-    def __init__(self, bundle: Handle, threads: int, gpu: int) -> None:
+    def __init__(self, bundle: Handle, threads: int | Pool, gpu: int) -> None:
         self._bundle = bundle
         self._inputs = _ports(bundle, c.bundle_inputs)
         self._outputs = _ports(bundle, c.bundle_outputs)
@@ -127,6 +156,10 @@ class Session:
     def get_outputs(self) -> list[Port]:
         return list(self._outputs)
 
+    def get_providers(self) -> list[str]:
+        """Returns the name that Kiln has in ONNX Runtime. Nothing else runs any of a bundle."""
+        return [PROVIDER]
+
     def get_states(self) -> list[Port]:
         """Returns the inputs that `state` has turned into the tensors of a state when compiling."""
         return list(self._states)
@@ -156,9 +189,11 @@ class Session:
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
+        run_options: Terminable | None = None,
         *,
         seed: int | None = None,
         state: State | None = None,
+        out: Mapping[str, Array] | None = None,
     ) -> list[Array]:
         """Runs the model and returns the named outputs, or all of them if `output_names` is None.
 
@@ -169,12 +204,25 @@ class Session:
         Random operators draw new numbers in each run. Runs with the same `seed` draw the same ones.
 
         A bundle that was compiled with `state` needs one, which the run updates if it succeeds.
+
+        Setting `run_options.terminate` ends the run with a KilnError. `out` has arrays by the names
+        of outputs, which the run fills and returns in place of new ones.
         """
         chosen = self._all if output_names is None else self._chosen(output_names)
+        if out and state is not None:
+            raise TypeError("a run with a state takes no out")
         idle, runner = self._take_runner(seed)
         try:
-            runner.run(input_feed, 0, None if state is None else state.handle)
-            return runner.take_outputs(chosen, len(self._outputs))
+            handle = None if state is None else state.handle
+            if run_options is None and not out:
+                runner.run(input_feed, 0, handle)
+                return runner.take_outputs(chosen, len(self._outputs))
+            given = dict(zip(self._chosen(list(out)), out.values(), strict=True)) if out else {}
+            runner.run(input_feed, 0, handle, options_for(run_options, given))
+            require_filled(given, runner.outputs)
+            rest = [index for index in chosen if index not in given]
+            taken = iter(runner.take_outputs(rest, len(self._outputs)) if rest else ())
+            return [given[index] if index in given else next(taken) for index in chosen]
         finally:
             idle.append(runner)
 
@@ -199,7 +247,10 @@ class Session:
         return [GpuTensor(layout, self._gpu) for layout in arrays_of(runner.outputs, chosen, lease)]
 
     def _new_runner(self) -> Runner:
-        if self._gpu is None:
+        if self._gpu is None and isinstance(self._threads, Pool):
+            pool = self._threads._handle()
+            session = Handle(c.session_create_in_pool, c.session_destroy, self._bundle, pool)
+        elif self._gpu is None:
             session = Handle(c.session_create, c.session_destroy, self._bundle, self._threads)
         else:
             session = Handle(c.session_create_on_gpu, c.session_destroy, self._bundle, self._gpu)
@@ -228,9 +279,9 @@ class Session:
 
 
 def load(
-    path: StrPath,
+    path: StrPath | Bytes,
     *,
-    threads: int = 0,
+    threads: int | Pool = 0,
     gpu: int = 0,
     trust: StrPath | Sequence[StrPath] | None = None,
     check_weights: bool = True,
@@ -238,7 +289,8 @@ def load(
     """Opens a bundle, which is machine code: load only those that you trust.
 
     Args:
-        threads: The number of threads for each run. 0 means one for each usable CPU.
+        path: The bundle's file, or its contents, which are copied.
+        threads: The number of threads for each run, or a Pool. 0 means one for each usable CPU.
         gpu: Which GPU to use, as the driver numbers them, if the bundle is for a GPU.
         trust: Files of public keys, or their PEM. If given, one must have signed the bundle.
         check_weights: If False, loading does not read the weights, so damage goes unnoticed.
