@@ -1,5 +1,6 @@
 workspace(name = "kiln")
 
+load("//third_party:onnxruntime.bzl", "onnxruntime_headers")
 load("//third_party:toolchain.bzl", "conda_toolchain")
 
 # Bazel downloads these three unless they are declared first. Kiln uses only native rules.
@@ -19,5 +20,7 @@ local_repository(
 )
 
 conda_toolchain(name = "conda")
+
+onnxruntime_headers(name = "onnxruntime")
 
 register_toolchains("@conda//:toolchain")

@@ -20,6 +20,9 @@ TOLERANCE = 1e-4
 
 os.environ["KILN_COMMAND"] = str(KILN)
 os.environ["KILN_RUNTIME_LIBRARY"] = str(BUILT / "runtime/libkiln_runtime.so")
+os.environ["KILN_ONNXRUNTIME_PLUGIN"] = str(
+    BUILT / "integrations/onnxruntime/libkiln_onnxruntime.so"
+)
 sys.path.append(str(ROOT / "python"))
 
 import kiln  # noqa: E402

@@ -17,8 +17,10 @@ def main() -> None:
     # The schemas' headers are generated.
     output_of(ROOT / "tools/bazel", "build", "--show_result=0", "//protocol/schema")
     prefix = output_of(ROOT / "tools/environment", "libraries")
+    onnxruntime = output_of(ROOT / "tools/environment", "onnxruntime")
     flags = [f"--target={TRIPLE}", f"--gcc-toolchain={prefix}"]
     flags += [f"--sysroot={prefix}/{TRIPLE}/sysroot", "-I.", "-Icpp", "-Iruntime"]
+    flags += ["-isystem", f"{onnxruntime}/include/onnxruntime/core/session"]
     for folder in ("bazel-bin", f"{prefix}/include", f"{prefix}/targets/x86_64-linux/include"):
         flags += ["-isystem", folder]
     flags += [

@@ -63,14 +63,24 @@ def runtime_sources(name = "runtime_sources"):
         visibility = ["//tests/compiler/aarch64:__pkg__"],
     )
 
-def python_test(name, environment, data = [], tags = []):
-    """Runs NAME.py with pytest in a pinned environment, which is its tag too because it downloads."""
+def python_test(name, environment, main = None, data = [], tags = [], **kwargs):
+    """Runs pytest in a pinned environment, which is the test's tag too because it downloads.
+
+    Args:
+      name: the test's name.
+      environment: the name of a list in third_party/environments.
+      main: the file of tests. By default it is NAME.py.
+      data: more files that the tests need.
+      tags: more tags.
+      **kwargs: passed to sh_test.
+    """
+    main = main or name + ".py"
     native.sh_test(
         name = name,
         srcs = ["//tests/support:run_pytest.sh"],
-        args = [environment, "$(rootpath {}.py)".format(name)],
+        args = [environment, "$(rootpath {})".format(main)],
         data = data + [
-            name + ".py",
+            main,
             "//benchmarks",
             "//python",
             "//runtime:libkiln_runtime.so",
@@ -80,4 +90,5 @@ def python_test(name, environment, data = [], tags = []):
         ],
         size = "enormous",
         tags = tags + [environment, "local"],
+        **kwargs
     )

@@ -12,6 +12,7 @@ MAY_USE = {
     "compiler/driver": ["compiler", "fusion", "protocol/bundle", "protocol/schema"],
     "coordinator": ["artifacts", "protocol"],
     "fusion": ["compiler/ir", "compiler/passes:manager"],
+    "integrations": [],
     "protocol": [],
     "runtime": ["protocol/bundle", "protocol/signing"],
     "tests": ["artifacts", "client", "compiler", "coordinator", "fusion", "protocol", "runtime", "worker"],

@@ -13,6 +13,7 @@ kiln_library(
         "//compiler/ir",
         "//compiler/loop",
         "//compiler/onnx",
+        "//compiler/partition",
         "//compiler/passes:manager",
         "//coordinator/http",
         "//protocol/bundle",

@@ -67,6 +67,7 @@ std::vector<std::string> ResolvedTargets(const std::vector<std::string>& names) 
 
 std::vector<Request> ExpandInputs(const std::vector<fs::path>& inputs, const Overrides& overrides) {
   const std::vector<ListedModel> models = ListModels(inputs);
+  const bool is_bundle = overrides.format == Format::kBundle;
   std::vector<Request> requests;
   std::map<std::string, fs::path> taken;
   for (const ListedModel& model : models) {
@@ -80,7 +81,7 @@ std::vector<Request> ExpandInputs(const std::vector<fs::path>& inputs, const Ove
       Request& request =
           requests.emplace_back(model.name, model.path, target, model.shapes, model.shared_shapes,
                                 overrides.choices.Over(model.choices.Over(overrides.options)),
-                                overrides.output / (stem + ".kiln"),
+                                overrides.output / (stem + (is_bundle ? ".kiln" : "_ctx.onnx")),
                                 overrides.dump.empty() ? "" : overrides.dump / stem, model.test);
       compiler::InputShapes& shapes = models.size() == 1 ? request.shapes : request.shared_shapes;
       shapes = Overlay(overrides.shapes, shapes);
@@ -95,8 +96,10 @@ std::vector<Request> ExpandInputs(const std::vector<fs::path>& inputs, const Ove
   }
   Require(requests.size() <= protocol::kMaxModelsPerBuild, "there are ", requests.size(),
           " bundles to make, and the limit is ", protocol::kMaxModelsPerBuild);
-  if (overrides.output.extension() == ".kiln") {
-    Require(requests.size() == 1, overrides.output.string(), " names one bundle, and there are ",
+  Require(is_bundle || overrides.output.extension() != ".kiln", overrides.output.string(),
+          " names a bundle, and --format onnxruntime writes a .onnx file or a folder");
+  if (overrides.output.extension() == (is_bundle ? ".kiln" : ".onnx")) {
+    Require(requests.size() == 1, overrides.output.string(), " names one ", is_bundle ? "bundle" : "model", ", and there are ",
             requests.size(), " to write; give a folder");
     requests[0].bundle = overrides.output;
   }

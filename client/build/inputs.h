@@ -10,6 +10,9 @@
 
 namespace kiln::client {
 
+// What a compile writes for each model: a bundle, or a model for ONNX Runtime that refers to bundles.
+enum class Format : uint8_t { kBundle, kOnnxRuntime };
+
 // The settings that the command line gives for all its inputs. They take precedence over those of
 // fleet files.
 struct Overrides {
@@ -17,8 +20,9 @@ struct Overrides {
   compiler::InputShapes shapes;
   Choices choices;
   CompileOptions options;        // The defaults, for what neither `choices` nor a fleet file sets.
-  std::filesystem::path output;  // A bundle if it ends in .kiln, and otherwise a folder.
+  std::filesystem::path output;  // One file if it has the format's extension, or else a folder.
   std::filesystem::path dump;    // A folder for the listings, or empty for none.
+  Format format = Format::kBundle;
 };
 
 // Returns one request for each model and target that the files, folders and fleet files name. It

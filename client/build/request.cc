@@ -32,15 +32,17 @@ CompileOptions Choices::Over(CompileOptions options) const {
 }
 
 ModelFile OpenModel(const Request& request) {
+  if (!request.part.empty()) return ModelFile(request.source, compiler::ModelPart{request.part});
   return ModelFile(request.source, request.options.outputs, request.options.overridable,
                    request.options.states);
 }
 
-void SharedNames::Note(const Request& request, const ModelFile& model) {
+void SharedNames::Note(const Request& request, const std::set<std::string>& inputs,
+ const std::set<std::string>& dimensions) {
   for (const auto& [name, shape] : request.shared_shapes.shapes)
-    used_[name] |= model.input_names().contains(name);
+    used_[name] |= inputs.contains(name);
   for (const auto& [name, size] : request.shared_shapes.dimensions)
-    used_[name] |= model.dimension_names().contains(name);
+    used_[name] |= dimensions.contains(name);
 }
 
 std::vector<std::string> SharedNames::Unused() const {

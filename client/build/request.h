@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -83,6 +84,7 @@ struct Request {
   std::filesystem::path bundle;
   std::filesystem::path dump;  // A folder for the listings, or empty.
   TestSettings test;
+  std::string part;  // If set, this compiler::ModelPart of the source is compiled in its place.
 };
 
 // Opens the request's model, with the outputs, the overridable initializers and the states that it
@@ -98,7 +100,11 @@ compiler::InputShapes ShapesFor(const Request& request, const compiler::ModelFil
 // Finds the shared shapes and dimensions that no model has, which are likely to be misspelt.
 class SharedNames {
  public:
-  void Note(const Request& request, const compiler::ModelFile& model);
+  void Note(const Request& request, const std::set<std::string>& inputs,
+            const std::set<std::string>& dimensions);
+  void Note(const Request& request, const compiler::ModelFile& model) {
+    Note(request, model.input_names(), model.dimension_names());
+  }
   std::vector<std::string> Unused() const;
 
  private:

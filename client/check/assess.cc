@@ -173,6 +173,8 @@ class Assessment {
 
 void Assess(const Request& request, const AssessOptions& options, Farm* farm,
             ModelResult& result) try {
+  if (result.context && result.bundle.empty())
+    throw Unsupported("no one bundle is the whole model");
   Assessment(request, options, farm, result).Run();
 } catch (...) {
   const Error error = CurrentError();

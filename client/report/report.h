@@ -48,6 +48,24 @@ struct BenchResult : RunResult {
   int64_t threads = 0;
 };
 
+// How a model for ONNX Runtime is divided. Its nodes are numbered as in compiler::Partition.
+struct ContextResult {
+  struct Part {
+    std::filesystem::path bundle;
+    std::string bundle_digest;
+    std::vector<int> nodes;  // In ascending order.
+  };
+  struct Left {
+    std::string node;
+    std::string reason;
+  };
+
+  std::filesystem::path path;
+  int nodes = 0;
+  std::vector<Part> parts;
+  std::vector<Left> left;  // What ONNX Runtime runs.
+};
+
 // The result of one request, which is one model for one target.
 struct ModelResult {
   std::string name;
@@ -71,6 +89,8 @@ struct ModelResult {
   int64_t planned_memory_bytes = 0;
   double compile_seconds = 0;  // The time that workers spent on the jobs that it waited for.
   std::vector<KernelFacts> kernels;
+  // Set for --format onnxruntime. `bundle` is then empty, unless one bundle is the whole model.
+  std::optional<ContextResult> context;
 
   TestSettings test;
   CheckResult check;

@@ -33,6 +33,23 @@ Json RunJson(const RunResult& run, const StatusNames& names, const Json& figures
   return json;
 }
 
+Json ContextJson(const ContextResult& context) {
+  Json parts = Json::array();
+  for (const ContextResult::Part& part : context.parts) {
+    std::vector<std::pair<int, int>> ranges;
+    for (const int node : part.nodes) {
+      if (ranges.empty() || ranges.back().second != node) ranges.emplace_back(node, node);
+      ++ranges.back().second;
+    }
+    parts.push_back(
+        {{"bundle", part.bundle.string()}, {"bundle_digest", part.bundle_digest}, {"nodes", ranges}});
+  }
+  Json left = Json::array();
+  for (const auto& [node, reason] : context.left)
+    left.push_back({{"node", node}, {"reason", reason}});
+  return {{"path", context.path.string()}, {"nodes", context.nodes}, {"parts", parts}, {"left", left}};
+}
+
 Json ModelJson(const ModelResult& model, const fs::path& folder) {
   Json kernels = Json::array();
   for (const KernelFacts& kernel : model.kernels) {
@@ -79,6 +96,7 @@ Json ModelJson(const ModelResult& model, const fs::path& folder) {
        {{"test_data", SeenFrom(folder, model.test.data)},
         {"ranges", model.test.ranges},
         {"test_dims", model.test.dimensions}}},
+      {"context_model", model.context ? ContextJson(*model.context) : Json()},
       {"kernels", kernels}};
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "compiler/onnx/graph_edits.h"
+#include "compiler/onnx/import.h"
 #include "compiler/operators/op_table.h"
 
 namespace kiln::compiler {
@@ -220,6 +221,22 @@ std::optional<int64_t> DefaultOpsetIn(
       highest = std::max(highest, std::optional(entry.version()));
   }
   return highest;
+}
+
+// A model that imports none of ONNX's own operators gets the newest, for the sake of its functions.
+int DefaultOpset(const onnx::ModelProto& model) {
+  const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
+  const std::optional<int64_t> named = DefaultOpsetIn(model.opset_import());
+  const auto needs_one = [](const onnx::NodeProto& node) {
+    return IsDefaultDomain(node.domain()) && node.op_type() != "Identity" &&
+           std::ranges::count(node.attribute(), kOpsetAttribute, &onnx::AttributeProto::name) == 0;
+  };
+  Require(named || std::ranges::none_of(model.graph().node(), needs_one),
+          "the model names no opset for ONNX's own operators");
+  const int64_t opset = named.value_or(newest);
+  if (opset < 1 || opset > newest)
+    throw Unsupported("opset ", opset, " is not supported; ", kOldestOpset, " to ", newest, " are");
+  return static_cast<int>(opset);
 }
 
 void InlineFunctions(onnx::ModelProto& model) {

@@ -19,6 +19,10 @@ inline constexpr std::string_view kOpsetAttribute = "__kiln_opset";
 std::optional<int64_t> DefaultOpsetIn(
     const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports);
 
+// Returns the version of ONNX's own operators that the model is imported with. Throws if Kiln does
+// not know that version.
+int DefaultOpset(const onnx::ModelProto& model);
+
 // Replaces each call of one of the model's own functions by its body. Throws an invalid-input error
 // if the functions are recursive or would expand to more than kMaxImportedNodes nodes.
 void InlineFunctions(onnx::ModelProto& model);

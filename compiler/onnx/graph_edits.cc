@@ -17,7 +17,17 @@
 namespace kiln::compiler {
 namespace {
 
-// Adds the names that a node reads from its own graph or the graphs around it.
+template <typename List, typename Keep>
+void Filter(List& list, const Keep& keep) {
+  List kept;
+  for (auto& item : list) {
+    if (keep(item)) *kept.Add() = std::move(item);
+  }
+  list.Swap(&kept);
+}
+
+}  // namespace
+
 void AddNamesRead(const onnx::NodeProto& node, std::unordered_set<std::string>& names) {
   names.insert(node.input().begin(), node.input().end());
   for (const onnx::AttributeProto& attribute : node.attribute()) {
@@ -34,16 +44,29 @@ void AddNamesRead(const onnx::NodeProto& node, std::unordered_set<std::string>& 
   }
 }
 
-template <typename List, typename Keep>
-void Filter(List& list, const Keep& keep) {
-  List kept;
-  for (auto& item : list) {
-    if (keep(item)) *kept.Add() = std::move(item);
+bool ConstantToTensor(onnx::NodeProto& node, onnx::TensorProto& tensor) {
+  if (node.op_type() != "Constant" || !node.domain().empty() || node.attribute_size() != 1 ||
+      node.output_size() != 1)
+    return false;
+  onnx::AttributeProto& value = *node.mutable_attribute(0);
+  if (value.name() == "value") {
+    tensor.Swap(value.mutable_t());
+  } else if (value.name() == "value_float" || value.name() == "value_floats") {
+    tensor.set_data_type(onnx::TensorProto::FLOAT);
+    *tensor.mutable_float_data() = value.floats();
+    value.name().ends_with('s') ? tensor.add_dims(value.floats_size())
+                                : tensor.add_float_data(value.f());
+  } else if (value.name() == "value_int" || value.name() == "value_ints") {
+    tensor.set_data_type(onnx::TensorProto::INT64);
+    *tensor.mutable_int64_data() = value.ints();
+    value.name().ends_with('s') ? tensor.add_dims(value.ints_size())
+                                : tensor.add_int64_data(value.i());
+  } else {
+    return false;
   }
-  list.Swap(&kept);
+  tensor.set_name(node.output(0));
+  return true;
 }
-
-}  // namespace
 
 void SortNodes(onnx::GraphProto& graph) {
   std::unordered_map<std::string, int> producers;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 namespace onnx {
 class GraphProto;
 class NodeProto;
+class TensorProto;
 }  // namespace onnx
 
 namespace kiln::compiler {
@@ -17,6 +19,13 @@ inline constexpr int64_t kMaxImportedNodes = 2'000'000;
 // the name of the first output is the fallback. OriginOf puts the node's operator in front.
 std::string NodeName(const onnx::NodeProto& node);
 std::string OriginOf(const onnx::NodeProto& node);
+
+// Adds the names that a node reads from its own graph or the graphs around it.
+void AddNamesRead(const onnx::NodeProto& node, std::unordered_set<std::string>& names);
+
+// Moves the value of a Constant node into `tensor`. Returns false, and leaves the node alone, if it
+// is not a Constant or if its attribute is of another kind, such as a string or a sparse tensor.
+bool ConstantToTensor(onnx::NodeProto& node, onnx::TensorProto& tensor);
 
 // Puts each node after those whose results it reads, in nested graphs too, and otherwise keeps
 // their order. Throws an invalid-input error if there is a cycle.

@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "compiler/ir/scanner.h"
@@ -68,22 +69,30 @@ TensorType TypeOf(const onnx::ValueInfoProto& input, const InputShapes& fixed, S
   return type;
 }
 
-}  // namespace
-
-std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShapes& fixed,
-                                 const Substitution& shared, SymbolTable& symbols) {
+// Calls `visit` with each input that is not an initializer, and adds its name to any error.
+void ForEachInput(const onnx::GraphProto& graph,
+                  const std::function<void(const onnx::ValueInfoProto&)>& visit) {
   std::set<std::string> initializers;
   for (const onnx::TensorProto& tensor : graph.initializer()) initializers.insert(tensor.name());
-  std::vector<const onnx::ValueInfoProto*> declared;
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    try {
+      if (!initializers.contains(input.name())) visit(input);
+    } catch (const Error& error) {
+      throw error.In("input " + Quote(input.name()));
+    }
+  }
+}
+
+// Checks `fixed` against the inputs, and returns the sizes that it gives to named dimensions.
+Substitution FixedDimensions(const onnx::GraphProto& graph, const InputShapes& fixed) {
   std::set<std::string> names;
   std::set<std::string> dimension_names;
-  for (const onnx::ValueInfoProto& input : graph.input()) {
-    if (initializers.contains(input.name())) continue;
-    names.insert(declared.emplace_back(&input)->name());
+  ForEachInput(graph, [&](const onnx::ValueInfoProto& input) {
+    names.insert(input.name());
     for (const Dimension& dimension : input.type().tensor_type().shape().dim()) {
       if (IsNamed(dimension)) dimension_names.insert(dimension.dim_param());
     }
-  }
+  });
   for (const auto& [name, shape] : fixed.shapes) {
     Require(names.contains(name), "a shape is given for ", Quote(name),
             ", which is not an input; the inputs are ", Join(names));
@@ -93,21 +102,39 @@ std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShape
             dimension_names.empty() ? "none has a name" : "the names are " + Join(dimension_names));
   }
   Substitution named(fixed.dimensions.begin(), fixed.dimensions.end());
-  std::vector<GraphInput> inputs;
-  const auto for_each_input = [&](const auto& visit) {
-    for (const onnx::ValueInfoProto* input : declared) {
-      try {
-        visit(*input);
-      } catch (const Error& error) {
-        throw error.In("input " + Quote(input->name()));
-      }
-    }
-  };
-  for_each_input([&](const onnx::ValueInfoProto& input) {
+  ForEachInput(graph, [&](const onnx::ValueInfoProto& input) {
     if (fixed.shapes.contains(input.name()))
       BindGivenShape(input, fixed.shapes.at(input.name()), fixed, named);
   });
-  for_each_input([&](const onnx::ValueInfoProto& input) {
+  return named;
+}
+
+}  // namespace
+
+void WriteFixedShapes(const InputShapes& fixed, onnx::GraphProto& graph) {
+  const Substitution named = FixedDimensions(graph, fixed);
+  for (onnx::ValueInfoProto& input : *graph.mutable_input()) {
+    const auto given = fixed.shapes.find(input.name());
+    if (!input.type().has_tensor_type() ||
+        (given == fixed.shapes.end() && !input.type().tensor_type().has_shape()))
+      continue;
+    onnx::TensorShapeProto& shape = *input.mutable_type()->mutable_tensor_type()->mutable_shape();
+    if (given != fixed.shapes.end()) {
+      shape.clear_dim();
+      for (const int64_t size : given->second) shape.add_dim()->set_dim_value(size);
+    }
+    for (Dimension& dimension : *shape.mutable_dim()) {
+      if (IsNamed(dimension) && named.contains(dimension.dim_param()))
+        dimension.set_dim_value(named.at(dimension.dim_param()).value());
+    }
+  }
+}
+
+std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShapes& fixed,
+                                 const Substitution& shared, SymbolTable& symbols) {
+  Substitution named = FixedDimensions(graph, fixed);
+  std::vector<GraphInput> inputs;
+  ForEachInput(graph, [&](const onnx::ValueInfoProto& input) {
     TensorType& type = inputs.emplace_back(input.name(), TypeOf(input, fixed, named, symbols)).type;
     type.shape = Substitute(type.shape, shared);
     type.Check();

@@ -23,4 +23,8 @@ struct GraphInput {
 std::vector<GraphInput> InputsOf(const onnx::GraphProto& graph, const InputShapes& fixed,
                                  const Substitution& shared, SymbolTable& symbols);
 
+// Writes the fixed sizes into the types of the graph's inputs. It throws as InputsOf does about
+// `fixed`, and takes inputs of any type.
+void WriteFixedShapes(const InputShapes& fixed, onnx::GraphProto& graph);
+
 }  // namespace kiln::compiler

@@ -1,6 +1,5 @@
 #include "compiler/onnx/import.h"
 
-#include <onnx/defs/schema.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
@@ -35,22 +34,6 @@ void RefuseUnsupportedOperators(const onnx::GraphProto& graph) {
                         nodes.size() > 1 ? Cat(" and ", nodes.size() - 1, " more") : "", ")"));
   if (!items.empty())
     throw Unsupported("unsupported operator", items.size() > 1 ? "s: " : ": ", Join(items));
-}
-
-// A model that imports none of ONNX's own operators gets the newest, for the sake of its functions.
-int DefaultOpset(const onnx::ModelProto& model) {
-  const int newest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
-  const std::optional<int64_t> named = DefaultOpsetIn(model.opset_import());
-  const auto needs_one = [](const onnx::NodeProto& node) {
-    return IsDefaultDomain(node.domain()) && node.op_type() != "Identity" &&
-           std::ranges::count(node.attribute(), kOpsetAttribute, &onnx::AttributeProto::name) == 0;
-  };
-  Require(named || std::ranges::none_of(model.graph().node(), needs_one),
-          "the model names no opset for ONNX's own operators");
-  const int64_t opset = named.value_or(newest);
-  if (opset < 1 || opset > newest)
-    throw Unsupported("opset ", opset, " is not supported; ", kOldestOpset, " to ", newest, " are");
-  return static_cast<int>(opset);
 }
 
 onnx::ModelProto Parse(std::string_view stripped) {

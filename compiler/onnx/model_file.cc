@@ -1,13 +1,10 @@
 #include "compiler/onnx/model_file.h"
 
-#include <onnx/defs/parser.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "compiler/ir/builder.h"
-#include "compiler/onnx/cut_tensors.h"
 #include "compiler/onnx/functions.h"
 #include "compiler/onnx/graph_edits.h"
 #include "compiler/onnx/learned_attributes.h"
@@ -18,79 +15,6 @@
 
 namespace kiln::compiler {
 namespace {
-
-namespace fs = std::filesystem;
-
-// Rejects deeply nested text, because libonnx's parser recurses without a limit of its own.
-void CheckNesting(std::string_view text) {
-  int depth = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '#') {
-      i = std::min(text.find('\n', i), text.size());
-    } else if (text[i] == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
-    } else if (text[i] == '{' || text[i] == '(') {
-      Require(++depth <= kMaxTextNesting, "brackets are nested more than ", kMaxTextNesting,
-              " deep");
-    } else if (text[i] == '}' || text[i] == ')') {
-      depth = std::max(depth - 1, 0);
-    }
-  }
-}
-
-std::string PlainText(std::string_view bytes) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text(bytes.substr(bytes.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
-  std::erase(text, '\r');
-  return text;
-}
-
-onnx::ModelProto ParseText(std::string_view bytes) {
-  Require(bytes.find('\0') == std::string_view::npos, "the file is not UTF-8 text");
-  CheckNesting(bytes);
-  const std::string text(bytes);
-  onnx::ModelProto model;
-  onnx::OnnxParser parser(text.c_str());
-  try {
-    const onnx::Common::Status status = parser.Parse(model);
-    Require(status.IsOK(), status.ErrorMessage());
-  } catch (const std::exception& error) {
-    throw InvalidInput("cannot parse the text: ", error.what());
-  }
-  return model;
-}
-
-onnx::ModelProto ParseBinary(std::string_view bytes) {
-  onnx::ModelProto model;
-  Require(model.ParseFromString(CutTensors(bytes)), "the file is not an ONNX model");
-  return model;
-}
-
-// Moves the value of a Constant node into `tensor`. Returns false, and leaves the node alone, if it
-// is not a Constant or if its attribute is of another kind, such as a string or a sparse tensor.
-bool ConstantToTensor(onnx::NodeProto& node, onnx::TensorProto& tensor) {
-  if (node.op_type() != "Constant" || !node.domain().empty() || node.attribute_size() != 1 ||
-      node.output_size() != 1)
-    return false;
-  onnx::AttributeProto& value = *node.mutable_attribute(0);
-  if (value.name() == "value") {
-    tensor.Swap(value.mutable_t());
-  } else if (value.name() == "value_float" || value.name() == "value_floats") {
-    tensor.set_data_type(onnx::TensorProto::FLOAT);
-    *tensor.mutable_float_data() = value.floats();
-    value.name().ends_with('s') ? tensor.add_dims(value.floats_size())
-                                : tensor.add_float_data(value.f());
-  } else if (value.name() == "value_int" || value.name() == "value_ints") {
-    tensor.set_data_type(onnx::TensorProto::INT64);
-    *tensor.mutable_int64_data() = value.ints();
-    value.name().ends_with('s') ? tensor.add_dims(value.ints_size())
-                                : tensor.add_int64_data(value.i());
-  } else {
-    return false;
-  }
-  tensor.set_name(node.output(0));
-  return true;
-}
 
 // Moves what affects the result out of `source`. Constant nodes become initializers.
 onnx::GraphProto Essentials(onnx::GraphProto& source) {
@@ -121,30 +45,15 @@ onnx::GraphProto Essentials(onnx::GraphProto& source) {
   return graph;
 }
 
-bool IsInside(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
 }  // namespace
 
 class Stripper {
  public:
-  Stripper(ModelFile& file, const fs::path& path)
-      : file_(file), path_(path), own_bytes_(Map(path)) {}
+  explicit Stripper(ModelFile& file) : file_(file) {}
 
-  std::string Strip(const std::vector<std::string>& outputs,
+  std::string Strip(onnx::ModelProto source, const std::vector<std::string>& outputs,
                     const std::vector<std::string>& overridable,
                     const std::vector<std::string>& states) {
-    Require(!own_bytes_.empty(), "the file is empty");
-    Require(!own_bytes_.starts_with("version https://git-lfs"),
-            "the file is a Git LFS pointer; run git lfs pull");
-    const bool is_text = ExtensionOf(path_) == ".onnxtxt";
-    const std::string_view plain = file_.sources_[""] =
-        is_text ? file_.decoded_.emplace_back(PlainText(own_bytes_)) : own_bytes_;
-    onnx::ModelProto source = is_text ? ParseText(plain) : ParseBinary(plain);
-    Require(source.has_graph(),
-            "the file is truncated, or is not an ONNX model: it holds no graph");
-    Require(source.opset_import_size() > 0, "the file is truncated, or names no opset");
     InlineFunctions(source);
     SortNodes(*source.mutable_graph());
     if (!outputs.empty()) KeepOnly(outputs, *source.mutable_graph());
@@ -175,10 +84,6 @@ class Stripper {
   }
 
  private:
-  std::string_view Map(const fs::path& path) {
-    return file_.files_.try_emplace(path, path).first->second.bytes();
-  }
-
   void StripTensors(onnx::GraphProto& graph, const std::unordered_set<std::string>& needed) {
     for (onnx::TensorProto& tensor : *graph.mutable_initializer())
       StripTensor(tensor, needed.contains(tensor.name()));
@@ -190,50 +95,12 @@ class Stripper {
     }
   }
 
-  // Maps an external data file, which must lie within the model's folder once symbolic links are
-  // resolved. Model caches keep each file as a link into one folder of blobs, so the folder that
-  // the model itself resolves to is allowed too.
-  std::string_view MapExternal(const std::string& location) try {
-    const fs::path folder = fs::absolute(path_).parent_path();
-    const fs::path target = fs::weakly_canonical(folder / location);
-    Require(IsInside(target, fs::canonical(folder)) ||
-                target.parent_path() == fs::canonical(path_).parent_path(),
-            "it is outside the model's folder");
-    return file_.sources_[location] = Map(target);
-  } catch (const std::runtime_error& error) {
-    throw InvalidInput("external data ", Quote(location), ": ", error.what());
-  }
-
-  std::string_view DataOf(const onnx::TensorProto& tensor, size_t expected) {
-    std::map<std::string, std::string, std::less<>> keys;
-    for (const auto& entry : tensor.external_data()) keys[entry.key()] = entry.value();
-    const auto number = [&](std::string_view key, size_t value) {
-      const auto found = keys.find(key);
-      if (found == keys.end()) return value;
-      const std::string_view text = found->second;
-      const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-      Require(error == std::errc() && end == text.end(), "its external data has the ", key, " ",
-              Quote(found->second));
-      return value;
-    };
-    const bool external = tensor.data_location() == onnx::TensorProto::EXTERNAL;
-    if (!external && !keys.contains(kOwnOffsetKey))
-      return file_.decoded_.emplace_back(InlineBytes(tensor));
-    const std::string_view bytes = external ? MapExternal(keys["location"]) : own_bytes_;
-    const size_t offset = number(external ? "offset" : kOwnOffsetKey, 0);
-    const size_t length = number(external ? "length" : kOwnLengthKey, expected);
-    Require(offset <= bytes.size() && length <= bytes.size() - offset, "external data ",
-            Quote(keys["location"]), " is truncated: it has ", bytes.size(), " bytes, and ", length,
-            " are wanted from byte ", offset);
-    return bytes.substr(offset, length);
-  }
-
   Tensor ValueOf(const onnx::TensorProto& tensor) {
     const TensorType type{ElementTypeOf(tensor.data_type()),
                           {tensor.dims().begin(), tensor.dims().end()}};
     type.Check();
     return Tensor::FromBytes(type.element, ValuesOf(type.shape),
-                             DataOf(tensor, type.bytes().value()));
+                             file_.source_.DataOf(tensor, type.bytes().value()));
   }
 
   // A tensor that cannot be read is reported, by its name, when it is stripped.
@@ -258,7 +125,7 @@ class Stripper {
       TensorType{*element, ToExprs(shape)}.Check();
       if (packed != nullptr) shape = {PackedBytes(*packed, CountElements(shape))};
       const TensorType type{*element, ToExprs(shape)};
-      const std::string_view bytes = DataOf(tensor, type.bytes().value());
+      const std::string_view bytes = file_.source_.DataOf(tensor, type.bytes().value());
       Require(bytes.size() == type.bytes().value(), "a ", type, " takes ", type.bytes(),
               " bytes, and it has ", bytes.size());
       if (keep_data) {
@@ -276,29 +143,23 @@ class Stripper {
   }
 
   ModelFile& file_;
-  fs::path path_;
-  std::string_view own_bytes_;
 };
 
-std::string ExtensionOf(const fs::path& path) {
-  std::string extension = path.extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
-}
-
-ModelFile::ModelFile(const fs::path& path, const std::vector<std::string>& outputs,
+ModelFile::ModelFile(const std::filesystem::path& path, const std::vector<std::string>& outputs,
                      const std::vector<std::string>& overridable,
                      const std::vector<std::string>& states)
-    : path_(path) {
-  BlamingChanges([&] { stripped_ = Stripper(*this, path).Strip(outputs, overridable, states); });
+    : source_(path) {
+  BlamingChanges(
+      [&] { stripped_ = Stripper(*this).Strip(source_.Parse(), outputs, overridable, states); });
   RequireUnchanged();
 }
 
-void ModelFile::RequireUnchanged() const {
-  for (const auto& [path, file] : files_) {
-    if (const std::optional<Error> error = RefusalOf([&] { file.RequireUnchanged(); }))
-      throw path == path_ ? *error : error->In("external data " + Quote(path.filename().string()));
-  }
+ModelFile::ModelFile(const std::filesystem::path& path, ModelPart part)
+    : source_(path), is_part_(true) {
+  onnx::ModelProto model;
+  Require(model.ParseFromString(part.bytes), "the part is not an ONNX model");
+  BlamingChanges([&] { stripped_ = Stripper(*this).Strip(std::move(model), {}, {}, {}); });
+  RequireUnchanged();
 }
 
 void ModelFile::BlamingChanges(const std::function<void()>& read) const try {
@@ -308,20 +169,10 @@ void ModelFile::BlamingChanges(const std::function<void()>& read) const try {
   throw;
 }
 
-size_t ModelFile::OpenFiles() const {
-  return std::ranges::count_if(files_, [](const auto& entry) { return !entry.second.is_copy(); });
-}
-
-const MappedFile* ModelFile::FileOf(std::string_view bytes) const {
-  for (const auto& [path, file] : files_) {
-    if (file.Holds(bytes)) return &file;
-  }
-  return nullptr;
-}
-
 std::vector<std::string_view> ModelFile::Sources() const {
-  std::vector<std::string_view> sources;
-  for (const auto& [name, bytes] : sources_) sources.push_back(bytes);
+  if (!is_part_) return source_.Contents();
+  std::vector<std::string_view> sources = {stripped_};
+  for (const WeightView& weight : weights_) sources.push_back(weight.bytes);
   return sources;
 }
 

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -11,14 +9,11 @@
 
 #include "base/mapped_file.h"
 #include "compiler/ir/tensor.h"
+#include "compiler/onnx/model_source.h"
 
 namespace kiln::compiler {
 
 inline constexpr size_t kMaxStrippedBytes = size_t{128} << 20;
-inline constexpr int kMaxTextNesting = 100;
-
-// Returns the path's extension in lower case, including the dot.
-std::string ExtensionOf(const std::filesystem::path& path);
 
 // One weight of a model. The ModelFile that it came from owns the bytes.
 struct WeightView {
@@ -30,7 +25,12 @@ struct WeightView {
   Tensor ToTensor() const { return Tensor::FromBytes(type, shape, bytes); }
 };
 
-// A `.onnx` or `.onnxtxt` file, split into its weights, which stay in the mapped files, and a small
+// Some nodes of a model, as a serialised ModelProto whose tensors are as ModelSource::Parse left them.
+struct ModelPart {
+  std::string_view bytes;
+};
+
+// A model's file, split into its weights, which stay in the mapped files, and a small
 // "stripped" model that refers to them by index. Every constant is a weight unless its value
 // decides a shape, an axis or an exponent, so retraining a model does not change its stripped form.
 class ModelFile {
@@ -43,6 +43,8 @@ class ModelFile {
                      const std::vector<std::string>& outputs = {},
                      const std::vector<std::string>& overridable = {},
                      const std::vector<std::string>& states = {});
+  // Strips a part of the model at `path`, in place of the model itself.
+  ModelFile(const std::filesystem::path& path, ModelPart part);
 
   // Returns the model without its weights, as the serialised ModelProto that Import takes.
   const std::string& stripped() const { return stripped_; }
@@ -56,18 +58,17 @@ class ModelFile {
   const std::vector<WeightView>& weights() const { return weights_; }
   Tensor WeightTensor(int64_t index) const { return weights_.at(index).ToTensor(); }
 
-  // Returns the contents of the model file, followed by those of the external data files that it
-  // uses, ordered by name. A text model is returned without its byte order mark and carriage
-  // returns.
+  // Returns the bytes that identify the model. They are ModelSource::Contents or, for a part, its
+  // stripped form and its weights.
   std::vector<std::string_view> Sources() const;
   // Returns the mapped file that holds `bytes`, or null.
-  const MappedFile* FileOf(std::string_view bytes) const;
+  const MappedFile* FileOf(std::string_view bytes) const { return source_.FileOf(bytes); }
   // Returns the number of descriptors that this object keeps open.
-  size_t OpenFiles() const;
+  size_t OpenFiles() const { return source_.OpenFiles(); }
 
   // Throws an invalid-input error if one of the model's files may have changed since it was opened.
   // Call it after reading weights or sources, and before acting on them.
-  void RequireUnchanged() const;
+  void RequireUnchanged() const { source_.RequireUnchanged(); }
   // Calls `read`. If that throws and a file has changed, this throws that error instead, since it
   // is the likely cause.
   void BlamingChanges(const std::function<void()>& read) const;
@@ -75,10 +76,8 @@ class ModelFile {
  private:
   friend class Stripper;
 
-  std::filesystem::path path_;
-  std::map<std::filesystem::path, MappedFile> files_;
-  std::map<std::string, std::string_view> sources_;  // By location. The model file's key is "".
-  std::deque<std::string> decoded_;  // Tensors that the file does not hold as plain bytes.
+  ModelSource source_;
+  bool is_part_ = false;
   std::vector<WeightView> weights_;
   std::string stripped_;
   std::set<std::string> input_names_;

@@ -29,6 +29,14 @@ class Scope {
   // `ranks` as Model::output_ranks is defined.
   Values RunModel(Exprs& ranks);
 
+  // Imports one node. Returns a condition if the nodes from it on must be imported for both of its
+  // outcomes.
+  std::optional<Expr> ImportOrFork(int position);
+  bool Has(const std::string& name) const { return values_.contains(name); }
+  Value Find(const std::string& name);
+  // Returns the type that a value has in the model, if that is a packed one.
+  const PackedType* PackedTypeOfName(const std::string& name) const;
+
  private:
   // The nodes from `first` up to `end`, and the names that are wanted after them.
   struct Stretch {
@@ -44,11 +52,6 @@ class Scope {
   Stretch Whole() const;
   Values RunStretch(const Stretch& stretch);
   Values RunBothWays(const Stretch& stretch, const Expr& condition);
-  // Imports one node. Returns a condition if the nodes from it on must be imported for both of its
-  // outcomes.
-  std::optional<Expr> ImportOrFork(int position);
-  Value Find(const std::string& name);
-  const PackedType* PackedTypeOfName(const std::string& name) const;
   const PackedType* PackedResultOf(const onnx::NodeProto& node) const;
   Value Initializer(const onnx::TensorProto& tensor);
   Values ImportAttribute(const onnx::NodeProto& node, const std::string& name,

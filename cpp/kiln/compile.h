@@ -40,28 +40,35 @@ struct Scratch {
   std::string path;
 };
 
-// Runs a command. If it fails, throws an Error with what it wrote to standard error.
-inline void RunCommand(std::vector<std::string> words) {
+// Runs a command, and returns what it printed. If it fails, throws an Error with that text. Each of
+// `settings` is NAME=VALUE, and is added to the environment.
+inline std::string RunCommand(std::vector<std::string> words, std::vector<std::string> settings = {}) {
   const Scratch scratch;
-  const std::string log = scratch.path + "/errors";
+  const std::string log = scratch.path + "/printed";
   std::vector<char*> pointers;
   for (std::string& word : words) pointers.push_back(word.data());
   pointers.push_back(nullptr);
+  // The first variable of a name is the one that counts.
+  std::vector<char*> variables;
+  for (std::string& setting : settings) variables.push_back(setting.data());
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  variables.push_back(nullptr);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   pid_t pid = 0;
-  const int failure = posix_spawnp(&pid, pointers[0], &actions, nullptr, pointers.data(), environ);
+  const int failure = posix_spawnp(&pid, pointers[0], &actions, nullptr, pointers.data(), variables.data());
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) throw SystemError("cannot start " + words[0], failure);
   int status = 0;
   while (waitpid(pid, &status, 0) < 0) {
     if (errno != EINTR) throw SystemError("cannot wait for " + words[0], errno);
   }
-  if (status == 0) return;
   std::string message;
   std::getline(std::ifstream(log), message, '\0');
   if (message.ends_with('\n')) message.pop_back();
+  if (status == 0) return message;
   throw Error(message.empty() ? words[0] + " ended without a message" : message);
 }
 

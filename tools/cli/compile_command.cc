@@ -8,6 +8,7 @@
 
 #include "base/atomic_file.h"
 #include "client/build/compile.h"
+#include "client/build/context_models.h"
 #include "client/build/wait.h"
 #include "client/report/report_file.h"
 #include "tools/cli/assessing.h"
@@ -22,6 +23,16 @@ using client::BuildOptions;
 using client::ModelResult;
 using client::Report;
 using client::Request;
+
+std::string NoteOnParts(const ModelResult& model) {
+  const client::ContextResult& context = model.context.value();
+  size_t taken = 0;
+  for (const auto& part : context.parts) taken += part.nodes.size();
+  return Cat("kiln: note: ", model.name, " has ", taken, " of ", Counted(context.nodes, "node"),
+             " in ", Counted(std::ssize(context.parts), "bundle"),
+             "; ONNX Runtime keeps the rest, such as ", context.left[0].node, ": ",
+             context.left[0].reason, "\n");
+}
 
 class TerminalObserver : public BuildObserver {
  public:
@@ -41,8 +52,10 @@ class TerminalObserver : public BuildObserver {
 
   void Finished(const ModelResult& result) override {
     if (result.error || quiet_) return;
-    Print(Cat(result.bundle.empty() ? result.name : result.bundle.string(), "  ", result.target,
-              ", ", Counted(result.groups, "group"), "\n"));
+    const std::filesystem::path& file = result.context ? result.context->path : result.bundle;
+    Print(Cat(file.empty() ? result.name : file.string(), "  ", result.target, ", ",
+              Counted(result.groups, "group"), "\n"));
+    if (result.context && !result.context->left.empty()) Print(NoteOnParts(result));
     for (const auto& [reason, kernels] : client::FallbacksOf(result)) {
       Print(Cat("kiln: note: ", result.name, " has slower code for ",
                 Counted(std::ssize(kernels), "kernel"), ", such as that of ", kernels[0]->origin,
@@ -86,7 +99,7 @@ Report Observed(bool quiet, const std::function<Report(BuildObserver&)>& build) 
   return report;
 }
 
-void PrintSummary(const Report& report, bool downloaded) {
+void PrintSummary(const Report& report, std::string_view noun, bool downloaded) {
   if (const auto ranking = client::BlockingOperators(report);
       !ranking.empty() && report.models.size() > 1) {
     std::cerr << "unsupported operators, by the models that each blocks:\n";
@@ -96,7 +109,7 @@ void PrintSummary(const Report& report, bool downloaded) {
   std::map<int, int64_t> counts;
   for (const ModelResult& model : report.models)
     ++counts[model.error ? StatusOf(*model.error) : kSuccess];
-  std::cerr << Counted(counts[kSuccess], "bundle") << (downloaded ? " written" : " ready")
+  std::cerr << Counted(counts[kSuccess], noun) << (downloaded ? " written" : " ready")
             << (counts[kModelFailed] > 0 ? Cat(", ", counts[kModelFailed], " failed") : "")
             << (counts[kFarmFailed] > 0 ? Cat(", ", counts[kFarmFailed], " unfinished") : "")
             << "; " << Counted(report.distinct_kernels, "kernel") << ": " << report.compiled_kernels
@@ -109,7 +122,8 @@ void PrintSummary(const Report& report, bool downloaded) {
 
 int Conclude(const Report& report, const CompileArguments& arguments) {
   const Reporting& reporting = arguments.reporting;
-  if (!reporting.quiet) PrintSummary(report, !arguments.overrides.output.empty());
+  const char* noun = arguments.overrides.format == client::Format::kBundle ? "bundle" : "model";
+  if (!reporting.quiet) PrintSummary(report, noun, !arguments.overrides.output.empty());
   if (!reporting.report.empty()) client::WriteReport(reporting.report, report);
   if (!reporting.trace.empty()) WriteFile(reporting.trace, report.trace.Json());
   return StatusOf(report);
@@ -134,7 +148,9 @@ Report CompileRequests(const std::vector<Request>& requests, const CompileArgume
   return Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
     try {
       client::Farm farm = client::Connect(OfCache(arguments.farm));
-      return client::CompileAll(requests, build, farm, observer);
+      return arguments.overrides.format == client::Format::kBundle
+                 ? client::CompileAll(requests, build, farm, observer)
+                 : client::CompileContextModels(requests, build, farm, observer);
     } catch (const Error& error) {
       Report report;
       for (const Request& request : requests)

@@ -135,7 +135,8 @@ void AddCompile(CommandLine& command_line) {
        {"compile model.onnx -o model.kiln", "compile bert.onnx --dim batch=1 --dim sequence=128",
         "compile models/ --target x86-64-v3 --target x86-64-v4 -o bundles",
         "compile fleet.toml -j 16 --check --bench --report report.json",
-        "compile fleet.toml --farm tcp://farm:7070 --key ci.key"}},
+        "compile fleet.toml --farm tcp://farm:7070 --key ci.key",
+        "compile models/ --format onnxruntime -o compiled"}},
       [&] {
         arguments.overrides.options.listings = !arguments.overrides.dump.empty();
         if (arguments.overrides.output.empty()) arguments.overrides.output = "bundles";
@@ -145,6 +146,15 @@ void AddCompile(CommandLine& command_line) {
       .add_option("-o", arguments.overrides.output,
                   "The bundle if it ends in .kiln, or else a folder (default: bundles)")
       ->type_name("PATH");
+  compile
+      .add_option_function<std::string>(
+          "--format",
+          [&format = arguments.overrides.format](const std::string& name) {
+            format = name == "bundle" ? client::Format::kBundle : client::Format::kOnnxRuntime;
+          },
+          "With onnxruntime, write models for ONNX Runtime's plugin; -o may then end in .onnx "
+          "(default: bundle)")
+      ->check(CLI::IsMember({"bundle", "onnxruntime"}));
   AddCompilerFlags(compile, arguments);
   AddFarmFlags(compile, arguments.farm, true);
   AddBuildFlags(compile, arguments.build, "high");

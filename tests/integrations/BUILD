@@ -1,0 +1,50 @@
+load("//tools:kiln.bzl", "python_test")
+
+PLUGIN = [
+    "conftest.py",
+    "plugin_sessions.py",
+    "//integrations/onnxruntime:libkiln_onnxruntime.so",
+]
+
+[
+    python_test(
+        name = prefix + test,
+        data = PLUGIN,
+        environment = environment,
+        main = test + ".py",
+    )
+    for prefix, environment in [
+        ("", "conformance"),
+        ("oldest_", "oldest"),
+    ]
+    for test in [
+        "context_models_test",
+        "plugin_test",
+    ]
+]
+
+python_test(
+    name = "plugin_nodes_test",
+    data = PLUGIN,
+    environment = "conformance",
+)
+
+python_test(
+    name = "plugin_all_nodes_test",
+    data = PLUGIN,
+    env = {"KILN_NODE_SAMPLE": "1"},
+    environment = "stacks",
+    main = "plugin_nodes_test.py",
+)
+
+python_test(
+    name = "plugin_field_test",
+    data = PLUGIN,
+    environment = "peers",
+)
+
+python_test(
+    name = "stacks_test",
+    data = PLUGIN,
+    environment = "stacks",
+)

@@ -1,0 +1,96 @@
+"""The plugin inside the libraries that teams use ONNX Runtime through, as the docs show it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from plugin_sessions import assert_close, options_with, placement, plugin, profile
+
+import language_models
+
+TEXTS = ["A kiln fires clay.", "Compilers turn programs into machine code, and do so overnight."]
+
+
+@pytest.fixture
+def store(tmp_path_factory):
+    return str(tmp_path_factory.getbasetemp() / "store")
+
+
+def test_sentence_transformers(store, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    keywords = {"provider": plugin.register(), "provider_options": {"store": store}}
+    keywords["session_options"] = profile(options_with(), tmp_path)
+    model = SentenceTransformer(name, backend="onnx", model_kwargs=keywords)
+    for texts in (TEXTS, TEXTS[:1]):
+        assert_close(model.encode(texts), SentenceTransformer(name).encode(texts))
+    assert placement(model[0].auto_model.session) == ["Kiln"]
+
+
+def test_optimum_generates_with_an_encoder_and_a_decoder(store, tmp_path):
+    from optimum.onnxruntime import ORTModelForSeq2SeqLM
+    from transformers import AutoTokenizer
+
+    name = "google-t5/t5-small"
+    plain = ORTModelForSeq2SeqLM.from_pretrained(name, export=True)
+    plain.save_pretrained(tmp_path)
+    model = ORTModelForSeq2SeqLM.from_pretrained(
+        tmp_path,
+        provider=plugin.register(),
+        provider_options={"store": store},
+        session_options=options_with({"session.disable_cpu_ep_fallback": "1"}),
+    )
+    prompts = [f"translate English to German: {text}" for text in TEXTS]
+    inputs = AutoTokenizer.from_pretrained(name)(prompts, padding=True, return_tensors="pt")
+    assert model.generate(**inputs).tolist() == plain.generate(**inputs).tolist()
+    assert model.encoder.session.get_providers()[0] == plugin.PROVIDER
+
+
+def test_rapidocr(store, tmp_path):
+    import rapidocr
+    from PIL import Image, ImageDraw
+
+    image = Image.new("RGB", (620, 150), "white")
+    lines = ["Invoice 2026-118", "Total due: 437.50"]
+    ImageDraw.Draw(image).text((20, 20), "\n".join(lines), "black", font_size=40, spacing=25)
+    models = Path(rapidocr.__file__).with_name("models")
+    sessions = {}
+    for stage in ("Det", "Cls", "Rec"):
+        (model,) = models.glob(f"*_{stage.lower()}_*.onnx")
+        (tmp_path / stage).mkdir()
+        options = profile(options_with(), tmp_path / stage)
+        sessions[f"{stage}.session"] = plugin.InferenceSession(model, options, store=store)
+    result, expected = rapidocr.RapidOCR(params=sessions)(image), rapidocr.RapidOCR()(image)
+    assert list(result.txts) == list(expected.txts) == lines
+    np.testing.assert_allclose(result.boxes, expected.boxes, atol=1)
+    np.testing.assert_allclose(result.scores, expected.scores, atol=1e-3)
+    assert [placement(session) for session in sessions.values()] == [["Kiln"]] * 3
+
+
+def test_genai(store, tmp_path):
+    import onnxruntime_genai as genai
+
+    language_models.build("smollm", "genai_fp32", tmp_path)
+    genai.register_execution_provider_library(plugin.PROVIDER, plugin.library_path())
+
+    def generate(config):
+        model = genai.Model(config)
+        parameters = genai.GeneratorParams(model)
+        parameters.set_search_options(max_length=30, do_sample=False)
+        generator = genai.Generator(model, parameters)
+        generator.append_tokens(genai.Tokenizer(model).encode("The capital of France is"))
+        while not generator.is_done():
+            generator.generate_next_token()
+        return generator.get_sequence(0).tolist()
+
+    config = genai.Config(str(tmp_path))
+    config.append_provider(plugin.PROVIDER)
+    config.set_provider_option(plugin.PROVIDER, "store", store)
+    profiling = {"session_options": {"enable_profiling": str(tmp_path / "profile")}}
+    config.overlay(json.dumps({"model": {"decoder": profiling}}))
+    assert generate(config) == generate(genai.Config(str(tmp_path)))
+    events = json.loads(next(tmp_path.glob("profile*.json")).read_text())
+    kept = {x["args"]["op_name"] for x in events if "CPU" in x["args"].get("provider", "")}
+    assert "GroupQueryAttention" in kept and "MatMul" not in kept
