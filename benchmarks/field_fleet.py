@@ -125,11 +125,15 @@ def cases_of(path: Path) -> dict[str, dict[str, Array]]:
     return {file.suffixes[-2][1:]: dict(np.load(file)) for file in files}
 
 
-def peer_session(path: Path) -> onnxruntime.InferenceSession:
+def peer_options(threads: int = 1) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, options)
+    return options
+
+
+def peer_session(path: Path, threads: int = 1) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(path, peer_options(threads))
 
 
 def as_arrays(outputs: Sequence[Any]) -> list[Array]:

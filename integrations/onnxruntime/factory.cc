@@ -1,9 +1,8 @@
 // The functions by which ONNX Runtime finds the provider.
 
 #include <algorithm>
-#include <cstdlib>
 #include <span>
-#include <string_view>
+#include <sstream>
 
 #include "integrations/onnxruntime/ort.h"
 #include "integrations/onnxruntime/provider.h"
@@ -14,7 +13,7 @@ const char* Version();  // The build writes it from the file VERSION.
 
 namespace {
 
-constexpr int kOldestHost = 23;
+constexpr HostVersion kOldestHost = {1, 23};
 
 // The provider works in the host's memory, so it offers the CPU as its device whatever its target.
 OrtStatus* OfferCpu(OrtEpFactory* factory, const OrtHardwareDevice* const* devices, size_t count,
@@ -67,10 +66,10 @@ extern "C" OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* 
                                         const OrtLogger* /*logger*/, OrtEpFactory** factories,
                                         size_t room, size_t* count) {
   namespace plugin = kiln::integrations;
-  const std::string_view version = host->GetVersionString();
-  const int minor = static_cast<int>(std::strtol(&version[version.find('.') + 1], nullptr, 10));
-  plugin::host_version = version.starts_with("1.") ? minor : ORT_API_VERSION + 100;
-  Ort::InitApi(host->GetApi(std::min(plugin::host_version, ORT_API_VERSION)));
+  auto& [major, minor, patch] = plugin::host_version;
+  char dot = 0;
+  std::istringstream(host->GetVersionString()) >> major >> dot >> minor >> dot >> patch;
+  Ort::InitApi(host->GetApi(major == 1 ? std::min(minor, ORT_API_VERSION) : ORT_API_VERSION));
   return plugin::StatusOf([&] {
     if (plugin::host_version < plugin::kOldestHost || room == 0)
       throw kiln::Error("Kiln needs ONNX Runtime 1.23 or later");

@@ -60,7 +60,7 @@ Json TypeOf(const Ort::ConstTypeInfo& type) {
   }
   Json json = {{"elem_type", tensor.GetElementType()}};
   // Version 1.23 does not tell a scalar from a tensor whose rank is unknown.
-  if (!sizes.empty() || (host_version >= 24 && tensor.HasShape()))
+  if (!sizes.empty() || (host_version >= HostVersion{1, 24} && tensor.HasShape()))
     json["shape"] = {{"dim", dimensions}};
   return {{"tensor_type", json}};
 }

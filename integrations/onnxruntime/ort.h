@@ -5,15 +5,17 @@
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
+#include <array>
 #include <exception>
 
 namespace kiln::integrations {
 
 inline constexpr const char* kProviderName = "KilnExecutionProvider";
 
-// The N of the host's version 1.N. The headers may be newer, so a function that a later version
-// added must not be called without a look at this.
-inline int host_version = 0;
+// The host's major, minor and patch version. The headers may be newer, so a function that a later
+// version added must not be called without a look at this.
+using HostVersion = std::array<int, 3>;
+inline HostVersion host_version = {};
 
 // Runs `body`, and returns what it throws as a status, because no exception may reach the host.
 template <typename Body>

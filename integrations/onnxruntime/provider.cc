@@ -12,7 +12,9 @@ namespace kiln::integrations {
 namespace {
 
 // Before this version, ONNX Runtime gives a fused node no value that only a subgraph reads.
-constexpr int kFirstToPassCaptures = 27;
+constexpr HostVersion kFirstToPassCaptures = {1, 27};
+// Before this one, it takes a plugin for a device, and finds no kernel that copies values to it.
+constexpr HostVersion kFirstToDivide = {1, 23, 1};
 
 void AddToFuse(const std::vector<Ort::ConstNode>& nodes, bool drops_constants,
                OrtEpGraphSupportInfo* support) {
@@ -123,15 +125,17 @@ bool Provider::HasOnlyKnownOperators(const Ort::ConstGraph& graph) const {
 
 void Provider::CompileAndClaim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* support) {
   CompiledGraph compiled = CompileGraph(graph, options_, scratch_.emplace().path);
+  const bool is_subgraph = IsSubgraph(graph);
+  if (host_version < kFirstToDivide && (is_subgraph || !compiled.left.empty()))
+    throw Error("this needs ONNX Runtime 1.23.1 or later, which can share a model with a plugin");
   for (const std::string& warning : compiled.warnings) Log(ORT_LOGGING_LEVEL_WARNING, warning);
   std::vector<std::shared_ptr<const Claim>> claims;
   claims.reserve(compiled.parts.size());
   for (const CompiledPart& part : compiled.parts)
     claims.push_back(std::make_shared<const Claim>(part, OpenPart(part)));
-  const bool drops_constants = !IsSubgraph(graph);
   for (const std::shared_ptr<const Claim>& claim : claims) {
     if (!claim->bundle) continue;
-    AddToFuse(claim->part.nodes, drops_constants, support);
+    AddToFuse(claim->part.nodes, !is_subgraph, support);
     for (const Ort::ConstNode& node : claim->part.nodes) claims_[node.GetId()] = claim;
   }
   for (const std::string& left : compiled.left)
@@ -159,7 +163,7 @@ Bundle Provider::OpenPart(const CompiledPart& part) const {
         std::format("ONNX Runtime keeps the nodes whose subgraphs read '{}', which it can pass to "
                     "Kiln only from version 1.{} on, or in a model from kiln compile --format "
                     "onnxruntime",
-                    input, kFirstToPassCaptures));
+                    input, kFirstToPassCaptures[1]));
     return nullptr;
   }
   return bundle;

@@ -24,6 +24,13 @@ import numpy, {package} as package
 inputs = {{name: numpy.load(name + ".npy") for name in {names}}}
 numpy.save("output_0.npy", package.load({bundle}).run(None, inputs)[0])
 """
+RUN_PLUGIN = """
+import numpy, onnxruntime, {package}.onnxruntime as plugin
+options = onnxruntime.SessionOptions()
+options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+inputs = {{name: numpy.load(name + ".npy") for name in {names}}}
+numpy.save("output_0.npy", plugin.InferenceSession("{model}", options).run(None, inputs)[0])
+"""
 
 
 class Host:
@@ -126,11 +133,11 @@ def test_cmake_builds_the_examples(host, whole):
 
 def test_the_runtime_archive_is_small_and_needs_only_glibc(host, whole):
     folder = host.unpack("kiln-runtime")
-    assert sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) < 3e6
-    library = folder / "lib/libkiln_runtime.so"
-    needed = {line.split()[0].split(".so")[0] for line in host.run("ldd", library).splitlines()}
+    assert sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) < 7e6
     glibc = {"libc", "libm", "libdl", "libpthread", "librt", "linux-vdso", "/lib64/ld-linux-x86-64"}
-    assert needed <= glibc
+    for name in ("libkiln_runtime.so", "libkiln_onnxruntime.so"):
+        listing = host.run("ldd", folder / "lib" / name).splitlines()
+        assert {line.split()[0].split(".so")[0] for line in listing} <= glibc
 
     flags = host.run(
         *(PREFIX / "bin/pkg-config", "--cflags", "--libs", "kiln-runtime"),
@@ -151,6 +158,18 @@ def test_the_runtime_archive_is_small_and_needs_only_glibc(host, whole):
 def test_the_runtime_wheel_runs_minilm(host, whole):
     programs = host.install(wheel("kiln_runtime"))
     host.assert_python_works(programs, "kiln_runtime", "'minilm.kiln'")
+
+
+def test_the_extras_for_onnx_runtime_compile_in_a_session_and_load_with_no_compiler(host, whole):
+    host.run(whole / "bin/kiln", "compile", "minilm.onnx", "--format=onnxruntime", "-o", ".")
+    for name, package, model in [
+        ("kiln_compiler", "kiln", "minilm.onnx"),
+        ("kiln_runtime", "kiln_runtime", "minilm_ctx.onnx"),
+    ]:
+        programs = host.install(f"{wheel(name)}[onnxruntime]")
+        script = RUN_PLUGIN.format(package=package, names=list(host.inputs), model=model)
+        host.run(programs / "python", "-c", script)
+        host.assert_minilm_ran()
 
 
 def test_the_wheel_works_is_typed_and_runs_the_hugging_face_example(host):

@@ -51,6 +51,15 @@ def test_bundles(old):
     assert "cuda-sm_80" in old.kiln("inspect", "cuda.kiln")
 
 
+def test_context_models():
+    from kiln.onnxruntime import InferenceSession
+
+    models = list(FIXTURES.glob("*/model_ctx.onnx"))
+    assert models
+    for model in models:
+        assert_right(InferenceSession(model, command="false"))
+
+
 @pytest.mark.parametrize("restored", [False, True])
 def test_a_store_keeps_its_keys_tags_and_builds(old, restored):
     old.store = old.folder / "store"

@@ -24,6 +24,7 @@ compile=(model.onnxtxt --target x86-64-v2 --store store)
 "$kiln" compile model.onnxtxt -o tuned.kiln --store store --report tuned.json
 "$kiln" compile model.onnxtxt -o cuda.kiln --store store --target cuda-sm_80
 "$kiln" compile "${compile[@]}" -o cpu.kiln --report report.json
+"$kiln" compile "${compile[@]}" --format onnxruntime -o "$out/model_ctx.onnx"
 "$kiln" sign cpu.kiln --signing-key release.pem
 "$kiln" publish cpu.kiln cuda.kiln model:stable --store store --team vision
 "$kiln" submit "${compile[@]}" --team vision >build

@@ -1,5 +1,7 @@
 load("//tools:kiln.bzl", "kiln_test", "python_test")
 
+exports_files(["mock_caches.py"])
+
 kiln_test(
     name = "farm_test",
     size = "large",

@@ -9,7 +9,7 @@ PLUGIN = [
 [
     python_test(
         name = prefix + test,
-        data = PLUGIN,
+        data = PLUGIN + ["//tests/farm:mock_caches.py"],
         environment = environment,
         main = test + ".py",
     )

@@ -3,8 +3,10 @@
 import os
 import random
 import shutil
+import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,6 +29,9 @@ from plugin_sessions import (
 
 from farm_processes import Farm, until
 from kiln_python import KILN
+
+sys.path.append(str(Path(__file__).parents[1] / "farm"))
+from mock_caches import Server
 
 pytestmark = pytest.mark.usefixtures("own_store")
 ROWS = [{"x": floats(count, 37)} for count in (1, 513, 0, 7)]
@@ -89,7 +94,7 @@ def test_attributes_arrive_exactly():
         e = ThresholdedRelu<alpha = 0.0>(x) }""")
     model.graph.node[3].attribute[1].f, model.graph.node[4].attribute[0].f = np.nan, -np.inf
     x = np.array([np.nan, 3, -3e38], np.float32)
-    session = plugin.InferenceSession(model.SerializeToString(), plugin.add_provider(options_with(ONLY_KILN)))
+    session = plugin.InferenceSession(model.SerializeToString(), options_with(ONLY_KILN))
     plain = onnxruntime.InferenceSession(model.SerializeToString())
     np.testing.assert_array_equal(session.run(None, {"x": x}), plain.run(None, {"x": x}))
 
@@ -198,6 +203,20 @@ def test_options_choose_the_store_and_the_farm(tmp_path):
         key = (tmp_path / "user.key").read_text()
         assert check(whole(), ROWS[0], farm=farm.endpoint, key=key) == ["Kiln"]
         until(lambda: farm.metrics()['kiln_jobs_started_total{kind="compile"}'] > 0)
+
+
+def test_options_choose_a_remote_cache(tmp_path):
+    subprocess.run([KILN, "keys", "signing", "ci"], cwd=tmp_path, check=True)
+    with Server(socket.create_server(("127.0.0.1", 0)), lambda _: None, "http") as cache:
+        threading.Thread(target=cache.serve_forever, daemon=True).start()
+        writing = {"remote_write": True, "signing_key": tmp_path / "ci.pem"}
+        check(whole(), ROWS[0], store=tmp_path / "a", remote_cache=cache.url, **writing)
+        cache.requests.clear()
+        reading = {"remote_trust": tmp_path / "ci.pub", "remote_header": "X-Team: vision"}
+        placed = check(whole(), ROWS[0], store=tmp_path / "b", remote_cache=cache.url, **reading)
+        cache.shutdown()
+    assert placed == ["Kiln"]
+    assert any(x.path in cache.objects and x.headers["X-Team"] == "vision" for x in cache.requests)
 
 
 def test_an_unknown_option_is_an_error():

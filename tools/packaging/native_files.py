@@ -10,29 +10,31 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-COMMAND, RUNTIME = "tools/kiln", "runtime/libkiln_runtime.so"
+COMMAND = "tools/kiln"
+RUNTIMES = ["runtime/libkiln_runtime.so", "integrations/onnxruntime/libkiln_onnxruntime.so"]
 VERSION = (ROOT / "VERSION").read_text().strip()
 
 # Loaded only for a CUDA target, so no linker names them.
 CUDA_FILES = ["targets/x86_64-linux/lib/libnvJitLink.so.13", "nvvm/libdevice/libdevice.10.bc"]
 # The packages whose code is linked or compiled in.
-INSIDE_RUNTIME = ["capnproto", "libgcc", "libstdcxx", "xxhash"]
+INSIDE_RUNTIME = ["capnproto", "libgcc", "libstdcxx", "nlohmann_json", "onnxruntime-cpp", "xxhash"]
 INSIDE_COMMAND = [
     *INSIDE_RUNTIME,
-    *("cli11", "cpp-httplib", "cppzmq", "indicators", "nlohmann_json", "tomlplusplus"),
+    *("cli11", "cpp-httplib", "cppzmq", "indicators", "tomlplusplus"),
 ]
 
 
 @cache
-def prefix() -> Path:
+def prefix(environment: str = "libraries") -> Path:
     return Path(
-        subprocess.check_output([ROOT / "tools/environment", "libraries"], text=True).rstrip("\n")
+        subprocess.check_output([ROOT / "tools/environment", environment], text=True).rstrip("\n")
     )
 
 
 @cache
 def packages() -> dict[str, dict[str, Any]]:
-    records = (json.loads(file.read_bytes()) for file in prefix().glob("conda-meta/*.json"))
+    headers = prefix("onnxruntime").glob("conda-meta/onnxruntime-cpp-*.json")
+    records = (json.loads(x.read_bytes()) for x in [*prefix().glob("conda-meta/*.json"), *headers])
     return {record["name"]: record for record in records}
 
 
@@ -91,9 +93,11 @@ def copy_licences(names: Iterable[str], folder: Path) -> None:
 
 
 def copy_runtime(built: Path, folder: Path, licences: Path) -> None:
-    if needed := libraries_of(built / RUNTIME):
-        raise RuntimeError(f"the runtime must need only glibc, and it needs {needed}")
-    copy_program(built / RUNTIME, folder / "libkiln_runtime.so")
+    """Copies the runtime, and the plugin for ONNX Runtime."""
+    for library in (built / name for name in RUNTIMES):
+        if needed := libraries_of(library):
+            raise RuntimeError(f"{library.name} must need only glibc, and it needs {needed}")
+        copy_program(library, folder / library.name)
     copy_licences(INSIDE_RUNTIME, licences)
 
 

@@ -85,13 +85,14 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc, unus
             listed = list(zip((name for name, _ in listed), provider_options, strict=True))
         others = dict(listed)
         options = {**others.pop(PROVIDER, {}), **options}
-        last = (_CPU, others.pop(_CPU, {}))
+        # ONNX Runtime adds that of the CPU by itself, and refuses its name if fallbacks are off.
+        last = [(_CPU, others.pop(_CPU))] if _CPU in others else []
         # Before version 1.26, a plugin cannot be named among the providers.
         is_named = register() in onnxruntime.get_available_providers()
         if others and not is_named:
             raise ValueError(f"to use Kiln beside {', '.join(others)}, update ONNX Runtime")
         if is_named and (others or not (sess_options and sess_options.has_providers())):
-            chosen = [*others.items(), (PROVIDER, _texts(options)), last]
+            chosen = [*others.items(), (PROVIDER, _texts(options)), *last]
             super().__init__(path_or_bytes, sess_options, chosen, **keywords)
         else:
             super().__init__(path_or_bytes, add_provider(sess_options, **options), **keywords)
