@@ -215,7 +215,7 @@ Expr Dimensions::Broadcast(Builder& b, const Expr& x, const Expr& y, const std::
   if (ByName(first) == ByName(second)) {
     table_->names.back() = Show(first);
     table_->namesakes[size.ToString()] = ByName(first);
-    table_->loose.insert(size.ToString());
+    if (!table_->names_bind) table_->loose.insert(size.ToString());
   }
   return equal_[key(first, second)] = equal_[key(first, size)] = equal_[key(second, size)] = size;
 }

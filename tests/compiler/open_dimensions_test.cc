@@ -31,6 +31,16 @@ TEST(OpenDimensions, ANameIsOnlyAHint) {
               testing::HasSubstr("cannot broadcast"));
 }
 
+TEST(OpenDimensions, BroadcastSumsOfNamesakesCanMeetInAProduct) {
+  const Compiled model(R"(g (float[N] a, float[N] b, float[N] c, float[N] d) => (float y) {
+    ab = Concat<axis = 0>(a, b)  cd = Concat<axis = 0>(c, d)  p = Add(ab, cd)
+    ac = Concat<axis = 0>(a, c)  bd = Concat<axis = 0>(b, d)  q = Add(ac, bd)
+    y = MatMul(p, q) })");
+  EXPECT_THAT(
+      model.Results({Floats({1}, {1}), Floats({1}, {2}), Floats({1}, {3}), Floats({1}, {4})}),
+      ElementsAre("[] 54"));
+}
+
 TEST(OpenDimensions, ShapeArithmeticNeedsNoKernel) {
   const Compiled model(
       R"(g (float[B,S,4] x) => (float[?,?] y) <int64 zero = {0}, int64[1] front = {0}, int64[1] rest = {-1}, int64 two = {2}> {
