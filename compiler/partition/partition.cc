@@ -86,10 +86,11 @@ class Partitioner {
   static const std::string& NameOfValue(const onnx::ValueInfoProto& value) { return value.name(); }
 
   bool IsLeft(int node) const { return left_.contains(node); }
-  void Leave(int node, const std::string& reason) {
+  void Leave(int node, std::string_view reason) {
     const std::string origin = OriginOf(model_.node(node));
     const std::string prefix = "node " + origin + ": ";
-    left_.try_emplace(node, origin, reason.substr(reason.starts_with(prefix) ? prefix.size() : 0));
+    while (reason.starts_with(prefix)) reason.remove_prefix(prefix.size());
+    left_.try_emplace(node, origin, std::string(reason));
   }
   std::vector<int> Taken(std::vector<int> nodes) const {
     std::erase_if(nodes, [&](int node) { return IsLeft(node); });

@@ -1,7 +1,7 @@
 """The plugin inside the libraries that teams use ONNX Runtime through, as the docs show it."""
 
 import json
-from pathlib import Path
+import sys
 
 import numpy as np
 import pytest
@@ -48,30 +48,35 @@ def test_optimum_generates_with_an_encoder_and_a_decoder(store, tmp_path):
     assert model.encoder.session.get_providers()[0] == plugin.PROVIDER
 
 
-def test_rapidocr(store, tmp_path):
+def test_rapidocr(store, tmp_path, monkeypatch):
     import rapidocr
     from PIL import Image, ImageDraw
 
     image = Image.new("RGB", (620, 150), "white")
     lines = ["Invoice 2026-118", "Total due: 437.50"]
     ImageDraw.Draw(image).text((20, 20), "\n".join(lines), "black", font_size=40, spacing=25)
-    models = Path(rapidocr.__file__).with_name("models")
-    sessions = {}
-    for stage in ("Det", "Cls", "Rec"):
-        (model,) = models.glob(f"*_{stage.lower()}_*.onnx")
-        (tmp_path / stage).mkdir()
-        options = profile(options_with(), tmp_path / stage)
-        sessions[f"{stage}.session"] = plugin.InferenceSession(model, options, store=store)
-    result, expected = rapidocr.RapidOCR(params=sessions)(image), rapidocr.RapidOCR()(image)
+    expected, sessions = rapidocr.RapidOCR()(image), []
+
+    def make(path, sess_options, **keywords):
+        (folder := tmp_path / str(len(sessions))).mkdir()
+        options = profile(sess_options, folder)
+        sessions.append(plugin.InferenceSession(path, options, store=store, **keywords))
+        return sessions[-1]
+
+    # RapidOCR has been imported here, so the class is replaced where it has taken it to.
+    monkeypatch.setattr("rapidocr.inference_engine.onnxruntime.main.InferenceSession", make)
+    result = rapidocr.RapidOCR()(image)
     assert list(result.txts) == list(expected.txts) == lines
     np.testing.assert_allclose(result.boxes, expected.boxes, atol=1)
     np.testing.assert_allclose(result.scores, expected.scores, atol=1e-3)
-    assert [placement(session) for session in sessions.values()] == [["Kiln"]] * 3
+    assert [placement(session) for session in sessions] == [["Kiln"]] * 3
 
 
-def test_genai(store, tmp_path):
+def test_genai(store, tmp_path, monkeypatch):
     import onnxruntime_genai as genai
 
+    # The builder would load the system's C++ library first, which is too old for this PyTorch.
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{sys.prefix}/lib")
     language_models.build("smollm", "genai_fp32", tmp_path)
     genai.register_execution_provider_library(plugin.PROVIDER, plugin.library_path())
 

@@ -87,7 +87,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc, unus
         options = {**others.pop(PROVIDER, {}), **options}
         # ONNX Runtime adds that of the CPU by itself, and refuses its name if fallbacks are off.
         last = [(_CPU, others.pop(_CPU))] if _CPU in others else []
-        # Before version 1.26, a plugin cannot be named among the providers.
+        # Before version 1.25, a plugin cannot be named among the providers.
         is_named = register() in onnxruntime.get_available_providers()
         if others and not is_named:
             raise ValueError(f"to use Kiln beside {', '.join(others)}, update ONNX Runtime")
