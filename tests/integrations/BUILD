@@ -44,6 +44,12 @@ python_test(
 )
 
 python_test(
+    name = "genai_test",
+    data = PLUGIN,
+    environment = "language",
+)
+
+python_test(
     name = "stacks_test",
     data = PLUGIN,
     environment = "stacks",

@@ -1,13 +1,8 @@
 """The plugin inside the libraries that teams use ONNX Runtime through, as the docs show it."""
 
-import json
-import sys
-
 import numpy as np
 import pytest
 from plugin_sessions import assert_close, options_with, placement, plugin, profile
-
-import language_models
 
 TEXTS = ["A kiln fires clay.", "Compilers turn programs into machine code, and do so overnight."]
 
@@ -70,32 +65,3 @@ def test_rapidocr(store, tmp_path, monkeypatch):
     np.testing.assert_allclose(result.boxes, expected.boxes, atol=1)
     np.testing.assert_allclose(result.scores, expected.scores, atol=1e-3)
     assert [placement(session) for session in sessions] == [["Kiln"]] * 3
-
-
-def test_genai(store, tmp_path, monkeypatch):
-    import onnxruntime_genai as genai
-
-    # The builder would load the system's C++ library first, which is too old for this PyTorch.
-    monkeypatch.setenv("LD_LIBRARY_PATH", f"{sys.prefix}/lib")
-    language_models.build("smollm", "genai_fp32", tmp_path)
-    genai.register_execution_provider_library(plugin.PROVIDER, plugin.library_path())
-
-    def generate(config):
-        model = genai.Model(config)
-        parameters = genai.GeneratorParams(model)
-        parameters.set_search_options(max_length=30, do_sample=False)
-        generator = genai.Generator(model, parameters)
-        generator.append_tokens(genai.Tokenizer(model).encode("The capital of France is"))
-        while not generator.is_done():
-            generator.generate_next_token()
-        return generator.get_sequence(0).tolist()
-
-    config = genai.Config(str(tmp_path))
-    config.append_provider(plugin.PROVIDER)
-    config.set_provider_option(plugin.PROVIDER, "store", store)
-    profiling = {"session_options": {"enable_profiling": str(tmp_path / "profile")}}
-    config.overlay(json.dumps({"model": {"decoder": profiling}}))
-    assert generate(config) == generate(genai.Config(str(tmp_path)))
-    events = json.loads(next(tmp_path.glob("profile*.json")).read_text())
-    kept = {x["args"]["op_name"] for x in events if "CPU" in x["args"].get("provider", "")}
-    assert "GroupQueryAttention" in kept and "MatMul" not in kept
