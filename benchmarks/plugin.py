@@ -45,7 +45,11 @@ def sessions_of(model: Path, scratch: Path, threads: int) -> list[Any]:
     bundle, store = scratch / "model.kiln", scratch / "store"
     compile_model(model, bundle, "--store", store)
     with_plugin = plugin.InferenceSession(model, field_fleet.peer_options(threads), store=store)
-    return [field_fleet.peer_session(model, threads), with_plugin, kiln.load(bundle, threads=threads)]
+    return [
+        field_fleet.peer_session(model, threads),
+        with_plugin,
+        kiln.load(bundle, threads=threads),
+    ]
 
 
 def measure(name: str, path: Path, scratch: Path, threads: int, rounds: int) -> Iterator[Row]:

@@ -18,7 +18,7 @@ class CpuDevice : public Device {
         pool_(std::move(pool)),
         slots_(bundle.description().getProgram().getSlots()),
         placed_(slots_.size()),
- scratch_(pool_->size()) {
+        scratch_(pool_->size()) {
     RequireCpuFor(bundle.description().getTarget());
   }
 
@@ -97,7 +97,8 @@ class CpuDevice : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, std::shared_ptr<ThreadPool> pool, bool guarded) {
+std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, std::shared_ptr<ThreadPool> pool,
+                                      bool guarded) {
   return std::make_unique<CpuDevice>(bundle, std::move(pool), guarded);
 }
 

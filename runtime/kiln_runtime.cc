@@ -157,7 +157,8 @@ void Open(const auto& source, uint32_t flags, const char* trusted_keys, KilnBund
   } catch (const kiln::Error& error) {
     throw error.In("trusted_keys");
   }
-  const auto file = std::make_shared<const kiln::runtime::Bundle>(source, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0, trusted);
+  const auto file = std::make_shared<const kiln::runtime::Bundle>(
+      source, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0, trusted);
   const auto program = file->description().getProgram();
   std::vector<kiln::schema::Port::Reader> states;
   for (const auto state : program.getStates()) states.push_back(state.getInput());
@@ -213,7 +214,8 @@ KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundl
 
 KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys,
                                    KilnBundle** bundle) {
-  return Given(path, bundle, [&] { Open(path, 0, trusted_keys == nullptr ? "" : trusted_keys, bundle); });
+  return Given(path, bundle,
+               [&] { Open(path, 0, trusted_keys == nullptr ? "" : trusted_keys, bundle); });
 }
 
 KilnStatus kiln_bundle_open_memory(const void* bytes, size_t size, uint32_t flags,

@@ -23,7 +23,8 @@ using protocol::TypeOf;
 constexpr int64_t kLargestRead = int64_t{1} << 40;
 // Overwritten weights could keep a loop from ending, so it looks at the file after this many turns.
 constexpr uint64_t kTurnsPerConfirmation = 256;
-// Asking a caller whether to cancel may be slow, as in Python, where it takes the interpreter's lock.
+// Asking a caller whether to cancel may be slow, as in Python, where it takes the interpreter's
+// lock.
 constexpr std::chrono::milliseconds kPollInterval(10);
 
 bool Overlap(std::string_view a, std::string_view b) {
@@ -43,7 +44,8 @@ std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& 
   const int threads = ThreadsFor(options.threads);
   const schema::Target::Reader target = bundle.description().getTarget();
   if (target.getDevice() == schema::Target::Device::CPU)
-    return MakeCpuDevice(bundle, options.pool ? options.pool : std::make_shared<ThreadPool>(threads),
+    return MakeCpuDevice(bundle,
+                         options.pool ? options.pool : std::make_shared<ThreadPool>(threads),
                          options.guarded);
 #ifndef KILN_WITHOUT_CUDA
   if (target.getDevice() == schema::Target::Device::CUDA)
@@ -145,7 +147,9 @@ void Session::RunStepsIntoCaller() {
       if (bytes <= 0 || bytes >= kMaxTensorBytes || BytesOf(view).size() != bytes) continue;
       void* memory = AskForMemory(write->output, view);
       view.data = memory;
-      const auto overlaps = [&](const TensorView* x) { return Overlap(BytesOf(*x), BytesOf(view)); };
+      const auto overlaps = [&](const TensorView* x) {
+        return Overlap(BytesOf(*x), BytesOf(view));
+      };
       if (memory != nullptr && reinterpret_cast<uintptr_t>(memory) % BytesOf(view.type) == 0 &&
           std::ranges::none_of(matched_, overlaps))
         device_->Place(port.getSlot(), memory);
@@ -323,42 +327,42 @@ void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
 
 void Session::RunStep(schema::Step::Reader step) {
   PollCancellation();
-    switch (step.which()) {
-      case schema::Step::LAUNCH:
-        Launch(step.getLaunch());
-        break;
-      case schema::Step::REQUIRE:
-        if (values_.at(step.getRequire().getAtLeastZero()) < 0)
-          throw InvalidInput(AsString(step.getRequire().getMessage()), DescribeInputs());
-        break;
-      case schema::Step::ASSIGN:
-        for (const auto each : step.getAssign())
-          symbols_.at(each.getSymbol()) = values_.at(each.getValue());
-        for (const auto each : step.getAssign()) Refresh(each.getSymbol());
-        break;
-      case schema::Step::READ:
-        Read(step.getRead());
-        break;
-      case schema::Step::BRANCH:
-        RunSteps(values_.at(step.getBranch().getCondition()) > 0 ? step.getBranch().getThen()
-                                                                 : step.getBranch().getOtherwise());
-        break;
-      case schema::Step::REPEAT:
-        Repeat(step.getRepeat());
-        break;
-      case schema::Step::MOVE:
-        device_->Swap(step.getMove().getFrom(), step.getMove().getTo());
-        break;
-      case schema::Step::APPEND:
-        device_->Append(step.getAppend().getTo(), values_.at(step.getAppend().getOffset()),
-                        step.getAppend().getFrom());
-        break;
-      case schema::Step::EXTEND:
-        Extend(step.getExtend());
-        break;
-      default:
-        throw Unsupported("the bundle has a step that this runtime does not know");
-    }
+  switch (step.which()) {
+    case schema::Step::LAUNCH:
+      Launch(step.getLaunch());
+      break;
+    case schema::Step::REQUIRE:
+      if (values_.at(step.getRequire().getAtLeastZero()) < 0)
+        throw InvalidInput(AsString(step.getRequire().getMessage()), DescribeInputs());
+      break;
+    case schema::Step::ASSIGN:
+      for (const auto each : step.getAssign())
+        symbols_.at(each.getSymbol()) = values_.at(each.getValue());
+      for (const auto each : step.getAssign()) Refresh(each.getSymbol());
+      break;
+    case schema::Step::READ:
+      Read(step.getRead());
+      break;
+    case schema::Step::BRANCH:
+      RunSteps(values_.at(step.getBranch().getCondition()) > 0 ? step.getBranch().getThen()
+                                                               : step.getBranch().getOtherwise());
+      break;
+    case schema::Step::REPEAT:
+      Repeat(step.getRepeat());
+      break;
+    case schema::Step::MOVE:
+      device_->Swap(step.getMove().getFrom(), step.getMove().getTo());
+      break;
+    case schema::Step::APPEND:
+      device_->Append(step.getAppend().getTo(), values_.at(step.getAppend().getOffset()),
+                      step.getAppend().getFrom());
+      break;
+    case schema::Step::EXTEND:
+      Extend(step.getExtend());
+      break;
+    default:
+      throw Unsupported("the bundle has a step that this runtime does not know");
+  }
 }
 
 void Session::Repeat(schema::Step::Repeat::Reader loop) {

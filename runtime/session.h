@@ -103,7 +103,7 @@ class Session {
   // What stands in for each input that may be left out. It has no elements, and the device's own
   // copy of the weight is used, so that nothing is copied to a GPU.
   std::vector<TensorView> absent_;
-  const RunOptions* run_ = nullptr;  // Those of the current run.
+  const RunOptions* run_ = nullptr;                      // Those of the current run.
   std::optional<std::vector<FinalWrite>> final_writes_;  // Once needed.
   // By output, what the caller has answered in this attempt when asked for memory.
   std::vector<std::optional<void*>> destinations_;

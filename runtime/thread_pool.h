@@ -36,7 +36,7 @@ class ThreadPool {
   // `body` may then be called on one of those threads.
   template <typename Body>
   void Hold(const Body& body) {
-    lender_ && std::exchange(was_needed_, false) ? Borrow(std::cref(body)) : body();
+    lender_&& std::exchange(was_needed_, false) ? Borrow(std::cref(body)) : body();
   }
 
   // Calls work(thread, begin, end) on ranges that together cover [0, tasks), and returns when all

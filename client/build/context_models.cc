@@ -40,9 +40,9 @@ compiler::Partition PartitionFor(const Request& request) {
   std::error_code missing;
   Require(!fs::equivalent(request.source, request.bundle, missing),
           "the output would replace the model itself");
-  return compiler::PartitionModel(
-      request.source, {request.options.outputs, request.shapes, request.shared_shapes,
-                       !compiler::TargetNamed(request.target).is_gpu()});
+  return compiler::PartitionModel(request.source,
+                                  {request.options.outputs, request.shapes, request.shared_shapes,
+                                   !compiler::TargetNamed(request.target).is_gpu()});
 }
 
 // A model that is taken whole gets the same bundle as in the other format.
@@ -70,7 +70,7 @@ void AddFigures(const ModelResult& part, ModelResult& model) {
 // Moves the parts' bundles into place, and writes the model. It throws the error of a part that
 // failed for any reason but a refusal.
 void FinishContextModel(const Request& request, compiler::Partition partition,
-            std::span<const ModelResult> parts, ModelResult& model) {
+                        std::span<const ModelResult> parts, ModelResult& model) {
   for (const ModelResult& part : parts) {
     if (!part.error || part.error->kind() == ErrorKind::kUnsupported) continue;
     model.error = part.error;
@@ -88,12 +88,14 @@ void FinishContextModel(const Request& request, compiler::Partition partition,
       continue;
     }
     const Digest digest = Digest::FromText(parts[i].bundle_digest).value();
-    fs::rename(parts[i].bundle, bundles.emplace_back(compiler::CompanionPath(request.bundle, digest)));
+    fs::rename(parts[i].bundle,
+               bundles.emplace_back(compiler::CompanionPath(request.bundle, digest)));
     context.parts.push_back({bundles.back(), parts[i].bundle_digest, planned[i].nodes});
     partition.parts.push_back(std::move(planned[i]));
     AddFigures(parts[i], model);
   }
-  for (const auto& [node, left] : partition.left) context.left.push_back({left.origin, left.reason});
+  for (const auto& [node, left] : partition.left)
+    context.left.push_back({left.origin, left.reason});
   compiler::WriteContextModel(partition, bundles, request.target, request.bundle);
   if (partition.is_whole && bundles.size() == 1) {
     model.bundle = bundles[0];
@@ -142,7 +144,8 @@ Report CompileContextModels(const std::vector<Request>& requests, const BuildOpt
     const std::span<const ModelResult> own = results.first(partitions[i].parts.size());
     results = results.subspan(own.size());
     if (!models[i].error)
-      attempt(i, [&] { FinishContextModel(requests[i], std::move(partitions[i]), own, models[i]); });
+      attempt(i,
+              [&] { FinishContextModel(requests[i], std::move(partitions[i]), own, models[i]); });
     observer.Finished(models[i]);
   }
   report.models = std::move(models);

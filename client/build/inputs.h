@@ -10,7 +10,8 @@
 
 namespace kiln::client {
 
-// What a compile writes for each model: a bundle, or a model for ONNX Runtime that refers to bundles.
+// What a compile writes for each model: a bundle, or a model for ONNX Runtime that refers to
+// bundles.
 enum class Format : uint8_t { kBundle, kOnnxRuntime };
 
 // The settings that the command line gives for all its inputs. They take precedence over those of

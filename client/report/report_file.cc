@@ -41,13 +41,15 @@ Json ContextJson(const ContextResult& context) {
       if (ranges.empty() || ranges.back().second != node) ranges.emplace_back(node, node);
       ++ranges.back().second;
     }
-    parts.push_back(
-        {{"bundle", part.bundle.string()}, {"bundle_digest", part.bundle_digest}, {"nodes", ranges}});
+    parts.push_back({{"bundle", part.bundle.string()},
+                     {"bundle_digest", part.bundle_digest},
+                     {"nodes", ranges}});
   }
   Json left = Json::array();
   for (const auto& [node, reason] : context.left)
     left.push_back({{"node", node}, {"reason", reason}});
-  return {{"path", context.path.string()}, {"nodes", context.nodes}, {"parts", parts}, {"left", left}};
+  return {
+      {"path", context.path.string()}, {"nodes", context.nodes}, {"parts", parts}, {"left", left}};
 }
 
 Json ModelJson(const ModelResult& model, const fs::path& folder) {

@@ -25,7 +25,8 @@ struct WeightView {
   Tensor ToTensor() const { return Tensor::FromBytes(type, shape, bytes); }
 };
 
-// Some nodes of a model, as a serialised ModelProto whose tensors are as ModelSource::Parse left them.
+// Some nodes of a model, as a serialised ModelProto whose tensors are as ModelSource::Parse left
+// them.
 struct ModelPart {
   std::string_view bytes;
 };

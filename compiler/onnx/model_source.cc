@@ -107,43 +107,42 @@ std::string_view ModelSource::Map(const fs::path& path) {
   return files_.try_emplace(path, path).first->second.bytes();
 }
 
-  // Maps an external data file, which must lie within the model's folder once symbolic links are
-  // resolved. Model caches keep each file as a link into one folder of blobs, so the folder that
-  // the model itself resolves to is allowed too.
-  std::string_view ModelSource::MapExternal(const std::string& location) try {
-    const fs::path folder = fs::absolute(path_).parent_path();
-    const fs::path target = fs::weakly_canonical(folder / location);
-    Require(IsInside(target, fs::canonical(folder)) ||
-                target.parent_path() == fs::canonical(path_).parent_path(),
-            "it is outside the model's folder");
-    return contents_[location] = Map(target);
-  } catch (const std::runtime_error& error) {
-    throw InvalidInput("external data ", Quote(location), ": ", error.what());
-  }
+// Maps an external data file, which must lie within the model's folder once symbolic links are
+// resolved. Model caches keep each file as a link into one folder of blobs, so the folder that
+// the model itself resolves to is allowed too.
+std::string_view ModelSource::MapExternal(const std::string& location) try {
+  const fs::path folder = fs::absolute(path_).parent_path();
+  const fs::path target = fs::weakly_canonical(folder / location);
+  Require(IsInside(target, fs::canonical(folder)) ||
+              target.parent_path() == fs::canonical(path_).parent_path(),
+          "it is outside the model's folder");
+  return contents_[location] = Map(target);
+} catch (const std::runtime_error& error) {
+  throw InvalidInput("external data ", Quote(location), ": ", error.what());
+}
 
-  std::string_view ModelSource::DataOf(const onnx::TensorProto& tensor, size_t expected) {
-    std::map<std::string, std::string, std::less<>> keys;
-    for (const auto& entry : tensor.external_data()) keys[entry.key()] = entry.value();
-    const auto number = [&](std::string_view key, size_t value) {
-      const auto found = keys.find(key);
-      if (found == keys.end()) return value;
-      const std::string_view text = found->second;
-      const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-      Require(error == std::errc() && end == text.end(), "its external data has the ", key, " ",
-              Quote(found->second));
-      return value;
-    };
-    const bool external = tensor.data_location() == onnx::TensorProto::EXTERNAL;
-    if (!external && !keys.contains(kOwnOffsetKey))
-      return decoded_.emplace_back(InlineBytes(tensor));
-    const std::string_view bytes = external ? MapExternal(keys["location"]) : own_bytes_;
-    const size_t offset = number(external ? "offset" : kOwnOffsetKey, 0);
-    const size_t length = number(external ? "length" : kOwnLengthKey, expected);
-    Require(offset <= bytes.size() && length <= bytes.size() - offset, "external data ",
-            Quote(keys["location"]), " is truncated: it has ", bytes.size(), " bytes, and ", length,
-            " are wanted from byte ", offset);
-    return bytes.substr(offset, length);
-  }
+std::string_view ModelSource::DataOf(const onnx::TensorProto& tensor, size_t expected) {
+  std::map<std::string, std::string, std::less<>> keys;
+  for (const auto& entry : tensor.external_data()) keys[entry.key()] = entry.value();
+  const auto number = [&](std::string_view key, size_t value) {
+    const auto found = keys.find(key);
+    if (found == keys.end()) return value;
+    const std::string_view text = found->second;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    Require(error == std::errc() && end == text.end(), "its external data has the ", key, " ",
+            Quote(found->second));
+    return value;
+  };
+  const bool external = tensor.data_location() == onnx::TensorProto::EXTERNAL;
+  if (!external && !keys.contains(kOwnOffsetKey)) return decoded_.emplace_back(InlineBytes(tensor));
+  const std::string_view bytes = external ? MapExternal(keys["location"]) : own_bytes_;
+  const size_t offset = number(external ? "offset" : kOwnOffsetKey, 0);
+  const size_t length = number(external ? "length" : kOwnLengthKey, expected);
+  Require(offset <= bytes.size() && length <= bytes.size() - offset, "external data ",
+          Quote(keys["location"]), " is truncated: it has ", bytes.size(), " bytes, and ", length,
+          " are wanted from byte ", offset);
+  return bytes.substr(offset, length);
+}
 
 std::string_view ModelSource::OutsideDataOf(const onnx::TensorProto& tensor) try {
   if (!RefersToFile(tensor)) return {};

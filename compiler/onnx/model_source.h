@@ -62,7 +62,7 @@ class ModelSource {
   std::map<std::filesystem::path, MappedFile> files_;
   std::string_view own_bytes_;
   std::map<std::string, std::string_view> contents_;  // By location. The model file's key is "".
-  std::deque<std::string> decoded_;  // What the files do not hold as plain bytes.
+  std::deque<std::string> decoded_;                   // What the files do not hold as plain bytes.
 };
 
 }  // namespace kiln::compiler

@@ -28,7 +28,8 @@ constexpr size_t kMaxInsideBytes = size_t{64} << 20;
 constexpr size_t kSmallTensorBytes = 1024;
 constexpr size_t kDataAlignment = 4096;  // ONNX Runtime maps data that starts on a page.
 
-onnx::NodeProto ContextNode(const GraphPart& part, const fs::path& bundle, const std::string& target) {
+onnx::NodeProto ContextNode(const GraphPart& part, const fs::path& bundle,
+                            const std::string& target) {
   onnx::NodeProto node;
   node.set_op_type("EPContext");
   node.set_domain(kContextDomain);
@@ -175,7 +176,8 @@ void WriteContextModel(const Partition& partition, const std::vector<fs::path>& 
   RefusalOf([&] { stale = CompanionsOf(ModelSource(path).Parse().graph(), path); });
   for (const fs::path& current : CompanionsOf(model.graph(), path)) stale.erase(current);
   std::string bytes;
-  Require(model.SerializeToString(&bytes), "what stays with ONNX Runtime is past the limit of 2 GB");
+  Require(model.SerializeToString(&bytes),
+          "what stays with ONNX Runtime is past the limit of 2 GB");
   WriteFile(path, bytes);
   for (const fs::path& file : stale) fs::remove(file);
 }

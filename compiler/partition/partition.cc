@@ -248,10 +248,11 @@ class Partitioner {
     bool serves_kiln = false;
     for (const std::string& name : node.output()) {
       const std::vector<int>& readers = model_.ReadersOf(name);
-      const bool gets_out =
-          model_.IsOutput(name) ||
-          std::ranges::any_of(readers, [&](int reader) { return places[reader] != stage; });
-      if (const auto why = gets_out ? WhyNoPortFor(name) : std::nullopt) return "its result " + *why;
+      const bool gets_out = model_.IsOutput(name) || std::ranges::any_of(readers, [&](int reader) {
+                              return places[reader] != stage;
+                            });
+      if (const auto why = gets_out ? WhyNoPortFor(name) : std::nullopt)
+        return "its result " + *why;
       serves_kiln |= model_.IsOutput(name) || !Taken(readers).empty();
     }
     // ONNX Runtime folds constants, and fuses a dequantisation into the node that reads it.

@@ -28,7 +28,7 @@ struct LeftNode {
 // Nodes are numbered in the graph's order, once its functions are inlined and its Constant nodes
 // have become initializers.
 struct Partition {
-  std::vector<GraphPart> parts;       // In an order in which they can run.
+  std::vector<GraphPart> parts;  // In an order in which they can run.
   std::map<int, LeftNode> left;  // The nodes that stay with ONNX Runtime.
   int nodes = 0;
   // Whether there is one part, which has all the model's nodes, inputs and outputs.
@@ -49,8 +49,8 @@ struct PartitionOptions {
   bool has_routines = true;   // As for Import.
 };
 
-// Finds the parts that Kiln can import and that are worth a call from ONNX Runtime. A node that Kiln
-// refuses is no error. Errors about the file do not name it.
+// Finds the parts that Kiln can import and that are worth a call from ONNX Runtime. A node that
+// Kiln refuses is no error. Errors about the file do not name it.
 Partition PartitionModel(const std::filesystem::path& path, const PartitionOptions& options);
 
 }  // namespace kiln::compiler

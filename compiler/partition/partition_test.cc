@@ -33,7 +33,8 @@ std::vector<std::string> Lines(const Partition& partition) {
 }
 
 TEST(Partition, TakesASupportedModelWholeHoweverSmall) {
-  const Partition partition = PartitionOf("(float[N] x, float[N] z) => (float[N] y) {y = Add(z, x)}");
+  const Partition partition =
+      PartitionOf("(float[N] x, float[N] z) => (float[N] y) {y = Add(z, x)}");
   EXPECT_THAT(Lines(partition), ElementsAre("0: x, z -> y"));
   EXPECT_TRUE(partition.is_whole);
 }
@@ -43,17 +44,18 @@ TEST(Partition, CutsAroundANodeThatIsRefusedForItsAttributesOrUnknown) {
     const Partition partition = PartitionOf(
         "(float[3,3] x) => (float[3,3] y) <float b> { a = MatMul(x, x) s = Shape(x) b = " + middle +
         " c = Mul(a, b) d = Reshape(c, s) y = MatMul(d, a) }");
-    EXPECT_THAT(Lines(partition), ElementsAre("0: x -> a", "1, 3, 4, 5: x, a, b -> y",
-                                              HasSubstr(" 'b': ")));
+    EXPECT_THAT(Lines(partition),
+                ElementsAre("0: x -> a", "1, 3, 4, 5: x, a, b -> y", HasSubstr(" 'b': ")));
     EXPECT_FALSE(partition.is_whole);
   }
 }
 
 TEST(Partition, LeavesScraps) {
-  EXPECT_THAT(Lines(PartitionOf("(float[4] x) => (float[4] y) <float[4] b> { a = Relu(x)"
-                                " b = my.Op(a) c = Exp(b) d = Add(c, b) y = Sqrt(d) }")),
-              ElementsAre("2, 3, 4: b -> y", "Relu 'a': its part would be too small to gain anything",
-                          "Op 'b': it needs the operator Op"));
+  EXPECT_THAT(
+      Lines(PartitionOf("(float[4] x) => (float[4] y) <float[4] b> { a = Relu(x)"
+                        " b = my.Op(a) c = Exp(b) d = Add(c, b) y = Sqrt(d) }")),
+      ElementsAre("2, 3, 4: b -> y", "Relu 'a': its part would be too small to gain anything",
+                  "Op 'b': it needs the operator Op"));
 }
 
 TEST(Partition, InfersTypesThroughTheNodesThatItLeaves) {
@@ -63,8 +65,9 @@ TEST(Partition, InfersTypesThroughTheNodesThatItLeaves) {
 }
 
 TEST(Partition, LeavesWhatReadsAValueOfUnknownType) {
-  EXPECT_THAT(Lines(PartitionOf("(float[2,2] x) => (float[2,2] y) { a = my.Op(x) y = MatMul(a, x) }")),
-              ElementsAre(HasSubstr("Op 'a'"), "MatMul 'y': its input 'a' has an unknown type"));
+  EXPECT_THAT(
+      Lines(PartitionOf("(float[2,2] x) => (float[2,2] y) { a = my.Op(x) y = MatMul(a, x) }")),
+      ElementsAre(HasSubstr("Op 'a'"), "MatMul 'y': its input 'a' has an unknown type"));
 }
 
 TEST(Partition, NoSequenceCrossesABoundary) {
@@ -77,12 +80,13 @@ TEST(Partition, NoSequenceCrossesABoundary) {
 }
 
 TEST(Partition, KeepsQuantisationWithTheNodeThatOnnxRuntimeRuns) {
-  EXPECT_THAT(Lines(PartitionOf(
-                  "(uint8[2,2] x) => (uint8[2,2] y) <float s = {1}, uint8 z = {0}, float[2,2] c> {"
-                  " a = QLinearMatMul(x, s, z, x, s, z, s, z) b = DequantizeLinear(a, s) c = my.Op(b)"
-                  " d = QuantizeLinear(c, s) y = QLinearMatMul(d, s, z, x, s, z, s, z) }")),
-              ElementsAre("0: x -> a", "4: x, d -> y", HasSubstr("DequantizeLinear 'b'"),
-                          HasSubstr("Op 'c'"), HasSubstr("QuantizeLinear 'd'")));
+  EXPECT_THAT(
+      Lines(PartitionOf(
+          "(uint8[2,2] x) => (uint8[2,2] y) <float s = {1}, uint8 z = {0}, float[2,2] c> {"
+          " a = QLinearMatMul(x, s, z, x, s, z, s, z) b = DequantizeLinear(a, s) c = my.Op(b)"
+          " d = QuantizeLinear(c, s) y = QLinearMatMul(d, s, z, x, s, z, s, z) }")),
+      ElementsAre("0: x -> a", "4: x, d -> y", HasSubstr("DequantizeLinear 'b'"),
+                  HasSubstr("Op 'c'"), HasSubstr("QuantizeLinear 'd'")));
 }
 
 TEST(Partition, LeavesSeededDraws) {

@@ -42,7 +42,8 @@ struct Scratch {
 
 // Runs a command, and returns what it printed. If it fails, throws an Error with that text. Each of
 // `settings` is NAME=VALUE, and is added to the environment.
-inline std::string RunCommand(std::vector<std::string> words, std::vector<std::string> settings = {}) {
+inline std::string RunCommand(std::vector<std::string> words,
+                              std::vector<std::string> settings = {}) {
   const Scratch scratch;
   const std::string log = scratch.path + "/printed";
   std::vector<char*> pointers;
@@ -58,7 +59,8 @@ inline std::string RunCommand(std::vector<std::string> words, std::vector<std::s
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   pid_t pid = 0;
-  const int failure = posix_spawnp(&pid, pointers[0], &actions, nullptr, pointers.data(), variables.data());
+  const int failure =
+      posix_spawnp(&pid, pointers[0], &actions, nullptr, pointers.data(), variables.data());
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) throw SystemError("cannot start " + words[0], failure);
   int status = 0;

@@ -68,14 +68,16 @@ Bundle OpenContextNode(const Ort::ConstNode& node, const fs::path& model, const 
     throw Error(std::format("its bundle '{}' is outside the model's folder", context));
   const fs::path& beside = model.empty() ? options.context_path : model;
   if (beside.empty())
-    throw Error("its bundle is a file beside the model, so set ep.context_file_path to the model's");
+    throw Error(
+        "its bundle is a file beside the model, so set ep.context_file_path to the model's");
   return OpenBundle(beside.parent_path() / relative, 0, trusted);
 }
 
 Ort::Node MakeContextNode(const std::string& name, const CompiledPart& part, const Bundle& bundle,
                           const fs::path& model, const Options& options) {
   fs::path file = options.context_path;
-  if (file.empty() && !model.empty()) file = fs::path(model).replace_extension().concat("_ctx.onnx");
+  if (file.empty() && !model.empty())
+    file = fs::path(model).replace_extension().concat("_ctx.onnx");
   const int64_t embeds = options.embeds_context || file.empty() ? 1 : 0;
   if (embeds == 0) {
     file.replace_extension(std::format(".{}.kiln", part.digest.substr(0, kDigitsInName)));

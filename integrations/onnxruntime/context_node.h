@@ -18,8 +18,8 @@ bool IsContextNode(const Ort::ConstNode& node);
 Bundle OpenContextNode(const Ort::ConstNode& node, const std::filesystem::path& model,
                        const Options& options);
 
-// Returns a node named `name` for a part of the model at `model`. Unless the node embeds the bundle,
-// this copies the bundle to where the EPContext model will be.
+// Returns a node named `name` for a part of the model at `model`. Unless the node embeds the
+// bundle, this copies the bundle to where the EPContext model will be.
 Ort::Node MakeContextNode(const std::string& name, const CompiledPart& part, const Bundle& bundle,
                           const std::filesystem::path& model, const Options& options);
 

@@ -1,6 +1,7 @@
 // The functions by which ONNX Runtime finds the provider.
 
 #include <algorithm>
+#include <memory>
 #include <span>
 #include <sstream>
 
@@ -23,7 +24,7 @@ OrtStatus* OfferCpu(OrtEpFactory* factory, const OrtHardwareDevice* const* devic
     if (room == 0 || Ort::GetApi().HardwareDevice_Type(device) != OrtHardwareDeviceType_CPU)
       continue;
     *offered_count = 1;
-    return Ort::GetEpApi().CreateEpDevice(factory, device, nullptr, nullptr, offered);
+    return Ort::GetApi().GetEpApi()->CreateEpDevice(factory, device, nullptr, nullptr, offered);
   }
   return nullptr;
 }
@@ -38,7 +39,7 @@ OrtEpFactory MakeFactory() {
   factory.CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*,
                         const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options,
                         const OrtLogger* logger, OrtEp** provider) noexcept {
-    return StatusOf([&] { *provider = new Provider(options, logger); });
+    return StatusOf([&] { *provider = std::make_unique<Provider>(options, logger).release(); });
   };
   factory.ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept {
     delete static_cast<Provider*>(provider);

@@ -26,8 +26,8 @@ struct PortNames {
 // Returns the bundle's own names.
 PortNames PortNamesOf(const Bundle& bundle);
 
-// Runs a bundle as one node of ONNX Runtime's graph, on that session's threads and into its buffers.
-// Any number of runs may be under way at once.
+// Runs a bundle as one node of ONNX Runtime's graph, on that session's threads and into its
+// buffers. Any number of runs may be under way at once.
 class FusedNode : public OrtNodeComputeInfo {
  public:
   // Throws if `names` does not fit the bundle, or the node.
@@ -40,9 +40,10 @@ class FusedNode : public OrtNodeComputeInfo {
   void Run(OrtKernelContext* context);
 
   Bundle bundle_;
-  std::vector<size_t> input_places_;   // For each of the bundle's inputs, its index in the node's.
-  std::vector<size_t> output_places_;  // Likewise. One that the node lacks has an index past the end.
-  size_t output_count_;                // The node's.
+  std::vector<size_t> input_places_;  // For each of the bundle's inputs, its index in the node's.
+  std::vector<size_t>
+      output_places_;    // Likewise. One that the node lacks has an index past the end.
+  size_t output_count_;  // The node's.
   std::mutex mutex_;
   std::vector<std::unique_ptr<Runner>> idle_;
 };

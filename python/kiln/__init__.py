@@ -1,7 +1,17 @@
 """Compiles ONNX models into bundles of machine code and weights, and runs them."""
 
 from .compiler import Bundle, compile
-from .runtime import GpuTensor, KilnError, ModelMetadata, Pool, Port, RunOptions, Session, State, load
+from .runtime import (
+    GpuTensor,
+    KilnError,
+    ModelMetadata,
+    Pool,
+    Port,
+    RunOptions,
+    Session,
+    State,
+    load,
+)
 
 __all__ = [
     "Bundle",

@@ -117,8 +117,9 @@ TEST(Embedding, OutputsArriveInTheCallersMemory) {
   for (const auto& [text, direct] : models) {
     SCOPED_TRACE(text);
     const Compiled model("g (float[N,5] x) => " + text);
-    EXPECT_EQ(runtime::FinalWritesOf(runtime::Bundle(model.path()).description().getProgram()).size(),
-              direct);
+    EXPECT_EQ(
+        runtime::FinalWritesOf(runtime::Bundle(model.path()).description().getProgram()).size(),
+        direct);
     Opened opened(model);
     for (const int64_t rows : {3, 1, 1000, 17}) {
       const Tensor x = Rows(rows, 5);
@@ -128,7 +129,8 @@ TEST(Embedding, OutputsArriveInTheCallersMemory) {
       // A later run without the options must leave that memory alone.
       EXPECT_EQ(opened.Run(Rows(2, 5)), Expected(model, Rows(2, 5)));
       for (size_t i = 0; i < expected.size(); ++i) {
-        EXPECT_EQ(buffers.given[i], std::string(Buffers::kGuard + buffers.shift, '#') + expected[i] +
+        EXPECT_EQ(buffers.given[i], std::string(Buffers::kGuard + buffers.shift, '#') +
+                                        expected[i] +
                                         std::string(Buffers::kGuard - buffers.shift, '#'));
       }
     }
@@ -154,9 +156,9 @@ TEST(Embedding, OpensFromMemory) {
   runtime::Slot aligned;
   file.copy(aligned.Reserve(std::ssize(file)), file.size());
   Opened lent;
-  ASSERT_EQ(
-      kiln_bundle_open_memory(aligned.data(), file.size(), KILN_OPEN_NO_COPY, nullptr, &lent.bundle),
-      KILN_OK);
+  ASSERT_EQ(kiln_bundle_open_memory(aligned.data(), file.size(), KILN_OPEN_NO_COPY, nullptr,
+                                    &lent.bundle),
+            KILN_OK);
 
   const auto refusal = [&](size_t size, uint32_t flags, const char* keys) {
     KilnBundle* bundle = nullptr;
@@ -208,8 +210,9 @@ TEST(Embedding, ASessionWorksOnTheCallersThreads) {
     std::vector<std::jthread> threads(count);
     for (size_t i = 0; i < count; ++i) threads[i] = std::jthread(task, argument, i);
   };
-  ASSERT_EQ(kiln_session_create_with_threads(opened.bundle, 3, parallel_for, &calls, &opened.session),
-            KILN_OK);
+  ASSERT_EQ(
+      kiln_session_create_with_threads(opened.bundle, 3, parallel_for, &calls, &opened.session),
+      KILN_OK);
   for (const int64_t rows : {301, 257})
     EXPECT_TRUE(opened.Run(Rows(rows, 64)) == Expected(model, Rows(rows, 64)));
   EXPECT_EQ(calls, 2);

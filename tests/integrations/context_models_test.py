@@ -7,7 +7,16 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from plugin_sessions import check, divided, floats, options_with, parsed, plugin, through_text, whole
+from plugin_sessions import (
+    check,
+    divided,
+    floats,
+    options_with,
+    parsed,
+    plugin,
+    through_text,
+    whole,
+)
 
 from kiln_python import KILN, compile_models
 
@@ -75,7 +84,10 @@ def test_the_command_writes_a_fleet_with_whole_divided_and_untouched_models(tmp_
         assert len(placed) == parts + len(context["left"])
         session = plugin.InferenceSession(context["path"])
         assert session.get_modelmeta().custom_metadata_map["labels"] == name
-    assert [x["nodes"] for x in results["divided"]["context_model"]["parts"]] == [[[0, 1]], [[6, 8]]]
+    assert [x["nodes"] for x in results["divided"]["context_model"]["parts"]] == [
+        [[0, 1]],
+        [[6, 8]],
+    ]
     statuses = [results[name]["check"]["status"] for name in models]
     assert statuses == ["not checked", "passed", "not checked"]
     assert not list(tmp_path.rglob(".*"))

@@ -6,7 +6,7 @@ from plugin_sessions import options_with, placement, plugin, profile
 import field_fleet
 from kiln_python import compile_model
 
-# What ONNX Runtime may keep: the dictionaries that a classifier returns, and the copy of its labels.
+# ONNX Runtime may keep the nodes that make a classifier's dictionaries and copy its labels.
 MAY_STAY = {"Kiln", "ZipMap", "Cast", "Identity"}
 
 
@@ -17,7 +17,9 @@ def test_is_right_and_runs_in_one_bundle(name, ahead, tmp_path, tmp_path_factory
     model = judged = field_fleet.judged_path(path)
     store = tmp_path_factory.getbasetemp() / "store"
     if ahead:
-        compile_model(judged, model := tmp_path / "m.onnx", "--format=onnxruntime", "--store", store)
+        compile_model(
+            judged, model := tmp_path / "m.onnx", "--format=onnxruntime", "--store", store
+        )
     session = plugin.InferenceSession(model, profile(options_with(), tmp_path), store=store)
     peer = field_fleet.peer_session(judged)
     for bundle in tmp_path.glob("*.kiln"):

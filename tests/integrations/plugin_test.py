@@ -139,7 +139,8 @@ def random_model(seed):
                 f" {name}_s = Shape({b}) {name}_f = Flatten<axis = 0>({a})"
                 f" {name} = Reshape({name}_f, {name}_s)",
                 f" {name}_q = SequenceConstruct({a}, {b}) {through_text(name + '_t', a)}"
-                f" {name}_r = SequenceInsert({name}_q, {name}_t) {name} = SequenceAt({name}_r, one)",
+                f" {name}_r = SequenceInsert({name}_q, {name}_t)"
+                f" {name} = SequenceAt({name}_r, one)",
             ]
         )
         values.append(name)

@@ -33,7 +33,10 @@ class NativeFiles(BuildHookInterface):  # type: ignore[misc, unused-ignore]
         scratch, sources = Path(self._scratch.name), native.ROOT / "python"
         files, licences = scratch / "files", scratch / "licenses"
         alone = self.metadata.name == "kiln-runtime"
-        targets = ["//runtime:libkiln_runtime.so", "//integrations/onnxruntime:libkiln_onnxruntime.so"]
+        targets = [
+            "//runtime:libkiln_runtime.so",
+            "//integrations/onnxruntime:libkiln_onnxruntime.so",
+        ]
         targets += [] if alone else ["//tools:kiln"]
         built = build(targets, scratch)
 

@@ -6,4 +6,14 @@ from ._tensors import GpuTensor
 from .session import ModelMetadata, Pool, Port, Session, load
 from .state import State
 
-__all__ = ["GpuTensor", "KilnError", "ModelMetadata", "Pool", "Port", "RunOptions", "Session", "State", "load"]
+__all__ = [
+    "GpuTensor",
+    "KilnError",
+    "ModelMetadata",
+    "Pool",
+    "Port",
+    "RunOptions",
+    "Session",
+    "State",
+    "load",
+]

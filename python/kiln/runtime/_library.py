@@ -122,7 +122,7 @@ state_set = _function("state_set", check, c_void_p, Tensors)
 
 
 def _release_here(release: Callable[[c_void_p], None], pointer: c_void_p, maker: int) -> None:
-    # After a fork, destroying a session or a pool would wait forever for threads that the child lacks.
+    # After a fork, destroying these would wait forever for threads that the child lacks.
     if release not in (session_destroy, pool_destroy) or os.getpid() == maker:
         release(pointer)
 

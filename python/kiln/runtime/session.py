@@ -71,7 +71,9 @@ def _open(source: StrPath | Bytes, trust: Sequence[StrPath] | None, check_weight
     is_path = isinstance(source, bytes) and not source.startswith(_MAGIC) and b"\0" not in source
     if isinstance(source, Bytes) and not is_path:
         data = np.frombuffer(source, np.uint8)
-        return Handle(c.bundle_open_memory, c.bundle_close, data.ctypes.data, data.size, flags, keys)
+        return Handle(
+            c.bundle_open_memory, c.bundle_close, data.ctypes.data, data.size, flags, keys
+        )
     file = os.fsencode(source)  # type: ignore[arg-type]
     if b"\0" in file:
         raise ValueError("embedded null byte")
