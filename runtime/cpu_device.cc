@@ -25,7 +25,8 @@ class CpuDevice : public Device {
   std::vector<TensorView> Run(std::span<const TensorView* const> inputs, const RunOptions& options,
                               const Steps& steps) override {
     Require(!options.stream, "a bundle for a CPU cannot run on a stream");
-    std::vector<const void*> addresses;
+    std::vector<const void*>& addresses = addresses_;
+    addresses.clear();
     for (const TensorView* input : inputs) addresses.push_back(input->data);
     for (Slot& slot : slots_) {
       if (std::ranges::any_of(addresses, [&](const void* input) { return slot.Holds(input); }))
@@ -63,7 +64,9 @@ class CpuDevice : public Device {
 
   void Launch(const Call& call) override {
     const protocol::KernelFunction kernel = bundle_.kernel(call.launch.getKernel()).function;
-    for (Slot& scratch : scratch_) scratch.Reserve(call.scratch_bytes, guarded_);
+    // A launch of one task runs on thread 0, however many threads the machine has.
+    for (Slot& scratch : std::span(scratch_).first(call.tasks > 1 ? scratch_.size() : 1))
+      scratch.Reserve(call.scratch_bytes, guarded_);
     std::atomic<int32_t> status = 0;
     const protocol::KernelContext& context = HostContext();
     pool_->Run(call.tasks, [&](int thread, int64_t begin, int64_t end) {
@@ -91,8 +94,9 @@ class CpuDevice : public Device {
   std::vector<Slot> slots_;
   std::vector<void*> placed_;  // By slot, the caller's memory that stands in for it, or null.
   bool has_placed_ = false;
-  std::vector<Slot> scratch_;  // One for each thread.
-  std::vector<Slot> lent_;     // Outputs of the last run that are inputs of this one.
+  std::vector<Slot> scratch_;           // One for each thread.
+  std::vector<const void*> addresses_;  // Those of the current run's inputs.
+  std::vector<Slot> lent_;              // Outputs of the last run that are inputs of this one.
 };
 
 }  // namespace

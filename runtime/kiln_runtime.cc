@@ -55,13 +55,17 @@ std::vector<KilnTensor> ForC(const std::vector<kiln::runtime::TensorView>& views
   return tensors;
 }
 
-kiln::runtime::TensorView FromC(const KilnTensor& tensor) {
+// It keeps the memory that `view` has for its name and its shape.
+void FromC(const KilnTensor& tensor, kiln::runtime::TensorView& view) {
   kiln::Require(tensor.name != nullptr && (tensor.shape != nullptr || tensor.rank == 0),
                 "an input has no name or no shape");
   const std::optional<kiln::ElementType> type = kiln::ElementTypeNumbered(tensor.type);
   if (!type)
     throw kiln::InvalidInput("input '", tensor.name, "' has the unknown type ", tensor.type);
-  return {tensor.name, *type, {tensor.shape, tensor.shape + tensor.rank}, tensor.data};
+  view.name = tensor.name;
+  view.type = *type;
+  view.shape.assign(tensor.shape, tensor.shape + tensor.rank);
+  view.data = tensor.data;
 }
 
 struct Ports {
@@ -130,6 +134,7 @@ struct KilnSession {
   bool can_keep = false;
   std::vector<kiln::runtime::TensorView> last_outputs;
   uint64_t outputs_version = 0;
+  std::vector<kiln::runtime::TensorView> inputs;
 };
 
 struct KilnState {
@@ -189,14 +194,16 @@ KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
         "an argument is null");
     kiln::Require(state != nullptr || !session->has_states,
                   "the bundle was compiled with --state, so a run needs a state");
-    std::vector<kiln::runtime::TensorView> views;
-    for (const KilnTensor& input : inputs) views.push_back(FromC(input));
+    std::vector<kiln::runtime::TensorView>& views = session->inputs;
+    views.resize(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) FromC(inputs[i], views[i]);
     session->can_keep = false;
     const std::vector<kiln::runtime::TensorView>& results =
         session->session.Run(views, options, state == nullptr ? nullptr : &state->state);
     if (results != session->last_outputs) {
       session->last_outputs = results;
-      session->outputs = ForC(session->last_outputs);
+      session->outputs.clear();
+      for (const auto& output : session->last_outputs) session->outputs.push_back(ForC(output));
       ++session->outputs_version;
     }
     session->can_keep = !options.outputs_on_device;
@@ -350,7 +357,11 @@ KilnStatus kiln_state_get(KilnState* state, const char* name, KilnTensor* tensor
 }
 
 KilnStatus kiln_state_set(KilnState* state, const KilnTensor* tensor) {
-  return Given(state, tensor, [&] { state->state.Set(FromC(*tensor)); });
+  return Given(state, tensor, [&] {
+    kiln::runtime::TensorView view;
+    FromC(*tensor, view);
+    state->state.Set(view);
+  });
 }
 
 KilnStatus kiln_session_run_with_state(KilnSession* session, KilnState* state,

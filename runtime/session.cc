@@ -18,8 +18,6 @@
 namespace kiln::runtime {
 namespace {
 
-using protocol::TypeOf;
-
 constexpr int64_t kLargestRead = int64_t{1} << 40;
 // Overwritten weights could keep a loop from ending, so it looks at the file after this many turns.
 constexpr uint64_t kTurnsPerConfirmation = 256;
@@ -58,16 +56,17 @@ std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& 
 Session::Session(const Bundle& bundle, Options options)
     : bundle_(bundle),
       program_(bundle.description().getProgram()),
+      plan_(program_),
       options_(std::move(options)),
       device_(DeviceFor(bundle, options_)),
       reads_file_(bundle.description().getTarget().getDevice() == schema::Target::Device::CPU),
       lines_using_(program_.getSymbols().size()) {
-  for (const auto port : program_.getInputs()) {
-    input_names_.push_back(AsString(port.getName()));
-    absent_.push_back({input_names_.back(), TypeOf(port), {0}});
+  for (const Plan::Port& port : plan_.inputs) {
+    input_names_.push_back(port.name);
+    absent_.push_back({port.name, port.type, {0}});
   }
-  for (const auto state : program_.getStates())
-    states_.push_back({AsString(state.getInput().getName()), TypeOf(state.getInput())});
+  for (const Plan::State& state : plan_.states)
+    states_.push_back({state.input.name, state.input.type});
 }
 
 const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
@@ -108,7 +107,7 @@ void Session::Attempt(std::span<const TensorView> inputs, const RunOptions& opti
                    [this](std::span<const void* const> addresses) { return RunPlan(addresses); });
   if (transaction) CommitStates(outputs);
   if (options.allocate) Deliver(outputs);
-  outputs_ = std::move(outputs);
+  spare_outputs_ = std::exchange(outputs_, std::move(outputs));
 } catch (const BadIndex& fault) {
   throw Explain(fault);
 }
@@ -117,32 +116,34 @@ std::vector<TensorView> Session::RunPlan(std::span<const void* const> addresses)
   inputs_.assign(addresses.begin(), addresses.end());
   for (uint32_t i = 0; i < absent_.size(); ++i) {
     if (matched_[i] == &absent_[i])
-      inputs_[i] = device_->Weight(program_.getInputs()[i].getDefaultWeight());
+      inputs_[i] = device_->Weight(plan_.inputs[i].source.getDefaultWeight());
   }
-  run_->allocate ? RunStepsIntoCaller() : RunSteps(program_.getSteps());
+  run_->allocate ? RunStepsIntoCaller() : RunSteps(plan_.steps);
   ConfirmWeights();
-  std::vector<TensorView> outputs;
-  outputs.reserve(program_.getOutputs().size());
-  const auto add = [&](schema::Port::Reader port) {
-    outputs.push_back(
-        {AsString(port.getName()), TypeOf(port), ShapeOf(port), device_->ValueIn(port.getSlot())});
+  std::vector<TensorView> outputs = std::move(spare_outputs_);
+  size_t count = 0;
+  const auto add = [&](const Plan::Port& port) {
+    TensorView& view = count < outputs.size() ? outputs[count] : outputs.emplace_back();
+    ++count;
+    Describe(port, view);
+    view.data = device_->ValueIn(port.source.getSlot());
   };
-  for (const auto port : program_.getOutputs()) add(port);
-  for (const auto state : program_.getStates()) {
-    if (state.getUpdate() == schema::StateTensor::Update::REPLACE) add(state.getOutput());
+  for (const Plan::Port& port : plan_.outputs) add(port);
+  for (const Plan::State& state : plan_.states) {
+    if (state.is_replaced) add(state.output);
   }
   return outputs;
 }
 
 void Session::RunStepsIntoCaller() {
   if (!final_writes_) final_writes_ = FinalWritesOf(program_);
-  destinations_.assign(program_.getOutputs().size(), std::nullopt);
-  const auto steps = program_.getSteps();
+  destinations_.assign(plan_.outputs.size(), std::nullopt);
+  TensorView& view = spare_view_;
   auto write = final_writes_->begin();
-  for (uint32_t i = 0; i < steps.size(); ++i) {
+  for (uint32_t i = 0; i < plan_.steps.size(); ++i) {
     for (; write != final_writes_->end() && write->step == i; ++write) {
-      const schema::Port::Reader port = program_.getOutputs()[write->output];
-      TensorView view{AsString(port.getName()), TypeOf(port), ShapeOf(port)};
+      const Plan::Port& port = plan_.outputs[write->output];
+      Describe(port, view);
       const int64_t bytes = values_.at(write->bytes);
       if (bytes <= 0 || bytes >= kMaxTensorBytes || BytesOf(view).size() != bytes) continue;
       void* memory = AskForMemory(write->output, view);
@@ -152,9 +153,9 @@ void Session::RunStepsIntoCaller() {
       };
       if (memory != nullptr && reinterpret_cast<uintptr_t>(memory) % BytesOf(view.type) == 0 &&
           std::ranges::none_of(matched_, overlaps))
-        device_->Place(port.getSlot(), memory);
+        device_->Place(port.source.getSlot(), memory);
     }
-    RunStep(steps[i]);
+    RunStep(plan_.steps[i]);
   }
 }
 
@@ -180,24 +181,24 @@ void Session::PollCancellation() {
 }
 
 void Session::BindStates() {
-  const auto ports = program_.getStates();
+  const std::vector<Plan::State>& ports = plan_.states;
   std::vector<bool> is_bound(symbols_.size());
-  const auto bind = [&](schema::Port::Reader port, const std::vector<int64_t>* shape) {
-    for (uint32_t d = 0; d < port.getShape().size(); ++d) {
-      const auto line = protocol::ExpressionAt(program_, port.getShape()[d]);
-      if (line.getOp() != schema::Expression::Op::SYMBOL || is_bound.at(line.getValue())) continue;
-      is_bound[line.getValue()] = true;
-      if (shape != nullptr) symbols_[line.getValue()] = shape->at(d);
+  const auto bind = [&](const Plan::Port& port, const std::vector<int64_t>* shape) {
+    for (size_t d = 0; d < port.symbols.size(); ++d) {
+      const int64_t symbol = port.symbols[d];
+      if (symbol < 0 || is_bound.at(symbol)) continue;
+      is_bound[symbol] = true;
+      if (shape != nullptr) symbols_[symbol] = shape->at(d);
     }
   };
-  for (const auto port : program_.getInputs()) bind(port, nullptr);
+  for (const Plan::Port& port : plan_.inputs) bind(port, nullptr);
   for (uint32_t i = 0; i < ports.size(); ++i) {
-    if (const auto* shape = transaction_->ShapeOf(i)) bind(ports[i].getInput(), shape);
+    if (const auto* shape = transaction_->ShapeOf(i)) bind(ports[i].input, shape);
   }
   bundle_.expressions().Evaluate(symbols_, values_);
   for (uint32_t i = 0; i < ports.size(); ++i) {
     TensorView& view = states_[i];
-    view.shape = ShapeOf(ports[i].getInput());
+    view.shape = ShapeOf(ports[i].input);
     if (const auto* shape = transaction_->ShapeOf(i); shape != nullptr && *shape != view.shape) {
       throw InvalidInput("the state '", view.name, "' has the shape [", Join(*shape),
                          "], and this run needs [", Join(view.shape), "]");
@@ -210,11 +211,12 @@ void Session::BindStates() {
 void Session::Extend(schema::Extension::Reader extension) try {
   Require(extension.getState() < states_.size(), "the launch plan has no such state");
   State::Transaction::Rows rows{
-      static_cast<const char*>(AddressOf(extension.getRows())), values_.at(extension.getCount()),
-      values_.at(extension.getRowBytes()), values_.at(extension.getLength())};
+      static_cast<const char*>(AddressOf(Plan::Buffer(extension.getRows()))),
+      values_.at(extension.getCount()), values_.at(extension.getRowBytes()),
+      values_.at(extension.getLength())};
   if (extension.hasPlaces()) {
     rows.sequences = values_.at(extension.getSequences());
-    rows.places = static_cast<const int64_t*>(AddressOf(extension.getPlaces()));
+    rows.places = static_cast<const int64_t*>(AddressOf(Plan::Buffer(extension.getPlaces())));
   }
   inputs_[absent_.size() + extension.getState()] = transaction_->Extend(extension.getState(), rows);
 } catch (const Error& error) {
@@ -223,14 +225,14 @@ void Session::Extend(schema::Extension::Reader extension) try {
 
 void Session::CommitStates(std::vector<TensorView>& outputs) {
   std::vector<TensorView> results;
-  size_t replaced = program_.getOutputs().size();
-  for (const auto state : program_.getStates()) {
-    results.push_back(state.getUpdate() == schema::StateTensor::Update::REPLACE
-                          ? outputs.at(replaced++)
-                          : TensorView{.shape = ShapeOf(state.getOutput())});
+  results.reserve(plan_.states.size());
+  size_t replaced = plan_.outputs.size();
+  for (const Plan::State& state : plan_.states) {
+    results.push_back(state.is_replaced ? outputs.at(replaced++)
+                                        : TensorView{.shape = ShapeOf(state.output)});
   }
   transaction_->Commit(results);
-  outputs.resize(program_.getOutputs().size());
+  outputs.resize(plan_.outputs.size());
 }
 
 Error Session::Explain(const BadIndex& fault) const {
@@ -250,16 +252,15 @@ Error Session::Explain(const BadIndex& fault) const {
 }
 
 const TensorView& Session::Match(uint32_t input, std::span<const TensorView> inputs) const {
-  const schema::Port::Reader port = program_.getInputs()[input];
-  const std::string& name = input_names_[input];
+  const Plan::Port& port = plan_.inputs[input];
+  const std::string& name = port.name;
   const auto count = std::ranges::count(inputs, name, &TensorView::name);
-  if (count == 0 && port.getDefaultWeight() >= 0) return absent_[input];
+  if (count == 0 && port.source.getDefaultWeight() >= 0) return absent_[input];
   if (count != 1)
-    throw InvalidInput("input ", protocol::DescribePort(program_, port),
+    throw InvalidInput("input ", protocol::DescribePort(program_, port.source),
                        count == 0 ? " is missing" : " is given twice");
   const TensorView& given = *std::ranges::find(inputs, name, &TensorView::name);
-  Require(given.type == TypeOf(port), "input '", name, "' must be ", TypeOf(port), ", not ",
-          given.type);
+  Require(given.type == port.type, "input '", name, "' must be ", port.type, ", not ", given.type);
   Require(given.data != nullptr || std::ranges::count(given.shape, 0) > 0, "input '", name,
           "' has no data");
   Require(reinterpret_cast<uintptr_t>(given.data) % BytesOf(given.type) == 0, "input '", name,
@@ -268,36 +269,36 @@ const TensorView& Session::Match(uint32_t input, std::span<const TensorView> inp
 }
 
 void Session::BindInputs(std::span<const TensorView> inputs) {
-  const auto ports = program_.getInputs();
+  const std::vector<Plan::Port>& ports = plan_.inputs;
+  // Most callers give the inputs in order, and a model with a cache has too many to search.
+  const bool is_in_order = std::ranges::equal(inputs, input_names_, {}, &TensorView::name);
   for (const TensorView& input : inputs) {
-    if (std::ranges::count(input_names_, input.name) == 0)
+    if (!is_in_order && std::ranges::count(input_names_, input.name) == 0)
       throw InvalidInput("there is no input '", input.name, "'; the inputs are ",
                          Join(input_names_));
   }
   std::vector<int64_t> default_shape;
   const auto given_shape = [&](uint32_t i) -> const std::vector<int64_t>& {
-    return matched_[i] == &absent_[i] ? default_shape = ToVector(ports[i].getDefaultShape())
+    return matched_[i] == &absent_[i] ? default_shape = ToVector(ports[i].source.getDefaultShape())
                                       : matched_[i]->shape;
   };
   // The first input that has an open dimension sets it.
-  symbols_.assign(program_.getSymbols().size(), 0);
+  symbols_.assign(lines_using_.size(), 0);
   matched_.resize(ports.size());
   for (uint32_t i = ports.size(); i-- > 0;) {
-    matched_[i] = &Match(i, inputs);
+    matched_[i] = &Match(i, is_in_order ? inputs.subspan(i, 1) : inputs);
     const std::vector<int64_t>& shape = given_shape(i);
-    const auto lines = ports[i].getShape();
-    for (size_t d = std::min<size_t>(lines.size(), shape.size()); d-- > 0;) {
-      const auto line = protocol::ExpressionAt(program_, lines[d]);
-      if (line.getOp() == schema::Expression::Op::SYMBOL)
-        symbols_.at(line.getValue()) = std::max<int64_t>(shape[d], 0);
+    const std::vector<int64_t>& symbols = ports[i].symbols;
+    for (size_t d = std::min(symbols.size(), shape.size()); d-- > 0;) {
+      if (symbols[d] >= 0) symbols_.at(symbols[d]) = std::max<int64_t>(shape[d], 0);
     }
   }
   if (program_.getSeed() >= 0)
     symbols_.at(program_.getSeed()) = protocol::SeedOfRun(seed_, runs_++);
   bundle_.expressions().Evaluate(symbols_, values_);
   for (uint32_t i = 0; i < ports.size(); ++i) {
-    if (const std::vector<int64_t> shape = ShapeOf(ports[i]); shape != given_shape(i)) {
-      const std::string declared = protocol::DescribeShape(program_, ports[i]);
+    if (const std::vector<int64_t>& shape = ShapeOf(ports[i]); shape != given_shape(i)) {
+      const std::string declared = protocol::DescribeShape(program_, ports[i].source);
       const std::string here = "[" + Join(shape) + "]";
       throw InvalidInput("input '", input_names_[i], "' must have the shape ", declared,
                          declared == here ? "" : ", here " + here, ", not [", Join(given_shape(i)),
@@ -312,43 +313,44 @@ void Session::Refresh(uint32_t symbol) {
   bundle_.expressions().Update(*lines, symbols_, values_);
 }
 
-std::vector<int64_t> Session::ShapeOf(schema::Port::Reader port) const {
-  std::vector<int64_t> shape;
-  shape.reserve(port.getShape().size());
-  for (const uint32_t line : port.getShape()) shape.push_back(values_.at(line));
-  if (port.getRank() >= 0)
-    shape.resize(std::clamp<int64_t>(values_.at(port.getRank()), 0, std::ssize(shape)));
+const std::vector<int64_t>& Session::ShapeOf(const Plan::Port& port) {
+  std::vector<int64_t>& shape = spare_shape_;
+  shape.clear();
+  for (const uint32_t line : port.shape) shape.push_back(values_.at(line));
+  if (const int32_t rank = port.source.getRank(); rank >= 0)
+    shape.resize(std::clamp<int64_t>(values_.at(rank), 0, std::ssize(shape)));
   return shape;
 }
 
-void Session::RunSteps(capnp::List<schema::Step>::Reader steps) {
-  for (const auto step : steps) RunStep(step);
+void Session::Describe(const Plan::Port& port, TensorView& view) {
+  view.name = port.name;
+  view.type = port.type;
+  view.shape = ShapeOf(port);
 }
 
-void Session::RunStep(schema::Step::Reader step) {
+void Session::RunSteps(const std::vector<Plan::Step>& steps) {
+  for (const Plan::Step& step : steps) RunStep(step);
+}
+
+void Session::RunStep(const Plan::Step& step) {
   PollCancellation();
+  if (const auto* launch = std::get_if<Plan::Launch>(&step)) return Launch(*launch);
+  if (const auto* control = std::get_if<Plan::Control>(&step)) return RunControl(*control);
+  if (const auto* other = std::get_if<schema::Step::Reader>(&step)) return RunOtherStep(*other);
+  const auto& assignments = std::get<std::vector<Plan::Assignment>>(step);
+  for (const Plan::Assignment& each : assignments)
+    symbols_.at(each.symbol) = values_.at(each.value);
+  for (const Plan::Assignment& each : assignments) Refresh(each.symbol);
+}
+
+void Session::RunOtherStep(schema::Step::Reader step) {
   switch (step.which()) {
-    case schema::Step::LAUNCH:
-      Launch(step.getLaunch());
-      break;
     case schema::Step::REQUIRE:
       if (values_.at(step.getRequire().getAtLeastZero()) < 0)
         throw InvalidInput(AsString(step.getRequire().getMessage()), DescribeInputs());
       break;
-    case schema::Step::ASSIGN:
-      for (const auto each : step.getAssign())
-        symbols_.at(each.getSymbol()) = values_.at(each.getValue());
-      for (const auto each : step.getAssign()) Refresh(each.getSymbol());
-      break;
     case schema::Step::READ:
       Read(step.getRead());
-      break;
-    case schema::Step::BRANCH:
-      RunSteps(values_.at(step.getBranch().getCondition()) > 0 ? step.getBranch().getThen()
-                                                               : step.getBranch().getOtherwise());
-      break;
-    case schema::Step::REPEAT:
-      Repeat(step.getRepeat());
       break;
     case schema::Step::MOVE:
       device_->Swap(step.getMove().getFrom(), step.getMove().getTo());
@@ -365,16 +367,18 @@ void Session::RunStep(schema::Step::Reader step) {
   }
 }
 
-void Session::Repeat(schema::Step::Repeat::Reader loop) {
-  for (uint64_t turn = 1; values_.at(loop.getCondition()) > 0; ++turn) {
-    RunSteps(loop.getBody());
+void Session::RunControl(const Plan::Control& control) {
+  const auto holds = [&] { return values_.at(control.condition) > 0; };
+  if (!control.repeats) return RunSteps(holds() ? control.then : control.otherwise);
+  for (uint64_t turn = 1; holds(); ++turn) {
+    RunSteps(control.then);
     if (turn % kTurnsPerConfirmation == 0) ConfirmWeights();
   }
 }
 
 void Session::Read(schema::Step::Read::Reader read) {
   const int64_t* address =
-      static_cast<const int64_t*>(AddressOf(read.getBuffer())) + read.getPosition();
+      static_cast<const int64_t*>(AddressOf(Plan::Buffer(read.getBuffer()))) + read.getPosition();
   int64_t element = 0;
   std::memcpy(&element, device_->Fetch(address, sizeof(element)).data(), sizeof(element));
   element = std::clamp(element, -kLargestRead, kLargestRead);
@@ -383,41 +387,42 @@ void Session::Read(schema::Step::Read::Reader read) {
 }
 
 // Lists the inputs' shapes, for the message of an error that depends on them.
-std::string Session::DescribeInputs() const {
+std::string Session::DescribeInputs() {
   std::vector<std::string> shapes;
-  for (const auto port : program_.getInputs())
-    shapes.push_back(Cat("'", AsString(port.getName()), "' [", Join(ShapeOf(port)), "]"));
+  shapes.reserve(plan_.inputs.size() + 1);
+  for (const Plan::Port& port : plan_.inputs)
+    shapes.push_back(Cat("'", port.name, "' [", Join(ShapeOf(port)), "]"));
   // A cache has many tensors of one shape, so the first stands for all.
   if (!states_.empty()) {
-    shapes.push_back(Cat("and the state '", states_[0].name, "' [",
-                         Join(ShapeOf(program_.getStates()[0].getInput())), "]"));
+    shapes.push_back(
+        Cat("and the state '", states_[0].name, "' [", Join(ShapeOf(plan_.states[0].input)), "]"));
   }
   return "; the inputs are " + Join(shapes);
 }
 
-void* Session::AddressOf(schema::Buffer::Reader buffer) const {
-  if (buffer.isSlot()) return device_->ValueIn(buffer.getSlot());
-  if (buffer.isWeight()) return const_cast<void*>(device_->Weight(buffer.getWeight()));
-  Require(buffer.getInput() < inputs_.size(), "the launch plan has no input ", buffer.getInput());
-  return const_cast<void*>(inputs_[buffer.getInput()]);
+void* Session::AddressOf(Plan::Buffer buffer) const {
+  if (buffer.kind == schema::Buffer::SLOT) return device_->ValueIn(buffer.index);
+  if (buffer.kind == schema::Buffer::WEIGHT)
+    return const_cast<void*>(device_->Weight(buffer.index));
+  Require(buffer.index < inputs_.size(), "the launch plan has no input ", buffer.index);
+  return const_cast<void*>(inputs_[buffer.index]);
 }
 
-void Session::Launch(schema::Launch::Reader launch) {
-  const Bundle::Kernel& kernel = bundle_.kernel(launch.getKernel());
+void Session::Launch(const Plan::Launch& launch) {
+  const Bundle::Kernel& kernel = bundle_.kernel(launch.source.getKernel());
   buffers_.clear();
-  for (const auto operand : launch.getOperands()) buffers_.push_back(AddressOf(operand));
-  for (const auto result : launch.getResults())
-    buffers_.push_back(result.getInPlace()
-                           ? device_->ValueIn(result.getSlot())
-                           : device_->Reserve(result.getSlot(), values_.at(result.getBytes())));
+  for (const Plan::Buffer operand : launch.operands) buffers_.push_back(AddressOf(operand));
+  for (const Plan::Launch::Result& result : launch.results)
+    buffers_.push_back(result.in_place ? device_->ValueIn(result.slot)
+                                       : device_->Reserve(result.slot, values_.at(result.bytes)));
   dimensions_.clear();
-  for (const uint32_t line : launch.getDimensions()) dimensions_.push_back(values_.at(line));
+  for (const uint32_t line : launch.dimensions) dimensions_.push_back(values_.at(line));
   kernel.needs.Evaluate(dimensions_, needs_);
-  device_->Launch(
-      {launch, buffers_, dimensions_, needs_.at(kernel.tasks), needs_.at(kernel.scratch_bytes)});
+  device_->Launch({launch.source, buffers_, dimensions_, needs_.at(kernel.tasks),
+                   needs_.at(kernel.scratch_bytes)});
   if (!options_.observer) return;
   device_->Wait();
-  options_.observer(launch, buffers_, dimensions_);
+  options_.observer(launch.source, buffers_, dimensions_);
 }
 
 }  // namespace kiln::runtime

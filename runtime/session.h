@@ -11,6 +11,7 @@
 #include "runtime/bundle.h"
 #include "runtime/device.h"
 #include "runtime/final_writes.h"
+#include "runtime/plan.h"
 #include "runtime/state.h"
 #include "runtime/thread_pool.h"
 
@@ -67,7 +68,8 @@ class Session {
   void Attempt(std::span<const TensorView> inputs, const RunOptions& options, State* state);
   // Ends the current attempt if the bundle's file has been disturbed since it began.
   void ConfirmWeights() const;
-  void Repeat(schema::Step::Repeat::Reader loop);
+  void RunControl(const Plan::Control& control);
+  // Returns the one tensor of `inputs` that has this input's name, after checking it.
   const TensorView& Match(uint32_t input, std::span<const TensorView> inputs) const;
   std::vector<TensorView> RunPlan(std::span<const void* const> addresses);
   // Brings the expressions up to date after a symbol has been set.
@@ -79,22 +81,27 @@ class Session {
   void Extend(schema::Extension::Reader extension);
   // Gives the state what the run made of it, and takes that out of the run's outputs.
   void CommitStates(std::vector<TensorView>& outputs);
-  void RunSteps(capnp::List<schema::Step>::Reader steps);
-  void RunStep(schema::Step::Reader step);
+  void RunSteps(const std::vector<Plan::Step>& steps);
+  void RunStep(const Plan::Step& step);
+  void RunOtherStep(schema::Step::Reader step);
   // Runs the program's steps, and has them write outputs into the caller's memory where they can.
   void RunStepsIntoCaller();
   // Copies to the caller's memory the outputs that are not there yet.
   void Deliver(std::vector<TensorView>& outputs);
   void* AskForMemory(uint32_t output, const TensorView& view);
   void PollCancellation();
-  void Launch(schema::Launch::Reader launch);
+  void Launch(const Plan::Launch& launch);
   void Read(schema::Step::Read::Reader read);
-  std::string DescribeInputs() const;
-  void* AddressOf(schema::Buffer::Reader buffer) const;
-  std::vector<int64_t> ShapeOf(schema::Port::Reader port) const;
+  std::string DescribeInputs();
+  void* AddressOf(Plan::Buffer buffer) const;
+  // Returns a vector that the next call overwrites.
+  const std::vector<int64_t>& ShapeOf(const Plan::Port& port);
+  // Gives `view` the port's name, type and shape, and keeps the memory that it has for them.
+  void Describe(const Plan::Port& port, TensorView& view);
 
   const Bundle& bundle_;
   schema::Program::Reader program_;
+  Plan plan_;
   Options options_;
   std::unique_ptr<Device> device_;
   bool reads_file_;                  // A GPU has its own copy of the weights.
@@ -118,6 +125,10 @@ class Session {
   std::vector<int64_t> symbols_;
   std::vector<int64_t> values_;  // The values of the program's expressions.
   std::vector<TensorView> outputs_;
+  // A small model's run is mostly allocations unless these are used again.
+  std::vector<TensorView> spare_outputs_;
+  TensorView spare_view_;
+  std::vector<int64_t> spare_shape_;
   // These describe the current launch.
   std::vector<void*> buffers_;
   std::vector<int64_t> dimensions_;
