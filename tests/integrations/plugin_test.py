@@ -119,6 +119,28 @@ def test_it_takes_parts_of_a_subgraph_that_has_an_unknown_operator():
     assert sorted(check(model, *feeds)) == ["If", "Inverse", "Kiln", "MatMul"]
 
 
+@pytest.mark.skipif(VERSION < (1, 24), reason="the host does not name a subgraph's node")
+def test_it_takes_the_decoder_of_a_beam_search():
+    decoder = """d (int32[B, S] input_ids, int32[B, S] position_ids, int32[B, T] attention_mask,
+        float[2, B, 1, P, 8] past_0) => (float[B, S, 23] logits, float[2, B, 1, T, 8] present_0) {
+        e = Gather(words, input_ids)  p = Gather(words, position_ids)  x = Add(e, p)
+        axes = Constant<value = int64[2] {0, 2}>()  u = Unsqueeze(x, axes)  kv = Concat<axis = 0>(u, u)
+        present_0 = Concat<axis = 3>(past_0, kv)  outer = Constant<value = int64[2] {0, 3}>()
+        seen = ReduceMean<keepdims = 0>(present_0, outer)  h = Add(x, seen)  logits = MatMul(h, w) }"""
+    model = parsed(
+        f"""(int32[B, S] ids) => (int32[B, 1, 12] y)
+        <int32[1] most = {{12}}, int32[1] one = {{1}}, int32[1] beams = {{3}},
+         float[1] penalty = {{1}}> {{
+        y = com.microsoft.BeamSearch<eos_token_id = 22, pad_token_id = 21, decoder = {decoder}>(
+            ids, most, one, beams, one, penalty, penalty) }}"""
+    )
+    weights = {"words": floats(23, 8), "w": floats(8, 23)}
+    decoder = model.graph.node[0].attribute[2].g
+    decoder.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in weights.items())
+    placed = check(model, {"ids": np.array([[1, 5, 2], [7, 7, 3]], np.int32)})
+    assert sorted(placed) == ["BeamSearch", "Kiln"]
+
+
 def test_a_model_with_functions():
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "my" : 1]>
         g (float[N, N] x) => (float[N, N] y) { a = my.Square(x)  b = Tanh(a)  y = my.Square(b) }
@@ -206,6 +228,7 @@ def test_options_choose_the_store_and_the_farm(tmp_path):
         until(lambda: farm.metrics()['kiln_jobs_started_total{kind="compile"}'] > 0)
 
 
+@pytest.mark.skipif(VERSION < (1, 32), reason="the host may hold the lock that the mock needs")
 def test_options_choose_a_remote_cache(tmp_path):
     subprocess.run([KILN, "keys", "signing", "ci"], cwd=tmp_path, check=True)
     with Server(socket.create_server(("127.0.0.1", 0)), lambda _: None, "http") as cache:
