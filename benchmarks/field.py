@@ -6,7 +6,6 @@ Python APIs, in interleaved turns.
 """
 
 import argparse
-import fnmatch
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
@@ -64,16 +63,11 @@ def measure(name: str, path: Path, scratch: Path, flags: list[str], rounds: int)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"], metavar="PATTERN")
-    parser.add_argument("--folder", type=Path, default=field_fleet.DEFAULT_FOLDER)
+    field_fleet.add_arguments(parser)
     parser.add_argument("--rounds", type=int, default=spread.LEAST_ROUNDS)
     parser.add_argument("--target", default="host")
     arguments = parser.parse_args()
-    paths = {
-        name: field_fleet.model_path(name, arguments.folder)
-        for name in field_fleet.FLEET
-        if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.patterns)
-    }
+    paths = field_fleet.chosen_paths(arguments)
     peer = f"ONNX Runtime {onnxruntime.__version__}"
     tables.header("model and case", f"{peer}, ms", "Kiln, ms", "Kiln's lead", "open over fixed")
     rows = []

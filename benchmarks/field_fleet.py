@@ -4,6 +4,8 @@ The fleet is made once, in a cache. Each model is NAME.onnx, and has a file NAME
 set of inputs. field_recipes.py makes them, in an environment of its own.
 """
 
+import argparse
+import fnmatch
 import os
 import subprocess
 from collections.abc import Callable, Sequence
@@ -112,6 +114,20 @@ def model_path(name: str, folder: Path = DEFAULT_FOLDER) -> Path:
         subprocess.run([python, HERE / "field_recipes.py", folder, done.stem], check=True, stdout=2)
         done.touch()
     return folder / f"{name}.onnx"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("patterns", nargs="*", default=["*"], metavar="PATTERN")
+    parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER)
+
+
+def chosen_paths(arguments: argparse.Namespace) -> dict[str, Path]:
+    """Returns the files of the models that the command line names."""
+    return {
+        name: model_path(name, arguments.folder)
+        for name in FLEET
+        if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.patterns)
+    }
 
 
 def judged_path(path: Path) -> Path:

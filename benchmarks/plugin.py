@@ -5,7 +5,6 @@ through their Python APIs, in interleaved turns.
 """
 
 import argparse
-import fnmatch
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -74,16 +73,11 @@ def measure(name: str, path: Path, scratch: Path, threads: int, rounds: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", default=["*"], metavar="PATTERN")
-    parser.add_argument("--folder", type=Path, default=field_fleet.DEFAULT_FOLDER)
+    field_fleet.add_arguments(parser)
     parser.add_argument("--rounds", type=int, default=spread.LEAST_ROUNDS)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    paths = {
-        name: field_fleet.model_path(name, arguments.folder)
-        for name in field_fleet.FLEET
-        if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.patterns)
-    }
+    paths = field_fleet.chosen_paths(arguments)
     peer = f"ONNX Runtime {onnxruntime.__version__}, ms"
     tables.header("model and case", peer, "plugin, ms", "lead", "over the bundle", "more, µs")
     rows = []

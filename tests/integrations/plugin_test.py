@@ -124,9 +124,11 @@ def test_it_takes_the_decoder_of_a_beam_search():
     decoder = """d (int32[B, S] input_ids, int32[B, S] position_ids, int32[B, T] attention_mask,
         float[2, B, 1, P, 8] past_0) => (float[B, S, 23] logits, float[2, B, 1, T, 8] present_0) {
         e = Gather(words, input_ids)  p = Gather(words, position_ids)  x = Add(e, p)
-        axes = Constant<value = int64[2] {0, 2}>()  u = Unsqueeze(x, axes)  kv = Concat<axis = 0>(u, u)
-        present_0 = Concat<axis = 3>(past_0, kv)  outer = Constant<value = int64[2] {0, 3}>()
-        seen = ReduceMean<keepdims = 0>(present_0, outer)  h = Add(x, seen)  logits = MatMul(h, w) }"""
+        axes = Constant<value = int64[2] {0, 2}>()  u = Unsqueeze(x, axes)
+        kv = Concat<axis = 0>(u, u)  present_0 = Concat<axis = 3>(past_0, kv)
+        outer = Constant<value = int64[2] {0, 3}>()
+        seen = ReduceMean<keepdims = 0>(present_0, outer)
+        h = Add(x, seen)  logits = MatMul(h, w) }"""
     model = parsed(
         f"""(int32[B, S] ids) => (int32[B, 1, 12] y)
         <int32[1] most = {{12}}, int32[1] one = {{1}}, int32[1] beams = {{3}},
