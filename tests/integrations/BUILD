@@ -54,3 +54,8 @@ python_test(
     data = PLUGIN,
     environment = "stacks",
 )
+
+python_test(
+    name = "mlserver_test",
+    environment = "serving",
+)
