@@ -1,12 +1,13 @@
 #include "client/check/assess.h"
 
-#include <algorithm>
-#include <cmath>
-#include <format>
+#include <set>
 
 #include "base/digest.h"
 #include "client/build/source_digest.h"
+#include "client/check/judge.h"
 #include "client/check/trials.h"
+#include "client/check/turns.h"
+#include "client/check/verdict.h"
 #include "worker/jobs/identity.h"
 #include "worker/jobs/trial.h"
 
@@ -38,15 +39,6 @@ void Note(const Error& error, RunResult& run) {
   run.message = error.what();
 }
 
-std::string Describe(const OutputCheck& check, const TestCase& test) {
-  const std::string where = test.name.empty() ? "" : test.name + ": ";
-  if (std::isinf(check.error))
-    return Cat(where, "the output '", check.name,
-               "' has another shape, other integers, or NaNs, infinities or zeros elsewhere");
-  return std::format("{}the output '{}' is off by {:.2g} of its largest value; the limit is {:g}",
-                     where, check.name, check.error, check.tolerance);
-}
-
 class Assessment {
  public:
   Assessment(const Request& request, const AssessOptions& options, Farm* farm, ModelResult& result)
@@ -59,15 +51,28 @@ class Assessment {
     source_ = Digest::FromBytes(bundle.layout().trailer.source());
     cases_ = TestCasesFor(bundle.description().getProgram(), result_.test, options_.seed);
     if (!options_.check) cases_.resize(1);
-    const Parsed<schema::TrialResult> trial(
-        Try(TrialOf(cases_, options_.threads, options_.check, options_.bench)));
-    result_.check.host = result_.bench.host = AsString(trial->getHost());
-    if (options_.bench) {
-      result_.bench.milliseconds = MedianOf(ToVector(ToVector(trial->getTimes()).at(0)));
-      result_.bench.threads = trial->getThreads();
-      result_.bench.status = Status::kPassed;
+    std::optional<Judge> judge;
+    if (options_.peer.is_wanted) {
+      RequireAsCompiled();
+      judge.emplace(options_.peer, request_, model(), bundle, options_.threads, result_.peer);
     }
-    if (options_.check) Check(ToVector(trial->getOutputs()));
+    const bool times_alone = options_.bench && !judge;
+    std::optional<Parsed<schema::TrialResult>> trial;
+    if (options_.check || times_alone) {
+      trial.emplace(Try(TrialOf(cases_, options_.threads, options_.check, times_alone)));
+      result_.check.host = result_.bench.host = AsString((*trial)->getHost());
+    }
+    if (times_alone) NoteTimes(**trial);
+    std::vector<Judge::Outputs> actual;
+    if (options_.check) {
+      for (const auto set : (*trial)->getOutputs()) actual.push_back(worker::ReadTensors(set));
+      Require(actual.size() == cases_.size(), "the run did not give every output");
+    }
+    const bool is_judged =
+        options_.check && judge &&
+        judge->Check(cases_, actual, [this](const Arrays& inputs) { return Reference(inputs); });
+    if (options_.bench && judge) TimeBeside(*judge);
+    if (options_.check) Check(actual, is_judged);
   }
 
  private:
@@ -104,29 +109,39 @@ class Assessment {
     }
   }
 
-  void Check(const std::vector<schema::TensorSet::Reader>& outputs) {
+  void NoteTimes(schema::TrialResult::Reader trial) {
+    result_.bench = {{Status::kPassed, "", AsString(trial.getHost())},
+                     SpreadOf(ToVector(ToVector(trial.getTimes()).at(0))),
+                     trial.getThreads()};
+  }
+
+  // A bundle that cannot be timed beside ONNX Runtime is still timed alone.
+  void TimeBeside(Judge& judge) try {
+    if (options_.run_on == RunOn::kWorker) {
+      Note(Unsupported("the bundle runs on a worker, and ONNX Runtime here"), result_.peer.bench);
+    } else if (judge.Time(result_.bundle, cases_[0], result_.bench)) {
+      return;
+    }
+    const std::string trial = TrialOf(std::span(cases_).first(1), options_.threads, false, true);
+    NoteTimes(*Parsed<schema::TrialResult>(Try(trial)));
+  } catch (const Error& error) {
+    Note(error, result_.bench);
+  }
+
+  // ONNX Runtime takes the place of the reference evaluator, but not that of test data.
+  void Check(const std::vector<Judge::Outputs>& actual, bool is_judged) {
     CheckResult& check = result_.check;
-    check.status = Status::kPassed;
-    double worst = -1;
-    for (size_t i = 0; TestCase& test : cases_) {
+    if (is_judged) KeepWorse(result_.peer.check, check);
+    for (size_t i = 0; i < cases_.size() && check.status != Status::kFailed; ++i) {
+      TestCase& test = cases_[i];
+      if (test.expected.empty() && is_judged) continue;
       const char* against = test.expected.empty() ? "reference" : "test data";
       if (test.expected.empty()) test.expected = Reference(test.inputs);
-      const std::vector<runtime::TensorView> actual = worker::ReadTensors(outputs.at(i++));
+      const std::vector<OutputCheck> outputs = CheckOutputs(request_, test.expected, actual[i]);
+      AddToVerdict(outputs, test.name, against, check);
       std::set<std::string> names;
-      for (const OutputCheck& output : CheckOutputs(request_, test.expected, actual)) {
-        names.insert(output.name);
-        const double share = output.error == 0 ? 0 : output.error / output.tolerance;
-        if (share <= worst) continue;
-        worst = share;
-        check.error = output.error;
-        check.tolerance = output.tolerance;
-        check.against = against;
-        if (output.passed()) continue;
-        check.status = Status::kFailed;
-        check.message = Describe(output, test);
-      }
+      for (const OutputCheck& output : outputs) names.insert(output.name);
       Require(names.size() == test.expected.size(), "the run did not give every output");
-      if (check.status == Status::kFailed) return;
     }
   }
 
@@ -180,6 +195,12 @@ void Assess(const Request& request, const AssessOptions& options, Farm* farm,
   const Error error = CurrentError();
   if (options.check) Note(error, result.check);
   if (options.bench && result.bench.status == Status::kNotAsked) Note(error, result.bench);
+  if (!options.peer.is_wanted) return;
+  const Error skipped = Unsupported(error.what());
+  if (options.check && result.peer.check.status == Status::kNotAsked)
+    Note(skipped, result.peer.check);
+  if (options.bench && result.peer.bench.status == Status::kNotAsked)
+    Note(skipped, result.peer.bench);
 }
 
 }  // namespace kiln::client

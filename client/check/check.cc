@@ -83,6 +83,17 @@ Tensor Unpack(compiler::TensorType type, const compiler::Substitution& dimension
   return tensor;
 }
 
+// Returns the inputs in the model's order, with the defaults of those that were left out.
+std::vector<Tensor> InputsOf(const compiler::Model& imported, const ModelFile& model,
+                             const Arrays& inputs) {
+  std::vector<Tensor> tensors;
+  for (const std::string& name : imported.input_names) {
+    tensors.push_back(inputs.contains(name) ? TensorOf(inputs.at(name).View(name))
+                                            : model.WeightTensor(imported.defaults.at(name).index));
+  }
+  return tensors;
+}
+
 // Appends the zeros that a first run gets for the model's states to `inputs`, and drops the outputs
 // that go with them.
 void AddEmptyStates(compiler::Model& model, std::vector<Tensor>& inputs) {
@@ -212,11 +223,7 @@ double ToleranceFor(ElementType type, const Request& request) {
 
 Arrays ReferenceOutputs(const Request& request, const ModelFile& model, const Arrays& inputs) {
   compiler::Model imported = compiler::Import(model.stripped(), ShapesFor(request, model));
-  std::vector<Tensor> tensors;
-  for (const std::string& name : imported.input_names) {
-    tensors.push_back(inputs.contains(name) ? TensorOf(inputs.at(name).View(name))
-                                            : model.WeightTensor(imported.defaults.at(name).index));
-  }
+  std::vector<Tensor> tensors = InputsOf(imported, model, inputs);
   AddEmptyStates(imported, tensors);
   // The ranks are computed as further outputs.
   for (const compiler::Expr& rank : imported.output_ranks)
@@ -235,6 +242,18 @@ Arrays ReferenceOutputs(const Request& request, const ModelFile& model, const Ar
     outputs[name] = {tensor.type, tensor.shape, tensor.Bytes()};
   }
   return outputs;
+}
+
+Arrays EmptyStates(const Request& request, const ModelFile& model, const Arrays& inputs) {
+  compiler::Model imported = compiler::Import(model.stripped(), ShapesFor(request, model));
+  std::vector<Tensor> tensors = InputsOf(imported, model, inputs);
+  AddEmptyStates(imported, tensors);
+  Arrays states;
+  for (size_t i = imported.input_names.size(); const auto& state : imported.states) {
+    const Tensor& tensor = tensors[i++];
+    states[state.name] = {tensor.type, tensor.shape, tensor.Bytes()};
+  }
+  return states;
 }
 
 std::vector<OutputCheck> CheckOutputs(const Request& request, const Arrays& expected,

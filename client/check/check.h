@@ -47,6 +47,9 @@ struct OutputCheck {
 Arrays ReferenceOutputs(const Request& request, const compiler::ModelFile& model,
                         const Arrays& inputs);
 
+// Returns what the first run of a model with states gets for them, by the names of their inputs.
+Arrays EmptyStates(const Request& request, const compiler::ModelFile& model, const Arrays& inputs);
+
 // Compares each output with the expected one of the same name. The results are in the order of
 // `actual`.
 std::vector<OutputCheck> CheckOutputs(const Request& request, const Arrays& expected,

@@ -1,10 +1,15 @@
 #include "client/check/check_model.h"
 
+#include <fcntl.h>
+
 #include <memory>
 
 #include "base/mapped_file.h"
+#include "base/system.h"
 #include "base/temporary_folder.h"
 #include "client/build/source_digest.h"
+#include "client/check/judge.h"
+#include "client/check/verdict.h"
 #include "compiler/ir/graph_text.h"
 
 namespace kiln::client {
@@ -14,6 +19,7 @@ namespace {
 struct CompiledModel {
   std::unique_ptr<runtime::Bundle> bundle;  // Null if the model did not compile.
   compiler::Graph grouped;                  // Empty unless it was compiled with listings.
+  kj::AutoCloseFd file;                     // Child processes inherit it, to open the bundle too.
 };
 
 CompiledModel CompileOne(Request request, const CompileRequest& compile, bool listings) {
@@ -24,7 +30,8 @@ CompiledModel CompileOne(Request request, const CompileRequest& compile, bool li
   if (!compile(request)) return {};
   return {std::make_unique<runtime::Bundle>(request.bundle),
           listings ? compiler::ParseGraph(MappedFile(folder.path() / "model.graph").bytes())
-                   : compiler::Graph()};
+                   : compiler::Graph(),
+          kj::AutoCloseFd(open(request.bundle.c_str(), O_RDONLY))};
 }
 
 // Returns what `compare` makes of the model, which must still be the one that was compiled.
@@ -41,15 +48,31 @@ auto WithSource(const Request& request, const runtime::Bundle& bundle, const Com
 }  // namespace
 
 std::optional<std::vector<OutputCheck>> CheckModel(const Request& request,
-                                                   const CompileRequest& compile, int threads,
-                                                   uint64_t seed, Arrays& inputs) {
+                                                   const CompileRequest& compile,
+                                                   const CheckOptions& options, Arrays& inputs,
+                                                   ModelResult& result) {
   const CompiledModel compiled = CompileOne(request, compile, false);
   if (!compiled.bundle) return std::nullopt;
-  FillInputs(compiled.bundle->description().getProgram(), request.test, seed, inputs);
+  FillInputs(compiled.bundle->description().getProgram(), request.test, options.seed, inputs);
+  const int threads = options.threads > 0 ? options.threads : UsableCpus();
   runtime::Session session(*compiled.bundle, {.threads = threads, .guarded = true});
-  const std::vector<runtime::TensorView>& actual = session.Run(ViewsOf(inputs));
+  const Judge::Outputs& actual = session.Run(ViewsOf(inputs));
+  result.check.host = HostName();
   return WithSource(request, *compiled.bundle, [&](const compiler::ModelFile& model) {
-    return CheckOutputs(request, ReferenceOutputs(request, model, inputs), actual);
+    const auto reference = [&](const Arrays& given) {
+      return ReferenceOutputs(request, model, given);
+    };
+    if (options.peer.is_wanted) {
+      Judge judge(options.peer, request, model, *compiled.bundle, threads, result.peer);
+      const TestCase test{.inputs = inputs};
+      const auto checks = judge.Check({&test, 1}, {&actual, 1}, reference);
+      judge.Time(Cat("/proc/self/fd/", compiled.file.get()), test, result.bench);
+      KeepWorse(result.peer.check, result.check);
+      if (checks) return *checks;
+    }
+    std::vector<OutputCheck> checks = CheckOutputs(request, reference(inputs), actual);
+    AddToVerdict(checks, "", "reference", result.check);
+    return checks;
   });
 }
 

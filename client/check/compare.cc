@@ -75,6 +75,8 @@ class ModelComparator {
     } else if (old != nullptr && old->check.status != Status::kNotAsked &&
                fresh.check.status == Status::kNotAsked) {
       Say(Verdict::kUnjudged, "was not checked: the new report was made without --check");
+    } else if (fresh.peer.check.status == Status::kNotRun) {
+      Say(Verdict::kUnjudged, "was not compared with ONNX Runtime: " + fresh.peer.check.message);
     }
     if (old != nullptr && !old->error) CompareBundles(*old, fresh, seed);
     return std::move(result_);
@@ -120,7 +122,9 @@ class ModelComparator {
                  fresh.planned_memory_bytes);
     const double before = old.check.error.value_or(0);
     const double after = fresh.check.error.value_or(0);
-    if (old.check.status == Status::kPassed && fresh.check.status == Status::kPassed &&
+    // ONNX Runtime's own rounding is part of an error that is measured against it.
+    const bool is_like = (old.check.against == kOnnxRuntime) == (fresh.check.against == kOnnxRuntime);
+    if (is_like && old.check.status == Status::kPassed && fresh.check.status == Status::kPassed &&
         after > before && after > kErrorOfNote * fresh.check.tolerance)
       CompareFigure("error", std::format("its error went from {:.2g} to {:.2g}", before, after),
                     after / before);
@@ -153,6 +157,7 @@ class ModelComparator {
         options_.threads > 0 ? options_.threads : static_cast<int>(fresh.bench.threads);
     const double threshold = options_.thresholds.at("time");
     const SpeedComparison speed = CompareSpeed(old, fresh, seed, threads, 1 + threshold);
+    result_.speed = speed;
     // A smaller change is within the noise of timing the same code on one machine.
     if (std::abs(speed.ratio - 1) <= threshold) return;
     CompareFigure("time",

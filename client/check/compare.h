@@ -3,10 +3,12 @@
 // Finds what has changed between two reports, for `kiln diff`.
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "client/check/compare_speed.h"
 #include "client/report/report.h"
 
 namespace kiln::client {
@@ -32,6 +34,7 @@ struct Comparison {
   std::vector<std::string> regressions;
   std::vector<std::string> notes;
   std::vector<std::string> groups;  // A line for each fusion group that changed.
+  std::optional<SpeedComparison> speed;  // Set if the two bundles were timed.
 };
 
 // Returns a comparison for each model and target of either report, the worst first. Bundles that

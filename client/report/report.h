@@ -40,11 +40,18 @@ struct CheckResult : RunResult {
   // furthest past it.
   std::optional<double> error;
   double tolerance = 0;
-  std::string against;  // "test data" or "reference".
+  std::string against;  // "test data", "reference" or kOnnxRuntime.
+};
+
+// The median of some measurements, between their lower and upper quartiles.
+struct Spread {
+  double low = 0;
+  double median = 0;
+  double high = 0;
 };
 
 struct BenchResult : RunResult {
-  double milliseconds = 0;
+  Spread milliseconds;
   int64_t threads = 0;
 };
 
@@ -64,6 +71,25 @@ struct ContextResult {
   int nodes = 0;
   std::vector<Part> parts;
   std::vector<Left> left;  // What ONNX Runtime runs.
+};
+
+inline constexpr const char* kOnnxRuntime = "onnxruntime";
+
+// The ONNX Runtime that `--against` has found.
+struct Peer {
+  std::string version;
+  std::string python;
+};
+
+// How a bundle compares with that peer.
+struct PeerResult {
+  CheckResult check;
+  bool optimised = true;  // False if the results match only without the peer's optimisations.
+  // If the results differ: "kiln", kOnnxRuntime, "both", "neither", or empty if it is not known.
+  std::string reference_agrees_with;
+  BenchResult bench;  // The peer's own time.
+  Spread speedup;     // The peer's time divided by the bundle's.
+  int64_t rounds = 0;
 };
 
 // The result of one request, which is one model for one target.
@@ -95,6 +121,7 @@ struct ModelResult {
   TestSettings test;
   CheckResult check;
   BenchResult bench;
+  PeerResult peer;
 };
 
 // A cache hit that an audit compiled again, and that came out differently.
@@ -119,6 +146,7 @@ struct Report {
   std::vector<std::string> unused_names;
   std::string build;  // The build's id if the farm keeps it, or else empty.
   Trace trace;
+  std::optional<Peer> peer;
 };
 
 // Returns each unsupported operator with the number of models that it blocks, the highest number

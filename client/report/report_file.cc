@@ -52,6 +52,35 @@ Json ContextJson(const ContextResult& context) {
       {"path", context.path.string()}, {"nodes", context.nodes}, {"parts", parts}, {"left", left}};
 }
 
+Json CheckJson(const CheckResult& check) {
+  return RunJson(check, kCheckNames,
+                 {{"error", check.error ? Json(*check.error) : Json()},
+                  {"tolerance", check.tolerance},
+                  {"against", check.against}});
+}
+
+Json BenchJson(const BenchResult& bench) {
+  const bool timed = bench.status == Status::kPassed;
+  const Spread& time = bench.milliseconds;
+  return RunJson(bench, kBenchNames,
+                 {{"median_ms", timed ? Json(time.median) : Json()},
+                  {"quartiles_ms", timed ? Json{time.low, time.high} : Json()},
+                  {"threads", bench.threads}});
+}
+
+Json PeerJson(const PeerResult& peer) {
+  if (peer.check.status == Status::kNotAsked && peer.bench.status == Status::kNotAsked)
+    return nullptr;
+  const bool timed = peer.bench.status == Status::kPassed;
+  return {{"check", CheckJson(peer.check)},
+          {"optimised", peer.optimised},
+          {"reference_agrees_with", peer.reference_agrees_with},
+          {"bench", BenchJson(peer.bench)},
+          {"speedup", timed ? Json(peer.speedup.median) : Json()},
+          {"speedup_quartiles", timed ? Json{peer.speedup.low, peer.speedup.high} : Json()},
+          {"rounds", peer.rounds}};
+}
+
 Json ModelJson(const ModelResult& model, const fs::path& folder) {
   Json kernels = Json::array();
   for (const KernelFacts& kernel : model.kernels) {
@@ -63,8 +92,6 @@ Json ModelJson(const ModelResult& model, const fs::path& folder) {
                        {"code", kernel.code},
                        {"fallback", kernel.fallback}});
   }
-  const CheckResult& check = model.check;
-  const BenchResult& bench = model.bench;
   return {
       {"name", model.name},
       {"target", model.target},
@@ -86,14 +113,9 @@ Json ModelJson(const ModelResult& model, const fs::path& folder) {
       {"compile_seconds", model.compile_seconds},
       {"unsupported_ops", model.unsupported_ops},
       {"reproducer", model.reproducer.string()},
-      {"check", RunJson(check, kCheckNames,
-                        {{"error", check.error ? Json(*check.error) : Json()},
-                         {"tolerance", check.tolerance},
-                         {"against", check.against}})},
-      {"bench",
-       RunJson(bench, kBenchNames,
-               {{"median_ms", bench.status == Status::kPassed ? Json(bench.milliseconds) : Json()},
-                {"threads", bench.threads}})},
+      {"check", CheckJson(model.check)},
+      {"bench", BenchJson(model.bench)},
+      {kOnnxRuntime, PeerJson(model.peer)},
       {"inputs",
        {{"test_data", SeenFrom(folder, model.test.data)},
         {"ranges", model.test.ranges},
@@ -186,11 +208,17 @@ ModelResult ReadModel(const Fields& fields, const fs::path& folder) {
     const Fields check(json);
     ReadRun(check, kCheckNames, model.check);
     check.Read("tolerance", model.check.tolerance);
+    check.Read("against", model.check.against);
     if (double error = 0; check.Read("error", error)) model.check.error = error;
   });
   fields.Within("bench", [&](const nlohmann::json& json) {
     ReadRun(Fields(json), kBenchNames, model.bench);
     Fields(json).Read("threads", model.bench.threads);
+  });
+  fields.Within(kOnnxRuntime, [&](const nlohmann::json& json) {
+    Fields(json).Within("check", [&](const nlohmann::json& check) {
+      ReadRun(Fields(check), kCheckNames, model.peer.check);
+    });
   });
   fields.Within("inputs", [&](const nlohmann::json& json) {
     const Fields inputs(json);
@@ -216,11 +244,15 @@ void WriteReport(const fs::path& path, const Report& report) {
   for (const DifferingKernel& kernel : report.differing_kernels)
     differing.push_back(
         {{"key", kernel.key}, {"model", kernel.model}, {"supplier", kernel.supplier}});
+  const Json peer = report.peer
+                        ? Json{{"version", report.peer->version}, {"python", report.peer->python}}
+                        : Json();
   const Json all = {{"version", kReportVersion},
                     {"build", report.build},
                     {"models", models},
                     {"kernels", kernels},
                     {"audit", {{"kernels", report.audited_kernels}, {"different", differing}}},
+                    {kOnnxRuntime, peer},
                     {"tuning", report.tuning},
                     {"warning", report.warning},
                     {"seed", report.seed},

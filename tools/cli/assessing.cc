@@ -2,7 +2,12 @@
 
 #include <format>
 #include <iostream>
+#include <set>
 
+#include "base/atomic_file.h"
+#include "client/report/report_file.h"
+#include "tools/cli/fleet_summary.h"
+#include "tools/cli/report_page.h"
 #include "tools/cli/terminal.h"
 
 namespace kiln::cli {
@@ -38,12 +43,15 @@ std::string LineFor(const client::ModelResult& model, bool quiet) {
                "\n");
   std::vector<std::string> parts;
   if (checked)
-    parts.push_back(std::format("passed, off the {} by {:.2g}", model.check.against,
+    parts.push_back(std::format("passed, off {} by {:.2g}",
+    model.check.against == client::kOnnxRuntime ? "ONNX Runtime" : "the " + model.check.against,
                                 model.check.error.value_or(0)));
   if (model.bench.status == Status::kPassed)
-    parts.push_back(std::format("{:.3f} ms on {}", model.bench.milliseconds,
+    parts.push_back(std::format("{:.3f} ms on {}", model.bench.milliseconds.median,
                                 Counted(model.bench.threads, "thread")));
-  return quiet ? "" : Cat(subject, Join(parts, "; "), "\n");
+  const std::string line = quiet ? "" : Cat(subject, Join(parts, "; "), "\n");
+  if (model.bench.message.empty()) return line;
+  return Cat(line, "kiln: ", subject, "not timed: ", model.bench.message, "\n");
 }
 
 }  // namespace
@@ -54,8 +62,36 @@ void AssessAll(const std::vector<client::Request>& requests, const CompileArgume
   report.seed = arguments.assess.seed;
   for (size_t i = 0; i < requests.size(); ++i) {
     client::Assess(requests[i], arguments.assess, farm.get(), report.models[i]);
-    std::cerr << Printable(LineFor(report.models[i], arguments.reporting.quiet));
+    std::cerr << Printable(LineFor(report.models[i], arguments.reporting.quiet) +
+                           PeerWarnings(report.models[i]));
   }
+}
+
+std::optional<client::Peer> PeerOf(const CompileArguments& arguments) {
+  if (!arguments.assess.peer.is_wanted) return std::nullopt;
+  return AsUsage([&] { return client::FindOnnxRuntime(arguments.assess.peer); });
+}
+
+std::string PeerWarnings(const client::ModelResult& model) {
+  const client::PeerResult& peer = model.peer;
+  // A reason that also stopped the model's own check or timing is printed with that.
+  std::set<std::string> shown = {model.bench.message};
+  if (model.check.status != Status::kPassed) shown.insert(model.check.message);
+  std::string lines;
+  const auto warn = [&](const char* what, const std::string& message) {
+    if (model.error || !shown.insert(message).second) return;
+    lines += Cat("kiln: warning: ", model.name, " for ", model.target, ": ", what, message, "\n");
+  };
+  if (peer.check.status == Status::kNotRun) warn("not compared: ", peer.check.message);
+  if (!peer.optimised) warn("", peer.check.message);
+  if (peer.bench.status == Status::kNotRun) warn("no speed-up measured: ", peer.bench.message);
+  return lines;
+}
+
+void ShowReport(const Report& report, const Reporting& reporting) {
+  if (report.peer && !reporting.quiet) PrintFleetTable(report);
+  if (!reporting.report.empty()) client::WriteReport(reporting.report, report);
+  if (!reporting.html.empty()) WriteFile(reporting.html, ReportPage(report));
 }
 
 std::string AssessmentSummary(const Report& report) {

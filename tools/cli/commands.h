@@ -41,6 +41,7 @@ struct FarmArguments {
 struct Reporting {
   std::filesystem::path report;
   std::filesystem::path trace;
+  std::filesystem::path html;
   bool quiet = false;
 };
 
@@ -65,6 +66,7 @@ struct DiffArguments {
   client::CompareOptions options;
   std::filesystem::path junit;
   std::filesystem::path markdown;
+  std::filesystem::path html;
 };
 
 struct FetchArguments {

@@ -10,7 +10,6 @@
 #include "client/build/compile.h"
 #include "client/build/context_models.h"
 #include "client/build/wait.h"
-#include "client/report/report_file.h"
 #include "tools/cli/assessing.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
@@ -124,7 +123,7 @@ int Conclude(const Report& report, const CompileArguments& arguments) {
   const Reporting& reporting = arguments.reporting;
   const char* noun = arguments.overrides.format == client::Format::kBundle ? "bundle" : "model";
   if (!reporting.quiet) PrintSummary(report, noun, !arguments.overrides.output.empty());
-  if (!reporting.report.empty()) client::WriteReport(reporting.report, report);
+  ShowReport(report, reporting);
   if (!reporting.trace.empty()) WriteFile(reporting.trace, report.trace.Json());
   return StatusOf(report);
 }
@@ -183,7 +182,9 @@ int StatusOf(const Report& report) {
 
 int CompileCommand(const CompileArguments& arguments) {
   const std::vector<Request> requests = RequestsOf(arguments);
+  const std::optional<client::Peer> peer = PeerOf(arguments);
   Report report = CompileRequests(requests, arguments);
+  report.peer = peer;
   if (arguments.assess.check || arguments.assess.bench) AssessAll(requests, arguments, report);
   return Conclude(report, arguments);
 }

@@ -1,4 +1,4 @@
-// `kiln diff`, and its three forms of output.
+// `kiln diff`, and its four forms of output.
 
 #include <algorithm>
 #include <array>
@@ -9,6 +9,8 @@
 #include "base/atomic_file.h"
 #include "client/report/report_file.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/fleet_summary.h"
+#include "tools/cli/html_page.h"
 #include "tools/cli/terminal.h"
 
 namespace kiln::cli {
@@ -38,17 +40,6 @@ std::string Summary(const Comparisons& all) {
   return Cat(Counted(std::ssize(all), "model"), ": ", Join(counts));
 }
 
-// Returns the text on one line, and without the characters that XML cannot hold.
-std::string Line(const std::string& text) {
-  std::string line = Printable(text);
-  std::ranges::replace(line, '\n', ' ');
-  for (const std::string_view banned : {"\uFFFE", "\uFFFF"}) {
-    for (size_t at = 0; (at = line.find(banned, at)) != std::string::npos;)
-      line.replace(at, banned.size(), "\uFFFD");
-  }
-  return line;
-}
-
 std::vector<std::string> LinesOf(const Comparison& model, size_t most_groups) {
   std::vector<std::string> lines = model.regressions;
   lines.insert(lines.end(), model.notes.begin(), model.notes.end());
@@ -57,7 +48,7 @@ std::vector<std::string> LinesOf(const Comparison& model, size_t most_groups) {
   if (model.groups.size() > most_groups)
     lines.push_back(
         Cat("and ", model.groups.size() - most_groups, " more; --junit lists all groups"));
-  std::ranges::transform(lines, lines.begin(), Line);
+  std::ranges::transform(lines, lines.begin(), OneLine);
   return lines;
 }
 
@@ -65,7 +56,7 @@ std::string Text(const Comparisons& all) {
   std::string text;
   for (const Comparison& model : all) {
     if (model.verdict == Verdict::kSame) continue;
-    text += Cat(NameOf(model.verdict), ": ", Line(model.name + " for " + model.target), "\n  ",
+    text += Cat(NameOf(model.verdict), ": ", OneLine(model.name + " for " + model.target), "\n  ",
                 Join(LinesOf(model, kGroupsShown), "\n  "), "\n");
   }
   return text + Summary(all) + "\n";
@@ -88,7 +79,7 @@ std::string Markdown(const Comparisons& all) {
     if (model.verdict == Verdict::kSame) continue;
     if (std::exchange(section, model.verdict) != model.verdict)
       text += Cat("\n### ", NameOf(section), "\n\n");
-    text += Cat("- ", Code(Line(model.name)), " for ", Code(Line(model.target)), "\n");
+    text += Cat("- ", Code(OneLine(model.name)), " for ", Code(OneLine(model.target)), "\n");
     for (const std::string& line : LinesOf(model, kGroupsShown))
       text += Cat("  - ", Code(line), "\n");
   }
@@ -106,20 +97,60 @@ std::string Junit(const Comparisons& all) {
       CountOf(all, Verdict::kStillFailing) + CountOf(all, Verdict::kUnjudged);
   for (const Comparison& model : all) {
     pugi::xml_node test = suite.append_child("testcase");
-    test.append_attribute("classname") = Line(model.target).c_str();
-    test.append_attribute("name") = Line(model.name).c_str();
+    test.append_attribute("classname") = OneLine(model.target).c_str();
+    test.append_attribute("name") = OneLine(model.name).c_str();
     if (model.verdict == Verdict::kSame) continue;
     const bool regressed = model.verdict == Verdict::kRegressed;
     pugi::xml_node detail = test.append_child(
         regressed ? "failure" : (model.verdict == Verdict::kChanged ? "system-out" : "skipped"));
     if (model.verdict != Verdict::kChanged)
       detail.append_attribute("message") =
-          Line(Join(regressed ? model.regressions : model.notes, "; ")).c_str();
+          OneLine(Join(regressed ? model.regressions : model.notes, "; ")).c_str();
     detail.text() = Join(LinesOf(model, model.groups.size()), "\n").c_str();
   }
   std::ostringstream out;
   document.save(out, "  ");
   return std::move(out).str();
+}
+
+void AddChanges(const Comparison& model, pugi::xml_node cell) {
+  for (const std::string& line : model.regressions) AddElement(cell, "div", line, "bad");
+  for (const std::string& line : model.notes) AddElement(cell, "div", line);
+  if (model.groups.empty()) return;
+  const pugi::xml_node groups = AddElement(cell, "details");
+  AddElement(groups, "summary", Counted(std::ssize(model.groups), "changed group"));
+  for (const std::string& line : model.groups) AddElement(groups, "div", line);
+}
+
+std::string Html(const Comparisons& all) {
+  HtmlPage page("Kiln's comparison of two reports");
+  for (size_t i = 0; i < kVerdicts.size(); ++i)
+    page.AddFigure(kVerdicts.at(i), Cat(CountOf(all, static_cast<Verdict>(i))));
+  SpeedScale scale;
+  bool draws = false;
+  for (const Comparison& model : all) {
+    if (model.speed) scale.Hold(1 / model.speed->ratio);
+    draws = draws || model.speed;
+  }
+  std::vector<HtmlPage::Column> columns = {{"Model"}, {"Target"}, {"Verdict"}, {"Changes"}};
+  if (draws)
+    columns.insert(columns.end(), {{"Old, ms", "number"}, {"New, ms", "number"}, {"Speed-up", "number"}, {}});
+  const pugi::xml_node table = page.AddTable(columns);
+  for (const Comparison& model : all) {
+    const pugi::xml_node row = AddElement(table, "tr");
+    AddElement(row, "td", model.name, "long");
+    AddElement(row, "td", model.target);
+    AddElement(row, "td", NameOf(model.verdict), model.verdict == Verdict::kRegressed ? "bad" : "");
+    AddChanges(model, AddElement(row, "td", "", "long"));
+    if (!model.speed) continue;
+    const auto [ratio, before] = *model.speed;
+    AddElement(row, "td", MillisecondsText(before), "number");
+    AddElement(row, "td", MillisecondsText(before * ratio), "number");
+    AddElement(row, "td", RatioText(1 / ratio), "number");
+    scale.Draw(AddElement(row, "td"), {1 / ratio, 1 / ratio, 1 / ratio});
+  }
+  if (draws) page.AddParagraph("Only bundles that differ are timed. " + scale.Legend());
+  return page.Text();
 }
 
 }  // namespace
@@ -131,6 +162,7 @@ int DiffCommand(const DiffArguments& arguments) {
   std::cout << Text(all) << std::flush;
   if (!arguments.junit.empty()) WriteFile(arguments.junit, Junit(all));
   if (!arguments.markdown.empty()) WriteFile(arguments.markdown, Markdown(all));
+  if (!arguments.html.empty()) WriteFile(arguments.html, Html(all));
   return CountOf(all, Verdict::kRegressed) > 0 ? kModelFailed : kSuccess;
 }
 

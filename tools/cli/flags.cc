@@ -372,11 +372,16 @@ void AddBuildFlags(CLI::App& command, BuildOptions& options, const std::string& 
           [](const std::string& text) { Require(ShareOf(text) <= 1, "it is at most 100%"); }));
 }
 
+void AddReportFlags(CLI::App& command, Reporting& reporting) {
+  command.add_option("--report", reporting.report, "Write the result as JSON")
+      ->type_name("FILE.json");
+  command.add_option("--html", reporting.html, "Draw the result as a page")->type_name("FILE.html");
+}
+
 void AddWaitingFlags(CLI::App& command, CompileArguments& arguments) {
   AddDuration(command, "--timeout", arguments.farm.timeout, 0,
               "Stop waiting after this, with status 3");
-  command.add_option("--report", arguments.reporting.report, "Write the result as JSON")
-      ->type_name("FILE.json");
+  AddReportFlags(command, arguments.reporting);
   command
       .add_option("--trace", arguments.reporting.trace, "Write its jobs as a trace for Perfetto")
       ->type_name("FILE.json");

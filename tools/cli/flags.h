@@ -86,6 +86,8 @@ void AddPriorityFlag(CLI::App& command, client::BuildOptions& options,
                      const std::string& by_default);
 void AddTuningFlag(CLI::App& command, client::BuildOptions& options);
 void AddBudgetFlag(CLI::App& command, client::Seconds& budget);
+// Adds --report and --html.
+void AddReportFlags(CLI::App& command, Reporting& reporting);
 void AddWaitingFlags(CLI::App& command, CompileArguments& arguments);
 
 // What a command can write to a remote cache, which decides the flag that it gets for turning

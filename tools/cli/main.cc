@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "base/message.h"
+#include "client/check/turn_process.h"
 #include "client/local/services.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/key_arguments.h"
@@ -62,6 +63,8 @@ int main(int argc, char** argv) try {
   RaiseDescriptorLimit();
   if (const std::optional<int> status = kiln::client::RunAsChildProcess({argv, argv + argc}))
     return *status;
+  if (argc == 3 && std::string_view(argv[1]) == kiln::client::kTurnSubcommand)
+    kiln::client::RunTurnProcess(argv[2]);
   KeepBuffersForReuse();
   kiln::cli::CheckKeysInArguments({argv, argv + argc});
   return AfterOutput(kiln::cli::RunCommandLine(argc, argv));

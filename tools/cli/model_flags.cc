@@ -79,6 +79,21 @@ void AddSeedFlag(CLI::App& command, RunArguments& arguments) {
   command.add_option("--seed", arguments.seed, "For the random data of inputs that are not given");
 }
 
+void AddAgainstFlags(CLI::App& command, client::PeerOptions& peer) {
+  CLI::Option* against =
+      command
+          .add_option_function<std::string>(
+              "--against", [&peer](const std::string&) { peer.is_wanted = true; },
+              "Compare results and time with the ONNX Runtime of your Python")
+          ->check(CLI::IsMember({client::kOnnxRuntime}));
+  command.add_option("--python", peer.python, "That Python (default: python3 on PATH)")
+      ->type_name("PROGRAM")
+      ->envname("KILN_PYTHON");
+  AddDuration(command, "--against-timeout", peer.timeout, 1,
+              "Give up on a model that ONNX Runtime takes longer to load or to run (default: 10m)");
+  command.get_option("--against-timeout")->needs(against);
+}
+
 void AddAssessFlags(CLI::App& command, client::AssessOptions& options) {
   CLI::App& group = *command.add_option_group("Checking and timing");
   group.add_flag("--check", options.check,
@@ -94,6 +109,7 @@ void AddAssessFlags(CLI::App& command, client::AssessOptions& options) {
       ->check(CLI::IsMember(places));
   group.add_option("--threads", options.threads, "Default: 1")->check(CLI::Range(1, kMaxThreads));
   group.add_option("--seed", options.seed, "For the inputs of models without test data");
+  AddAgainstFlags(group, options.peer);
 }
 
 void AddDiff(CommandLine& command_line) {
@@ -125,6 +141,7 @@ void AddDiff(CommandLine& command_line) {
       ->check(CLI::Range(1, kMaxThreads));
   diff.add_option("--junit", arguments.junit, "Write JUnit XML too")->type_name("FILE.xml");
   diff.add_option("--markdown", arguments.markdown, "Write Markdown too")->type_name("FILE.md");
+  diff.add_option("--html", arguments.html, "Draw a page too")->type_name("FILE.html");
 }
 
 void AddCompile(CommandLine& command_line) {
@@ -134,12 +151,16 @@ void AddCompile(CommandLine& command_line) {
        "Compile models into bundles",
        {"compile model.onnx -o model.kiln", "compile bert.onnx --dim batch=1 --dim sequence=128",
         "compile models/ --target x86-64-v3 --target x86-64-v4 -o bundles",
+        "compile models/ --check --bench --against onnxruntime --html fleet.html",
         "compile fleet.toml -j 16 --check --bench --report report.json",
         "compile fleet.toml --farm tcp://farm:7070 --key ci.key",
         "compile models/ --format onnxruntime -o compiled"}},
       [&] {
         arguments.overrides.options.listings = !arguments.overrides.dump.empty();
         if (arguments.overrides.output.empty()) arguments.overrides.output = "bundles";
+        client::AssessOptions& assess = arguments.assess;
+        if (assess.peer.is_wanted && !assess.check && !assess.bench)
+          assess.check = assess.bench = true;
         return CompileCommand(arguments);
       });
   compile
@@ -301,8 +322,8 @@ void AddModelCommands(CommandLine& command_line) {
 
   CLI::App& check = command_line.Add(
       {"check",
-       "Compile, run, and compare with the reference evaluator",
-       {"check model.onnx", "check bert.onnx --input input_ids=ids.npy --no-fuse"}},
+       "Compile, run, and compare with the reference evaluator or ONNX Runtime",
+       {"check model.onnx", "check models/ --against onnxruntime --html fleet.html", "check bert.onnx --input input_ids=ids.npy --no-fuse"}},
       [&] { return CheckCommand(command_line.compiling, command_line.running); });
   AddCompilerFlags(check, command_line.compiling);
   AddFarmFlags(check, command_line.compiling.farm, true);
@@ -310,6 +331,8 @@ void AddModelCommands(CommandLine& command_line) {
   AddRemoteFlags(check, command_line.compiling.remote);
   AddRunFlags(check, command_line.running);
   AddSeedFlag(check, command_line.running);
+  AddAgainstFlags(check, command_line.compiling.assess.peer);
+  AddReportFlags(check, command_line.compiling.reporting);
   AddDiff(command_line);
 
   AddBundleCommand(command_line,

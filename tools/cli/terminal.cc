@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -43,6 +44,16 @@ std::string Printable(std::string_view text) {
                                                   : std::string(1, static_cast<char>(c));
   }
   return safe;
+}
+
+std::string OneLine(std::string_view text) {
+  std::string line = Printable(text);
+  std::ranges::replace(line, '\n', ' ');
+  for (const std::string_view banned : {"\uFFFE", "\uFFFF"}) {
+    for (size_t at = 0; (at = line.find(banned, at)) != std::string::npos;)
+      line.replace(at, banned.size(), "\uFFFD");
+  }
+  return line;
 }
 
 std::string SizeText(uint64_t bytes) {

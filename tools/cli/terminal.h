@@ -13,6 +13,9 @@ namespace kiln::cli {
 // model or a file name, which must not be able to drive the terminal.
 std::string Printable(std::string_view text);
 
+// Like Printable, but it returns one line, and none of the characters that XML cannot hold.
+std::string OneLine(std::string_view text);
+
 // Formats a size in decimal units, as in "1.5 GB".
 std::string SizeText(uint64_t bytes);
 
