@@ -123,7 +123,8 @@ class ModelComparator {
     const double before = old.check.error.value_or(0);
     const double after = fresh.check.error.value_or(0);
     // ONNX Runtime's own rounding is part of an error that is measured against it.
-    const bool is_like = (old.check.against == kOnnxRuntime) == (fresh.check.against == kOnnxRuntime);
+    const bool is_like =
+        (old.check.against == kOnnxRuntime) == (fresh.check.against == kOnnxRuntime);
     if (is_like && old.check.status == Status::kPassed && fresh.check.status == Status::kPassed &&
         after > before && after > kErrorOfNote * fresh.check.tolerance)
       CompareFigure("error", std::format("its error went from {:.2g} to {:.2g}", before, after),

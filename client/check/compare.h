@@ -33,7 +33,7 @@ struct Comparison {
   Verdict verdict = Verdict::kSame;
   std::vector<std::string> regressions;
   std::vector<std::string> notes;
-  std::vector<std::string> groups;  // A line for each fusion group that changed.
+  std::vector<std::string> groups;       // A line for each fusion group that changed.
   std::optional<SpeedComparison> speed;  // Set if the two bundles were timed.
 };
 

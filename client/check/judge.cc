@@ -18,6 +18,25 @@ void NoteNotCompared(const std::string& reason, RunResult& run) {
   run.message = reason;
 }
 
+// Returns how far two right runtimes may differ because of what a model rounds on its way, whatever
+// the types of its outputs. They keep different values in 16 bits, and the least difference before
+// a quantisation can become a whole step of it.
+double InnerTolerance(const compiler::Graph& graph) {
+  constexpr double kAfterQuantising = 5e-2;
+  double tolerance = 0;
+  for (const auto& node : graph.nodes) {
+    for (const compiler::TensorType& type : node->types) {
+      if (IsHalf(type.element)) tolerance = std::max(tolerance, compiler::ToleranceFor(type.element));
+      if (node->op == compiler::Op::kCast && IsFloat(node->operands[0].element()) &&
+          IsInteger(type.element) && BytesOf(type.element) == 1)
+        tolerance = std::max(tolerance, kAfterQuantising);
+    }
+    for (const compiler::Graph& region : node->regions)
+      tolerance = std::max(tolerance, InnerTolerance(region));
+  }
+  return tolerance;
+}
+
 }  // namespace
 
 std::optional<std::vector<OutputCheck>> Judge::Check(std::span<const TestCase> cases,
@@ -67,6 +86,7 @@ bool Judge::Time(const std::filesystem::path& path, const TestCase& test, BenchR
   result_.bench.milliseconds = race.peer;
   result_.speedup = race.speedup;
   result_.rounds = race.rounds;
+  for (const auto& [name, array] : test.inputs) result_.shapes[name] = array.shape;
   return true;
 } catch (...) {
   NoteNotCompared(CurrentError().what(), result_.bench);
@@ -80,18 +100,29 @@ Judge::Attempt Judge::CompareWith(OnnxRuntimeSession& session, std::span<const T
     attempt.last = i;
     attempt.expected = session.Run(WithStates(cases[i].inputs));
     model_.RequireUnchanged();
-    attempt.outputs = CheckOutputs(request_, attempt.expected, actual[i]);
+    attempt.outputs = Compare(attempt.expected, actual[i]);
     Require(attempt.outputs.size() >= attempt.expected.size(), "the run did not give every output");
     AddToVerdict(attempt.outputs, cases[i].name, kOnnxRuntime, attempt.verdict);
   }
   return attempt;
 }
 
+std::vector<OutputCheck> Judge::Compare(const Arrays& expected, const Outputs& actual) {
+  std::vector<OutputCheck> checks = CheckOutputs(request_, expected, actual);
+  if (request_.test.tolerance) return checks;
+  if (!least_tolerance_) {
+    least_tolerance_ =
+        InnerTolerance(compiler::Import(model_.stripped(), ShapesFor(request_, model_)).graph);
+  }
+  for (OutputCheck& check : checks) check.tolerance = std::max(check.tolerance, *least_tolerance_);
+  return checks;
+}
+
 void Judge::Arbitrate(const Arrays& inputs, const Outputs& own, const Arrays& theirs,
                       const Reference& reference) try {
   const Arrays expected = reference(inputs);
   const auto agrees = [&](const Outputs& outputs) {
-    return std::ranges::all_of(CheckOutputs(request_, expected, outputs), &OutputCheck::passed);
+    return std::ranges::all_of(Compare(expected, outputs), &OutputCheck::passed);
   };
   const bool with_kiln = agrees(own);
   const bool with_peer = agrees(ViewsOf(theirs));

@@ -53,6 +53,7 @@ class Judge {
 
   Attempt CompareWith(OnnxRuntimeSession& session, std::span<const TestCase> cases,
                       std::span<const Outputs> actual);
+  std::vector<OutputCheck> Compare(const Arrays& expected, const Outputs& actual);
   void Arbitrate(const Arrays& inputs, const Outputs& own, const Arrays& theirs,
                  const Reference& reference);
   // Returns ONNX Runtime's usual session. Once that has failed, this throws the same error again.
@@ -67,6 +68,7 @@ class Judge {
   PeerResult& result_;
   std::optional<OnnxRuntimeSession> session_;
   std::optional<Error> failure_;
+  std::optional<double> least_tolerance_;
 };
 
 }  // namespace kiln::client

@@ -15,6 +15,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 SIZES = struct.Struct("=QQ")
@@ -81,7 +82,6 @@ class Peer:
         import onnxruntime
 
         self._runtime = onnxruntime
-        self._runtime.disable_telemetry_events()
 
     def describe(self, message: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
         return {"version": self._runtime.__version__, "python": sys.executable}, b""
@@ -122,15 +122,23 @@ class Peer:
             self._binding.bind_cpu_input(name, array)
         for output in self._session.get_outputs():
             self._binding.bind_output(output.name)
+        self._timed = partial(self._session.run_with_iobinding, self._binding)
+        try:
+            self._timed()
+            self._timed()
+        except RuntimeError:
+            # A bound output cannot be used again if the model declares a wrong shape for it, as
+            # LightGBM's converter does.
+            self._timed = partial(self._session.run, self._outputs, self._bound)
         return {}, b""
 
     def turn(self, message: dict[str, Any], data: bytes) -> tuple[dict[str, Any], bytes]:
-        run, binding = self._session.run_with_iobinding, self._binding
+        run = self._timed
         for _ in range(message["untimed"]):
-            run(binding)
+            run()
         start = time.perf_counter()
         for _ in range(message["timed"]):
-            run(binding)
+            run()
         seconds = time.perf_counter() - start
         for _ in range(MOST_IDLE_CHECKS if self._threads > 1 else 0):
             before = time.process_time()
@@ -162,7 +170,7 @@ def main() -> None:
                 peer = peer or Peer()
                 fields, data = getattr(peer, message["do"])(message, data)
             except Exception as error:
-                fields, data = {"error": str(error).strip() or repr(error)}, b""
+                fields, data = {"error": " ".join(str(error).split()) or repr(error)}, b""
             text = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
             answers.writelines([SIZES.pack(len(text), len(data)), text, data])
             answers.flush()

@@ -53,7 +53,8 @@ void RunTurnProcess(const std::filesystem::path& bundle) {
   std::optional<TurnTaker> taker;
   AnswerParent([&](Message message) -> nlohmann::json {
     if (taker)
-      return {{"milliseconds", taker->Turn(message.fields.at("untimed"), message.fields.at("timed"))}};
+      return {
+          {"milliseconds", taker->Turn(message.fields.at("untimed"), message.fields.at("timed"))}};
     taker.emplace(bundle, std::move(message.bytes));
     return nlohmann::json::object();
   });

@@ -90,6 +90,7 @@ struct PeerResult {
   BenchResult bench;  // The peer's own time.
   Spread speedup;     // The peer's time divided by the bundle's.
   int64_t rounds = 0;
+  std::map<std::string, std::vector<int64_t>> shapes;  // Of the inputs that both were timed on.
 };
 
 // The result of one request, which is one model for one target.

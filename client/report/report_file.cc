@@ -78,7 +78,8 @@ Json PeerJson(const PeerResult& peer) {
           {"bench", BenchJson(peer.bench)},
           {"speedup", timed ? Json(peer.speedup.median) : Json()},
           {"speedup_quartiles", timed ? Json{peer.speedup.low, peer.speedup.high} : Json()},
-          {"rounds", peer.rounds}};
+          {"rounds", peer.rounds},
+{"shapes", peer.shapes}};
 }
 
 Json ModelJson(const ModelResult& model, const fs::path& folder) {

@@ -63,3 +63,8 @@ python_test(
     data = ["//tests/support:proxy.py"],
     environment = "conformance",
 )
+
+python_test(
+    name = "against_test",
+    environment = "conformance",
+)

@@ -43,9 +43,10 @@ std::string LineFor(const client::ModelResult& model, bool quiet) {
                "\n");
   std::vector<std::string> parts;
   if (checked)
-    parts.push_back(std::format("passed, off {} by {:.2g}",
-    model.check.against == client::kOnnxRuntime ? "ONNX Runtime" : "the " + model.check.against,
-                                model.check.error.value_or(0)));
+    parts.push_back(std::format(
+        "passed, off {} by {:.2g}",
+        model.check.against == client::kOnnxRuntime ? "ONNX Runtime" : "the " + model.check.against,
+        model.check.error.value_or(0)));
   if (model.bench.status == Status::kPassed)
     parts.push_back(std::format("{:.3f} ms on {}", model.bench.milliseconds.median,
                                 Counted(model.bench.threads, "thread")));

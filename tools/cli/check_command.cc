@@ -2,8 +2,8 @@
 #include <format>
 #include <iostream>
 
-#include "client/check/check_model.h"
 #include "client/build/result_collector.h"
+#include "client/check/check_model.h"
 #include "tools/cli/assessing.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
@@ -23,6 +23,16 @@ void AddTotals(const client::Report& one, client::Report& all) {
   std::ranges::copy(one.differing_kernels, std::back_inserter(all.differing_kernels));
   all.seconds += one.seconds;
   if (!one.warning.empty()) all.warning = one.warning;
+}
+
+void NoteError(const Error& error, client::ModelResult& result) {
+  if (result.bundle_digest.empty()) {
+    result.error = error;
+  } else if (result.check.status != Status::kFailed) {
+    const bool is_at_fault = error.kind() != ErrorKind::kUnsupported && error.kind() != ErrorKind::kTransient;
+    result.check.status = is_at_fault ? Status::kFailed : Status::kNotRun;
+    result.check.message = error.what();
+  }
 }
 
 // Records the outcome in the report's last model, and returns the exit status.
@@ -55,7 +65,7 @@ int CheckOne(const Request& request, const CompileArguments& arguments, const Ru
     std::cout << Printable(std::format(
         "{} {} for {}: output '{}' is off {}by {:.2g} of its largest value; the limit is {:g}\n",
         check.passed() ? "ok  " : "FAIL", request.name, request.target, check.name,
- result.check.against == client::kOnnxRuntime ? "ONNX Runtime's " : "", check.error,
+        result.check.against == client::kOnnxRuntime ? "ONNX Runtime's " : "", check.error,
         check.tolerance));
   }
   if (std::ranges::all_of(*checks, &client::OutputCheck::passed)) return kSuccess;
@@ -89,11 +99,7 @@ int CheckCommand(CompileArguments compile, const RunArguments& run) {
     } catch (const Error& error) {
       std::cerr << "kiln: " << Printable(error.In(request.source.string()).what()) << "\n";
       status = std::max<int>(status, kModelFailed);
-      // The digest is missing if the error came before the model was compiled.
-      if (result.bundle_digest.empty()) result.error = error;
-      if (result.check.status == Status::kFailed) continue;
-      result.check.status = Status::kFailed;
-      result.check.message = error.what();
+      NoteError(error, result);
     }
   }
   ShowReport(report, reporting);

@@ -134,7 +134,8 @@ std::string Html(const Comparisons& all) {
   }
   std::vector<HtmlPage::Column> columns = {{"Model"}, {"Target"}, {"Verdict"}, {"Changes"}};
   if (draws)
-    columns.insert(columns.end(), {{"Old, ms", "number"}, {"New, ms", "number"}, {"Speed-up", "number"}, {}});
+    columns.insert(columns.end(),
+                   {{"Old, ms", "number"}, {"New, ms", "number"}, {"Speed-up", "number"}, {}});
   const pugi::xml_node table = page.AddTable(columns);
   for (const Comparison& model : all) {
     const pugi::xml_node row = AddElement(table, "tr");

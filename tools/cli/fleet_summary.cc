@@ -4,6 +4,7 @@
 #include <cmath>
 #include <format>
 #include <iostream>
+#include <span>
 
 #include "base/text.h"
 #include "tools/cli/records.h"
@@ -20,6 +21,24 @@ using Status = client::RunResult::Status;
 const client::CheckResult& DecidingCheck(const ModelResult& model) {
   const bool has_peer = model.peer.check.status != Status::kNotAsked;
   return has_peer && model.check.status != Status::kFailed ? model.peer.check : model.check;
+}
+
+// A check that fails without an error never got as far as comparing.
+bool DoesNotRun(const ModelResult& model) {
+  return model.bench.status == Status::kFailed ||
+         (model.check.status == Status::kFailed && !model.check.error);
+}
+
+// Returns the first few of the distinct shapes.
+std::string ShapesCell(const client::PeerResult& peer) {
+  constexpr size_t kShapesShown = 3;
+  std::vector<std::string> texts;
+  for (const auto& [name, shape] : peer.shapes) {
+    const std::string text = Join(shape, "x");
+    if (!text.empty() && std::ranges::count(texts, text) == 0) texts.push_back(text);
+  }
+  if (texts.size() <= kShapesShown) return Join(texts);
+  return Cat(Join(std::span(texts).first(kShapesShown)), " and others");
 }
 
 std::string TimeCell(const client::BenchResult& bench) {
@@ -42,9 +61,13 @@ SummaryRow SummaryOf(const ModelResult& model) {
   SummaryRow row{model.name, model.target, model.error ? "no" : "yes"};
   row.remarks = RemarksOn(model);
   if (model.error) return row;
+  if (model.context && !model.context->left.empty())
+    row.compiles = model.context->parts.empty() ? "no" : "in part";
+  row.shapes = ShapesCell(model.peer);
   const client::CheckResult& check = DecidingCheck(model);
   if (check.status == Status::kNotRun) row.matches = "unknown";
   if (check.status == Status::kFailed) row.matches = "no";
+  if (DoesNotRun(model)) row.matches = "cannot run";
   if (check.status == Status::kPassed) row.matches = "yes";
   if (check.error) row.error = std::format("{:.2g}", *check.error);
   row.milliseconds = TimeCell(model.bench);
@@ -59,9 +82,10 @@ FleetTotals TotalsOf(const client::Report& report) {
   double logarithms = 0;
   for (const ModelResult& model : report.models) {
     const Status status = DecidingCheck(model).status;
-    totals.compiled += model.error ? 0 : 1;
+    totals.compiled += SummaryOf(model).compiles == "no" ? 0 : 1;
     totals.matching += status == Status::kPassed ? 1 : 0;
-    totals.differing += status == Status::kFailed ? 1 : 0;
+    totals.differing += status == Status::kFailed && !DoesNotRun(model) ? 1 : 0;
+    totals.not_running += DoesNotRun(model) ? 1 : 0;
     totals.threads = std::max(totals.threads, model.bench.threads);
     if (model.peer.bench.status != Status::kPassed || status == Status::kFailed) continue;
     logarithms += std::log(model.peer.speedup.median);
@@ -86,9 +110,9 @@ void PrintFleetTable(const client::Report& report) {
   for (const ModelResult& model : report.models) {
     const SummaryRow row = SummaryOf(model);
     nlohmann::ordered_json& record = records.emplace_back();
-    for (size_t i = 0; const std::string& cell :
-                       {row.model, row.target, row.compiles, row.matches, row.error,
-                        row.milliseconds, row.peer_milliseconds, row.speedup})
+    for (size_t i = 0;
+         const std::string& cell : {row.model, row.target, row.compiles, row.matches, row.error,
+                                    row.milliseconds, row.peer_milliseconds, row.speedup})
       record[columns[i++]] = cell.empty() ? "-" : OneLine(cell);
     checked = checked || !row.matches.empty();
   }
@@ -97,6 +121,7 @@ void PrintFleetTable(const client::Report& report) {
   std::cout << "against ONNX Runtime " << OneLine(report.peer.value().version) << ": "
             << totals.compiled << " of " << report.models.size() << " compile";
   if (checked) std::cout << ", " << totals.matching << " match, " << totals.differing << " differ";
+  if (totals.not_running > 0) std::cout << ", " << totals.not_running << " cannot run";
   if (totals.speedup) {
     std::cout << "; a speed-up of " << RatioText(*totals.speedup) << " on "
               << Counted(totals.threads, "thread")

@@ -21,6 +21,7 @@ struct SummaryRow {
   std::string milliseconds;
   std::string peer_milliseconds;
   std::string speedup;
+  std::string shapes;
   std::vector<std::string> remarks;  // Why a cell is empty or bad.
 };
 
@@ -28,6 +29,7 @@ struct FleetTotals {
   int64_t compiled = 0;
   int64_t matching = 0;
   int64_t differing = 0;
+  int64_t not_running = 0;
   int64_t threads = 0;  // 0 if nothing was timed.
   // The geometric mean over the `raced` models, which were timed beside ONNX Runtime and failed no
   // check.

@@ -39,7 +39,7 @@ thead tr, tr.remark { border: none; }
 th, td { padding: 6px 16px 6px 0; text-align: left; vertical-align: top; white-space: nowrap; }
 th { font-weight: 500; }
 .number { text-align: right; }
-.long, .remark td { min-width: 140px; white-space: normal; overflow-wrap: anywhere; }
+.long, .remark td { min-width: 110px; white-space: normal; overflow-wrap: anywhere; }
 .remark td { padding: 0 0 6px 16px; color: var(--quiet); }
 .good { color: var(--good); }
 .bad { color: var(--bad); }
@@ -86,15 +86,16 @@ void HtmlPage::AddFigure(const std::string& label, const std::string& value) {
 pugi::xml_node HtmlPage::AddTable(const std::vector<Column>& columns) {
   const pugi::xml_node table = AddElement(AddElement(main_, "div", "", "scroll"), "table");
   const pugi::xml_node headings = AddElement(AddElement(table, "thead"), "tr");
-  for (const Column& column : columns) AddElement(headings, "th", column.heading, column.style_class);
+  for (const Column& column : columns)
+    AddElement(headings, "th", column.heading, column.style_class);
   return AddElement(table, "tbody");
 }
 
 std::string HtmlPage::Text() const {
   std::ostringstream out;
   out << kPageHead;
-  document_.save(out, "",
-                 pugi::format_raw | pugi::format_no_declaration | pugi::format_no_empty_element_tags);
+  document_.save(
+      out, "", pugi::format_raw | pugi::format_no_declaration | pugi::format_no_empty_element_tags);
   out << "\n";
   return std::move(out).str();
 }

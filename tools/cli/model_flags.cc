@@ -323,7 +323,8 @@ void AddModelCommands(CommandLine& command_line) {
   CLI::App& check = command_line.Add(
       {"check",
        "Compile, run, and compare with the reference evaluator or ONNX Runtime",
-       {"check model.onnx", "check models/ --against onnxruntime --html fleet.html", "check bert.onnx --input input_ids=ids.npy --no-fuse"}},
+       {"check model.onnx", "check models/ --against onnxruntime --html fleet.html",
+        "check bert.onnx --input input_ids=ids.npy --no-fuse"}},
       [&] { return CheckCommand(command_line.compiling, command_line.running); });
   AddCompilerFlags(check, command_line.compiling);
   AddFarmFlags(check, command_line.compiling.farm, true);

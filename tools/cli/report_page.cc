@@ -27,6 +27,7 @@ std::vector<ReportColumn> ColumnsFor(const std::vector<SummaryRow>& rows) {
       {{"Compiles"}, &SummaryRow::compiles},
       {{"Matches"}, &SummaryRow::matches},
       {{"Error", "number"}, &SummaryRow::error},
+      {{"Timed on", "long quiet"}, &SummaryRow::shapes},
       {{"Kiln, ms", "number"}, &SummaryRow::milliseconds},
       {{"ONNX Runtime, ms", "number"}, &SummaryRow::peer_milliseconds},
       {{"Speed-up", "number"}, &SummaryRow::speedup}};
@@ -38,7 +39,7 @@ std::vector<ReportColumn> ColumnsFor(const std::vector<SummaryRow>& rows) {
 
 std::string ClassOf(const ReportColumn& column, const std::string& text) {
   if (!column.column.style_class.empty()) return column.column.style_class;
-  return text == "yes" ? "good" : (text == "no" ? "bad" : "");
+  return text == "yes" ? "good" : (text == "no" || text == "cannot run" ? "bad" : "");
 }
 
 void AddTotals(const client::Report& report, bool checked, HtmlPage& page) {
@@ -48,9 +49,11 @@ void AddTotals(const client::Report& report, bool checked, HtmlPage& page) {
     page.AddFigure("Match", Cat(totals.matching, " of ", totals.compiled));
     page.AddFigure("Differ", Cat(totals.differing));
   }
+  if (totals.not_running > 0) page.AddFigure("Cannot run", Cat(totals.not_running));
   if (totals.speedup) {
-    page.AddFigure(totals.raced > 1 ? Cat("Speed-up, geometric mean of ", totals.raced) : "Speed-up",
-                   RatioText(*totals.speedup));
+    page.AddFigure(
+        totals.raced > 1 ? Cat("Mean speed-up of ", totals.raced) : "Speed-up",
+        RatioText(*totals.speedup));
   }
   if (totals.threads > 0) page.AddFigure("Threads", Cat(totals.threads));
 }
@@ -89,11 +92,13 @@ std::string ReportPage(const client::Report& report) {
     }
   }
 
-  if (checked) page.AddParagraph("An error is the largest difference, as a share of the output's largest value.");
+  if (checked)
+    page.AddParagraph(
+        "An error is the largest difference, as a share of the output's largest value.");
   if (draws) {
     page.AddParagraph(
         "A speed-up is ONNX Runtime's time divided by Kiln's: the median of the rounds, with their "
-        "quartiles. Models that differ are left out of the mean. ONNX Runtime's time includes a "
+        "quartiles. The mean is geometric, and leaves out the models that differ. ONNX Runtime's time includes a "
         "call from Python, of a few microseconds. " +
         scale.Legend());
   }
