@@ -1,6 +1,7 @@
 #include "client/check/judge.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/message.h"
 #include "base/system.h"
@@ -24,12 +25,16 @@ void NoteNotCompared(const std::string& reason, RunResult& run) {
 double InnerTolerance(const compiler::Graph& graph) {
   constexpr double kAfterQuantising = 5e-2;
   double tolerance = 0;
+  std::set<const compiler::Node*> from_inputs;
   for (const auto& node : graph.nodes) {
+    const auto is_from_inputs = [&](compiler::Value x) { return from_inputs.contains(x.node); };
+    if (node->op == compiler::Op::kInput || std::ranges::any_of(node->operands, is_from_inputs))
+      from_inputs.insert(node.get());
+    if (node->op == compiler::Op::kRound && from_inputs.contains(node.get()))
+      tolerance = std::max(tolerance, kAfterQuantising);
     for (const compiler::TensorType& type : node->types) {
-      if (IsHalf(type.element)) tolerance = std::max(tolerance, compiler::ToleranceFor(type.element));
-      if (node->op == compiler::Op::kCast && IsFloat(node->operands[0].element()) &&
-          IsInteger(type.element) && BytesOf(type.element) == 1)
-        tolerance = std::max(tolerance, kAfterQuantising);
+      if (IsHalf(type.element))
+        tolerance = std::max(tolerance, compiler::ToleranceFor(type.element));
     }
     for (const compiler::Graph& region : node->regions)
       tolerance = std::max(tolerance, InnerTolerance(region));

@@ -154,7 +154,9 @@ class Peer:
         for tensor in message["tensors"]:
             part = memoryview(data)[start : start + tensor["size"]]
             # The copy is aligned.
-            feed[tensor["name"]] = np.frombuffer(part, tensor["type"]).reshape(tensor["shape"]).copy()
+            feed[tensor["name"]] = (
+                np.frombuffer(part, tensor["type"]).reshape(tensor["shape"]).copy()
+            )
             start += tensor["size"]
         return feed
 

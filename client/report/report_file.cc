@@ -79,7 +79,7 @@ Json PeerJson(const PeerResult& peer) {
           {"speedup", timed ? Json(peer.speedup.median) : Json()},
           {"speedup_quartiles", timed ? Json{peer.speedup.low, peer.speedup.high} : Json()},
           {"rounds", peer.rounds},
-{"shapes", peer.shapes}};
+          {"shapes", peer.shapes}};
 }
 
 Json ModelJson(const ModelResult& model, const fs::path& folder) {
@@ -93,36 +93,35 @@ Json ModelJson(const ModelResult& model, const fs::path& folder) {
                        {"code", kernel.code},
                        {"fallback", kernel.fallback}});
   }
-  return {
-      {"name", model.name},
-      {"target", model.target},
-      {"status", model.error ? "failed" : "ok"},
-      {"error", model.error ? model.error->what() : ""},
-      {"expect_failure", model.test.expect_failure},
-      {"bundle", model.bundle.string()},
-      {"bundle_from_report", SeenFrom(folder, model.bundle)},
-      {"bundle_digest", model.bundle_digest},
-      {"source_digest", model.source_digest},
-      {"compiler", model.compiler},
-      {"options", model.options},
-      {"tuning", model.tuning},
-      {"groups", model.groups},
-      {"launches", model.groups},
-      {"code_bytes", model.code_bytes},
-      {"weight_bytes", model.weight_bytes},
-      {"planned_memory_bytes", model.planned_memory_bytes},
-      {"compile_seconds", model.compile_seconds},
-      {"unsupported_ops", model.unsupported_ops},
-      {"reproducer", model.reproducer.string()},
-      {"check", CheckJson(model.check)},
-      {"bench", BenchJson(model.bench)},
-      {kOnnxRuntime, PeerJson(model.peer)},
-      {"inputs",
-       {{"test_data", SeenFrom(folder, model.test.data)},
-        {"ranges", model.test.ranges},
-        {"test_dims", model.test.dimensions}}},
-      {"context_model", model.context ? ContextJson(*model.context) : Json()},
-      {"kernels", kernels}};
+  return {{"name", model.name},
+          {"target", model.target},
+          {"status", model.error ? "failed" : "ok"},
+          {"error", model.error ? model.error->what() : ""},
+          {"expect_failure", model.test.expect_failure},
+          {"bundle", model.bundle.string()},
+          {"bundle_from_report", SeenFrom(folder, model.bundle)},
+          {"bundle_digest", model.bundle_digest},
+          {"source_digest", model.source_digest},
+          {"compiler", model.compiler},
+          {"options", model.options},
+          {"tuning", model.tuning},
+          {"groups", model.groups},
+          {"launches", model.groups},
+          {"code_bytes", model.code_bytes},
+          {"weight_bytes", model.weight_bytes},
+          {"planned_memory_bytes", model.planned_memory_bytes},
+          {"compile_seconds", model.compile_seconds},
+          {"unsupported_ops", model.unsupported_ops},
+          {"reproducer", model.reproducer.string()},
+          {"check", CheckJson(model.check)},
+          {"bench", BenchJson(model.bench)},
+          {kOnnxRuntime, PeerJson(model.peer)},
+          {"inputs",
+           {{"test_data", SeenFrom(folder, model.test.data)},
+            {"ranges", model.test.ranges},
+            {"test_dims", model.test.dimensions}}},
+          {"context_model", model.context ? ContextJson(*model.context) : Json()},
+          {"kernels", kernels}};
 }
 
 // Reads the fields of one JSON object. A field that is absent or null keeps its default.

@@ -167,7 +167,13 @@ class Page(HTMLParser):
 
     def require_self_contained(self):
         tags = "html meta style title main h1 dl dt dd div p table thead tbody tr th td details"
-        assert {tag for tag, _ in self.elements} <= {*tags.split(), "summary", "svg", "rect", "line"}
+        assert {tag for tag, _ in self.elements} <= {
+            *tags.split(),
+            "summary",
+            "svg",
+            "rect",
+            "line",
+        }
         assert not any({"src", "href", "onerror"} & set(each) for _, each in self.elements)
         assert "url(" not in self.source and "@import" not in self.source
 
@@ -292,9 +298,16 @@ def test_the_tolerance_follows_what_the_model_rounds(judge):
     write("steps", head + "q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }", s=scale)
     weights = np.arange(9, dtype=np.int8)
     write("weights", head + "w = DequantizeLinear(q, s) y = Mul(x, w) }", s=scale, q=weights)
+    scales = np.array([1, 1, 1.5, 2.5], np.float32)
+    write(
+        "resized",
+        "g (float[1, 1, 4, 4] x) => (float[1, 1, 6, 10] y) { y = Resize(x, , s) }",
+        s=scales,
+    )
     models = judge("compile", "models", "--check").models
     tolerances = {name: model["check"]["tolerance"] for name, model in models.items()}
-    assert tolerances == {"plain": 1e-4, "half": 1e-2, "steps": 5e-2, "weights": 1e-4}
+    strict = dict.fromkeys(["plain", "weights", "resized"], 1e-4)
+    assert tolerances == strict | {"half": 1e-2, "steps": 5e-2}
 
 
 @pytest.mark.parametrize("command", ["compile", "check"])
@@ -381,7 +394,9 @@ def test_awkward_models_are_compared_and_timed(judge):
         "overridable": 'overridable = ["bias"]',
     }
     entries = [f'path = "models/{name}.onnx"\n{text}' for name, text in settings.items()]
-    Path("fleet.toml").write_text("".join(f"[[model]]\n{x}\n" for x in ['path = "models"', *entries]))
+    Path("fleet.toml").write_text(
+        "".join(f"[[model]]\n{x}\n" for x in ['path = "models"', *entries])
+    )
     done = judge("compile", "fleet.toml")
     assert (done.status, len(done.models)) == (0, 11), done.errors
     for model in done.models.values():

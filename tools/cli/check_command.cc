@@ -29,7 +29,8 @@ void NoteError(const Error& error, client::ModelResult& result) {
   if (result.bundle_digest.empty()) {
     result.error = error;
   } else if (result.check.status != Status::kFailed) {
-    const bool is_at_fault = error.kind() != ErrorKind::kUnsupported && error.kind() != ErrorKind::kTransient;
+    const bool is_at_fault =
+        error.kind() != ErrorKind::kUnsupported && error.kind() != ErrorKind::kTransient;
     result.check.status = is_at_fault ? Status::kFailed : Status::kNotRun;
     result.check.message = error.what();
   }

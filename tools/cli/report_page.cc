@@ -51,9 +51,8 @@ void AddTotals(const client::Report& report, bool checked, HtmlPage& page) {
   }
   if (totals.not_running > 0) page.AddFigure("Cannot run", Cat(totals.not_running));
   if (totals.speedup) {
-    page.AddFigure(
-        totals.raced > 1 ? Cat("Mean speed-up of ", totals.raced) : "Speed-up",
-        RatioText(*totals.speedup));
+    page.AddFigure(totals.raced > 1 ? Cat("Mean speed-up of ", totals.raced) : "Speed-up",
+                   RatioText(*totals.speedup));
   }
   if (totals.threads > 0) page.AddFigure("Threads", Cat(totals.threads));
 }
@@ -98,7 +97,8 @@ std::string ReportPage(const client::Report& report) {
   if (draws) {
     page.AddParagraph(
         "A speed-up is ONNX Runtime's time divided by Kiln's: the median of the rounds, with their "
-        "quartiles. The mean is geometric, and leaves out the models that differ. ONNX Runtime's time includes a "
+        "quartiles. The mean is geometric, and leaves out the models that differ. ONNX Runtime's "
+        "time includes a "
         "call from Python, of a few microseconds. " +
         scale.Legend());
   }
