@@ -26,7 +26,7 @@ constexpr std::string_view kPageHead = R"(<!DOCTYPE html>
   --bad: light-dark(#c21f30, #ff7b86);
 }
 body { margin: 0; font: 14px/1.45 system-ui, sans-serif; }
-main { max-width: 1200px; margin: auto; padding: 0 20px 40px; }
+main { max-width: 1400px; margin: auto; padding: 0 20px 40px; }
 h1 { font-size: 22px; }
 dl { display: flex; flex-wrap: wrap; gap: 12px; margin: 0 0 20px; }
 dl div { flex: 1 1 130px; padding: 10px 14px; border-radius: 6px; background: var(--panel); }
@@ -39,8 +39,9 @@ thead tr, tr.remark { border: none; }
 th, td { padding: 6px 16px 6px 0; text-align: left; vertical-align: top; white-space: nowrap; }
 th { font-weight: 500; }
 .number { text-align: right; }
-.long, .remark td { min-width: 110px; white-space: normal; overflow-wrap: anywhere; }
+.long { max-width: 480px; white-space: normal; overflow-wrap: break-word; }
 .remark td { padding: 0 0 6px 16px; color: var(--quiet); }
+.remark td { white-space: normal; overflow-wrap: anywhere; }
 .good { color: var(--good); }
 .bad { color: var(--bad); }
 svg { display: block; width: 200px; height: 20px; overflow: visible; }
