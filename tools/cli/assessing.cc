@@ -50,7 +50,7 @@ std::string LineFor(const client::ModelResult& model, bool quiet) {
   if (model.bench.status == Status::kPassed)
     parts.push_back(std::format("{:.3f} ms on {}", model.bench.milliseconds.median,
                                 Counted(model.bench.threads, "thread")));
-  const std::string line = quiet ? "" : Cat(subject, Join(parts, "; "), "\n");
+  std::string line = quiet ? "" : Cat(subject, Join(parts, "; "), "\n");
   if (model.bench.message.empty()) return line;
   return Cat(line, "kiln: ", subject, "not timed: ", model.bench.message, "\n");
 }
