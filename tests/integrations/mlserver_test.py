@@ -429,7 +429,7 @@ def test_a_bad_bundle_leaves_the_old_one_serving(site, server):
             wait_for_log(server, model, reason)
             load.settle_on("v1")
         site.tag("remove", tag)
-        wait_for_log(server, model, f"there is no tag '{tag}'")
+        wait_for_log(server, model, f"Cannot look for a new bundle: there is no tag '{tag}'")
         load.settle_on("v1")
         assert server.count("kiln_refusals", model) >= len(reasons)
         assert server.count("kiln_poll_failures", model) > 0
