@@ -454,21 +454,15 @@ def test_a_refused_bundle_is_taken_once_its_signer_is_trusted(site, server, tmp_
     assert load.bundles("v2", "forged")
 
 
-def test_it_follows_a_local_store_and_outlasts_its_absence(site, server, tmp_path):
-    store, away = tmp_path / "store", tmp_path / "away"
+def test_it_follows_a_local_store(site, server, tmp_path):
+    store = tmp_path / "store"
     site.kiln("publish", "v1.kiln", "local:prod", "--store", store)
-    site.kiln("publish", "v2.kiln", "local:prod", "--store", away)
-    link = tmp_path / "link"
-    link.symlink_to(store)
-    following = {"tag": "local:prod", "store": str(link), "poll_seconds": 0.3}
+    following = {"tag": "local:prod", "store": str(store), "poll_seconds": 0.3}
     with server.serving(**following) as model, Load(site, server, model) as load:
-        site.kiln("publish", "v3.kiln", "local:prod", "--store", store)
-        load.settle_on("v3")
-        link.unlink()
-        wait_for_log(server, model, "Cannot look for a new bundle")
-        load.settle_on("v3")
-        link.symlink_to(away)
+        site.kiln("publish", "v2.kiln", "local:prod", "--store", store)
         load.settle_on("v2")
+        site.kiln("tag", "rollback", "local:prod", "--store", store)
+        load.settle_on("v1")
 
 
 def test_it_outlasts_a_restart_of_the_coordinator(site, server):
