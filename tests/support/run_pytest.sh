@@ -3,5 +3,5 @@
 set -euo pipefail
 
 prefix=$(tools/environment "$1")
-export KILN_BUILT=$PWD PYTHONPATH=$PWD/benchmarks PYTHONDONTWRITEBYTECODE=1
+export KILN_BUILT=$PWD PYTHONPATH=$PWD/benchmarks PYTHONDONTWRITEBYTECODE=1 ORT_DISABLE_TELEMETRY=1
 exec "$prefix/bin/python" -m pytest -p no:cacheprovider -q -s --basetemp "$TEST_TMPDIR/pytest" "${@:2}"
