@@ -29,7 +29,7 @@ class Products : public SmallIntegers {
   // Returns the rules' schedules for the last.
   std::string Check(const std::string& text, const std::vector<std::vector<Tensor>>& runs,
                     bool bfloat16 = false) {
-    const compiler::ModelFile file(WriteModel(text), {});
+    const compiler::ModelFile file(WriteModel(text));
     const compiler::Model model = compiler::Import(file.stripped(), {});
     std::vector<std::string> expected;
     for (const std::vector<Tensor>& inputs : runs) {

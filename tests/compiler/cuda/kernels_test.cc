@@ -39,7 +39,7 @@ class GpuKernels : public SmallIntegers {
       kernel = compiler::ParseKernel(compiler::PrintKernel(kernel));
     };
     const Compiled compiled(text, {.schedule = schedule});
-    const compiler::ModelFile file(WriteModel(text), {});
+    const compiler::ModelFile file(WriteModel(text));
     const compiler::Model model = compiler::Import(file.stripped(), {});
     std::vector<Tensor> inputs;
     for (const compiler::Value input : model.graph.inputs) {
