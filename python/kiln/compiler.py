@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import warnings
 import weakref
@@ -18,6 +19,7 @@ from .runtime.session import StrPath
 
 if TYPE_CHECKING:
     import onnx
+    import torch
 
 
 class Bundle(os.PathLike[str]):
@@ -43,7 +45,8 @@ def _saved(model: "onnx.ModelProto", folder: Path) -> Path:
     from onnx.external_data_helper import uses_external_data
 
     if not isinstance(model, onnx.ModelProto):
-        raise TypeError(f"a model is a path or a ModelProto, not a {type(model).__name__}")
+        kinds = "a path, a ModelProto, a PyTorch module or an ExportedProgram"
+        raise TypeError(f"a model is {kinds}, not a {type(model).__name__}")
     for tensor in model.graph.initializer:
         if uses_external_data(tensor):
             raise KilnError(f"tensor '{tensor.name}' has external data; give the model's path")
@@ -52,6 +55,19 @@ def _saved(model: "onnx.ModelProto", folder: Path) -> Path:
     path = folder / "model.onnx"
     onnx.save(copy, path, save_as_external_data=True, location="weights")
     return path
+
+
+def _is_from_pytorch(model: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+
+
+def _exported(model: Any, example_inputs: Any, dynamic_shapes: Any, folder: Path) -> Path:
+    try:
+        from .torch._module import save
+    except ImportError as error:
+        raise KilnError(f"{error}; install kiln-compiler[torch]") from error
+    return save(model, example_inputs, dynamic_shapes, folder)
 
 
 def _run(
@@ -81,9 +97,11 @@ def _remove(folder: Path, maker: int) -> None:
 
 
 def compile(
-    model: "StrPath | onnx.ModelProto",
+    model: "StrPath | onnx.ModelProto | torch.nn.Module | torch.export.ExportedProgram",
     output: StrPath | None = None,
     *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     target: str = "host",
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
@@ -102,9 +120,13 @@ def compile(
     """Compiles a model on this machine or on a farm. Raises KilnError if it cannot.
 
     Args:
-        model: A .onnx or .onnxtxt file, or a ModelProto, which is not modified.
+        model: A .onnx or .onnxtxt file, a ModelProto, a PyTorch module or an ExportedProgram. It
+            is not modified.
         output: The path of the bundle, which must end in .kiln. By default it is a temporary
             file, which is removed when the returned Bundle is garbage collected.
+        example_inputs: For a module, a tensor, a tuple of arguments or a dict of keywords.
+        dynamic_shapes: For a module, the dimensions that stay open, as `torch.export` takes them.
+            A name may stand for a `Dim`, as in {"x": {0: "batch"}}.
         shapes: Fixed shapes, by the name of the input.
         dims: Fixed sizes, by the name of the dimension. Dimensions that are fixed neither here
             nor in `shapes` stay open until run time.
@@ -117,6 +139,10 @@ def compile(
         timeout: The time limit, in seconds.
         flags: Any other flags of `kiln compile`, such as "--tuning=none".
     """
+    if isinstance(output, tuple | list | Mapping) or hasattr(output, "__dlpack__"):
+        raise TypeError("the second argument is the bundle's path; give inputs as example_inputs=")
+    if not _is_from_pytorch(model) and not (example_inputs is None and dynamic_shapes is None):
+        raise TypeError("example_inputs and dynamic_shapes are for a PyTorch module")
     if output is not None and not os.fspath(output).endswith(".kiln"):
         raise ValueError(f"a bundle's name ends in .kiln, and {os.fspath(output)!r} does not")
     if any(isinstance(names, str) for names in (outputs, overridable, flags)):
@@ -139,7 +165,9 @@ def compile(
 
     with tempfile.TemporaryDirectory(prefix="kiln-") as scratch:
         folder = Path(scratch)
-        if not isinstance(model, str | os.PathLike):
+        if _is_from_pytorch(model):
+            model = _exported(model, example_inputs, dynamic_shapes, folder)
+        elif not isinstance(model, str | os.PathLike):
             model = _saved(model, folder)
         source = Path(model).absolute()
         if source.is_dir() or source.suffix.lower() == ".toml":

@@ -116,13 +116,13 @@ def test_graph_breaks():
 
     def function(x):
         y = model(x)
-        return y.sin() + 1 if y.sum() > 0 else y[y > 0].cos() * 2
+        return y.sin() + 1 if x.sum() > 0 else y[y > 0].cos() * 2
 
     fast = compiled(function)
     signs = set()
     for rows in range(2, 12):
         x = torch.randn(rows, 7) * 30
-        signs.add(bool(model(x).sum() > 0))
+        signs.add(bool(x.sum() > 0))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FallbackWarning)
             check(fast, function, x)
@@ -465,7 +465,7 @@ def opaque(x):
 OBSTACLES = {
     "kiln_test.twice": twice,
     "opaque": opaque,
-    "complex64": lambda x: torch.view_as_complex(x[:, :6].reshape(-1, 3, 2)).abs().sum() + x,
+    "complex64": lambda x: torch.view_as_complex(torch.stack([x, x], -1)).abs().sum() + x,
     "lgamma": lambda x: x.lgamma().digamma(),
     "as_strided": lambda x: x.as_strided(x.shape, (1, 1)),
     "depends on data": lambda x: x[x[:, 0] > 0],

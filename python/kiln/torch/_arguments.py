@@ -57,10 +57,13 @@ class Arguments:
         )
 
     def numbers(self, args: Sequence[Any]) -> list[Any]:
-        """Returns the sizes, strides and integers, which a plan's expressions refer to."""
+        """Returns the sizes, strides and integers, which a plan's expressions refer to.
+
+        An export takes no negative integer, so each has its sign in `describe` instead.
+        """
         tensors = [args[position] for position in self.tensors]
         layouts = [number for tensor in tensors for number in (*tensor.shape, *tensor.stride())]
-        return layouts + [args[position] for position in self.integers]
+        return layouts + [abs(args[position]) for position in self.integers]
 
     def open_changed_floats(self, args: Sequence[Any]) -> bool:
         """A float is a constant until it changes. Returns whether one just has."""
@@ -73,6 +76,7 @@ class Arguments:
     def describe(self, args: Sequence[Any]) -> list[Any]:
         """Returns all that an export assumes of the arguments, apart from its own conditions."""
         described: list[Any] = [self.symbols, self.open_floats]
+        described.append([args[position] < 0 for position in self.integers])
         for position in self.weights:
             weight = args[position]
             described.append((position, weight.dtype, tuple(weight.shape), weight.stride()))

@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir
 import torch
+from torch._prims_common import make_contiguous_strides_for
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule, Node
@@ -14,7 +15,7 @@ from . import _translate
 from ._arguments import Arguments
 from ._expressions import Printer
 from ._plan import Plan, input_name, output_name
-from ._reporting import Refusal, counts, first_line
+from ._reporting import Refusal, counts, summary_of
 from ._trace import ORIGIN, Trace, output_layout, trace
 
 
@@ -28,27 +29,13 @@ def _refusal(reasons: dict[Node, str]) -> Refusal:
     return Refusal("; ".join(dict.fromkeys(reasons.values())), nodes)
 
 
-def _is_in_training(node: Node) -> bool | None:
-    """Returns None for an operator that has no such setting."""
-    names = [argument.name for argument in node.target._schema.arguments]
-    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    if "dropout_p" in names:
-        return bool(given.get("dropout_p"))
-    if "dropout" in names:
-        return bool(given["dropout"] and given["train"])
-    settings = [given[name] for name in ("train", "training") if name in given]
-    return settings[0] is not False if settings else None
-
-
 def _require_translatable(program: ExportedProgram) -> None:
     reasons = {
         node: f"{node.target} has no translation to ONNX"
         for node in _translate.untranslatable(program)
     }
-    for node in program.graph.nodes:
-        if not isinstance(node.target, torch._ops.OpOverload):
-            continue
-        training = _is_in_training(node)
+    for node in filter(_translate.is_operator, program.graph.nodes):
+        training = _translate.is_in_training(node)
         if torch.Tag.nondeterministic_seeded in node.target.tags and training is not False:
             advice = " (is the model in training mode?)" if training else ""
             reasons[node] = f"{node.target} draws from PyTorch's random numbers{advice}"
@@ -69,7 +56,7 @@ def _expose_mutations(program: ExportedProgram, traced: Trace) -> list[int]:
         signature.output_specs.append(spec)
         spec.kind = OutputKind.USER_OUTPUT
         dtype, sizes, *_ = output_layout(values[spec.target])
-        traced.outputs.append((dtype, sizes, torch._prims_common.make_contiguous_strides_for(sizes), None))
+        traced.outputs.append((dtype, sizes, make_contiguous_strides_for(sizes), None))
     return [positions[spec.target] for spec in mutations]
 
 
@@ -85,7 +72,7 @@ def _translated(program: ExportedProgram, traced: Trace) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         if (node := node_in(str(error))) is None:
             raise
-        reason = f"{node.target} cannot be translated to ONNX ({first_line(error)})"
+        reason = f"{node.target} cannot be translated to ONNX ({summary_of(error)})"
         raise _refusal({node: reason}) from None
     outputs = [output_name(index) for index in range(len(traced.outputs))]
     _translate.name_ports(model, [input_name(position) for position in traced.inputs], outputs)
@@ -117,4 +104,4 @@ def export(module: GraphModule, roles: Arguments, args: Sequence[Any]) -> Plan:
         raise
     except Exception as error:
         lasting = not isinstance(error, MemoryError | OSError | ImportError | Warning)
-        raise Refusal(f"it cannot be exported ({first_line(error)})", lasting=lasting) from error
+        raise Refusal(f"it cannot be exported ({summary_of(error)})", lasting=lasting) from error

@@ -17,7 +17,7 @@ from ._bundles import Loaded
 from ._cache import Cache
 from ._options import Options
 from ._plan import Call, Plan
-from ._reporting import Refusal, counts, first_line, warn_of_fallback
+from ._reporting import Refusal, counts, summary_of, warn_of_fallback
 from ._rewrite import Function, in_pytorch, split, unwrap_floats
 from ._support import require_support, tensors_in, value_of
 from ._weights import Snapshot, Weights
@@ -60,7 +60,7 @@ def _refusing_on_failure() -> Iterator[None]:
     try:
         yield
     except (OSError, ImportError, KilnError, subprocess.CalledProcessError) as error:
-        raise Refusal(first_line(error), lasting=False) from error
+        raise Refusal(summary_of(error), lasting=False) from error
 
 
 class CompiledGraph:

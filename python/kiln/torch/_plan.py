@@ -110,7 +110,7 @@ class Call:
 def _input(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return array_of(value)
-    return np.array(value, np.float64 if isinstance(value, float) else np.int64)
+    return np.array(value) if isinstance(value, float) else np.array(abs(value), np.int64)
 
 
 def _view(base: torch.Tensor, layout: Any) -> torch.Tensor:

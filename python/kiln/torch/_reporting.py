@@ -47,8 +47,11 @@ def warn_of_fallback(reason: str, *, whole: bool) -> None:
     warn_once(f"Kiln leaves {'a graph' if whole else 'part of a graph'} to PyTorch: {reason}")
 
 
-def first_line(error: BaseException) -> str:
+def summary_of(error: BaseException) -> str:
     """Describes the error's first cause, since the exporter wraps it in pages of advice."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0][:300]
+    first, *rest = str(error).strip().splitlines() or [""]
+    # PyTorch lists the dimensions that could not stay open below a heading.
+    items = [line.strip() for line in rest if line.startswith("  - ")]
+    return f"{type(error).__name__}: " + " ".join([first, *items[:1]])[:400]

@@ -14,6 +14,7 @@ from ._reporting import Refusal
 SET_GRAD = torch._C._set_grad_enabled
 ENTER_AUTOCAST = torch.amp.autocast_mode._enter_autocast
 EXIT_AUTOCAST = torch.amp.autocast_mode._exit_autocast
+_LOG_USAGE = torch._C._log_api_usage_once
 
 # The cache's key covers the code of these modules, through the versions of PyTorch and Python.
 _KNOWN_MODULES = {
@@ -134,7 +135,8 @@ def require_support(graph: torch.fx.Graph) -> None:
     restores = _restores_modes(graph)
     reasons = {}
     for position, node in enumerate(graph.nodes):
-        if node.op in ("placeholder", "output") or (restores and switches_mode(node)):
+        is_inert = node.op in ("placeholder", "output") or node.target is _LOG_USAGE
+        if is_inert or (restores and switches_mode(node)):
             continue
         if (reason := "" if node.op == "get_attr" else _reason_against(node)) is not None:
             reasons[position] = reason

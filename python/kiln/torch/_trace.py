@@ -9,9 +9,10 @@ import torch
 from torch.export import Dim, ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.traceback import annotate, preserve_node_meta
 
 from ._arguments import Arguments
-from ._reporting import Refusal, first_line
+from ._reporting import Refusal, summary_of
 from ._support import ENTER_AUTOCAST, EXIT_AUTOCAST, name_of, tensors_in
 
 # The key under which each node of the export has the position of the node that it came from.
@@ -64,12 +65,13 @@ class _Interpreter(torch.fx.Interpreter):
 
     def run_node(self, node: Node) -> Any:
         try:
-            with torch.fx.traceback.annotate({ORIGIN: self._positions[node]}):
-                value = super().run_node(node)
+            # The base class would put the node's own metadata in place of the annotation.
+            with preserve_node_meta(), annotate({ORIGIN: self._positions[node]}):
+                value = getattr(self, node.op)(node.target, *self.fetch_args_kwargs_from_env(node))
         except (MemoryError, OSError):
             raise
         except Exception as error:
-            reason = f"{name_of(node)} cannot be exported ({first_line(error)})"
+            reason = f"{name_of(node)} cannot be exported ({summary_of(error)})"
             raise Refusal(reason, [self._positions[node]]) from None
         if node.target is ENTER_AUTOCAST:
             self.open_autocasts.append(value)
@@ -95,7 +97,7 @@ class _Tracer:
         if position in self._roles.open_floats:
             return torch.tensor(value, dtype=torch.float64), None
         if position in self._roles.integers:
-            return value, Dim.AUTO
+            return abs(value), Dim.AUTO
         names = self._roles.symbols.get(position, ())
         axes = {axis: Dim.AUTO for axis, name in enumerate(names) if name}
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype), axes or None
@@ -116,7 +118,11 @@ class _Tracer:
 
         places = {_storage(tensor): ("argument", k, tensor) for k, tensor in tensors.items()}
         outputs = []
+        floats = {id(args[position]): position for position in self._roles.open_floats}
         for result in results:
+            if id(result) in floats:
+                self.trace.results.append(("argument", floats[id(result)], None))
+                continue
             if not isinstance(result, torch.Tensor):
                 self.trace.results.append(("constant", result, None))
                 continue
@@ -134,7 +140,11 @@ class _Tracer:
         roles = self._roles
         args = [value if k in roles.used else None for k, value in enumerate(self._args)]
         for position, value in zip(self.trace.inputs, inputs, strict=True):
-            args[position] = value.item() if position in roles.open_floats else value
+            if position in roles.open_floats:
+                value = value.item()
+            elif position in roles.integers and args[position] < 0:
+                value = -value
+            args[position] = value
         sizes: dict[str | None, Any] = {}
         for position in roles.tensors:
             for name, size in zip(roles.symbols[position], args[position].shape, strict=True):

@@ -30,15 +30,34 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
         return _core._prepare_exported_program_for_export(program, registry=_registry())
 
 
+def is_operator(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload)
+
+
+def is_in_training(node: Node) -> bool | None:
+    """Returns None for an operator that has no such setting."""
+    names = [argument.name for argument in node.target._schema.arguments]
+    given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    if "dropout_p" in names:
+        return bool(given.get("dropout_p"))
+    if "dropout" in names:
+        return bool(given["dropout"] and given["train"])
+    settings = [given[name] for name in ("train", "training") if name in given]
+    return settings[0] is not False if settings else None
+
+
 def untranslatable(program: ExportedProgram) -> Iterator[Node]:
     for node in program.graph.nodes:
-        is_operator = isinstance(node.target, torch._ops.OpOverload)
-        if is_operator and _dispatching.dispatch(node, _registry())[0] is None:
+        if is_operator(node) and _dispatching.dispatch(node, _registry())[0] is None:
             yield node
 
 
 def translate(program: ExportedProgram) -> onnx_ir.Model:
     """Returns a decomposed program as a model without functions."""
+    for node in program.graph.nodes:
+        # The translations of these two lack the default for their axes.
+        if node.target in (torch.ops.aten.amax.default, torch.ops.aten.amin.default):
+            node.args += ([],) if len(node.args) == 1 else ()
     model = _core._exported_program_to_onnx_program(program, registry=_registry()).model
     common.InlinePass()(model)
     common.RemoveUnusedNodesPass()(model)
