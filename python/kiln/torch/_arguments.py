@@ -56,14 +56,16 @@ class Arguments:
             *[repr(args[position]) for position in self._others],
         )
 
-    def numbers(self, args: Sequence[Any]) -> list[Any]:
+    def numbers(self, args: Sequence[Any], traced: Sequence[Any] | None = None) -> list[Any]:
         """Returns the sizes, strides and integers, which a plan's expressions refer to.
 
-        An export takes no negative integer, so each has its sign in `describe` instead.
+        An export takes no negative integer, so each has its sign in `describe` instead. `traced`
+        has symbolic stand-ins for `args`, and the numbers are then taken from those.
         """
-        tensors = [args[position] for position in self.tensors]
+        given = args if traced is None else traced
+        tensors = [given[position] for position in self.tensors]
         layouts = [number for tensor in tensors for number in (*tensor.shape, *tensor.stride())]
-        return layouts + [abs(args[position]) for position in self.integers]
+        return layouts + [-given[k] if args[k] < 0 else given[k] for k in self.integers]
 
     def open_changed_floats(self, args: Sequence[Any]) -> bool:
         """A float is a constant until it changes. Returns whether one just has."""

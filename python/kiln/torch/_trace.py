@@ -106,7 +106,7 @@ class _Tracer:
         args = self._all_arguments(inputs)
         tensors = {k: args[k] for k in self._roles.weights + self._roles.tensors}
         layouts = [_layout(tensor) for tensor in tensors.values()]
-        self.trace.numbers = self._roles.numbers(args)
+        self.trace.numbers = self._roles.numbers(self._args, args)
         interpreter = _Interpreter(self._module)
         try:
             results = interpreter.run(*args)

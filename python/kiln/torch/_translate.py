@@ -16,12 +16,16 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.onnx._internal.exporter import _core, _dispatching, _registration
 
+from ._corrections import correct, is_mistranslated
+
 OPSET = 20
 
 
 @functools.cache
 def _registry() -> Any:
-    return _registration.ONNXRegistry.from_torchlib(opset_version=OPSET)
+    registry = _registration.ONNXRegistry.from_torchlib(opset_version=OPSET)
+    correct(registry)
+    return registry
 
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
@@ -47,17 +51,13 @@ def is_in_training(node: Node) -> bool | None:
 
 
 def untranslatable(program: ExportedProgram) -> Iterator[Node]:
-    for node in program.graph.nodes:
-        if is_operator(node) and _dispatching.dispatch(node, _registry())[0] is None:
+    for node in filter(is_operator, program.graph.nodes):
+        if _dispatching.dispatch(node, _registry())[0] is None or is_mistranslated(node):
             yield node
 
 
 def translate(program: ExportedProgram) -> onnx_ir.Model:
     """Returns a decomposed program as a model without functions."""
-    for node in program.graph.nodes:
-        # The translations of these two lack the default for their axes.
-        if node.target in (torch.ops.aten.amax.default, torch.ops.aten.amin.default):
-            node.args += ([],) if len(node.args) == 1 else ()
     model = _core._exported_program_to_onnx_program(program, registry=_registry()).model
     common.InlinePass()(model)
     common.RemoveUnusedNodesPass()(model)
