@@ -1,1 +1,4 @@
-exports_files(["VERSION"])
+exports_files([
+    "VERSION",
+    "pyproject.toml",
+])

@@ -58,7 +58,9 @@ class Subject:
             warnings.simplefilter("error", kiln.torch.FallbackWarning)
             compiled = torch.compile(self.module, backend=kiln.torch.backend)
         else:
-            compiled = torch.compile(self.module, backend="eager" if backend == DYNAMO else "inductor")
+            compiled = torch.compile(
+                self.module, backend="eager" if backend == DYNAMO else "inductor"
+            )
         with torch._inductor.config.patch(freezing=backend == FROZEN):
             result = compiled(*self.inputs)
         seconds = time.perf_counter() - start
@@ -116,7 +118,9 @@ def compare_starts(names: list[str], threads: int, rounds: int) -> None:
     table: list[list[Any]] = []
     for name in names:
         own, frozen, unfrozen, dynamo = times = Subject(name).warm_starts(threads, rounds)
-        ratios = [spread.ratios(*pair) for pair in [(frozen, own), (unfrozen, own), (frozen, dynamo)]]
+        ratios = [
+            spread.ratios(*pair) for pair in [(frozen, own), (unfrozen, own), (frozen, dynamo)]
+        ]
         table.append([statistics.median(each) for each in ratios])
         ranges = (spread.Estimate(statistics.median(x), min(x), max(x)) for x in ratios)
         row(name, *(figure(statistics.median(each)) for each in times), *ranges)

@@ -59,3 +59,17 @@ python_test(
     name = "mlserver_test",
     environment = "serving",
 )
+
+[
+    python_test(
+        name = "torch_{}_test".format(part),
+        data = ["//:pyproject.toml"],
+        environment = "peers",
+    )
+    for part in [
+        "backend",
+        "cache",
+        "module",
+        "operators",
+    ]
+]

@@ -3,6 +3,7 @@
 import copy
 import gc
 import random
+import signal
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -134,7 +135,13 @@ def test_numbers_as_arguments_and_results():
         return x[:, :count] * scale + count, x.shape[0] * count - 1, scale
 
     fast = compiled(function, dynamic=True)
-    for rows, count, scale in [(3, 2, 0.5), (4, 5, 0.25), (6, 3, -7.1), (2, 30, 1e-3), (5, -2, 0.0)]:
+    for rows, count, scale in [
+        (3, 2, 0.5),
+        (4, 5, 0.25),
+        (6, 3, -7.1),
+        (2, 30, 1e-3),
+        (5, -2, 0.0),
+    ]:
         check(fast, function, torch.randn(rows, 9), count, scale)
 
 
@@ -223,7 +230,18 @@ def test_weights_that_keep_changing_become_inputs_until_they_settle(monkeypatch)
     assert statistics().compiles == 2 + _weights.MOST_QUICK_CHANGES
 
 
-def test_instances_of_one_class_keep_their_own_weights():
+def test_a_tensor_that_is_replaced_in_each_call_becomes_an_input():
+    model, x, history = Perceptron(), torch.randn(3, 7), []
+    fast = compiled(model)
+    for _ in range(20):
+        model.shift = torch.randn(13)
+        history.append(model.shift)
+        check(fast, model, x)
+    assert statistics().compiles == 1 + _weights.MOST_QUICK_CHANGES
+
+
+def test_instances_of_one_class_keep_their_own_weights(monkeypatch):
+    monkeypatch.setattr(_weights, "_BYTES_WORTH_PACKING", 0)
     models = [Perceptron() for _ in range(5)]
     pairs = [(compiled(model), model) for model in models]
     for fast, model in pairs * 2:
@@ -324,6 +342,47 @@ def test_results_outlive_later_runs_and_may_be_resized():
     assert first.resize_(50_000).shape == x.resize_(50_000).shape
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_large_result_that_is_not_copied(dtype):
+    def function(x):
+        return x.t() * 2, x[0] + 1
+
+    fast = compiled(function)
+    inputs = [torch.randn(701, 803, dtype=dtype) for _ in range(3)]
+    assert_same([fast(x) for x in inputs], [function(x) for x in inputs], 1e-2)
+
+
+def test_a_signal_during_a_run_is_not_lost():
+    model, x = nn.Sequential(*(nn.Linear(512, 512) for _ in range(4))), torch.randn(512, 512)
+    fast = compiled(model)
+    fast(x)
+
+    def interrupt(*_):
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 0.003)
+            for _ in range(1000):
+                fast(x)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    check(fast, model, x)
+
+
+def test_training_goes_on_after_an_evaluation():
+    model, x = network(), torch.randn(8, 3, 40, 40)
+    fast = compiled(model)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=0.1, fused=True)
+    for _ in range(2):
+        check(fast, model.eval(), x)
+        with torch.enable_grad():
+            model.train()(x).square().sum().backward()
+        optimiser.step()
+    check(fast, model.eval(), x)
+
+
 def test_channels_last():
     model = network().to(memory_format=torch.channels_last)
     check(compiled(model), model, torch.randn(2, 3, 9, 11).to(memory_format=torch.channels_last))
@@ -357,7 +416,10 @@ def test_random_programs_of_views_and_writes(seed):
         return [values[index] for index in returned] + [values[-1].sum()]
 
     def arguments(bases, layouts):
-        return [base.permute(order)[..., cut:] for base, (order, cut) in zip(bases, layouts, strict=True)]
+        return [
+            base.permute(order)[..., cut:]
+            for base, (order, cut) in zip(bases, layouts, strict=True)
+        ]
 
     fast = compiled(function, dynamic=seed % 2 == 1)
     for _ in range(3):

@@ -4,10 +4,10 @@ import json
 import os
 import subprocess
 import sys
-import tomllib
 import warnings
 
 import pytest
+import tomllib
 import torch
 from torch import nn
 

@@ -60,7 +60,9 @@ def test_nested_arguments_constants_and_dims():
     model = module_of(lambda _, pair, scale, none: (pair[0] * scale, None, {"y": pair[1]}))
     examples = ([torch.randn(3, 2), torch.randn(4)], 2.5, None)
     open_ones = ([{0: "rows"}, {0: "count"}], None, None)
-    bundle = kiln.compile(model, example_inputs=examples, dynamic_shapes=open_ones, dims={"rows": 6})
+    bundle = kiln.compile(
+        model, example_inputs=examples, dynamic_shapes=open_ones, dims={"rows": 6}
+    )
     session = kiln.load(bundle)
     assert [port.shape for port in session.get_inputs()] == [[6, 2], ["count"]]
     assert [port.name for port in session.get_outputs()] == ["output_0", "output_2_y"]
@@ -120,13 +122,13 @@ def test_mistakes():
         kiln.compile("model.onnx", example_inputs=x)
     with pytest.raises(TypeError, match="already has"):
         kiln.compile(torch.export.export(nn.ReLU(), (x,)), example_inputs=x)
-    with pytest.raises(KilnError, match="changes 'running_mean'|changes 'num_batches"):
+    with pytest.raises(KilnError, match=r"changes 'running_mean'|changes 'num_batches"):
         kiln.compile(nn.BatchNorm1d(4), example_inputs=x)
     with pytest.warns(UserWarning, match="training mode"):
         kiln.compile(nn.Dropout(), example_inputs=x)
-    with pytest.raises(KilnError, match="no translation to ONNX for .*digamma"):
+    with pytest.raises(KilnError, match=r"no translation to ONNX for .*digamma"):
         kiln.compile(module_of(lambda _, x: x.digamma()), example_inputs=x)
-    with pytest.raises(KilnError, match="cannot export.*data-dependent"):
+    with pytest.raises(KilnError, match=r"cannot export.*data-dependent"):
         kiln.compile(module_of(lambda _, x: x if x.sum() > 0 else -x), example_inputs=x)
-    with pytest.raises(KilnError, match="(?s)cannot export.*specialized"):
+    with pytest.raises(KilnError, match=r"(?s)cannot export.*specialized"):
         kiln.compile(nn.Linear(4, 2), example_inputs=x, dynamic_shapes=[{1: "features"}])

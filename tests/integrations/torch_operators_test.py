@@ -82,5 +82,5 @@ def test_antialiasing_and_a_scattered_mean():
         return resized, x.scatter_reduce(3, index, x, "mean")
 
     arguments = torch.randn(1, 2, 7, 9), torch.randint(9, (1, 2, 7, 9))
-    with pytest.warns(kiln.torch.FallbackWarning, match="bilinear2d_aa.*scatter_reduce"):
+    with pytest.warns(kiln.torch.FallbackWarning, match=r"bilinear2d_aa.*scatter_reduce"):
         torch.testing.assert_close(unchecked(function)(*arguments), function(*arguments))

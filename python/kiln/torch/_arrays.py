@@ -1,4 +1,4 @@
-"""NumPy arrays over the memory of PyTorch's tensors."""
+"""NumPy's arrays and PyTorch's tensors over one another's memory."""
 
 import ml_dtypes
 import numpy as np
@@ -24,6 +24,11 @@ def array_of(tensor: torch.Tensor) -> Array:
     if not tensor.is_contiguous() or tensor.is_neg():
         tensor = tensor.detach().resolve_neg().contiguous()
     return array_at(tensor.const_data_ptr(), tensor.shape, DTYPES[tensor.dtype], tensor)
+
+
+def tensor_of(array: Array, dtype: torch.dtype) -> torch.Tensor:
+    """Returns a flat tensor over a dense array that is not empty."""
+    return torch.frombuffer(array.reshape(-1).view(np.uint8), dtype=dtype)
 
 
 def bytes_of(tensor: torch.Tensor) -> memoryview:

@@ -71,7 +71,9 @@ class _Builder:
             case ast.Constant(value=int(number)):
                 return self.constant(number)
             case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(axis))):
-                return self.add("Shape", self._inputs[ast.unparse(tensor)], start=axis, end=axis + 1)
+                return self.add(
+                    "Shape", self._inputs[ast.unparse(tensor)], start=axis, end=axis + 1
+                )
             case ast.BinOp(left, ast.FloorDiv(), right):
                 x, y = self.value(left), self.value(right)
                 return self.add("Div", self.add("Sub", x, self.add("Mod", x, y)), y)

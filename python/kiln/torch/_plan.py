@@ -5,16 +5,21 @@ that share memory, and changes to arguments.
 """
 
 import base64
+import ctypes
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-from ..runtime import Session
-from ._arrays import array_of
+from ..runtime import KilnError, Session
+from ..runtime._tensors import Array
+from ._arrays import DTYPES, array_of, tensor_of
+
+# A smaller output is copied into PyTorch's own memory.
+LEAST_ADOPTED_BYTES = 1 << 20
 
 
 def input_name(position: int) -> str:
@@ -60,6 +65,17 @@ def _evaluate(expression: str, numbers: Sequence[int]) -> Any:
     return eval(expression, {**SYMPY_INTERP, "L": variables})
 
 
+class _Output(NamedTuple):
+    dtype: torch.dtype
+    sizes: Sequence[int]
+    strides: Sequence[int]
+    # These two are in the bundle's order of axes.
+    given_sizes: Sequence[int]
+    given_strides: Sequence[int]
+    is_dense: bool
+    is_adopted: bool
+
+
 class Call:
     """A plan for one set of sizes and strides."""
 
@@ -67,10 +83,20 @@ class Call:
         self.key = key
         self.plan = plan
         self._results = _evaluate(plan.results, numbers)
-        self._outputs = [
-            (output_name(index), getattr(torch, dtype), sizes, strides, order)
-            for index, (dtype, sizes, strides, order) in enumerate(_evaluate(plan.outputs, numbers))
+        layouts = _evaluate(plan.outputs, numbers)
+        blanks = [
+            torch.empty_strided(sizes, strides, dtype=getattr(torch, dtype), device="meta")
+            for dtype, sizes, strides, _ in layouts
         ]
+        # The outputs of a run share one owner, so a small one must not keep a large one alive.
+        least = max(LEAST_ADOPTED_BYTES, sum(blank.nbytes for blank in blanks) // 2 + 1)
+        self._outputs = []
+        for blank, (*_, order) in zip(blanks, layouts, strict=True):
+            given = blank if order is None else blank.permute(order)
+            is_dense = given.is_contiguous()
+            is_adopted = is_dense and blank.nbytes >= least
+            layout = blank.dtype, blank.shape, blank.stride(), given.shape, given.stride()
+            self._outputs.append(_Output(*layout, is_dense, is_adopted))
 
     def mutates_shared_memory(self, args: Sequence[Any]) -> bool:
         """The export assumed that a change to one argument is not seen through another."""
@@ -84,18 +110,8 @@ class Call:
     def run(self, session: Session, fed: Sequence[tuple[str, int]], args: Sequence[Any]) -> Any:
         """`fed` has the names and positions of the arguments that the bundle takes."""
         feed = {name: _input(args[position]) for name, position in fed}
-        outputs, arrays, scattered = [], {}, []
-        for name, dtype, sizes, strides, order in self._outputs:
-            output = torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
-            outputs.append(output)
-            target = output if order is None else output.permute(order)
-            if not target.is_contiguous():
-                scattered.append((target, target.new_empty(target.shape)))
-                target = scattered[-1][1]
-            arrays[name] = array_of(target)
-        session.run(None, feed, out=arrays)
-        for target, dense in scattered:
-            target.copy_(dense)
+        arrays = session.run(None, feed)
+        outputs = [_output(*pair) for pair in zip(arrays, self._outputs, strict=True)]
         if mutated := self.plan.mutated:
             with torch.no_grad():
                 for position, value in zip(mutated, outputs[-len(mutated) :], strict=True):
@@ -111,6 +127,20 @@ def _input(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return array_of(value)
     return np.array(value) if isinstance(value, float) else np.array(abs(value), np.int64)
+
+
+def _output(array: Array, wanted: _Output) -> torch.Tensor:
+    if array.shape != wanted.given_sizes or array.dtype != DTYPES[wanted.dtype]:
+        raise KilnError(f"an output is {array.dtype}{list(array.shape)}, unlike PyTorch's")
+    if wanted.is_adopted:
+        return tensor_of(array, wanted.dtype).as_strided(wanted.sizes, wanted.strides).detach()
+    tensor = torch.empty_strided(wanted.sizes, wanted.strides, dtype=wanted.dtype, device="cpu")
+    if wanted.is_dense:
+        ctypes.memmove(tensor.data_ptr(), array.ctypes.data, array.nbytes)
+    else:
+        target = tensor.as_strided(wanted.given_sizes, wanted.given_strides)
+        target.copy_(tensor_of(array, wanted.dtype).view(array.shape))
+    return tensor
 
 
 def _view(base: torch.Tensor, layout: Any) -> torch.Tensor:

@@ -117,7 +117,7 @@ class _Tracer:
             raise Refusal("it changes the shape of an argument in place")
 
         places = {_storage(tensor): ("argument", k, tensor) for k, tensor in tensors.items()}
-        outputs = []
+        outputs: list[torch.Tensor] = []
         floats = {id(args[position]): position for position in self._roles.open_floats}
         for result in results:
             if id(result) in floats:
@@ -138,7 +138,7 @@ class _Tracer:
     def _all_arguments(self, inputs: Sequence[Any]) -> list[Any]:
         """Fills in the arguments that are no inputs, and tells the export which sizes are equal."""
         roles = self._roles
-        args = [value if k in roles.used else None for k, value in enumerate(self._args)]
+        args: list[Any] = [value if k in roles.used else None for k, value in enumerate(self._args)]
         for position, value in zip(self.trace.inputs, inputs, strict=True):
             if position in roles.open_floats:
                 value = value.item()

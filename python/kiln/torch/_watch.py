@@ -98,4 +98,4 @@ def digests_of(tensors: Sequence[torch.Tensor]) -> list[str | None]:
                 started.append((watch, layout, threads.submit(_digest, tensor)))
         for watch, layout, future in started:
             watch.digests[layout] = future.result()
-    return [watch and watch.digests[key] for watch, key in zip(watches, layouts, strict=True)]
+    return [x.digests[key] if x else None for x, key in zip(watches, layouts, strict=True)]

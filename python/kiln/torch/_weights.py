@@ -22,6 +22,7 @@ QUICK_CALLS = 32
 # They are compiled in again after this many calls, and each later time after twice as many.
 FIRST_PATIENCE = 1000
 MOST_SNAPSHOTS = 256
+_BYTES_WORTH_PACKING = 1 << 16
 _BYTES_WORTH_A_WARNING = 1 << 20
 
 _address = torch.Tensor.const_data_ptr
@@ -42,6 +43,13 @@ class Snapshot:
     def is_current(self, args: Sequence[Any]) -> bool:
         untouched = all(map(_watch.is_untouched, map(args.__getitem__, self.digests)))
         return untouched and self.epoch == _watch.epoch
+
+    def succession(self) -> tuple[dict[int, str], int]:
+        return self.digests, self.quick_changes + 1 if self.calls < QUICK_CALLS else 0
+
+
+def _changed(before: dict[int, str], after: dict[int, str]) -> set[int]:
+    return {position for position, digest in after.items() if before.get(position) != digest}
 
 
 class Weights:
@@ -98,8 +106,8 @@ class Weights:
             self._end(addresses)
             if len(self._snapshots) >= MOST_SNAPSHOTS:
                 self._end(next(iter(self._snapshots.copy())))
-            before, quick_changes = self._ended.pop() if self._ended else ({}, 0)
-            changed = {k for k, digest in digests.items() if before.get(k) != digest}
+            before, quick_changes = self._predecessor(digests, args)
+            changed = _changed(before, digests)
             if changed and quick_changes >= MOST_QUICK_CHANGES:
                 self._make_inputs(changed)
                 return self._read(args)
@@ -111,11 +119,24 @@ class Weights:
         snapshot.epoch = _watch.epoch
         return snapshot
 
+    def _predecessor(
+        self, digests: dict[int, str], args: Sequence[Any]
+    ) -> tuple[dict[int, str], int]:
+        """Returns the digests that new ones replace, and the number of quick changes in a row."""
+        if self._ended:
+            return self._ended.pop()
+        # The old tensors may live on. If most of the weights differ, this is another instance.
+        for latest in list(self._snapshots.values())[-1:]:
+            changed = sum(args[position].nbytes for position in _changed(latest.digests, digests))
+            total = sum(args[position].nbytes for position in digests)
+            if changed <= max(total // 2, _BYTES_WORTH_PACKING):
+                return latest.succession()
+        return {}, 0
+
     def _end(self, addresses: tuple[int, ...]) -> None:
         """The garbage collector may call this at any time, so it takes no lock."""
         if ended := self._snapshots.pop(addresses, None):
-            quick_changes = ended.quick_changes + 1 if ended.calls < QUICK_CALLS else 0
-            self._ended.append((ended.digests, quick_changes))
+            self._ended.append(ended.succession())
 
     def _make_inputs(self, positions: set[int]) -> None:
         self._constant = [position for position in self._constant if position not in positions]
