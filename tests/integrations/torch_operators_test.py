@@ -84,3 +84,28 @@ def test_antialiasing_and_a_scattered_mean():
     arguments = torch.randn(1, 2, 7, 9), torch.randint(9, (1, 2, 7, 9))
     with pytest.warns(kiln.torch.FallbackWarning, match=r"bilinear2d_aa.*scatter_reduce"):
         torch.testing.assert_close(unchecked(function)(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize(("activation", "norm_first"), [("relu", False), ("gelu", True)])
+def test_the_fused_layers_of_transformers(activation, norm_first):
+    settings = {"activation": activation, "norm_first": norm_first, "batch_first": True}
+    layer = torch.nn.TransformerEncoderLayer(12, 2, 19, **settings).eval().requires_grad_(False)
+    for weight in layer.parameters():
+        weight.normal_(0, 0.5)
+
+    def function(x, padding, later):
+        return [
+            layer(x),
+            layer(x, src_key_padding_mask=padding),
+            layer(x, later),
+            layer(x, later, padding),
+            layer.self_attn(x, x, x, padding, average_attn_weights=norm_first),
+            layer.self_attn(x, x, x, need_weights=False),
+        ]
+
+    fast = unchecked(function, dynamic=norm_first)
+    for batch, length in [(3, 5), (7, 7)]:
+        padding = torch.arange(length) > torch.randint(length, (batch, 1))
+        arguments = torch.randn(batch, length, 12), padding, torch.ones(length, length).triu(1) > 0
+        with torch.no_grad():
+            torch.testing.assert_close(fast(*arguments), function(*arguments), rtol=1e-4, atol=1e-4)

@@ -89,7 +89,7 @@ def export(module: GraphModule, roles: Arguments, args: Sequence[Any]) -> Plan:
     counts.exports += 1
     try:
         # Tracing changes global state, and this lock is how Dynamo keeps threads apart.
-        with torch._dynamo.convert_frame.compile_lock:
+        with torch._dynamo.convert_frame.compile_lock, torch.inference_mode(False):
             program, traced = trace(module, roles, args)
             program = _translate.decompose(program)
             _require_translatable(program)

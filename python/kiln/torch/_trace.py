@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.traceback import annotate, preserve_node_meta
 
 from ._arguments import Arguments
+from ._decompositions import PLAIN_FORMS
 from ._reporting import Refusal, summary_of
 from ._support import ENTER_AUTOCAST, EXIT_AUTOCAST, name_of, tensors_in
 
@@ -67,7 +68,8 @@ class _Interpreter(torch.fx.Interpreter):
         try:
             # The base class would put the node's own metadata in place of the annotation.
             with preserve_node_meta(), annotate({ORIGIN: self._positions[node]}):
-                value = getattr(self, node.op)(node.target, *self.fetch_args_kwargs_from_env(node))
+                target = PLAIN_FORMS.get(node.target, node.target)
+                value = getattr(self, node.op)(target, *self.fetch_args_kwargs_from_env(node))
         except (MemoryError, OSError):
             raise
         except Exception as error:
@@ -177,7 +179,7 @@ def trace(
             with torch.autocast("cpu", autocast) if autocast else contextlib.nullcontext():
                 return tracer.run(inputs)
 
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
         pairs = [tracer.example(position) for position in tracer.trace.inputs]
         examples, shapes = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         program = torch.export.export(Wrapper(), (examples,), dynamic_shapes=[shapes], strict=False)

@@ -30,7 +30,7 @@ def _registry() -> Any:
 
 def decompose(program: ExportedProgram) -> ExportedProgram:
     """Returns a program without effects, in the operators that the exporter prefers."""
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
         return _core._prepare_exported_program_for_export(program, registry=_registry())
 
 
