@@ -57,7 +57,10 @@ class Plan:
         return Plan(**record | {"model": base64.b64decode(record["model"])})
 
     def holds_for(self, numbers: Sequence[int]) -> bool:
-        return bool(_evaluate(self.conditions, numbers))
+        try:
+            return bool(_evaluate(self.conditions, numbers))
+        except ZeroDivisionError:
+            return False
 
 
 def _evaluate(expression: str, numbers: Sequence[int]) -> Any:

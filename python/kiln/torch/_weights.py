@@ -42,7 +42,8 @@ class Snapshot:
 
     def is_current(self, args: Sequence[Any]) -> bool:
         untouched = all(map(_watch.is_untouched, map(args.__getitem__, self.digests)))
-        return untouched and self.epoch == _watch.epoch
+        # A thread that has the lock may have set a mark, and not yet raised the epoch.
+        return untouched and not _lock.locked() and self.epoch == _watch.epoch
 
     def succession(self) -> tuple[dict[int, str], int]:
         return self.digests, self.quick_changes + 1 if self.calls < QUICK_CALLS else 0
