@@ -23,6 +23,8 @@ OPSET = 20
 
 @functools.cache
 def _registry() -> Any:
+    # The exporter would log a warning for each operator of torchvision, if that is not installed.
+    _registration.logger.addFilter(lambda record: "torchvision is not" not in record.getMessage())
     registry = _registration.ONNXRegistry.from_torchlib(opset_version=OPSET)
     correct(registry)
     return registry
