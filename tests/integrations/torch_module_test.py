@@ -106,6 +106,24 @@ def test_a_branch_on_sizes_is_never_taken_wrongly(condition):
                 session.run(None, {"x": x})
 
 
+@pytest.mark.parametrize("examples", [(torch.ones(4),), {"x": torch.ones(4)}], ids=type)
+def test_conditions_on_starred_arguments(examples):
+    def forward(_, *rest, **keywords):
+        (x,) = (*rest, *keywords.values())
+        return x + 1 if x.shape[0] % 2 == 0 else x - 1
+
+    open_ones = torch.export.ShapesCollection()
+    (x,) = examples.values() if isinstance(examples, dict) else examples
+    open_ones[x] = [Dim.DYNAMIC]
+    args, kwargs = ((), examples) if isinstance(examples, dict) else (examples, {})
+    program = torch.export.export(module_of(forward), args, kwargs, dynamic_shapes=open_ones)
+    session = kiln.load(kiln.compile(program))
+    name = session.get_inputs()[0].name
+    assert_gives(session, {name: torch.zeros(6)}, torch.ones(6))
+    with pytest.raises(KilnError, match="the export needs"):
+        session.run(None, {name: torch.zeros(5)})
+
+
 def test_a_condition_that_cannot_be_checked_gets_a_warning():
     model = module_of(lambda _, x: x + 1 if x.shape[0] ** 0.5 > 2.1 else x - 1)
     with pytest.warns(UserWarning, match="does not check"):

@@ -6,6 +6,7 @@ example's branch for every size.
 
 import ast
 import functools
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -43,10 +44,17 @@ def conditions_of(program: ExportedProgram) -> tuple[list[str], dict[str, str]]:
         for source, node in zip(sources, inputs, strict=True)
         if not isinstance(node.meta["val"], torch.Tensor | torch.SymInt)
     )
+
+    def flattened(found: re.Match[str]) -> str:
+        """The program lists the items of `*args` and `**kwargs` as arguments of their own."""
+        name, index, keyword = found.groups()
+        return found[0] if name in named else f"L[{keyword or f'{name}_{index}'!r}]"
+
     observed = [_unlift._replace_sources(each, paths) for each in program._guards_code]
+    observed = [re.sub(r"L\['(\w+)'\]\[(?:(\d+)|'(\w+)')\]", flattened, each) for each in observed]
     conditions = [
         *_unlift._get_input_guards_for_graph(inputs, program.range_constraints, paths),
-        *_unlift._force_ep_signature_match(observed, paths),
+        *observed,
     ]
     return [each for each in dict.fromkeys(conditions) if not each.startswith(constants)], sources
 

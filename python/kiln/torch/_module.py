@@ -1,5 +1,6 @@
 """Saves a module or an ExportedProgram as ONNX, for `kiln.compile`."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -105,7 +106,10 @@ def save(
             # This is the module inside what torch.compile returns.
             source = _export(getattr(source, "_orig_mod", source), examples, dynamic_shapes)
         conditions = conditions_of(source)
-        program = _translate.decompose(source)
+        # Decomposing would run the conditions, which fails for one on an item of `**kwargs`.
+        program = copy.copy(source)
+        program._guards_code = []
+        program = _translate.decompose(program)
         _require_inference(program)
         model = _translate.translate(program)
     except (KilnError, Warning):
