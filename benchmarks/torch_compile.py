@@ -4,6 +4,7 @@ Each measurement runs in a fork of a process that has built the model and has co
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import os
 import statistics
@@ -30,6 +31,13 @@ T = TypeVar("T")
 KILN, FROZEN, UNFROZEN, DYNAMO = "Kiln", "Inductor", "Inductor without freezing", "Dynamo alone"
 STARTERS = [KILN, FROZEN, UNFROZEN, DYNAMO]
 TURN_SECONDS = 0.2
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning memory, or PyTorch would fault its buffers in for every run."""
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def in_fork(function: Callable[[], T]) -> T:
@@ -85,6 +93,7 @@ class Subject:
     def run(self, threads: int, rounds: int) -> list[list[float]]:
         """Returns the milliseconds of Kiln, Inductor and eager PyTorch in each round."""
         torch.set_num_threads(threads)
+        keep_freed_memory()
         actions = [self.first_call(backend)[0] for backend in (KILN, FROZEN)]
         with torch.compiler.set_stance("fail_on_recompile"):
             return interleaved([*actions, partial(self.module, *self.inputs)], rounds, TURN_SECONDS)
