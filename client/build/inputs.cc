@@ -99,8 +99,9 @@ std::vector<Request> ExpandInputs(const std::vector<fs::path>& inputs, const Ove
   Require(is_bundle || overrides.output.extension() != ".kiln", overrides.output.string(),
           " names a bundle, and --format onnxruntime writes a .onnx file or a folder");
   if (overrides.output.extension() == (is_bundle ? ".kiln" : ".onnx")) {
-    Require(requests.size() == 1, overrides.output.string(), " names one ", is_bundle ? "bundle" : "model", ", and there are ",
-            requests.size(), " to write; give a folder");
+    Require(requests.size() == 1, overrides.output.string(), " names one ",
+            is_bundle ? "bundle" : "model", ", and there are ", requests.size(),
+            " to write; give a folder");
     requests[0].bundle = overrides.output;
   }
   return requests;

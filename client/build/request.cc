@@ -38,7 +38,7 @@ ModelFile OpenModel(const Request& request) {
 }
 
 void SharedNames::Note(const Request& request, const std::set<std::string>& inputs,
- const std::set<std::string>& dimensions) {
+                       const std::set<std::string>& dimensions) {
   for (const auto& [name, shape] : request.shared_shapes.shapes)
     used_[name] |= inputs.contains(name);
   for (const auto& [name, size] : request.shared_shapes.dimensions)
