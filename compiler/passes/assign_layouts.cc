@@ -126,18 +126,47 @@ std::set<const Node*> FinalGathers(const Graph& graph) {
   return gathers;
 }
 
+// Follows the results of contractions through the elementwise operations after them. Those keep the
+// layout of the latest such result, whose epilogue they become. Otherwise one transposed operand
+// would pass its layout down a whole chain of residual sums, to every product that reads them.
+class Epilogues {
+ public:
+  void AddContraction(const Node& contraction) { numbers_[&contraction] = count_++; }
+
+  // Returns the operand whose layout the node keeps, or an empty value if it is in no epilogue.
+  Value Continue(const Node& node) {
+    if (!IsMap(node.op) || node.attributes.contains("row_major")) return {};
+    const Value latest = std::ranges::max(node.operands, {}, [&](Value x) { return NumberOf(x); });
+    if (NumberOf(latest) < 0 || latest.shape() != node.type().shape) return {};
+    numbers_[&node] = NumberOf(latest);
+    return latest;
+  }
+
+ private:
+  int NumberOf(Value value) const {
+    return numbers_.contains(value.node) ? numbers_.at(value.node) : -1;
+  }
+
+  std::map<const Node*, int> numbers_;  // The contractions are numbered in the graph's order.
+  int count_ = 0;
+};
+
 }  // namespace
 
 bool AssignLayouts(Graph& graph, PassListener& listener) {
   const std::set<const Node*> final_gathers = FinalGathers(graph);
   std::map<Value, Value> plain_copies;
+  Epilogues epilogues;
   bool changed = false;
   const bool copied = RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
     if (node.op == Op::kContract && SlidesAlongRows(node)) {
       node.types[0].layout = {};
       changed = true;
+    } else if (node.op == Op::kContract) {
+      const Value copying = node.type().layout.is_plain() ? Value() : CopyInput(node, b);
+      epilogues.AddContraction(copying ? *copying.node : node);
+      return copying;
     }
-    if (node.op == Op::kContract && !node.type().layout.is_plain()) return CopyInput(node, b);
     if (final_gathers.contains(&node) && !InheritedOrder(node).empty()) {
       const Value data = node.operands[0];
       Value& copy = plain_copies[data];
@@ -146,7 +175,9 @@ bool AssignLayouts(Graph& graph, PassListener& listener) {
       operands[0] = copy;
       return b.Make(Op::kGather, operands, node.type(), node.attributes);
     }
-    if (const std::vector<int> order = InheritedOrder(node); !order.empty()) {
+    const Value followed = epilogues.Continue(node);
+    const std::vector<int> order = followed ? followed.type().layout.order : InheritedOrder(node);
+    if (!order.empty()) {
       node.types[0] = node.type().WithOrder(order);
       changed |= !node.type().layout.is_plain();
     }

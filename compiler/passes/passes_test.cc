@@ -81,6 +81,20 @@ TEST(AssignLayouts, AReshapeLeavesChannelsLastWhereItCan) {
   EXPECT_THAT(reshaped("[2, 24, 5]"), HasSubstr("float32[2, 24, 5]\n"));
 }
 
+TEST(AssignLayouts, ASumKeepsTheLayoutOfTheProductThatItEnds) {
+  const std::string after = After(AssignLayouts, R"(
+    %x = input() : float32[2, 8, 5]
+    %w = input() : float32[8, 8]
+    %t = transpose(%x) {permutation=[0, 2, 1]} : float32[2, 5, 8]
+    %n = exp(%t) : float32[2, 5, 8]
+    %p = contract(%n, %w) {extents=[8], left=[i0, i1, r0], right=[r0, i2]} : float32[2, 5, 8]
+    %r = tanh(%p) : float32[2, 5, 8]
+    %s = add(%n, %r) : float32[2, 5, 8]
+    return(%s))");
+  EXPECT_THAT(after, HasSubstr("exp(%2) : float32[2, 5, 8]{0, 2, 1}\n"));
+  EXPECT_THAT(after, HasSubstr("add(%3, %5) : float32[2, 5, 8]\n"));
+}
+
 TEST(RewriteGreedily, StopsAtItsIterationLimit) {
   int rewrites = 0;
   const Pattern forever{"again", [&](Node& node, Builder& b) {
