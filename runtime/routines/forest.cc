@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -59,22 +60,17 @@ class ForestWalker {
   template <bool kMayBeNan>
   void VoteOnRows(const T* rows, int64_t count, int64_t tree, double* totals) const {
     std::array<int32_t, protocol::kForestRows> at;
-    std::array<int32_t, protocol::kForestRows> walking;
-    int64_t left = 0;
-    const auto advance = [&](int32_t row, int32_t from) {
-      const int32_t next = at[row] = Step<kMayBeNan>(rows + row * features_, from);
-      walking[left] = row;
-      left += IsLeaf(next) ? 0 : 1;
-    };
-    const int32_t root = roots_[tree];
-    if (IsLeaf(root)) {
-      at.fill(root);
-    } else {
-      for (int32_t row = 0; row < count; ++row) advance(row, root);
-    }
-    while (left > 0) {
-      const int64_t before = std::exchange(left, 0);
-      for (int64_t k = 0; k < before; ++k) advance(walking[k], at[walking[k]]);
+    at.fill(roots_[tree]);
+    // The rows that still walk are bits, and no list. Storing into a list would need an address
+    // that the step decides, and some CPUs hold back all later loads until they know it.
+    static_assert(protocol::kForestRows == 64);
+    uint64_t walking = IsLeaf(roots_[tree]) ? 0 : ~uint64_t{0} >> (64 - count);
+    while (walking != 0) {
+      for (uint64_t left = std::exchange(walking, 0); left != 0; left &= left - 1) {
+        const int row = std::countr_zero(left);
+        at[row] = Step<kMayBeNan>(rows + row * features_, at[row]);
+        walking |= left & -left & -uint64_t{!IsLeaf(at[row])};
+      }
     }
     for (int64_t row = 0; row < count; ++row) AddVotes(at[row], totals + row * width_);
   }
