@@ -40,9 +40,11 @@ compiler::Partition PartitionFor(const Request& request) {
   std::error_code missing;
   Require(!fs::equivalent(request.source, request.bundle, missing),
           "the output would replace the model itself");
+  const compiler::Target& target = compiler::TargetNamed(request.target);
+  const bool is_x86 = target.architecture == compiler::Target::Architecture::kX86;
   return compiler::PartitionModel(request.source,
                                   {request.options.outputs, request.shapes, request.shared_shapes,
-                                   !compiler::TargetNamed(request.target).is_gpu()});
+                                   !target.is_gpu(), is_x86 && !target.has_byte_dot});
 }
 
 // A model that is taken whole gets the same bundle as in the other format.

@@ -47,6 +47,9 @@ struct PartitionOptions {
   InputShapes shapes;
   InputShapes shared_shapes;  // Of these, the model takes only the names that it has.
   bool has_routines = true;   // As for Import.
+  // Whether Kiln must widen bytes to multiply them exactly. ONNX Runtime lets its sums saturate
+  // instead, which makes its int8 convolutions about a quarter faster.
+  bool widens_bytes = false;
 };
 
 // Finds the parts that Kiln can import and that are worth a call from ONNX Runtime. A node that

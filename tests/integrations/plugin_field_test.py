@@ -1,5 +1,7 @@
 """The field fleet through the plugin, against plain ONNX Runtime."""
 
+from pathlib import Path
+
 import pytest
 from plugin_sessions import options_with, placement, plugin, profile
 
@@ -8,6 +10,7 @@ from kiln_python import compile_model
 
 # ONNX Runtime may keep the nodes that make a classifier's dictionaries and copy its labels.
 MAY_STAY = {"Kiln", "ZipMap", "Cast", "Identity"}
+HAS_VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 
 
 @pytest.mark.parametrize("ahead", [False, True], ids=["in the session", "ahead of time"])
@@ -28,4 +31,7 @@ def test_is_right_and_runs_in_one_bundle(name, ahead, tmp_path, tmp_path_factory
         expected, actual = (field_fleet.as_arrays(x.run(None, inputs)) for x in (peer, session))
         assert field_fleet.FLEET[name].judge(expected, actual) <= 1, case
     placed = placement(session)
-    assert placed.count("Kiln") == 1 and set(placed) <= MAY_STAY, placed
+    if name.endswith(("_qdq", "_qoperator")) and not HAS_VNNI:
+        assert "QLinearConv" in placed and "Conv" not in placed, placed
+    else:
+        assert placed.count("Kiln") == 1 and set(placed) <= MAY_STAY, placed
