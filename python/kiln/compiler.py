@@ -63,6 +63,10 @@ def _is_from_pytorch(model: object) -> bool:
 
 
 def _exported(model: Any, example_inputs: Any, dynamic_shapes: Any, folder: Path) -> Path:
+    from .torch import _version
+
+    if objection := _version.objection():
+        raise KilnError(objection)
     try:
         from .torch._module import save
     except ImportError as error:

@@ -15,7 +15,7 @@ from kiln_python import ROOT
 
 # isort: split
 import kiln.torch
-from kiln.torch import FallbackWarning, _cache, _keys, statistics
+from kiln.torch import FallbackWarning, _cache, _keys, _version, statistics
 
 pytestmark = pytest.mark.filterwarnings("error::kiln.torch.FallbackWarning")
 
@@ -165,3 +165,14 @@ def test_a_cache_that_cannot_be_written(cache):
     with warnings.catch_warnings():
         warnings.simplefilter("error", FallbackWarning)
         assert work_for(model, x) == (1, 1)
+
+
+def test_an_older_pytorch_than_the_extra_asks_for_runs_the_model_itself(monkeypatch):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert f"torch>={_version.OLDEST}" in extras["optional-dependencies"]["torch"]
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1+cpu"))
+    model, x = nn.Linear(3, 2), torch.randn(4, 3)
+    with pytest.warns(FallbackWarning, match=r"needs PyTorch 2\.13 or later, and this is 2\.9\.1"):
+        assert torch.equal(torch.compile(model, backend=kiln.torch.backend)(x), model(x))
+    with pytest.raises(kiln.KilnError, match=r"needs PyTorch 2\.13 or later"):
+        kiln.compile(model, example_inputs=x)

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from ._graph import compile_graph
+from . import _version
 from ._options import Options
-from ._reporting import FallbackWarning, Statistics, statistics
+from ._reporting import FallbackWarning, Statistics, statistics, warn_of_fallback
 
 __all__ = ["FallbackWarning", "Statistics", "backend", "statistics"]
 
@@ -26,4 +26,10 @@ def backend(
         options: `cache`, `cache_bytes`, `check` and `threads`, and the keywords of `kiln.compile`
             that say how and where to compile.
     """
-    return compile_graph(module, Options.parse(options or {}))
+    parsed = Options.parse(options or {})
+    if objection := _version.objection():
+        warn_of_fallback(objection, whole=True)
+        return module
+    from ._graph import compile_graph
+
+    return compile_graph(module, parsed)

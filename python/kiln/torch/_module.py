@@ -3,14 +3,15 @@
 import copy
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import onnx_ir
 import torch
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, _patches
 from torch.export.graph_signature import ConstantArgument, OutputKind
-from torch.onnx._internal.exporter import _capture_strategies, _dynamic_shapes, _ir_passes
+from torch.onnx._internal.exporter import _dynamic_shapes, _ir_passes
 from torch.utils import _pytree
 
 from ..runtime import KilnError
@@ -26,7 +27,9 @@ def _export(module: torch.nn.Module, examples: Any, dynamic_shapes: Any) -> Expo
         args, kwargs = tuple(examples) if isinstance(examples, tuple | list) else (examples,), {}
     shapes, _ = _dynamic_shapes.convert_str_to_export_dim(dynamic_shapes)
     with (
-        _capture_strategies.patch_dynamic_shape_rnn_decompositions(shapes),
+        # Without these, a recurrent layer would be unrolled for the example's length.
+        _patches.register_lstm_while_loop_decomposition() if shapes else nullcontext(),
+        _patches.register_gru_while_loop_decomposition() if shapes else nullcontext(),
         # Without this, a size that is 1 in the example could not be open.
         torch.fx.experimental._config.patch(backed_size_oblivious=True),
     ):
