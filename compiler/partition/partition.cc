@@ -10,7 +10,7 @@
 #include "compiler/ir/scanner.h"
 #include "compiler/onnx/graph_edits.h"
 #include "compiler/onnx/model_file.h"
-#include "compiler/partition/byte_convolutions.h"
+#include "compiler/partition/byte_products.h"
 #include "compiler/partition/indexed_model.h"
 #include "compiler/partition/infer_types.h"
 #include "compiler/partition/surveyor.h"
@@ -62,8 +62,8 @@ class Partitioner {
     }
     if (!options.widens_bytes) return;
     // The nodes between them stay too, so that ONNX Runtime keeps its own layout throughout.
-    for (const int node : NodesUpToByteConvolutions(model_))
-      Leave(node, "without VNNI, ONNX Runtime is faster up to the last int8 convolution");
+    for (const int node : NodesUpToByteProducts(model_))
+      Leave(node, "without VNNI, ONNX Runtime is faster up to the last int8 product");
   }
 
   Partition Run() {

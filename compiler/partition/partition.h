@@ -48,7 +48,7 @@ struct PartitionOptions {
   InputShapes shared_shapes;  // Of these, the model takes only the names that it has.
   bool has_routines = true;   // As for Import.
   // Whether Kiln must widen bytes to multiply them exactly. ONNX Runtime lets its sums saturate
-  // instead, which makes its int8 convolutions about a quarter faster.
+  // instead, which makes its int8 products up to a quarter faster.
   bool widens_bytes = false;
 };
 

@@ -89,20 +89,21 @@ TEST(Partition, KeepsQuantisationWithTheNodeThatOnnxRuntimeRuns) {
                   HasSubstr("Op 'c'"), HasSubstr("QuantizeLinear 'd'")));
 }
 
-TEST(Partition, LeavesInt8ConvolutionsOnlyWhereItWouldWidenTheirBytes) {
-  const auto graph = [](const std::string& type, const std::string& convolution) {
-    return Cat("(uint8[1,1,2,2] x) => (float[1,1,2,2] y) <float s = {1}, uint8 z = {0}, ", type,
-               "[1,1,1,1] w = {3}, ", type, " u = {0}> { ", convolution,
+TEST(Partition, LeavesInt8ProductsOnlyWhereItWouldWidenTheirBytes) {
+  const auto graph = [](const std::string& type, const std::string& product) {
+    return Cat("(uint8[1,1,1,1] x) => (float[1,1,1,1] y) <float s = {1}, uint8 z = {0}, ", type,
+               "[1,1,1,1] w = {3}, ", type, " u = {0}> { ", product,
                " d = DequantizeLinear(c, s) y = MatMul(d, d) }");
   };
-  for (const auto& [convolution, part] :
+  for (const auto& [product, part] :
        {std::pair("a = Transpose(x) c = QLinearConv(a, s, z, w, s, u, s, z)", "2, 3: c -> y"),
+        std::pair("a = Transpose(x) c = MatMulInteger(a, w)", "2, 3: c -> y"),
         std::pair("a = DequantizeLinear(x, s) v = DequantizeLinear(w, s) b = Conv(a, v) "
                   "c = QuantizeLinear(b, s)",
                   "4, 5: c -> y")}) {
-    EXPECT_TRUE(PartitionOf(graph("int8", convolution)).is_whole);
-    EXPECT_TRUE(PartitionOf(graph("uint8", convolution), {.widens_bytes = true}).is_whole);
-    const auto lines = Lines(PartitionOf(graph("int8", convolution), {.widens_bytes = true}));
+    EXPECT_TRUE(PartitionOf(graph("int8", product)).is_whole);
+    EXPECT_TRUE(PartitionOf(graph("uint8", product), {.widens_bytes = true}).is_whole);
+    const auto lines = Lines(PartitionOf(graph("int8", product), {.widens_bytes = true}));
     EXPECT_EQ(lines.at(0), part);
     EXPECT_THAT(lines.at(1), HasSubstr("'a': without VNNI"));
   }

@@ -10,6 +10,8 @@ from kiln_python import compile_model
 
 # ONNX Runtime may keep the nodes that make a classifier's dictionaries and copy its labels.
 MAY_STAY = {"Kiln", "ZipMap", "Cast", "Identity"}
+# Without VNNI, it keeps these too, and all that leads to them.
+INT8_PRODUCTS = {"QLinearConv", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"}
 HAS_VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
 
 
@@ -31,7 +33,7 @@ def test_is_right_and_runs_in_one_bundle(name, ahead, tmp_path, tmp_path_factory
         expected, actual = (field_fleet.as_arrays(x.run(None, inputs)) for x in (peer, session))
         assert field_fleet.FLEET[name].judge(expected, actual) <= 1, case
     placed = placement(session)
-    if name.endswith(("_qdq", "_qoperator")) and not HAS_VNNI:
-        assert "QLinearConv" in placed and "Conv" not in placed, placed
+    if not HAS_VNNI and INT8_PRODUCTS.intersection(placed):
+        assert name.endswith(("_qdq", "_qoperator", "_int8", "_quantized"))
     else:
         assert placed.count("Kiln") == 1 and set(placed) <= MAY_STAY, placed

@@ -1,4 +1,4 @@
-#include "compiler/partition/byte_convolutions.h"
+#include "compiler/partition/byte_products.h"
 
 #include <string>
 
@@ -18,10 +18,14 @@ const std::string* QuantizedFormOf(const IndexedModel& model, const std::string&
   return node.op_type() == "DequantizeLinear" && node.input_size() > 0 ? &node.input(0) : nullptr;
 }
 
-bool IsByteConvolution(const IndexedModel& model, const onnx::NodeProto& node) {
-  if (node.op_type() == "QLinearConv")
+bool IsByteProduct(const IndexedModel& model, const onnx::NodeProto& node) {
+  const std::string& op = node.op_type();
+  if (op == "QLinearConv" || op == "QLinearMatMul" || op == "QGemm")
     return node.input_size() > 3 && IsInt8Weight(model, node.input(3));
-  if (node.op_type() != "Conv" || node.input_size() < 2) return false;
+  if (node.input_size() < 2) return false;
+  if (op == "MatMulInteger" || op == "MatMulIntegerToFloat" || op == "DynamicQuantizeMatMul")
+    return IsInt8Weight(model, node.input(1));
+  if (op != "Conv" && op != "MatMul" && op != "Gemm") return false;
   const std::string* weight = QuantizedFormOf(model, node.input(1));
   return weight != nullptr && IsInt8Weight(model, *weight) &&
          QuantizedFormOf(model, node.input(0)) != nullptr;
@@ -29,11 +33,11 @@ bool IsByteConvolution(const IndexedModel& model, const onnx::NodeProto& node) {
 
 }  // namespace
 
-std::vector<int> NodesUpToByteConvolutions(const IndexedModel& model) {
+std::vector<int> NodesUpToByteProducts(const IndexedModel& model) {
   std::vector<bool> leads_to_one(model.size());
   std::vector<int> nodes;
   for (int node = model.size(); node-- > 0;) {
-    if (!leads_to_one[node] && !IsByteConvolution(model, model.node(node))) continue;
+    if (!leads_to_one[node] && !IsByteProduct(model, model.node(node))) continue;
     nodes.push_back(node);
     for (const std::string& name : model.ReadBy(node)) {
       if (const int producer = model.ProducerOf(name); producer >= 0) leads_to_one[producer] = true;
