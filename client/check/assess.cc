@@ -30,15 +30,6 @@ Arrays ArraysOfSet(std::string_view bytes) {
   return arrays;
 }
 
-// Records an error. It counts as a failure only if the model or its data is at fault. If no machine
-// could do the run, the run has neither failed nor passed.
-void Note(const Error& error, RunResult& run) {
-  const bool could_run =
-      error.kind() != ErrorKind::kUnsupported && error.kind() != ErrorKind::kTransient;
-  run.status = could_run ? Status::kFailed : Status::kNotRun;
-  run.message = error.what();
-}
-
 class Assessment {
  public:
   Assessment(const Request& request, const AssessOptions& options, Farm* farm, ModelResult& result)
@@ -118,14 +109,15 @@ class Assessment {
   // A bundle that cannot be timed beside ONNX Runtime is still timed alone.
   void TimeBeside(Judge& judge) try {
     if (options_.run_on == RunOn::kWorker) {
-      Note(Unsupported("the bundle runs on a worker, and ONNX Runtime here"), result_.peer.bench);
+      NoteRunError(Unsupported("the bundle runs on a worker, and ONNX Runtime here"),
+                   result_.peer.bench);
     } else if (judge.Time(result_.bundle, cases_[0], result_.bench)) {
       return;
     }
     const std::string trial = TrialOf(std::span(cases_).first(1), options_.threads, false, true);
     NoteTimes(*Parsed<schema::TrialResult>(Try(trial)));
   } catch (const Error& error) {
-    Note(error, result_.bench);
+    NoteRunError(error, result_.bench);
   }
 
   // ONNX Runtime takes the place of the reference evaluator, but not that of test data.
@@ -193,14 +185,14 @@ void Assess(const Request& request, const AssessOptions& options, Farm* farm,
   Assessment(request, options, farm, result).Run();
 } catch (...) {
   const Error error = CurrentError();
-  if (options.check) Note(error, result.check);
-  if (options.bench && result.bench.status == Status::kNotAsked) Note(error, result.bench);
+  if (options.check) NoteRunError(error, result.check);
+  if (options.bench && result.bench.status == Status::kNotAsked) NoteRunError(error, result.bench);
   if (!options.peer.is_wanted) return;
   const Error skipped = Unsupported(error.what());
   if (options.check && result.peer.check.status == Status::kNotAsked)
-    Note(skipped, result.peer.check);
+    NoteRunError(skipped, result.peer.check);
   if (options.bench && result.peer.bench.status == Status::kNotAsked)
-    Note(skipped, result.peer.bench);
+    NoteRunError(skipped, result.peer.bench);
 }
 
 }  // namespace kiln::client

@@ -40,4 +40,11 @@ void KeepWorse(const CheckResult& other, CheckResult& check) {
   check.host = std::move(host);
 }
 
+void NoteRunError(const Error& error, RunResult& run) {
+  const bool could_run =
+      error.kind() != ErrorKind::kUnsupported && error.kind() != ErrorKind::kTransient;
+  run.status = could_run ? RunResult::Status::kFailed : RunResult::Status::kNotRun;
+  run.message = error.what();
+}
+
 }  // namespace kiln::client

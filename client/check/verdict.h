@@ -16,4 +16,8 @@ void AddToVerdict(const std::vector<OutputCheck>& outputs, const std::string& te
 // Replaces `check` by `other` if that has been run, and is the worse of the two.
 void KeepWorse(const CheckResult& other, CheckResult& check);
 
+// Records an error. It counts as a failure only if the model or its data is at fault. If no machine
+// could do the run, the run has neither failed nor passed.
+void NoteRunError(const Error& error, RunResult& run);
+
 }  // namespace kiln::client

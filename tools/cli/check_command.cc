@@ -4,6 +4,7 @@
 
 #include "client/build/result_collector.h"
 #include "client/check/check_model.h"
+#include "client/check/verdict.h"
 #include "tools/cli/assessing.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
@@ -29,10 +30,7 @@ void NoteError(const Error& error, client::ModelResult& result) {
   if (result.bundle_digest.empty()) {
     result.error = error;
   } else if (result.check.status != Status::kFailed) {
-    const bool is_at_fault =
-        error.kind() != ErrorKind::kUnsupported && error.kind() != ErrorKind::kTransient;
-    result.check.status = is_at_fault ? Status::kFailed : Status::kNotRun;
-    result.check.message = error.what();
+    client::NoteRunError(error, result.check);
   }
 }
 
