@@ -63,7 +63,10 @@ python_test(
 [
     python_test(
         name = "torch_{}_test".format(part),
-        data = ["//:pyproject.toml"],
+        data = [
+            "conftest.py",
+            "//:pyproject.toml",
+        ],
         environment = "peers",
     )
     for part in [

@@ -26,11 +26,7 @@ pytestmark = pytest.mark.filterwarnings("error::kiln.torch.FallbackWarning")
 
 
 @pytest.fixture(autouse=True)
-def fresh_start(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
-    monkeypatch.setenv("KILN_TORCH_CACHE", str(tmp_path / "cache"))
-    torch.compiler.reset()
-    torch.manual_seed(0)
+def fresh_start(torch_cache):
     _reporting._said.clear()
     _reporting.counts.__init__()
     with torch.no_grad():
@@ -549,16 +545,20 @@ def test_only_the_obstacle_runs_in_pytorch(reason):
     assert statistics().kiln_runs == 2 * len(inputs)
 
 
-def test_a_node_that_the_compiler_refuses(monkeypatch):
+def mistranslate(monkeypatch, operator, replacement):
     translate = _export._translate.translate
 
-    def with_unknown_operator(program):
+    def with_replacement(program):
         model = translate(program)
         for node in model.graph:
-            node.op_type = node.op_type.replace("Sinh", "Unheard")
+            node.op_type = node.op_type.replace(operator, replacement)
         return model
 
-    monkeypatch.setattr(_export._translate, "translate", with_unknown_operator)
+    monkeypatch.setattr(_export._translate, "translate", with_replacement)
+
+
+def test_a_node_that_the_compiler_refuses(monkeypatch):
+    mistranslate(monkeypatch, "Sinh", "Unheard")
     model, x = nn.Sequential(nn.Linear(4, 7), Perceptron()), torch.randn(3, 4)
 
     def function(x):
@@ -573,15 +573,7 @@ def test_a_node_that_the_compiler_refuses(monkeypatch):
 
 
 def test_a_wrong_translation_is_caught(monkeypatch):
-    translate = _export._translate.translate
-
-    def with_wrong_operator(program):
-        model = translate(program)
-        for node in model.graph:
-            node.op_type = node.op_type.replace("Sin", "Cos")
-        return model
-
-    monkeypatch.setattr(_export._translate, "translate", with_wrong_operator)
+    mistranslate(monkeypatch, "Sin", "Cos")
     x = torch.randn(9)
     message = the_warning(lambda: assert_same(compiled(lambda x: x.sin())(x), x.sin()))
     assert "differ from PyTorch's" in message

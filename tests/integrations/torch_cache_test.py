@@ -41,11 +41,8 @@ print(json.dumps(counts | {"exporter": "onnxscript" in sys.modules}))
 
 
 @pytest.fixture(autouse=True)
-def cache(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
-    monkeypatch.setenv("KILN_TORCH_CACHE", str(tmp_path / "cache"))
-    torch.manual_seed(0)
-    return tmp_path / "cache"
+def cache(torch_cache):
+    return torch_cache
 
 
 def work_for(function, *args, **options):

@@ -8,13 +8,10 @@ from torch.export import Dim
 
 from kiln_python import KilnError, kiln
 
-pytestmark = pytest.mark.filterwarnings("error:the export is right only if")
-
-
-@pytest.fixture(autouse=True)
-def fresh_start(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
-    torch.manual_seed(0)
+pytestmark = [
+    pytest.mark.filterwarnings("error:the export is right only if"),
+    pytest.mark.usefixtures("torch_cache"),
+]
 
 
 def module_of(forward):

@@ -11,15 +11,10 @@ import kiln_python  # noqa: F401
 # isort: split
 import kiln.torch
 
-pytestmark = pytest.mark.filterwarnings("error::kiln.torch.FallbackWarning")
-
-
-@pytest.fixture(autouse=True)
-def fresh_start(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
-    monkeypatch.setenv("KILN_TORCH_CACHE", str(tmp_path / "cache"))
-    torch.compiler.reset()
-    torch.manual_seed(0)
+pytestmark = [
+    pytest.mark.filterwarnings("error::kiln.torch.FallbackWarning"),
+    pytest.mark.usefixtures("torch_cache"),
+]
 
 
 def unchecked(function, **settings):
