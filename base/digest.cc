@@ -28,13 +28,7 @@ std::optional<Digest> Digest::FromText(std::string_view text) {
   return digest;
 }
 
-std::string Digest::Hex() const {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  text.reserve(2 * bytes.size());
-  for (const uint8_t byte : bytes) text += {kDigits[byte >> 4], kDigits[byte & 15]};
-  return text;
-}
+std::string Digest::Hex() const { return HexOf(view()); }
 
 struct Hasher::State {
   std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context{EVP_MD_CTX_new(),
@@ -63,6 +57,13 @@ Digest Hasher::Finish() {
 Digest DigestOf(std::string_view bytes) {
   Hasher hasher;
   hasher.Add(bytes);
+  return hasher.Finish();
+}
+
+Digest DigestOfWeight(std::string_view bytes) {
+  Hasher hasher;
+  for (size_t start = 0; start < bytes.size(); start += kWeightChunkBytes)
+    hasher.Add(DigestOf(bytes.substr(start, kWeightChunkBytes)).view());
   return hasher.Finish();
 }
 

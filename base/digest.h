@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -59,5 +60,25 @@ class Hasher {
 };
 
 Digest DigestOf(std::string_view bytes);
+
+// A weight is known by the digest of the digests of its chunks, which have this size apart from the
+// last. So a list of chunks tells which weight they make up before any of them has been read.
+inline constexpr size_t kWeightChunkBytes = size_t{1} << 20;
+Digest DigestOfWeight(std::string_view bytes);
+
+// A digest that is computed at most once, by the first thread that asks for it.
+class LazyDigest {
+ public:
+  template <typename Compute>
+  Digest Get(const Compute& compute) {
+    const std::scoped_lock lock(mutex_);
+    if (!digest_) digest_ = compute();
+    return *digest_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::optional<Digest> digest_;
+};
 
 }  // namespace kiln

@@ -23,6 +23,8 @@ namespace {
 
 // The longest tick of the coarse clock, from which the kernel takes the times of files.
 constexpr std::chrono::milliseconds kLongestTick(10);
+// The longest tick of a file system that keeps no fractions of a second, which is FAT's.
+constexpr std::chrono::seconds kLongestWholeTick(2);
 
 std::chrono::nanoseconds DurationOf(const timespec& time) {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
@@ -52,9 +54,9 @@ struct stat SettledStatusOf(int file) {
 }
 
 uint64_t StampOf(const struct stat& status) {
-  const std::array<int64_t, 5> facts = {status.st_size, status.st_mtim.tv_sec,
-                                        status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                                        status.st_ctim.tv_nsec};
+  const std::array<int64_t, 6> facts = {
+      status.st_size,        status.st_mtim.tv_sec,  status.st_mtim.tv_nsec,
+      status.st_ctim.tv_sec, status.st_ctim.tv_nsec, static_cast<int64_t>(status.st_ino)};
   return ChecksumOf({reinterpret_cast<const char*>(facts.data()), sizeof(facts)});
 }
 
@@ -86,7 +88,10 @@ struct MappedFile::State {
 
   std::filesystem::path path;
   kj::AutoCloseFd file;  // A small file is closed once it has been copied.
+  int folder = -1;       // Where to look for a large one that has been closed.
+  std::string name;
   struct stat opened{};
+  timespec time_of_opening{};  // By the coarse clock, and before the first byte was read.
   bool changed_while_copied = false;
   std::string_view pages;
   // The pages between these two offsets come from the file, unless `is_copy` is set.
@@ -106,6 +111,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) : state_(std::make_uni
   }
   Require(S_ISREG(state.opened.st_mode), "not a regular file");
   if (state.opened.st_size > kLargestCopied) state.opened = SettledStatusOf(state.file.get());
+  clock_gettime(CLOCK_REALTIME_COARSE, &state.time_of_opening);
   const size_t size = state.opened.st_size;
   if (size > 0) {
     const void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, state.file.get(), 0);
@@ -179,8 +185,42 @@ void MappedFile::CopyAllBut(std::string_view part) {
 bool MappedFile::is_copy() const { return state_->is_copy; }
 bool MappedFile::is_lost() const { return state_->guard.faulted(); }
 
-uint64_t MappedFile::Stamp() const { return StampOf(StatusOf(state_->file.get())); }
-uint64_t MappedFile::SettledStamp() const { return StampOf(SettledStatusOf(state_->file.get())); }
+const std::filesystem::path& MappedFile::path() const { return state_->path; }
+
+std::optional<uint64_t> MappedFile::LastingStamp() const {
+  const timespec& changed = state_->opened.st_ctim;
+  const std::chrono::nanoseconds tick = changed.tv_nsec == 0 ? kLongestWholeTick : kLongestTick;
+  if (DurationOf(state_->time_of_opening) - DurationOf(changed) <= tick) return std::nullopt;
+  return first_stamp();
+}
+
+uint64_t MappedFile::Stamp() const {
+  if (state_->folder < 0) return StampOf(StatusOf(state_->file.get()));
+  struct stat named{};
+  fstatat(state_->folder, state_->name.c_str(), &named, 0);
+  return named.st_ino == state_->opened.st_ino ? StampOf(named) : 0;
+}
+
+uint64_t MappedFile::SettledStamp() const {
+  if (state_->folder < 0) return StampOf(SettledStatusOf(state_->file.get()));
+  const kj::AutoCloseFd file(
+      openat(state_->folder, state_->name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const struct stat named = SettledStatusOf(file.get());
+  return named.st_ino == state_->opened.st_ino ? StampOf(named) : Stamp();
+}
+
 uint64_t MappedFile::first_stamp() const { return StampOf(state_->opened); }
+
+void MappedFile::WatchByName(int folder) {
+  state_->folder = folder;
+  state_->name = state_->path.filename();
+  state_->file = nullptr;
+}
+
+uint64_t StampOfFile(const std::filesystem::path& path) {
+  struct stat status{};
+  stat(path.c_str(), &status);
+  return StampOf(status);
+}
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 namespace kiln {
@@ -46,6 +47,11 @@ class MappedFile {
     throw;
   }
 
+  const std::filesystem::path& path() const;
+  // Returns the StampOfFile that it had when it was opened. Returns nothing if it had changed so
+  // shortly before that a further change might have left its times as they were.
+  std::optional<uint64_t> LastingStamp() const;
+
   // The rest is for a reader that can verify the contents by itself.
 
   // Replaces the mapping by a private copy at the same address, apart from the whole pages inside
@@ -63,6 +69,9 @@ class MappedFile {
   uint64_t SettledStamp() const;
   // Returns the SettledStamp that the file had when it was opened.
   uint64_t first_stamp() const;
+  // Closes the file's descriptor. The stamps then come from its name in `folder`, a descriptor that
+  // must outlive this object, and stay the same once that name no longer leads to it.
+  void WatchByName(int folder);
 
  private:
   struct State;
@@ -70,5 +79,8 @@ class MappedFile {
   std::unique_ptr<State> state_;
   std::string_view bytes_;
 };
+
+// Returns a number that depends on the size, the times and the inode of the file at `path`.
+uint64_t StampOfFile(const std::filesystem::path& path);
 
 }  // namespace kiln

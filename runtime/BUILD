@@ -17,6 +17,7 @@ kiln_library(
     deps = [
         "//base",
         "//protocol/bundle",
+        "//protocol/checkpoint",
         "//protocol/signing",
     ],
 )

@@ -9,7 +9,8 @@ endif
 CXXFLAGS ?= -O2
 override CXXFLAGS += -std=c++20 -fPIC -pthread -DKILN_WITHOUT_CUDA -I. -I$(OUT)
 
-SOURCES := $(filter-out %_test.cc,$(wildcard runtime/*.cc runtime/routines/*.cc protocol/bundle/*.cc protocol/signing/*.cc)) \
+SOURCES := $(filter-out %_test.cc,$(wildcard runtime/*.cc runtime/routines/*.cc protocol/bundle/*.cc \
+  protocol/checkpoint/*.cc protocol/signing/*.cc)) \
   $(patsubst %,base/%.cc,checksum cpu_features cpu_quota fault_guard mapped_file message system)
 SCHEMA := $(OUT)/protocol/bundle/bundle.capnp
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o) $(SCHEMA).o

@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 #include "base/message.h"
+#include "protocol/bundle/sections.h"
 #include "protocol/bundle/steps.h"
+#include "runtime/cpu.h"
 
 namespace kiln::runtime {
 
@@ -28,33 +30,75 @@ bool MayWalkForest(schema::Launch::Reader launch) {
 
 void Bundle::Unmap::operator()(char* start) const { munmap(start, bytes); }
 
-Bundle::Bundle(const std::filesystem::path& path, bool check_weights,
-               const protocol::TrustedKeys& trusted) try
+Bundle::Bundle(const std::filesystem::path& path, const OpenOptions& options) try
     : file_(path), code_(nullptr, {0}) {
-  Load(check_weights, trusted);
+  Load(path, options);
 } catch (...) {
-  throw CurrentError().In(path.string());
+  throw CurrentError().In(options.name.empty() ? path.string() : options.name);
 }
 
-Bundle::Bundle(BundleInMemory memory, bool check_weights, const protocol::TrustedKeys& trusted)
+Bundle::Bundle(BundleInMemory memory, const OpenOptions& options)
     : file_(memory), code_(nullptr, {0}) {
-  Load(check_weights, trusted);
+  Load({}, options);
 }
 
-void Bundle::Load(bool check_weights, const protocol::TrustedKeys& trusted) {
-  if (!trusted.keys.empty()) {
-    trusted.Verify(protocol::kBundlePurpose, layout().content, layout().signature_block);
-  } else if (check_weights) {
+// A signature is that of the whole bundle. Only if some weights are elsewhere must the description
+// be read before it can be verified.
+void Bundle::Load(const std::filesystem::path& path, const OpenOptions& options) {
+  const bool verifies = !options.trusted.keys.empty();
+  const bool is_whole = layout().sharing.empty();
+  if (verifies && is_whole) {
+    options.trusted.Verify(protocol::kBundlePurpose, layout().content, layout().signature_block);
+  } else if (options.check_weights) {
     Require(layout().WeightsAreIntact(),
             "the bundle is damaged: its weights do not match their checksum");
   }
-  const char* start = file_.bytes().data() + sizeof(protocol::BundleHeader);
-  const auto words = kj::arrayPtr(reinterpret_cast<const capnp::word*>(start),
-                                  header().description_bytes / sizeof(capnp::word));
+  const auto words = kj::arrayPtr(reinterpret_cast<const capnp::word*>(layout().description.data()),
+                                  layout().description.size() / sizeof(capnp::word));
   message_ = CheckedReader(
       words, {.traversalLimitInWords = 8 * words.size(), .nestingLimit = kDeepestNesting});
-  description_ = message_->getRoot<schema::Bundle>();
+  root_ = message_->getRoot<schema::Bundle>();
+  ChooseTarget(options.target);
+  weights_ = WeightSection(file_, root_);
+  if (!is_whole) {
+    weights_.OpenShared(
+        file_, weights_.FolderFor(path, options.shared_weights),
+        verifies || options.all_weights ? protocol::VariantsOf(root_) : std::vector{description_},
+        options.check_weights);
+    if (verifies)
+      options.trusted.Verify(protocol::kBundlePurpose, weights_.Whole(layout(), "").parts,
+                             layout().signature_block);
+  }
+  for (const uint64_t offset : description_.getWeightOffsets())
+    used_weights_.push_back(weights_.At(offset));
   expressions_ = Expressions(description_.getProgram().getExpressions());
+  LoadKernels();
+  // Tables that changed under a walk could crash it or keep it from ending.
+  protocol::ForEachLaunch(description_.getProgram().getSteps(), [&](schema::Launch::Reader launch) {
+    if (code_ && MayWalkForest(launch)) file_.CopyWeights();
+  });
+}
+
+// If this CPU runs no target, the first is taken, so that a session can say what is missing.
+void Bundle::ChooseTarget(const std::string& wanted) {
+  const std::vector<schema::Bundle::Reader> variants = protocol::VariantsOf(root_);
+  const auto suits = [&](schema::Target::Reader target) {
+    return wanted.empty() ? MissingFeatures(target).empty() : AsString(target.getName()) == wanted;
+  };
+  size_t chosen = variants.size() - 1;
+  while (chosen > 0 && !suits(variants[chosen].getTarget())) --chosen;
+  description_ = variants[chosen];
+  Require(wanted.empty() || suits(description_.getTarget()), "it has no code for ", wanted,
+          ", but only for ", Join(protocol::TargetNamesOf(root_)));
+  const std::string_view all = layout().code;
+  const uint64_t start = description_.getCodeStart();
+  const uint64_t end =
+      chosen + 1 < variants.size() ? variants[chosen + 1].getCodeStart() : all.size();
+  Require(start <= end && end <= all.size(), "a target's code is outside the bundle");
+  own_code_ = all.substr(start, end - start);
+}
+
+void Bundle::LoadKernels() {
   if (description_.getTarget().getDevice() == schema::Target::Device::CPU) MakeExecutable(code());
   for (const auto kernel : description_.getKernels()) {
     Require(std::max(kernel.getEntry(), kernel.getGpu().getPtx()) < code().size(),
@@ -65,22 +109,12 @@ void Bundle::Load(bool check_weights, const protocol::TrustedKeys& trusted) {
                : nullptr,
          Expressions(needs.getExpressions()), needs.getTasks(), needs.getScratchBytes()});
   }
-  for (const uint64_t offset : description_.getWeightOffsets()) {
-    Require(offset <= header().weight_bytes, "a weight is outside the bundle");
-    weights_.push_back(weights().data() + offset);
-  }
-  // Tables that changed under a walk could crash it or keep it from ending.
-  protocol::ForEachLaunch(description_.getProgram().getSteps(), [&](schema::Launch::Reader launch) {
-    if (code_ && MayWalkForest(launch)) file_.CopyWeights();
-  });
 }
 
 std::string_view Bundle::metadata() const {
   const schema::Program::Reader program = description_.getProgram();
   if (program.getMetadataWeight() < 0) return {};
-  return weights().substr(
-      static_cast<const char*>(weight(program.getMetadataWeight())) - weights().data(),
-      program.getMetadataBytes());
+  return used_weights_.at(program.getMetadataWeight()).bytes.substr(0, program.getMetadataBytes());
 }
 
 // The code is copied, so that bundles also run from file systems that are mounted noexec.
@@ -95,17 +129,14 @@ void Bundle::MakeExecutable(std::string_view code) {
     throw Unsupported("cannot make the code executable: ", ErrnoText());
 }
 
-const void* Bundle::OnDevice(int gpu,
-                             const std::function<std::shared_ptr<const void>()>& load) const {
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<const void>& loaded = on_devices_[gpu];
-  if (loaded) return loaded.get();
-  loaded = file_.Read([&](BundleFile::Version version) {
-    std::shared_ptr<const void> made = load();
-    file_.Confirm(version);
-    return made;
+const void* Bundle::OnDevice(int gpu, const DeviceCopies::Load& load) const {
+  return on_devices_.On(gpu, [&] {
+    return file_.Read([&](BundleFile::Version version) {
+      std::shared_ptr<const void> made = load();
+      file_.Confirm(version);
+      return made;
+    });
   });
-  return loaded.get();
 }
 
 }  // namespace kiln::runtime

@@ -5,9 +5,9 @@
 namespace kiln::runtime {
 namespace {
 
-// Two versions that stand in for the file's stamp, because no later change of the file matters.
-constexpr BundleFile::Version kCopied = 0;
-constexpr BundleFile::Version kOverwritten = 1;
+// Two numbers that stand in for the file's stamp, because no later change of the file matters.
+constexpr uint64_t kCopied = 0;
+constexpr uint64_t kOverwritten = 1;
 
 // A file whose status keeps changing would never let a reader finish. So after this many attempts
 // the weights are copied.
@@ -50,25 +50,43 @@ BundleFile::BundleFile(BundleInMemory memory)
       layout_(bytes_),
       verified_(kCopied) {}
 
-BundleFile::Version BundleFile::Current() const {
-  const Version verified = verified_;
+uint64_t BundleFile::CurrentStamp() const {
+  const uint64_t verified = verified_;
   if (verified == kOverwritten || (file_ && file_->is_lost())) return kOverwritten;
   return verified == kCopied ? kCopied : file_->Stamp();
 }
 
-BundleFile::Version BundleFile::Begin(int attempt) const {
-  if (attempt >= kAttemptsWhileMapped) CopyWeights();
-  const auto is_verified = [&](Version now) { return now == verified_ && now != kOverwritten; };
-  if (const Version now = Current(); is_verified(now)) return now;
+uint64_t BundleFile::VerifiedStamp() const {
+  const auto is_verified = [&](uint64_t now) { return now == verified_ && now != kOverwritten; };
+  if (const uint64_t now = CurrentStamp(); is_verified(now)) return now;
   const std::scoped_lock lock(mutex_);
-  if (const Version now = Current(); !is_verified(now))
+  if (const uint64_t now = CurrentStamp(); !is_verified(now))
     Verify(now == kOverwritten ? now : file_->SettledStamp());
   return verified_;
 }
 
-void BundleFile::Verify(Version version) const {
-  const bool intact = version != kOverwritten && layout_.WeightsAreIntact() && !file_->is_lost();
-  verified_ = intact ? version : kOverwritten;
+BundleFile::Version BundleFile::Current() const {
+  Version version{CurrentStamp()};
+  for (const auto& weight : shared_) version.disturbances += weight->Look();
+  return version;
+}
+
+// A bundle may have hundreds of shared weights, so only the end of an attempt looks at their files.
+BundleFile::Version BundleFile::Begin(int attempt) const {
+  if (attempt >= kAttemptsWhileMapped) CopyWeights();
+  Version version{VerifiedStamp()};
+  for (const auto& weight : shared_) version.disturbances += weight->Disturbances();
+  return version;
+}
+
+void BundleFile::RequireUnchanged() const {
+  Current();
+  Begin(0);
+}
+
+void BundleFile::Verify(uint64_t stamp) const {
+  const bool intact = stamp != kOverwritten && layout_.WeightsAreIntact() && !file_->is_lost();
+  verified_ = intact ? stamp : kOverwritten;
   Require(intact, path_.string(),
           ": the bundle was overwritten while it was open; open it again, and replace a bundle "
           "that is in use by renaming the new one over it");
@@ -79,6 +97,7 @@ void BundleFile::Confirm(Version version) const {
 }
 
 void BundleFile::CopyWeights() const {
+  for (const auto& weight : shared_) weight->Copy();
   const std::scoped_lock lock(mutex_);
   if (verified_ == kCopied || verified_ == kOverwritten) return;
   file_->CopyAllBut({});

@@ -5,9 +5,11 @@
 #include <filesystem>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "base/mapped_file.h"
 #include "protocol/bundle/bundle_layout.h"
+#include "runtime/shared_weight.h"
 #include "runtime/slot.h"
 
 namespace kiln::runtime {
@@ -25,8 +27,13 @@ struct BundleInMemory {
 // decides. Once they are found to differ, every later Read fails.
 class BundleFile {
  public:
-  // Stands for the state of the file during one attempt at reading it.
-  using Version = uint64_t;
+  // Stands for the state of the files during one attempt at reading them.
+  struct Version {
+    uint64_t stamp = 0;
+    uint64_t disturbances = 0;  // Of the shared weights.
+
+    friend bool operator==(const Version&, const Version&) = default;
+  };
 
   // Checks what BundleLayout checks. Errors do not name the file.
   explicit BundleFile(const std::filesystem::path& path);
@@ -34,6 +41,9 @@ class BundleFile {
 
   std::string_view bytes() const { return bytes_; }
   const protocol::BundleLayout& layout() const { return layout_; }
+
+  // Makes the functions below cover a shared weight too, and keeps it open. Call it before them.
+  void Include(std::shared_ptr<const SharedWeight> weight) { shared_.push_back(std::move(weight)); }
 
   // Returns `read(version)`, which must call Confirm after its last use of the weights and before
   // it acts on them. `read` is called again if the file was disturbed meanwhile but still holds the
@@ -52,16 +62,18 @@ class BundleFile {
   // Throws, so as to end the attempt, if the file was disturbed since the attempt began.
   void Confirm(Version version) const;
   // Throws the error of Read if the weights have changed.
-  void RequireUnchanged() const { Begin(0); }
+  void RequireUnchanged() const;
 
   // Makes the weights a private copy too, which no later change of the file reaches.
   void CopyWeights() const;
 
  private:
+  uint64_t CurrentStamp() const;
+  uint64_t VerifiedStamp() const;
   Version Current() const;
   Version Begin(int attempt) const;
   // Throws unless the weights match their checksum. The caller holds the mutex.
-  void Verify(Version version) const;
+  void Verify(uint64_t stamp) const;
 
   std::filesystem::path path_;
   mutable std::optional<MappedFile> file_;
@@ -69,7 +81,8 @@ class BundleFile {
   std::string_view bytes_;
   protocol::BundleLayout layout_;
   mutable std::mutex mutex_;
-  mutable std::atomic<Version> verified_;  // The latest one in which the weights were right.
+  mutable std::atomic<uint64_t> verified_;  // The latest stamp with which the weights were right.
+  std::vector<std::shared_ptr<const SharedWeight>> shared_;
 };
 
 }  // namespace kiln::runtime

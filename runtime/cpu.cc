@@ -27,12 +27,16 @@ int32_t AsKernel(void* const* buffers, const int64_t* arguments, void* scratch, 
 
 }  // namespace
 
-void RequireCpuFor(schema::Target::Reader target) {
+std::vector<std::string> MissingFeatures(schema::Target::Reader target) {
   std::vector<std::string> missing;
   for (const auto feature : target.getFeatures()) {
     if (!CpuHas(AsString(feature))) missing.push_back(AsString(feature));
   }
-  if (!missing.empty())
+  return missing;
+}
+
+void RequireCpuFor(schema::Target::Reader target) {
+  if (const std::vector<std::string> missing = MissingFeatures(target); !missing.empty())
     throw Unsupported("the bundle is for ", AsString(target.getName()), ", and this CPU lacks ",
                       Join(missing));
 }

@@ -47,6 +47,7 @@ class CpuDevice : public Device {
   }
 
   const void* Weight(uint32_t index) const override { return bundle_.weight(index); }
+  const char* AddressOf(const Adapter& adapter) const override { return adapter.bytes().data(); }
   void* ValueIn(uint32_t slot) const override {
     return placed_.at(slot) != nullptr ? placed_[slot] : slots_[slot].data();
   }

@@ -9,6 +9,7 @@
 
 #include "base/message.h"
 #include "protocol/bundle/bundle.capnp.h"
+#include "runtime/adapter.h"
 #include "runtime/slot.h"
 #include "runtime/tensor_view.h"
 
@@ -63,6 +64,8 @@ class Device {
   // The rest may be called only from a run's `steps`.
 
   virtual const void* Weight(uint32_t index) const = 0;
+  // Returns the address of the adapter's bytes.
+  virtual const char* AddressOf(const Adapter& adapter) const = 0;
   virtual void* ValueIn(uint32_t slot) const = 0;
   // Makes room in a slot for a new value, and returns its address. The old value is lost.
   virtual void* Reserve(uint32_t slot, int64_t bytes) = 0;

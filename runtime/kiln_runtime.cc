@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/message.h"
 #include "protocol/bundle/describe.h"
+#include "protocol/bundle/sections.h"
 #include "runtime/session.h"
 
 namespace {
@@ -143,6 +144,11 @@ struct KilnState {
   kiln::runtime::TensorView last_tensor;  // What kiln_state_get returned last.
 };
 
+struct KilnAdapter {
+  std::shared_ptr<const kiln::runtime::Bundle> file;
+  std::shared_ptr<const kiln::runtime::Adapter> adapter;
+};
+
 struct KilnPool {
   std::shared_ptr<kiln::runtime::ThreadPool> threads;
 };
@@ -153,25 +159,41 @@ struct KilnOutputs {
 
 namespace {
 
-// `source` is a path or a BundleInMemory.
-void Open(const auto& source, uint32_t flags, const char* trusted_keys, KilnBundle** bundle) {
-  *bundle = nullptr;
-  kiln::protocol::TrustedKeys trusted;
+std::shared_ptr<const kiln::runtime::Bundle> OpenFile(const KilnOpenOptions& given) {
+  using kiln::runtime::Bundle;
+  kiln::Require(given.size == sizeof(given), "the size of the options is ", given.size,
+                ", and this runtime takes ", sizeof(given));
+  kiln::Require(given.path != nullptr || given.bytes != nullptr, "an argument is null");
+  kiln::Require(given.path == nullptr || given.bytes == nullptr, "give a path or bytes, not both");
+  kiln::runtime::OpenOptions options{.check_weights =
+                                         (given.flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0};
   try {
-    if (trusted_keys != nullptr) trusted.AddPem(trusted_keys);
+    if (given.trusted_keys != nullptr) options.trusted.AddPem(given.trusted_keys);
   } catch (const kiln::Error& error) {
     throw error.In("trusted_keys");
   }
-  const auto file = std::make_shared<const kiln::runtime::Bundle>(
-      source, (flags & KILN_OPEN_SKIP_WEIGHT_CHECK) == 0, trusted);
+  if (given.shared_weights != nullptr) options.shared_weights = given.shared_weights;
+  if (given.target != nullptr) options.target = given.target;
+  if (given.path != nullptr) return std::make_shared<const Bundle>(given.path, options);
+  const std::string_view bytes(static_cast<const char*>(given.bytes), given.byte_count);
+  return std::make_shared<const Bundle>(
+      kiln::runtime::BundleInMemory{bytes, (given.flags & KILN_OPEN_NO_COPY) != 0}, options);
+}
+
+KilnBundle* Described(const std::shared_ptr<const kiln::runtime::Bundle>& file) {
   const auto program = file->description().getProgram();
   std::vector<kiln::schema::Port::Reader> states;
   for (const auto state : program.getStates()) states.push_back(state.getInput());
-  *bundle = new KilnBundle{file,
-                           {program, program.getInputs()},
-                           {program, program.getOutputs()},
-                           {program, states},
-                           Metadata(file->metadata())};
+  return new KilnBundle{file,
+                        {program, kiln::protocol::OwnInputsOf(program)},
+                        {program, program.getOutputs()},
+                        {program, states},
+                        Metadata(file->metadata())};
+}
+
+KilnStatus Open(KilnOpenOptions options, KilnBundle** bundle) {
+  options.size = sizeof(options);
+  return kiln_bundle_open_with_options(&options, bundle);
 }
 
 using SessionOptions = kiln::runtime::Session::Options;
@@ -216,21 +238,24 @@ KilnStatus Run(KilnSession* session, std::span<const KilnTensor> inputs,
 const char* kiln_last_error() { return LastError().c_str(); }
 
 KilnStatus kiln_bundle_open(const char* path, uint32_t flags, KilnBundle** bundle) {
-  return Given(path, bundle, [&] { Open(path, flags, nullptr, bundle); });
+  return Open({.path = path, .flags = flags}, bundle);
 }
 
 KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys,
                                    KilnBundle** bundle) {
-  return Given(path, bundle,
-               [&] { Open(path, 0, trusted_keys == nullptr ? "" : trusted_keys, bundle); });
+  return Open({.path = path, .trusted_keys = trusted_keys == nullptr ? "" : trusted_keys}, bundle);
 }
 
 KilnStatus kiln_bundle_open_memory(const void* bytes, size_t size, uint32_t flags,
                                    const char* trusted_keys, KilnBundle** bundle) {
-  return Given(bytes, bundle, [&] {
-    Open(kiln::runtime::BundleInMemory{{static_cast<const char*>(bytes), size},
-                                       (flags & KILN_OPEN_NO_COPY) != 0},
-         flags, trusted_keys, bundle);
+  return Open({.bytes = bytes, .byte_count = size, .flags = flags, .trusted_keys = trusted_keys},
+              bundle);
+}
+
+KilnStatus kiln_bundle_open_with_options(const KilnOpenOptions* options, KilnBundle** bundle) {
+  return Given(options, bundle, [&] {
+    *bundle = nullptr;
+    *bundle = Described(OpenFile(*options));
   });
 }
 
@@ -258,7 +283,7 @@ const char* kiln_bundle_dimension(const KilnBundle* bundle, const KilnTensor* po
 
 int kiln_bundle_input_is_optional(const KilnBundle* bundle, const KilnTensor* port) {
   const auto ports = bundle->file->description().getProgram().getInputs();
-  for (uint32_t i = 0; i < ports.size(); ++i) {
+  for (uint32_t i = 0; i < bundle->inputs.tensors.size(); ++i) {
     if (port == &bundle->inputs.tensors[i]) return ports[i].getDefaultWeight() >= 0 ? 1 : 0;
   }
   return 0;
@@ -368,6 +393,23 @@ KilnStatus kiln_session_run_with_state(KilnSession* session, KilnState* state,
                                        const KilnTensor* inputs, size_t input_count,
                                        const KilnTensor** outputs) {
   return Run(session, {inputs, input_count}, {}, outputs, state);
+}
+
+KilnStatus kiln_adapter_open(const KilnBundle* bundle, const char* folder, KilnAdapter** adapter) {
+  return Given(bundle, adapter, [&] {
+    *adapter = nullptr;
+    kiln::Require(folder != nullptr, "an argument is null");
+    *adapter = new KilnAdapter{
+        bundle->file, std::make_shared<const kiln::runtime::Adapter>(*bundle->file, folder)};
+  });
+}
+
+void kiln_adapter_close(KilnAdapter* adapter) { delete adapter; }
+
+KilnStatus kiln_session_set_adapter(KilnSession* session, const KilnAdapter* adapter) {
+  return Given(session, session, [&] {
+    session->session.SetAdapter(adapter == nullptr ? nullptr : adapter->adapter);
+  });
 }
 
 KilnStatus kiln_session_run_with_options(KilnSession* session, const KilnRunOptions* options,

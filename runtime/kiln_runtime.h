@@ -53,6 +53,7 @@ typedef struct KilnSession KilnSession;
 typedef struct KilnOutputs KilnOutputs;
 typedef struct KilnState KilnState;
 typedef struct KilnPool KilnPool;
+typedef struct KilnAdapter KilnAdapter;
 
 // Returns the message of the last failure on this thread. It is valid until the thread's next call.
 const char* kiln_last_error(void);
@@ -79,6 +80,26 @@ KilnStatus kiln_bundle_open_signed(const char* path, const char* trusted_keys, K
 // `trusted_keys` is null, it also checks what kiln_bundle_open_signed checks.
 KilnStatus kiln_bundle_open_memory(const void* bytes, size_t size, uint32_t flags,
                                    const char* trusted_keys, KilnBundle** bundle);
+
+// Set `size` to sizeof(KilnOpenOptions), so that later versions can add fields. Give either `path`
+// or `bytes`. Any other field may be zero or null.
+typedef struct {
+  size_t size;
+  const char* path;
+  const void* bytes;  // This and the next are as for kiln_bundle_open_memory.
+  size_t byte_count;
+  uint32_t flags;
+  const char* trusted_keys;
+  // The folder of the bundle's shared weights. By default it is $KILN_SHARED_WEIGHTS, or else the
+  // one that the bundle names. A whole bundle does not use it.
+  const char* shared_weights;
+  // Which of a universal bundle's targets to run. By default it is the best that this CPU has.
+  const char* target;
+} KilnOpenOptions;
+
+// Does what any of the three functions above does, with more choices.
+KilnStatus kiln_bundle_open_with_options(const KilnOpenOptions* options, KilnBundle** bundle);
+
 // Closes a bundle. Sessions that were created from it stay valid. `bundle` may be null.
 void kiln_bundle_close(KilnBundle* bundle);
 
@@ -115,7 +136,8 @@ typedef struct {
 // Returns the model's metadata, which is valid until the bundle is closed.
 const KilnMetadata* kiln_bundle_metadata(const KilnBundle* bundle);
 
-// Returns the name of the bundle's target, such as "x86-64-v3" or "cuda-sm_90".
+// Returns the name of the bundle's target, such as "x86-64-v3" or "cuda-sm_90". For a universal
+// bundle, it is the one that was chosen.
 const char* kiln_bundle_target(const KilnBundle* bundle);
 
 // Creates a session, which the caller must destroy with kiln_session_destroy. `threads` includes
@@ -186,6 +208,16 @@ KilnStatus kiln_state_set(KilnState* state, const KilnTensor* tensor);
 KilnStatus kiln_session_run_with_state(KilnSession* session, KilnState* state,
                                        const KilnTensor* inputs, size_t input_count,
                                        const KilnTensor** outputs);
+
+// Reads a LoRA adapter from a folder as PEFT saves it, for a bundle that was compiled with
+// --adapter-slots. The caller must close it with kiln_adapter_close. It keeps no file open, and any
+// number of the bundle's sessions may use it at once.
+KilnStatus kiln_adapter_open(const KilnBundle* bundle, const char* folder, KilnAdapter** adapter);
+// A session that is set to the adapter keeps it. `adapter` may be null.
+void kiln_adapter_close(KilnAdapter* adapter);
+// Chooses the adapter for the session's next runs. With null, as in a new session, the model runs
+// without one. Nothing is copied, so it may be called before every run.
+KilnStatus kiln_session_set_adapter(KilnSession* session, const KilnAdapter* adapter);
 
 // Set `size` to sizeof(KilnRunOptions), so that later versions can add fields. Any other field may
 // be null. In a session with the caller's threads, the functions may be called on any of those, but

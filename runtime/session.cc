@@ -8,6 +8,7 @@
 #include "base/message.h"
 #include "base/system.h"
 #include "protocol/bundle/describe.h"
+#include "protocol/bundle/sections.h"
 #include "runtime/cpu.h"
 #include "runtime/cpu_device.h"
 
@@ -61,10 +62,9 @@ Session::Session(const Bundle& bundle, Options options)
       device_(DeviceFor(bundle, options_)),
       reads_file_(bundle.description().getTarget().getDevice() == schema::Target::Device::CPU),
       lines_using_(program_.getSymbols().size()) {
-  for (const Plan::Port& port : plan_.inputs) {
-    input_names_.push_back(port.name);
-    absent_.push_back({port.name, port.type, {0}});
-  }
+  for (const auto port : protocol::OwnInputsOf(program_))
+    input_names_.push_back(AsString(port.getName()));
+  for (const Plan::Port& port : plan_.inputs) absent_.push_back({port.name, port.type, {0}});
   for (const Plan::State& state : plan_.states)
     states_.push_back({state.input.name, state.input.type});
 }
@@ -81,6 +81,11 @@ const std::vector<TensorView>& Session::Run(std::span<const TensorView> inputs,
     Attempt(inputs, options, state);
   });
   return outputs_;
+}
+
+void Session::SetAdapter(std::shared_ptr<const Adapter> adapter) {
+  Require(!adapter || &adapter->bundle() == &bundle_, "the adapter was opened for another bundle");
+  adapter_ = std::move(adapter);
 }
 
 void Session::ConfirmWeights() const {
@@ -114,9 +119,12 @@ void Session::Attempt(std::span<const TensorView> inputs, const RunOptions& opti
 
 std::vector<TensorView> Session::RunPlan(std::span<const void* const> addresses) {
   inputs_.assign(addresses.begin(), addresses.end());
+  const char* adapted = adapter_ ? device_->AddressOf(*adapter_) : nullptr;
   for (uint32_t i = 0; i < absent_.size(); ++i) {
-    if (matched_[i] == &absent_[i])
-      inputs_[i] = device_->Weight(plan_.inputs[i].source.getDefaultWeight());
+    if (matched_[i] != &absent_[i]) continue;
+    const std::optional<uint64_t> offset = adapter_ ? adapter_->OffsetOf(i) : std::nullopt;
+    inputs_[i] =
+        offset ? adapted + *offset : device_->Weight(plan_.inputs[i].source.getDefaultWeight());
   }
   run_->allocate ? RunStepsIntoCaller() : RunSteps(plan_.steps);
   ConfirmWeights();
@@ -269,7 +277,7 @@ const TensorView& Session::Match(uint32_t input, std::span<const TensorView> inp
 }
 
 void Session::BindInputs(std::span<const TensorView> inputs) {
-  const std::vector<Plan::Port>& ports = plan_.inputs;
+  const auto ports = std::span(plan_.inputs).first(input_names_.size());
   // Most callers give the inputs in order, and a model with a cache has too many to search.
   const bool is_in_order = std::ranges::equal(inputs, input_names_, {}, &TensorView::name);
   for (const TensorView& input : inputs) {
@@ -284,7 +292,8 @@ void Session::BindInputs(std::span<const TensorView> inputs) {
   };
   // The first input that has an open dimension sets it.
   symbols_.assign(lines_using_.size(), 0);
-  matched_.resize(ports.size());
+  matched_.resize(absent_.size());
+  for (size_t i = ports.size(); i < absent_.size(); ++i) matched_[i] = &absent_[i];
   for (uint32_t i = ports.size(); i-- > 0;) {
     matched_[i] = &Match(i, is_in_order ? inputs.subspan(i, 1) : inputs);
     const std::vector<int64_t>& shape = given_shape(i);
@@ -390,7 +399,7 @@ void Session::Read(schema::Step::Read::Reader read) {
 std::string Session::DescribeInputs() {
   std::vector<std::string> shapes;
   shapes.reserve(plan_.inputs.size() + 1);
-  for (const Plan::Port& port : plan_.inputs)
+  for (const Plan::Port& port : std::span(plan_.inputs).first(input_names_.size()))
     shapes.push_back(Cat("'", port.name, "' [", Join(ShapeOf(port)), "]"));
   // A cache has many tensors of one shape, so the first stands for all.
   if (!states_.empty()) {

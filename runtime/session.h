@@ -57,6 +57,8 @@ class Session {
     seed_ = seed;
     runs_ = 0;
   }
+  // Chooses the adapter for the next runs, or none.
+  void SetAdapter(std::shared_ptr<const Adapter> adapter);
   // Hands the caller the memory of the last run's outputs, if they are on the host. Their data then
   // stays valid for as long as the returned slots exist.
   std::vector<Slot> ReleaseOutputs() { return device_->ReleaseOutputs(); }
@@ -103,10 +105,11 @@ class Session {
   schema::Program::Reader program_;
   Plan plan_;
   Options options_;
+  std::shared_ptr<const Adapter> adapter_;
   std::unique_ptr<Device> device_;
-  bool reads_file_;                  // A GPU has its own copy of the weights.
-  BundleFile::Version version_ = 0;  // That of the current attempt.
-  std::vector<std::string> input_names_;
+  bool reads_file_;                       // A GPU has its own copy of the weights.
+  BundleFile::Version version_;           // That of the current attempt.
+  std::vector<std::string> input_names_;  // Without those that adapters fill, which come last.
   // What stands in for each input that may be left out. It has no elements, and the device's own
   // copy of the weight is used, so that nothing is copied to a GPU.
   std::vector<TensorView> absent_;

@@ -6,12 +6,14 @@
 #include <future>
 
 #include "artifacts/bundle/pack.h"
+#include "artifacts/bundle/sharing_bundle.h"
 #include "base/atomic_file.h"
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "base/message.h"
 #include "protocol/bundle/bundle_layout.h"
+#include "protocol/bundle/sections.h"
 
 namespace kiln::artifacts {
 namespace {
@@ -20,11 +22,6 @@ using protocol::AlignUp;
 
 constexpr size_t kPieceBytes = size_t{128} << 10;
 constexpr size_t kBatchBytes = size_t{4} << 20;
-
-template <typename Record>
-std::string_view BytesOfRecord(const Record& record) {
-  return {reinterpret_cast<const char*>(&record), sizeof(record)};
-}
 
 // SHA-256 takes about as long as packing and writing together, so it runs on another thread.
 class BackgroundHasher {
@@ -60,9 +57,14 @@ class BackgroundHasher {
 std::string ProgramOf(schema::Manifest::Reader manifest) {
   const std::string description = CanonicalBytes(manifest.getBundle());
   const std::string_view code = AsView(manifest.getCode());
-  const protocol::BundleHeader header{.description_bytes = AlignUp(description.size()),
-                                      .code_bytes = AlignUp(code.size()),
-                                      .weight_bytes = manifest.getWeightBytes()};
+  const schema::Program::Reader plan = manifest.getBundle().getProgram();
+  const bool is_plain = !manifest.getBundle().hasOthers() &&
+                        protocol::OwnInputsOf(plan).size() == plan.getInputs().size();
+  const protocol::BundleHeader header{
+      .version = is_plain ? protocol::kPlainBundleVersion : protocol::kBundleVersion,
+      .description_bytes = AlignUp(description.size()),
+      .code_bytes = AlignUp(code.size()),
+      .weight_bytes = manifest.getWeightBytes()};
   std::string program;
   for (const std::string_view section :
        {BytesOfRecord(header), std::string_view(description), code}) {
@@ -105,6 +107,16 @@ std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& 
   return hasher.Finish();
 }
 
+void RunRecipe(schema::Manifest::Recipe::Reader recipe, const BundleInputs& inputs,
+               const std::function<void(std::string_view)>& sink) {
+  const schema::WeightSource::Reader source = recipe.getSource();
+  const std::string_view bytes = inputs.weight(source);
+  if (bytes.size() != source.getElements() * source.getElementBytes())
+    throw Internal("a weight is not of the size that the manifest says");
+  if (!recipe.hasPacking()) return sink(bytes);
+  Pack(bytes, source.getElementBytes(), recipe.getPacking(), sink);
+}
+
 class BundleWriter {
  public:
   BundleWriter(const BundleInputs& inputs, const std::filesystem::path& path)
@@ -118,7 +130,8 @@ class BundleWriter {
     for (const auto recipe : manifest.getRecipes()) {
       if (size_ - start != recipe.getOffset())
         throw Internal("a weight is not where the manifest says");
-      AppendWeight(recipe, weights);
+      RunRecipe(recipe, inputs_, [&](std::string_view piece) { Append(piece, weights); });
+      Align(weights);
     }
     protocol::BundleTrailer trailer{.weight_checksum = weights.value()};
     if (inputs_.source_digest)
@@ -131,20 +144,6 @@ class BundleWriter {
   }
 
  private:
-  void AppendWeight(schema::Manifest::Recipe::Reader recipe, Checksum& checksum) {
-    const schema::WeightSource::Reader source = recipe.getSource();
-    const std::string_view bytes = inputs_.weight(source);
-    if (bytes.size() != source.getElements() * source.getElementBytes())
-      throw Internal("a weight is not of the size that the manifest says");
-    if (recipe.hasPacking()) {
-      Pack(bytes, source.getElementBytes(), recipe.getPacking(),
-           [&](std::string_view piece) { Append(piece, checksum); });
-    } else {
-      Append(bytes, checksum);
-    }
-    Align(checksum);
-  }
-
   void Append(std::string_view bytes, Checksum& checksum) {
     for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
       const std::string_view piece = bytes.substr(done, kPieceBytes);
@@ -171,6 +170,50 @@ Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs
   const std::string program = ProgramOf(manifest);
   if (const std::optional<Digest> kept = KeepInPlace(program, inputs, path)) return *kept;
   return BundleWriter(inputs, path).Write(manifest, program);
+}
+
+Digest WriteSharingBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
+                          const std::filesystem::path& path, WeightFolder& folder) {
+  SharingBundle bundle(ProgramOf(manifest));
+  std::vector<std::pair<Digest, StoredWeight>> added;
+  std::string packed;
+  for (const auto& [recipe, bytes] : SizedRecipesOf(manifest)) {
+    inputs.check_in();
+    const auto pack = [&]() -> std::string_view {
+      packed.clear();
+      packed.reserve(bytes);
+      RunRecipe(recipe, inputs, [&](std::string_view piece) { packed += piece; });
+      packed.resize(AlignUp(packed.size()));
+      if (packed.size() != bytes) throw Internal("a weight is not where the manifest says");
+      return packed;
+    };
+    if (!IsWorthSharing(bytes)) {
+      bundle.AddOwn(pack());
+      continue;
+    }
+    const Digest key =
+        DigestOf(Cat(inputs.weight_digest(recipe.getSource()).view(), ArrangementOf(recipe)));
+    const std::optional<StoredWeight> known = folder.Recall(key);
+    bundle.AddShared(known ? *known : added.emplace_back(key, folder.Add(pack())).second);
+  }
+  // This throws if a file has changed, in which case a weight may not be what its key says.
+  const Digest source = inputs.source_digest ? inputs.source_digest() : Digest();
+  folder.Remember(added);
+  const std::string file = bundle.Finish(folder.LinkFrom(path), source.view());
+  WriteFile(path, file);
+  return DigestOf(file);
+}
+
+std::vector<std::pair<schema::Manifest::Recipe::Reader, uint64_t>> SizedRecipesOf(
+    schema::Manifest::Reader manifest) {
+  std::vector<std::pair<schema::Manifest::Recipe::Reader, uint64_t>> sized;
+  const auto recipes = manifest.getRecipes();
+  for (uint32_t i = 0; i < recipes.size(); ++i) {
+    const uint64_t end =
+        i + 1 < recipes.size() ? recipes[i + 1].getOffset() : manifest.getWeightBytes();
+    sized.emplace_back(recipes[i], end - recipes[i].getOffset());
+  }
+  return sized;
 }
 
 }  // namespace kiln::artifacts

@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <functional>
 #include <string_view>
+#include <vector>
 
+#include "artifacts/bundle/weight_folder.h"
 #include "base/digest.h"
 #include "protocol/schema/jobs.capnp.h"
 
@@ -18,12 +20,23 @@ struct BundleInputs {
   // Returns the digest of the model's files. It is called after the last weight has been read, and
   // may throw to keep the bundle from appearing. It may be unset if the model has no files.
   std::function<Digest()> source_digest;
+  // Returns a digest that determines the unpacked bytes of a weight, if possible without reading
+  // them. Only a bundle with shared weights needs it.
+  std::function<Digest(schema::WeightSource::Reader)> weight_digest;
 };
+
+// Returns each recipe with the size of its result, including the padding.
+std::vector<std::pair<schema::Manifest::Recipe::Reader, uint64_t>> SizedRecipesOf(
+    schema::Manifest::Reader manifest);
 
 // Runs the manifest's recipes and writes the bundle to `path`, atomically and in one pass. If an
 // intact, unsigned bundle is already there, made from the same source in the same way, it is kept.
 // Returns the digest of the file.
 Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
                    const std::filesystem::path& path);
+
+// Does the same, but leaves the larger weights in `folder`. One that is there is not packed again.
+Digest WriteSharingBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
+                          const std::filesystem::path& path, WeightFolder& folder);
 
 }  // namespace kiln::artifacts

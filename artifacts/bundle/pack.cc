@@ -192,4 +192,16 @@ void Pack(std::string_view source, int element_bytes, schema::Packing::Reader pa
   }
 }
 
+std::string ArrangementOf(schema::Manifest::Recipe::Reader recipe) {
+  const schema::WeightSource::Reader source = recipe.getSource();
+  const schema::Packing::Reader packing = recipe.getPacking();
+  std::string text = Cat(int{source.getElementBytes()}, " ", source.getElements(), " ",
+                         packing.getStart(), " ", int{packing.getFieldBits()});
+  const Axis all{static_cast<int64_t>(source.getElements()), 1};
+  for (const Axis axis : recipe.hasPacking() ? MergedAxes(packing) : std::vector{all}) {
+    if (axis.extent != 1) text += Cat(" ", axis.extent, "x", axis.stride);
+  }
+  return text;
+}
+
 }  // namespace kiln::artifacts

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
 
 #include "protocol/schema/jobs.capnp.h"
@@ -11,5 +12,9 @@ namespace kiln::artifacts {
 // small enough to stay in the CPU's cache. A piece is valid only during that call.
 void Pack(std::string_view source, int element_bytes, schema::Packing::Reader packing,
           const std::function<void(std::string_view)>& sink);
+
+// Returns a text that two recipes have in common if they arrange a source in the same way, even if
+// their packings split the axes differently.
+std::string ArrangementOf(schema::Manifest::Recipe::Reader recipe);
 
 }  // namespace kiln::artifacts

@@ -3,6 +3,7 @@ load("//tools:kiln.bzl", "kiln_library")
 kiln_library(
     name = "admin",
     deps = [
+        "//artifacts/bundle",
         "//artifacts/remote",
         "//artifacts/store",
         "//base",
@@ -10,5 +11,6 @@ kiln_library(
         "//client/rpc",
         "//coordinator/storage",
         "//protocol/signing",
+        "//runtime:session",
     ],
 )

@@ -3,6 +3,7 @@ load("//tools:kiln.bzl", "kiln_library")
 kiln_library(
     name = "build",
     deps = [
+        "//artifacts/bundle",
         "//artifacts/remote",
         "//artifacts/store",
         "//base",
@@ -15,8 +16,10 @@ kiln_library(
         "//compiler/onnx",
         "//compiler/partition",
         "//compiler/passes:manager",
+        "//compiler/variants",
         "//coordinator/http",
         "//protocol/bundle",
+        "//protocol/checkpoint",
         "//protocol/schema",
         "//protocol/signing",
         "//worker/jobs",

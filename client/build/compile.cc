@@ -1,9 +1,11 @@
 #include "client/build/compile.h"
 
+#include <algorithm>
 #include <map>
+#include <utility>
 
-#include "base/atomic_file.h"
-#include "client/build/source_digest.h"
+#include "client/build/open_model.h"
+#include "client/build/stamps.h"
 #include "client/rpc/watch.h"
 #include "worker/jobs/assemble.h"
 
@@ -30,6 +32,13 @@ std::vector<ModelResult> ResultsFor(const std::vector<Request>& requests) {
   return results;
 }
 
+std::vector<std::filesystem::path> BundlesOf(const std::vector<Request>& requests) {
+  std::vector<std::filesystem::path> bundles;
+  bundles.reserve(requests.size());
+  for (const Request& request : requests) bundles.push_back(request.bundle);
+  return bundles;
+}
+
 class Compilation {
  public:
   Compilation(const std::vector<Request>& requests, const BuildOptions& options, Farm& farm,
@@ -37,10 +46,12 @@ class Compilation {
       : requests_(requests),
         options_(options),
         farm_(farm),
-        collector_(farm, observer, ResultsFor(requests)) {}
+        observer_(observer),
+        collector_(farm, observer, ResultsFor(requests), BundlesOf(requests)) {}
 
   Report Run() {
     try {
+      if (!options_.shared_weights.empty()) folder_.emplace(options_.shared_weights);
       while (!collector_.complete()) RunOneBuild();
       farm_.Tell(About(id_, [](auto request) { request.setForget(); }));
     } catch (const Error& error) {
@@ -53,13 +64,9 @@ class Compilation {
 
  private:
   struct PendingModel {
-    explicit PendingModel(const Request& request)
-        : model(OpenModel(request)), job(PlanJobFor(request, model)) {}
-    const SourceDigest& StartDigest() { return digest ? *digest : digest.emplace(model); }
-
-    compiler::ModelFile model;
+    std::shared_ptr<OpenedModel> model;
     std::string job;
-    std::optional<SourceDigest> digest;
+    size_t files;  // At most this many descriptors are open for it.
   };
 
   // Returns when every result has been delivered, or when the coordinator has been replaced by one
@@ -72,9 +79,11 @@ class Compilation {
     std::map<uint32_t, uint64_t> calls;
     for (const auto& [index, pending] : pending_) calls[index] = Add(index);
     Watch watch(farm_, id_);
-    for (bool writing = false; !collector_.complete() || writing; calls.clear()) {
+    if (options_.trust_mtime && !stamps_) KeepUnchanged();
+    for (bool writing = true; !collector_.complete() || writing; calls.clear()) {
       for (const Clock::time_point end = Clock::now() + kReadingTurn;
            HasRoom() && Clock::now() < end; ++next_) {
+        if (collector_.Has(next_)) continue;
         if (Try(next_, [&] { Read(next_); })) Try(next_, [&] { calls[next_] = Add(next_); });
       }
       for (const auto& [index, call] : calls) Try(index, [&] { farm_.Await(call); });
@@ -89,6 +98,43 @@ class Compilation {
     }
   } catch (const protocol::UnknownBuild&) {
     farm_.Abandon();
+  }
+
+  std::vector<const Request*> RequestsWith(uint32_t index) const {
+    std::vector<const Request*> requests;
+    for (const uint32_t each : collector_.TargetsWith(index)) requests.push_back(&requests_[each]);
+    return requests;
+  }
+
+  // New tuning records make every bundle stale, so this first waits to learn which the build has.
+  void KeepUnchanged() {
+    for (Watch watch(farm_, id_);; farm_.AwaitNotification()) {
+      collector_.NoteStatus(watch.Next()->getProgress().getStatus());
+      if (!collector_.tuning_available().empty()) break;
+    }
+    Stamps& stamps = stamps_.emplace(options_, collector_.tuning_available());
+    for (uint32_t index = 0; options_.audit == 0 && index < requests_.size(); ++index) {
+      const std::vector<uint32_t>& group = collector_.TargetsWith(index);
+      farm_.CheckIn();
+      std::optional<EarlierBuild> earlier;
+      if (index == group[0]) earlier = stamps.Check(RequestsWith(index));
+      if (!earlier) continue;
+      shared_names_.Note(requests_[index], earlier->input_names, earlier->dimension_names);
+      for (size_t i = 0; i < group.size(); ++i)
+        collector_.Keep(group[i], std::move(earlier->results.at(i)));
+    }
+  }
+
+  // A stamp only saves time, so a failure to write one fails nothing.
+  void WriteStamp(uint32_t index, const compiler::ModelFile& model) {
+    if (!stamps_ || !collector_.Has(index) || collector_.model(index).error) return;
+    std::vector<const ModelResult*> results;
+    for (const uint32_t each : collector_.TargetsWith(index))
+      results.push_back(&collector_.model(each));
+    if (const std::optional<Error> error =
+            RefusalOf([&] { stamps_->Write(RequestsWith(index), model, results); });
+        error && !std::exchange(has_warned_, true))
+      observer_.Warned(error->what());
   }
 
   bool HasRoom() const {
@@ -108,18 +154,23 @@ class Compilation {
 
   void Read(uint32_t index) {
     farm_.CheckIn();
-    PendingModel& pending = pending_.try_emplace(index, requests_[index]).first->second;
-    if (pending_.size() <= kMaxDigestsAhead) pending.StartDigest();
+    const std::shared_ptr<OpenedModel> model = opener_.Open(requests_[index]);
+    const compiler::ModelFile& file = model->file();
+    const PendingModel& pending = pending_[index] = {
+        model, PlanJobFor(requests_[index], file),
+        static_cast<size_t>(std::ranges::count_if(
+            file.Files(), [](const auto& each) { return !each.second->is_copy(); }))};
+    if (pending_.size() <= kMaxDigestsAhead) model->digest();
     pending_bytes_ += pending.job.size();
-    pending_files_ += pending.model.OpenFiles();
-    shared_names_.Note(requests_[index], pending.model);
+    pending_files_ += pending.files;
+    shared_names_.Note(requests_[index], file);
   }
 
   void Drop(uint32_t index) {
     const auto pending = pending_.extract(index);
     if (!pending) return;
     pending_bytes_ -= pending.mapped().job.size();
-    pending_files_ -= pending.mapped().model.OpenFiles();
+    pending_files_ -= pending.mapped().files;
   }
 
   uint64_t Add(uint32_t index) {
@@ -135,32 +186,37 @@ class Compilation {
     const uint32_t index = result.getIndex();
     if (!pending_.contains(index)) return;
     const Request& request = requests_[index];
-    const compiler::ModelFile& model = pending_.at(index).model;
+    OpenedModel& opened = *pending_.at(index).model;
+    const compiler::ModelFile& model = opened.file();
     if (result.hasFailure())
       collector_.model(index).unsupported_ops = UnsupportedOperatorsOf(model);
     const auto write = [&](schema::Manifest::Reader manifest, schema::WeightList::Reader) {
-      for (const auto listing : manifest.getListings()) {
-        if (!request.dump.empty())
-          WriteFile(request.dump / std::filesystem::path(AsString(listing.getName())).filename(),
-                    AsString(listing.getText()));
-      }
-      const SourceDigest& digest = pending_.at(index).StartDigest();
+      const SourceDigest& digest = opened.digest();
+      if (const auto next = pending_.upper_bound(index); next != pending_.end())
+        next->second.model->digest();
       const auto check_in = [&] { farm_.CheckIn(); };
       ResultCollector::Written written;
       const auto source = [&] { return written.source = digest.Get(check_in); };
       model.BlamingChanges([&] {
-        written.bundle =
-            worker::Assemble(manifest, model.weights(), source, request.bundle, check_in);
+        written.bundle = worker::Assemble(manifest, model.weights(), source, request.bundle,
+                                          check_in, folder_ ? &*folder_ : nullptr);
       });
       return written;
     };
-    if (collector_.Take(id_, result, request.bundle, write)) Drop(index);
+    if (!collector_.Take(id_, result, write, request.dump)) return;
+    WriteStamp(index, model);
+    Drop(index);
   }
 
   const std::vector<Request>& requests_;
   const BuildOptions& options_;
   Farm& farm_;
+  BuildObserver& observer_;
   ResultCollector collector_;
+  ModelOpener opener_;
+  std::optional<artifacts::WeightFolder> folder_;
+  std::optional<Stamps> stamps_;
+  bool has_warned_ = false;
   std::string id_;
   uint32_t next_ = 0;
   std::map<uint32_t, PendingModel> pending_;

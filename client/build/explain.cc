@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/message.h"
+#include "client/build/open_model.h"
 #include "compiler/driver/compile_group.h"
 #include "compiler/ir/graph_text.h"
 #include "protocol/bundle/steps.h"

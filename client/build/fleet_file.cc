@@ -109,6 +109,31 @@ std::vector<std::string> TargetsOf(const toml::table& table, std::vector<std::st
   return targets;
 }
 
+// A key takes one path or pattern, or a list of them.
+std::vector<PathPattern> PatternsOf(const toml::node& node, std::string_view key,
+                                    const fs::path& folder) {
+  if (!node.is_array()) return {{folder / ".", TextOf(node, key)}};
+  std::vector<PathPattern> patterns;
+  for (const toml::node& each : *node.as_array())
+    patterns.push_back({folder / ".", TextOf(each, key)});
+  return patterns;
+}
+
+Choices VariationsOf(const toml::table& table, const fs::path& folder, Choices choices) {
+  if (const toml::node* given = table.get("weights"))
+    choices.weights = PatternsOf(*given, "weights", folder);
+  if (const toml::node* given = table.get("adapter"))
+    choices.adapters = PatternsOf(*given, "adapter", folder);
+  if (const toml::node* given = table.get("base_weights"))
+    choices.base_weights = folder / TextOf(*given, "base_weights");
+  if (const toml::node* given = table.get("adapter_rank")) {
+    const int64_t rank = choices.adapter_rank.emplace(given->value_exact<int64_t>().value_or(0));
+    if (rank < 1 || rank > kMaxAdapterRank)
+      throw At(*given, Cat("'adapter_rank' must be a number from 1 to ", kMaxAdapterRank));
+  }
+  return choices;
+}
+
 Choices ChoicesOf(const toml::table& table, Choices choices) {
   if (const toml::node* level = table.get("level")) {
     const int64_t number = level->value_exact<int64_t>().value_or(-1);
@@ -116,9 +141,13 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
       throw At(*level, Cat("'level' must be a number from 0 to ", compiler::kHighestLevel));
     choices.level = number;
   }
-  if (const toml::node* fuse = table.get("fuse")) {
-    choices.fuse = fuse->value_exact<bool>();
-    if (!choices.fuse) throw At(*fuse, "'fuse' must be true or false, without quotes");
+  for (const auto& [key, flag] :
+       {std::pair("fuse", &choices.fuse), std::pair("universal", &choices.universal),
+        std::pair("adapter_slots", &choices.adapter_slots)}) {
+    const toml::node* given = table.get(key);
+    if (given == nullptr) continue;
+    *flag = given->value_exact<bool>();
+    if (!*flag) throw At(*given, Cat("'", key, "' must be true or false, without quotes"));
   }
   if (const toml::node* schedule = table.get("schedule")) {
     const std::string source = schedule->value_or<std::string>("");
@@ -132,7 +161,8 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
   }
   for (const auto& [key, list] :
        {std::pair("outputs", &choices.outputs), std::pair("overridable", &choices.overridable),
-        std::pair("state", &choices.states)}) {
+        std::pair("state", &choices.states),
+        std::pair("unused_weights", &choices.unused_weights)}) {
     const toml::node* given = table.get(key);
     if (given == nullptr) continue;
     if (!given->is_array()) throw At(*given, Cat("'", key, "' must be a list of names"));
@@ -179,15 +209,18 @@ TestSettings TestOf(const toml::table& table, TestSettings test) {
 
 // Reads the settings that `[defaults]` and `[[model]]` both take.
 ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> other_keys,
-                       const ListedModel& defaults) {
-  other_keys.insert(other_keys.end(), {"targets", "shapes", "dims", "level", "fuse", "schedule",
-                                       "precision", "outputs", "overridable", "state", "ranges",
-                                       "test_dims", "tolerance", "expect_failure"});
+                       const ListedModel& defaults, const fs::path& folder) {
+  other_keys.insert(
+      other_keys.end(),
+      {"targets",   "shapes",         "dims",        "level",   "fuse",         "schedule",
+       "precision", "outputs",        "overridable", "state",   "ranges",       "test_dims",
+       "tolerance", "expect_failure", "universal",   "weights", "base_weights", "unused_weights",
+       "adapter",   "adapter_slots",  "adapter_rank"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),
           .shared_shapes = defaults.shapes,
-          .choices = ChoicesOf(table, defaults.choices),
+          .choices = ChoicesOf(table, VariationsOf(table, folder, defaults.choices)),
           .test = TestOf(table, defaults.test)};
 }
 
@@ -196,7 +229,7 @@ class Fleet {
   Fleet(const toml::table& file, fs::path folder) : folder_(std::move(folder)) {
     RequireKnownKeys(file, {"defaults", "model"});
     if (const toml::node* node = file.get("defaults"))
-      defaults_ = SettingsOf(TableOf(*node, "defaults"), {}, {});
+      defaults_ = SettingsOf(TableOf(*node, "defaults"), {}, {}, folder_);
     const toml::array* entries = file["model"].as_array();
     Require(entries != nullptr && !entries->empty(),
             "the file lists no models; each starts with a line [[model]]");
@@ -215,7 +248,7 @@ class Fleet {
   static fs::path Normal(const fs::path& path) { return fs::absolute(path).lexically_normal(); }
 
   void Add(const toml::table& entry) {
-    ListedModel model = SettingsOf(entry, {"path", "name", "test_data"}, defaults_);
+    ListedModel model = SettingsOf(entry, {"path", "name", "test_data"}, defaults_, folder_);
     if (!entry.contains("path")) throw At(entry, "the model has no 'path'");
     const std::string path = TextOf(*entry.get("path"), "path");
     model.path = folder_ / path;
@@ -227,13 +260,16 @@ class Fleet {
     model.name = ModelName(model.path, folder_);
     if (const toml::node* given = entry.get("name")) {
       model.name = TextOf(*given, "name");
+      model.is_named = true;
       if (ModelName(folder_ / (model.name + ".onnx"), folder_) != model.name ||
           model.name.ends_with('/'))
         throw At(*given, "a name must be a plain relative path, without . or ..");
     }
     if (const toml::node* data = entry.get("test_data"))
       model.test.data = folder_ / TextOf(*data, "test_data");
-    named_.insert(Normal(model.path));
+    if (!entry.contains("weights") &&
+        (!entry.contains("adapter") || model.choices.adapter_slots == true))
+      named_.insert(Normal(model.path));
     entries_.emplace_back(std::move(model), false);
   }
 

@@ -22,6 +22,7 @@ struct ListedModel {
   compiler::InputShapes shared_shapes;  // Given for several models, as in Request.
   Choices choices;
   TestSettings test;
+  bool is_named = false;  // Whether the file gives the name, which its variants then take.
 };
 
 // Returns the file's models, with folders and patterns expanded. docs/command-line.md has the

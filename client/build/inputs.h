@@ -26,9 +26,9 @@ struct Overrides {
   Format format = Format::kBundle;
 };
 
-// Returns one request for each model and target that the files, folders and fleet files name. It
-// opens no model. Throws an invalid-input error if an input is bad, or if two requests would write
-// the same bundle.
+// Returns one request for each model, variant and target that the files, folders and fleet files
+// name. It opens no model. Throws an invalid-input error if an input is bad, or if two bundles
+// would have the same name.
 std::vector<Request> ExpandInputs(const std::vector<std::filesystem::path>& inputs,
                                   const Overrides& overrides);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/message.h"
-#include "client/build/source_digest.h"
+#include "client/build/open_model.h"
 #include "compiler/driver/plan_model.h"
 #include "protocol/schema/kernel_name.h"
 #include "protocol/schema/keys.h"

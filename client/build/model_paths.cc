@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -41,21 +42,36 @@ void AddMatches(const fs::path& folder, const fs::path& part, std::set<fs::path>
 
 bool HasWildcard(const std::string& text) { return text.find_first_of("*?[") != std::string::npos; }
 
-std::vector<fs::path> ModelsMatching(const fs::path& folder, const fs::path& pattern) try {
+std::vector<fs::path> PathsMatching(const fs::path& folder, const fs::path& pattern) try {
   std::set<fs::path> reached = {folder};
   for (const fs::path& part : pattern.filename() == "**" ? pattern / "*" : pattern) {
     for (const fs::path& parent : std::exchange(reached, {})) {
       if (fs::is_directory(OrHere(parent))) AddMatches(parent, part, reached);
     }
   }
-  std::erase_if(reached, [](const fs::path& path) {
+  return {reached.begin(), reached.end()};
+} catch (const fs::filesystem_error& error) {
+  throw InvalidInput("cannot read ", error.path1().string(), ": ", error.code().message());
+}
+
+std::vector<fs::path> ModelsMatching(const fs::path& folder, const fs::path& pattern) {
+  std::vector<fs::path> paths = PathsMatching(folder, pattern);
+  std::erase_if(paths, [](const fs::path& path) {
     std::error_code ignored;
     return (compiler::ExtensionOf(path) != ".onnx" && compiler::ExtensionOf(path) != ".onnxtxt") ||
            fs::is_directory(path, ignored);
   });
-  return {reached.begin(), reached.end()};
-} catch (const fs::filesystem_error& error) {
-  throw InvalidInput("cannot read ", error.path1().string(), ": ", error.code().message());
+  return paths;
+}
+
+fs::path CommonFolder(const std::vector<fs::path>& files) {
+  fs::path common;
+  for (const fs::path& file : files) {
+    const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
+    if (common.empty()) common = folder;
+    while (std::ranges::mismatch(common, folder).in1 != common.end()) common = common.parent_path();
+  }
+  return common;
 }
 
 std::string ModelName(const fs::path& path, const fs::path& folder) {

@@ -31,12 +31,6 @@ CompileOptions Choices::Over(CompileOptions options) const {
   return options;
 }
 
-ModelFile OpenModel(const Request& request) {
-  if (!request.part.empty()) return ModelFile(request.source, compiler::ModelPart{request.part});
-  return ModelFile(request.source, request.options.outputs, request.options.overridable,
-                   request.options.states);
-}
-
 void SharedNames::Note(const Request& request, const std::set<std::string>& inputs,
                        const std::set<std::string>& dimensions) {
   for (const auto& [name, shape] : request.shared_shapes.shapes)

@@ -46,6 +46,28 @@ struct CompileOptions {
   Diagnostics diagnostics;
 };
 
+inline constexpr int64_t kMaxAdapterRank = 1024;
+
+// How a bundle's weights differ from those in its model's file. Empty paths mean none.
+struct Variation {
+  std::filesystem::path weights;       // A checkpoint.
+  std::filesystem::path adapter;       // An adapter to merge.
+  std::filesystem::path base_weights;  // This and the rest are as in compiler::BaseSettings.
+  std::vector<std::string> unused;
+  std::vector<std::filesystem::path> slots_for;
+  int64_t slot_rank = 0;
+
+  bool changes_weights() const { return !weights.empty() || !adapter.empty(); }
+  bool is_plain() const { return !changes_weights() && slots_for.empty(); }
+};
+
+// A path that may be a pattern, and the folder that it starts from.
+struct PathPattern {
+  std::filesystem::path folder;
+  std::string pattern;
+  friend bool operator==(const PathPattern&, const PathPattern&) = default;
+};
+
 // The options that a fleet file or the command line states. Those that it does not state are unset.
 struct Choices {
   std::optional<int> level;
@@ -55,6 +77,15 @@ struct Choices {
   std::optional<std::vector<std::string>> outputs;
   std::optional<std::vector<std::string>> overridable;
   std::optional<std::vector<std::string>> states;
+
+  // These decide which bundles there are.
+  std::optional<bool> universal;
+  std::optional<std::vector<PathPattern>> weights;
+  std::optional<std::vector<PathPattern>> adapters;
+  std::optional<std::filesystem::path> base_weights;
+  std::optional<std::vector<std::string>> unused_weights;
+  std::optional<bool> adapter_slots;
+  std::optional<int64_t> adapter_rank;
 
   // Returns `options` with the stated choices applied.
   CompileOptions Over(CompileOptions options) const;
@@ -68,11 +99,14 @@ struct BuildOptions {
   double audit = 0;    // The fraction of the cache hits to compile again.
   std::string remote;  // A serialised schema::RemoteCache, or empty for none.
   std::string tuning;  // The digest of a set of records, kNoTuning, or empty for the latest.
+  std::filesystem::path shared_weights;  // The folder for the weights, or empty for whole bundles.
+  // Whether a bundle is taken as up to date, unread, if the times of its files are as they were.
+  bool trust_mtime = false;
 
   std::string CompilerOrOwn() const;
 };
 
-// One bundle to make.
+// One model to compile for one target. Requests with the same `bundle` make a universal one.
 struct Request {
   std::string name;  // The model's name, which is a relative path without an extension.
   std::filesystem::path source;
@@ -85,11 +119,8 @@ struct Request {
   std::filesystem::path dump;  // A folder for the listings, or empty.
   TestSettings test;
   std::string part;  // If set, this compiler::ModelPart of the source is compiled in its place.
+  Variation variation;
 };
-
-// Opens the request's model, with the outputs, the overridable initializers and the states that it
-// asks for.
-compiler::ModelFile OpenModel(const Request& request);
 
 // Returns the shapes of `over`, together with those of `under` that it does not name.
 compiler::InputShapes Overlay(compiler::InputShapes over, compiler::InputShapes under);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "artifacts/bundle/universal.h"
 #include "base/atomic_file.h"
 #include "client/report/manifest_facts.h"
+#include "compiler/loop/target.h"
 #include "protocol/schema/outcome.h"
 
 namespace kiln::client {
@@ -38,15 +40,26 @@ std::optional<Error> ModelErrorOf(const std::function<void()>& work) try {
 }
 
 ResultCollector::ResultCollector(Farm& farm, BuildObserver& observer,
-                                 std::vector<ModelResult> models)
+                                 std::vector<ModelResult> models,
+                                 std::vector<std::filesystem::path> bundles)
     : farm_(farm),
       observer_(observer),
       report_{std::move(models)},
-      delivered_(report_.models.size()) {}
+      bundles_(std::move(bundles)),
+      delivered_(report_.models.size()) {
+  std::map<std::string, std::shared_ptr<std::vector<uint32_t>>> by_path;
+  for (uint32_t index = 0; index < bundles_.size(); ++index) {
+    auto& group = by_path[bundles_[index]];
+    if (!group || bundles_[index].empty()) group = std::make_shared<std::vector<uint32_t>>();
+    groups_.emplace_back(group)->push_back(index);
+  }
+}
 
 bool ResultCollector::Take(const std::string& build, schema::ModelResult::Reader result,
-                           const std::filesystem::path& bundle, const Writer& write) {
+                           const Writer& write, const std::filesystem::path& dump) {
   const uint32_t index = result.getIndex();
+  if (Has(index)) return true;
+  const std::filesystem::path& bundle = bundles_[index];
   ModelResult& taken = model(index);
   bool rebuilt = false;
   std::optional<Error> error = ModelErrorOf([&] {
@@ -64,14 +77,13 @@ bool ResultCollector::Take(const std::string& build, schema::ModelResult::Reader
     }
     rebuilt = artifact.empty();
     if (rebuilt) return;
-    const Parsed<schema::Manifest> manifest(artifact);
-    if (!bundle.empty()) {
-      const Written written = write(*manifest, fetched.getWeights());
-      taken.bundle_digest = written.bundle.Hex();
-      taken.source_digest = written.source.Hex();
+    for (const auto listing :
+         manifests_.try_emplace(index, artifact).first->second->getListings()) {
+      if (!dump.empty())
+        WriteFile(dump / std::filesystem::path(AsString(listing.getName())).filename(),
+                  AsString(listing.getText()));
     }
-    taken.bundle = bundle;
-    NoteManifest(*manifest, taken);
+    WriteIfComplete(index, fetched.getWeights(), write);
   });
   NoteKernels(result);
   for (const auto span : result.getSpans())
@@ -80,9 +92,50 @@ bool ResultCollector::Take(const std::string& build, schema::ModelResult::Reader
   if (rebuilt) return false;
   if (result.getLog().size() > 0) observer_.Logged(taken, AsString(result.getLog()));
   if (result.hasFailure()) error = protocol::ReadFailure(result.getFailure());
-  if (error) taken.error = error->In(taken.source);
-  Finish(index);
+  if (error) Fail(index, *error);
+  if (error || manifests_.contains(index)) return true;
+  for (const uint32_t each : TargetsWith(index)) Finish(each);
   return true;
+}
+
+void ResultCollector::WriteIfComplete(uint32_t index, schema::WeightList::Reader weights,
+                                      const Writer& write) {
+  std::vector<uint32_t> group = TargetsWith(index);
+  if (!std::ranges::all_of(group, [&](uint32_t each) { return manifests_.contains(each); })) return;
+  std::optional<Written> written;
+  if (group.size() > 1) {
+    std::ranges::sort(group, {},
+                      [&](uint32_t each) { return &compiler::TargetNamed(model(each).target); });
+    std::vector<schema::Manifest::Reader> manifests;
+    manifests.reserve(group.size());
+    for (const uint32_t each : group) manifests.push_back(*manifests_.at(each));
+    written = write(*Parsed<schema::Manifest>(artifacts::UniteManifests(manifests)), weights);
+  } else if (!bundles_[index].empty()) {
+    written = write(*manifests_.at(index), weights);
+  }
+  for (const uint32_t each : group) {
+    ModelResult& result = model(each);
+    result.bundle = bundles_[each];
+    if (written) {
+      result.bundle_digest = written->bundle.Hex();
+      result.source_digest = written->source.Hex();
+    }
+    NoteManifest(*manifests_.extract(each).mapped(), result);
+  }
+}
+
+void ResultCollector::Keep(uint32_t index, ModelResult earlier) {
+  ModelResult& result = model(index);
+  earlier.source = result.source;
+  earlier.test = result.test;
+  earlier.bundle = bundles_[index];
+  result = std::move(earlier);
+  for (const KernelFacts& kernel : result.kernels) {
+    if (const std::optional<Digest> key = Digest::FromText(kernel.key)) kernels_.try_emplace(*key);
+  }
+  if (const std::optional<Digest> tuning = Digest::FromText(result.tuning))
+    kept_tuning_.insert(*tuning);
+  Finish(index);
 }
 
 void ResultCollector::NoteKernels(schema::ModelResult::Reader result) {
@@ -99,8 +152,12 @@ void ResultCollector::NoteKernels(schema::ModelResult::Reader result) {
 }
 
 void ResultCollector::Fail(uint32_t index, const Error& error) {
-  model(index).error = error.In(model(index).source);
-  Finish(index);
+  for (const uint32_t each : TargetsWith(index)) {
+    if (Has(each)) continue;
+    manifests_.erase(each);
+    model(each).error = error.In(model(index).source);
+    Finish(each);
+  }
 }
 
 void ResultCollector::FailTheRest(const Error& error) {
@@ -140,7 +197,11 @@ bool ResultCollector::NameTuning(const std::string& build) {
   if (!complete() || report_.tuning != protocol::kNoTuning ||
       std::ranges::none_of(report_.models, is_tuned))
     return false;
-  const Farm::Answer answer = farm_.Ask(About(build, [](auto request) { request.setTuning(); }));
+  const Farm::Answer answer = farm_.Ask(About(build, [&](auto request) {
+    request.setTuning();
+    auto list = request.initKeptTuning(kept_tuning_.size());
+    for (uint32_t i = 0; const Digest& digest : kept_tuning_) list.set(i++, AsData(digest.view()));
+  }));
   report_.tuning = Digest::FromBytes(AsView(answer->getChunk())).Hex();
   return true;
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 
@@ -23,7 +24,7 @@ class BuildObserver {
   virtual void Progressed(double /*fraction*/, size_t /*finished*/, size_t /*models*/) {}
   // Called when the build has been blocked for a while. It resumes once the cause is gone.
   virtual void Obstructed(const std::string& /*cause*/) {}
-  // Called at most once, when the remote cache has a problem. The build goes on regardless.
+  // Called for a problem with the remote cache or with stamps. The build goes on regardless.
   virtual void Warned(const std::string& /*warning*/) {}
   // Called with what the pass manager printed for a model, if it printed anything.
   virtual void Logged(const ModelResult& /*model*/, const std::string& /*diagnostics*/) {}
@@ -42,18 +43,27 @@ class ResultCollector {
   // Writes the bundle of a manifest. The weight list is empty unless the build is kept.
   using Writer = std::function<Written(schema::Manifest::Reader, schema::WeightList::Reader)>;
 
-  ResultCollector(Farm& farm, BuildObserver& observer, std::vector<ModelResult> models);
+  // `bundles` has the path of each model's bundle, or an empty one to write none. Models with the
+  // same path are the targets of a universal bundle, and succeed or fail together.
+  ResultCollector(Farm& farm, BuildObserver& observer, std::vector<ModelResult> models,
+                  std::vector<std::filesystem::path> bundles);
 
   ModelResult& model(uint32_t index) { return report_.models.at(index); }
+  const std::filesystem::path& bundle(uint32_t index) const { return bundles_.at(index); }
   bool Has(uint32_t index) const { return delivered_.at(index); }
   bool complete() const { return count_ == delivered_.size(); }
 
-  // Fetches a model's artifact, and writes its bundle or, after an internal error, its reproducer.
-  // If `bundle` is empty, nothing is written. Returns false if the farm is building the model
+  // Returns the models that have the same bundle as this one, including itself.
+  const std::vector<uint32_t>& TargetsWith(uint32_t index) const { return *groups_.at(index); }
+
+  // Fetches a model's artifact, and writes its reproducer after an internal error, or else its
+  // bundle once all the targets of that have come. Returns false if the farm is building the model
   // again, so that another result will come. A model's error goes into the report; only the farm's
-  // errors are thrown.
-  bool Take(const std::string& build, schema::ModelResult::Reader result,
-            const std::filesystem::path& bundle, const Writer& write);
+  // errors are thrown. The model's listings go into `dump`, unless that is empty.
+  bool Take(const std::string& build, schema::ModelResult::Reader result, const Writer& write,
+            const std::filesystem::path& dump = {});
+  // Delivers the result of an earlier build, whose bundle is still right.
+  void Keep(uint32_t index, ModelResult earlier);
   void Fail(uint32_t index, const Error& error);
   void FailTheRest(const Error& error);
   // Passes the build's progress, warning and obstacle on to the observer.
@@ -63,15 +73,24 @@ class ResultCollector {
   // remote cache may have one more write pending.
   bool NameTuning(const std::string& build);
 
+  // Returns the digest of the build's tuning records or kNoTuning, or nothing until that is
+  // settled.
+  const std::string& tuning_available() const { return tuning_available_; }
+
   Report TakeReport();
 
  private:
   void NoteKernels(schema::ModelResult::Reader result);
+  void WriteIfComplete(uint32_t index, schema::WeightList::Reader weights, const Writer& write);
   void Finish(uint32_t index);
 
   Farm& farm_;
   BuildObserver& observer_;
   Report report_;
+  std::vector<std::filesystem::path> bundles_;
+  std::vector<std::shared_ptr<std::vector<uint32_t>>> groups_;
+  std::map<uint32_t, Parsed<schema::Manifest>> manifests_;  // Those that wait for other targets.
+  std::set<Digest> kept_tuning_;  // The sets of tuning records that kept bundles used.
   std::vector<bool> delivered_;
   size_t count_ = 0;
   double fraction_ = 0;

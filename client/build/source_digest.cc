@@ -3,30 +3,19 @@
 #include "base/error.h"
 
 namespace kiln::client {
-namespace {
-
-constexpr size_t kPieceBytes = size_t{4} << 20;
-constexpr std::chrono::milliseconds kCheckInInterval(50);
-
-}  // namespace
 
 SourceDigest::SourceDigest(const compiler::ModelFile& model) : model_(model) {
   std::packaged_task<Digest(std::stop_token)> task([&model](const std::stop_token& stop) {
-    Hasher hasher;
-    for (const std::string_view file : model.Sources()) {
-      for (size_t done = 0; done < file.size() && !stop.stop_requested(); done += kPieceBytes) {
-        const std::string_view piece = file.substr(done, kPieceBytes);
-        hasher.Add(piece);
-        if (const MappedFile* mapped = model.FileOf(piece)) mapped->Release(piece);
-      }
-    }
-    return hasher.Finish();
+    return model.ComputeDigest([&] {
+      if (stop.stop_requested()) throw Transient("the digest is no longer wanted");
+    });
   });
   digest_ = task.get_future();
   thread_ = std::jthread(std::move(task));
 }
 
 Digest SourceDigest::Get(const std::function<void()>& check_in) const {
+  constexpr std::chrono::milliseconds kCheckInInterval(50);
   while (digest_.wait_for(kCheckInInterval) != std::future_status::ready) check_in();
   model_.RequireUnchanged();
   return digest_.get();

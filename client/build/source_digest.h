@@ -9,8 +9,7 @@
 
 namespace kiln::client {
 
-// Computes the SHA-256 of a model's file followed by its external data files, on a thread of its
-// own. The model must outlive this object.
+// Runs ModelFile::ComputeDigest on a thread of its own. The model must outlive this object.
 class SourceDigest {
  public:
   explicit SourceDigest(const compiler::ModelFile& model);

@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
+#include "client/build/open_model.h"
 #include "client/build/result_collector.h"
-#include "client/build/source_digest.h"
 #include "client/build/upload_weights.h"
 #include "client/rpc/watch.h"
 #include "protocol/schema/outcome.h"
@@ -39,7 +39,7 @@ Submitted CommittedBuild(size_t size, const BuildOptions& options, Farm& farm,
 }
 
 void AddModel(const Request& request, uint32_t index, Farm& farm, Submitted& submitted,
-              SharedNames& shared_names) {
+              SharedNames& shared_names, ModelOpener& opener) {
   const auto add = [&](const std::vector<std::string>& unsupported, const auto& fill) {
     farm.Ask(About(submitted.id, [&](schema::BuildRequest::Builder call) {
       call.initAdd().setIndex(index);
@@ -48,10 +48,11 @@ void AddModel(const Request& request, uint32_t index, Farm& farm, Submitted& sub
     }));
   };
   const std::optional<Error> error = ModelErrorOf([&] {
-    const compiler::ModelFile model = OpenModel(request);
+    const std::shared_ptr<OpenedModel> opened = opener.Open(request);
+    const compiler::ModelFile& model = opened->file();
     shared_names.Note(request, model);
     const std::string job = PlanJobFor(request, model);
-    const SourceDigest digest(model);
+    const SourceDigest& digest = opened->digest();
     UploadedWeights uploaded;
     model.BlamingChanges([&] { uploaded = UploadWeights(model.weights(), farm, submitted.id); });
     submitted.weight_bytes += uploaded.bytes;
@@ -67,15 +68,21 @@ void AddModel(const Request& request, uint32_t index, Farm& farm, Submitted& sub
   add({}, [&](auto out) { protocol::WriteFailure(*error, out.initFailure()); });
 }
 
-// Returns the name and the target of each failed model, by its index in the build.
+// Returns the name and the target of each failed model, by its index in the build. A failure of one
+// target of a universal bundle is one of all.
 std::map<uint32_t, std::pair<std::string, std::string>> FailuresOf(const std::string& id,
                                                                    Farm& farm) {
   std::map<uint32_t, std::pair<std::string, std::string>> failures;
+  std::map<uint32_t, std::string> bundles;
+  std::set<std::string> failed;
   const Farm::Answer last = Watch(farm, id).CatchUp([&](schema::ModelResult::Reader result) {
-    if (result.hasFailure())
-      failures[result.getIndex()] = {AsString(result.getLabel().getName()),
-                                     AsString(result.getLabel().getTarget())};
+    const auto label = result.getLabel();
+    failures[result.getIndex()] = {AsString(label.getName()), AsString(label.getTarget())};
+    bundles[result.getIndex()] = AsString(label.getBundle());
+    if (result.hasFailure()) failed.insert(bundles[result.getIndex()]);
   });
+  std::erase_if(failures,
+                [&](const auto& entry) { return !failed.contains(bundles[entry.first]); });
   const auto state = last->getProgress().getStatus().getState();
   Require(state >= schema::BuildStatus::State::FINISHED, "the build ", id, " is still ",
           protocol::NameOf(state), "; wait for it, or cancel it");
@@ -89,9 +96,10 @@ Submitted Submit(const std::vector<Request>& requests, const BuildOptions& optio
                  const std::function<void(size_t)>& progressed) {
   return CommittedBuild(requests.size(), options, farm, [&](Submitted& submitted) {
     SharedNames shared_names;
+    ModelOpener opener;
     for (uint32_t index = 0; index < requests.size(); ++index) {
       progressed(index);
-      AddModel(requests[index], index, farm, submitted, shared_names);
+      AddModel(requests[index], index, farm, submitted, shared_names, opener);
     }
     submitted.unused_names = shared_names.Unused();
   });

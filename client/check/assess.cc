@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/digest.h"
-#include "client/build/source_digest.h"
+#include "client/build/open_model.h"
 #include "client/check/judge.h"
 #include "client/check/trials.h"
 #include "client/check/turns.h"
@@ -37,8 +37,10 @@ class Assessment {
 
   void Run() {
     if (result_.error) throw Unsupported("it did not compile");
-    if (result_.test.data.empty()) result_.test.data = TestDataBeside(request_.source);
-    const runtime::Bundle bundle(result_.bundle, false);
+    if (result_.test.data.empty() && !request_.variation.changes_weights())
+      result_.test.data = TestDataBeside(request_.source);
+    const runtime::Bundle bundle(result_.bundle,
+                                 {.check_weights = false, .target = result_.target});
     source_ = Digest::FromBytes(bundle.layout().trailer.source());
     cases_ = TestCasesFor(bundle.description().getProgram(), result_.test, options_.seed);
     if (!options_.check) cases_.resize(1);
@@ -50,7 +52,8 @@ class Assessment {
     const bool times_alone = options_.bench && !judge;
     std::optional<Parsed<schema::TrialResult>> trial;
     if (options_.check || times_alone) {
-      trial.emplace(Try(TrialOf(cases_, options_.threads, options_.check, times_alone)));
+      trial.emplace(
+          Try(TrialOf(cases_, options_.threads, options_.check, times_alone, result_.target)));
       result_.check.host = result_.bench.host = AsString((*trial)->getHost());
     }
     if (times_alone) NoteTimes(**trial);
@@ -114,7 +117,8 @@ class Assessment {
     } else if (judge.Time(result_.bundle, cases_[0], result_.bench)) {
       return;
     }
-    const std::string trial = TrialOf(std::span(cases_).first(1), options_.threads, false, true);
+    const std::string trial =
+        TrialOf(std::span(cases_).first(1), options_.threads, false, true, result_.target);
     NoteTimes(*Parsed<schema::TrialResult>(Try(trial)));
   } catch (const Error& error) {
     NoteRunError(error, result_.bench);

@@ -7,7 +7,7 @@
 #include "base/mapped_file.h"
 #include "base/system.h"
 #include "base/temporary_folder.h"
-#include "client/build/source_digest.h"
+#include "client/build/open_model.h"
 #include "client/check/judge.h"
 #include "client/check/verdict.h"
 #include "compiler/ir/graph_text.h"

@@ -12,7 +12,7 @@ constexpr int kTrials = 4;
 
 void RequireAsReported(const ModelResult& model) {
   Require(!model.bundle.empty(), "a report has no bundle");
-  const runtime::Bundle bundle(model.bundle, false);
+  const runtime::Bundle bundle(model.bundle, {.check_weights = false});
   Require(DigestOf(bundle.file()).Hex() == model.bundle_digest, model.bundle.string(),
           " has changed since its report was written");
 }
@@ -35,8 +35,9 @@ SpeedComparison CompareSpeed(const ModelResult& old, const ModelResult& fresh, u
   RequireAsReported(old);
   RequireAsReported(fresh);
   const std::vector<TestCase> cases = TestCasesFor(
-      runtime::Bundle(fresh.bundle, false).description().getProgram(), fresh.test, seed);
-  const std::string trial = TrialOf(std::span(cases).first(1), threads, false, true);
+      runtime::Bundle(fresh.bundle, {.check_weights = false}).description().getProgram(),
+      fresh.test, seed);
+  const std::string trial = TrialOf(std::span(cases).first(1), threads, false, true, fresh.target);
   SpeedComparison least = TimeBoth(old, fresh, trial, true);
   for (int i = 1; i < kTrials && least.ratio > limit; ++i) {
     const SpeedComparison again = TimeBoth(old, fresh, trial, i % 2 == 0);

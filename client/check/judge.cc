@@ -84,7 +84,8 @@ std::optional<std::vector<OutputCheck>> Judge::Check(std::span<const TestCase> c
 bool Judge::Time(const std::filesystem::path& path, const TestCase& test, BenchResult& bench) try {
   if (compiler::TargetNamed(request_.target).is_gpu())
     throw Unsupported("the bundle is for a GPU, and ONNX Runtime runs on the CPU");
-  const Race race = RaceAgainst(path, test, threads_, session().ForTurns(WithStates(test.inputs)));
+  const Race race = RaceAgainst(path, request_.target, test, threads_,
+                                session().ForTurns(WithStates(test.inputs)));
   model_.RequireUnchanged();
   bench = {{Status::kPassed, "", HostName()}, race.bundle, threads_};
   result_.bench = bench;
@@ -142,6 +143,8 @@ void Judge::Arbitrate(const Arrays& inputs, const Outputs& own, const Arrays& th
 
 OnnxRuntimeSession& Judge::session() {
   if (failure_) throw Error(*failure_);
+  if (request_.variation.changes_weights())
+    throw Unsupported("ONNX Runtime would run the model without its new weights");
   return session_ ? *session_ : session_.emplace(options_, request_, bundle_, threads_, true);
 }
 

@@ -10,7 +10,7 @@
 
 #include "client/check/check.h"
 #include "client/check/profile.h"
-#include "protocol/signing/signing.h"
+#include "runtime/bundle.h"
 
 namespace kiln::client {
 
@@ -19,10 +19,11 @@ Arrays ReadInputs(const InputFiles& files);
 
 struct RunOptions {
   std::filesystem::path bundle;
-  protocol::TrustedKeys trusted;  // If there are any, one of them must have signed the bundle.
+  runtime::OpenOptions opening;
   InputFiles inputs;
-  int threads = 0;    // 0 means one for each CPU.
-  uint64_t seed = 0;  // For the random operators of the model.
+  int threads = 0;                // 0 means one for each CPU.
+  uint64_t seed = 0;              // For the random operators of the model.
+  std::filesystem::path adapter;  // For a bundle with slots, or empty.
 };
 
 // Runs the bundle once, and calls `take` with each output in order. A view is valid only during

@@ -8,7 +8,8 @@
 
 namespace kiln::client {
 
-std::string TrialOf(std::span<const TestCase> cases, int threads, bool outputs, bool times) {
+std::string TrialOf(std::span<const TestCase> cases, int threads, bool outputs, bool times,
+                    const std::string& target) {
   Draft<schema::Trial> trial;
   auto sets = trial->initInputs(cases.size());
   for (uint32_t i = 0; i < sets.size(); ++i)
@@ -16,6 +17,7 @@ std::string TrialOf(std::span<const TestCase> cases, int threads, bool outputs, 
   trial->setThreads(threads);
   trial->setOutputs(outputs);
   trial->setTimes(times);
+  trial->setTarget(target);
   return trial.Bytes();
 }
 

@@ -17,8 +17,9 @@
 namespace kiln::client {
 
 // Returns a serialised Trial with the inputs of `cases`. `outputs` and `times` say what it should
-// return.
-std::string TrialOf(std::span<const TestCase> cases, int threads, bool outputs, bool times);
+// return, and `target` which code of a universal bundle it runs.
+std::string TrialOf(std::span<const TestCase> cases, int threads, bool outputs, bool times,
+                    const std::string& target);
 
 // Runs a trial on a worker, and returns a serialised TrialResult. The weights are uploaded only if
 // a worker that the team trusts can run the target; otherwise it throws an unsupported error.

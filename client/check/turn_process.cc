@@ -26,8 +26,8 @@ void WaitUntilIdle() {
 class TurnTaker {
  public:
   TurnTaker(const std::filesystem::path& bundle, std::string trial)
-      : bundle_(bundle),
-        trial_(std::move(trial)),
+      : trial_(std::move(trial)),
+        bundle_(bundle, {.target = AsString(trial_->getTarget())}),
         inputs_(worker::ReadTensors(trial_->getInputs()[0])),
         session_(bundle_, {.threads = static_cast<int>(trial_->getThreads())}) {}
 
@@ -41,8 +41,8 @@ class TurnTaker {
   }
 
  private:
-  runtime::Bundle bundle_;
   Parsed<schema::Trial> trial_;
+  runtime::Bundle bundle_;
   std::vector<runtime::TensorView> inputs_;
   runtime::Session session_;
 };

@@ -48,10 +48,10 @@ class Racer {
 
 }  // namespace
 
-Race RaceAgainst(const std::filesystem::path& bundle, const TestCase& test, int threads,
-                 Conversation& peer) {
+Race RaceAgainst(const std::filesystem::path& bundle, const std::string& target,
+                 const TestCase& test, int threads, Conversation& peer) {
   Conversation own("the bundle", {"/proc/self/exe", kTurnSubcommand, bundle}, kLongestTurn);
-  own.Ask({{"do", "prepare"}}, TrialOf({&test, 1}, threads, false, true));
+  own.Ask({{"do", "prepare"}}, TrialOf({&test, 1}, threads, false, true, target));
   std::array racers = {Racer(own), Racer(peer)};
   std::array<std::vector<double>, 2> times;
   std::vector<double> speedups;

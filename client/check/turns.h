@@ -25,8 +25,8 @@ struct Race {
 
 // Times the bundle on the inputs of `test`, in turn with `peer`, which must be ready for its turns.
 // Throws if either cannot run.
-Race RaceAgainst(const std::filesystem::path& bundle, const TestCase& test, int threads,
-                 Conversation& peer);
+Race RaceAgainst(const std::filesystem::path& bundle, const std::string& target,
+                 const TestCase& test, int threads, Conversation& peer);
 
 // Throws an invalid-input error if there are no values.
 Spread SpreadOf(std::vector<double> values);

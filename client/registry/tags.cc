@@ -24,7 +24,8 @@ void AddBundles(schema::Tag::Reader tag, bool history, std::vector<TaggedBundle>
                          .source_digest = Digest::FromBytes(AsView(bundle.getSourceDigest())),
                          .bytes = bundle.getSize(),
                          .time = WallTime(version.getTime()),
-                         .by = AsString(version.getBy())});
+                         .by = AsString(version.getBy()),
+                         .targets = TargetsOf(bundle)});
     }
   }
 }
@@ -39,6 +40,12 @@ void ChangeTag(const std::string& tag, Farm& farm,
 }
 
 }  // namespace
+
+std::vector<std::string> TargetsOf(schema::Published::Reader bundle) {
+  std::vector<std::string> targets;
+  for (const auto target : bundle.getTargets()) targets.push_back(AsString(target));
+  return targets;
+}
 
 std::vector<TaggedBundle> ListTags(const std::string& prefix, bool history, Farm& farm) {
   std::vector<TaggedBundle> bundles;

@@ -18,9 +18,12 @@ struct TaggedBundle {
   Digest digest;
   Digest source_digest;
   uint64_t bytes = 0;
-  WallTime time{};  // When the tag was moved to it.
-  std::string by;   // The name of the access key that moved it.
+  WallTime time{};                   // When the tag was moved to it.
+  std::string by;                    // The name of the access key that moved it.
+  std::vector<std::string> targets;  // Those of a universal bundle.
 };
+
+std::vector<std::string> TargetsOf(schema::Published::Reader bundle);
 
 // Returns the bundles of the tags whose names start with `prefix`, sorted by tag. With `history`,
 // those of earlier versions are included.

@@ -1,13 +1,14 @@
 #include "client/report/inspect.h"
 
 #include <algorithm>
+#include <map>
 #include <sstream>
 
 #include "base/digest.h"
 #include "base/message.h"
 #include "protocol/bundle/describe.h"
+#include "protocol/bundle/sections.h"
 #include "protocol/schema/wire.h"
-#include "runtime/bundle.h"
 
 namespace kiln::client {
 
@@ -23,10 +24,31 @@ std::string Shortened(capnp::Text::Reader given) {
   return Cat(text.substr(0, end), "... (", text.size(), " bytes)");
 }
 
+void DescribeSlots(schema::AdapterSlots::Reader table, schema::Program::Reader program,
+                   std::ostream& out) {
+  using Kind = schema::AdapterSlots::Slot::Kind;
+  std::map<std::string, schema::Port::Reader> ports;
+  for (const auto port : program.getInputs()) ports[AsString(port.getName())] = port;
+  for (const auto slot : table.getSlots()) {
+    if (slot.getKind() == Kind::DOWN) continue;
+    const std::vector<int64_t> shape = ToVector(ports[AsString(slot.getInput())].getDefaultShape());
+    out << "adapter   " << AsString(slot.getName())
+        << (slot.getKind() == Kind::UP ? Cat(", up to rank ", shape.at(0)) : "") << "\n";
+  }
+}
+
+std::string DescribeSharing(const runtime::Bundle& bundle) {
+  if (bundle.layout().sharing.empty()) return "";
+  const schema::SharedWeights::Reader sharing = bundle.weights().sharing();
+  return Cat("shared    ", sharing.getWeightBytes() - bundle.header().weight_bytes, " bytes in ",
+             Counted(sharing.getFiles().size(), "file"), " of ", AsString(sharing.getFolder()),
+             "\n");
+}
+
 }  // namespace
 
-std::string InspectBundle(const std::filesystem::path& path, const protocol::TrustedKeys& trusted) {
-  const runtime::Bundle bundle(path, true, trusted);
+std::string InspectBundle(const std::filesystem::path& path, const runtime::OpenOptions& options) {
+  const runtime::Bundle bundle(path, options);
   const std::string_view signature_block = bundle.layout().signature_block;
   const schema::Bundle::Reader description = bundle.description();
   const schema::Program::Reader program = description.getProgram();
@@ -39,11 +61,14 @@ std::string InspectBundle(const std::filesystem::path& path, const protocol::Tru
                                   : protocol::kNoTuning)
       << "\nsource    " << Digest::FromBytes(bundle.layout().trailer.source()).Hex()
       << "\nsigner    "
-      << (signature_block.empty() ? "none"
-                                  : protocol::SignerOf(signature_block) +
-                                        (trusted.keys.empty() ? ", not verified" : ", verified"))
+      << (signature_block.empty()
+              ? "none"
+              : protocol::SignerOf(signature_block) +
+                    (options.trusted.keys.empty() ? ", not verified" : ", verified"))
       << "\n";
-  for (const auto port : program.getInputs())
+  if (bundle.root().hasOthers())
+    out << "universal " << Join(protocol::TargetNamesOf(bundle.root())) << "\n";
+  for (const auto port : protocol::OwnInputsOf(program))
     out << "input     " << protocol::DescribePort(program, port) << "\n";
   for (const auto port : program.getOutputs())
     out << "output    " << protocol::DescribePort(program, port) << "\n";
@@ -56,10 +81,12 @@ std::string InspectBundle(const std::filesystem::path& path, const protocol::Tru
     for (const auto property : metadata->getProperties())
       out << "metadata  " << Shortened(property.getKey()) << " = " << Shortened(property.getValue())
           << "\n";
+    DescribeSlots(metadata->getAdapterSlots(), program, out);
   }
-  out << "code      " << bundle.header().code_bytes << " bytes in "
+  out << "code      " << bundle.code().size() << " bytes in "
       << Counted(description.getKernels().size(), "kernel") << "\nweights   "
-      << bundle.header().weight_bytes << " bytes\nmemory    " << Counted(program.getSlots(), "slot")
+      << bundle.header().weight_bytes << " bytes\n"
+      << DescribeSharing(bundle) << "memory    " << Counted(program.getSlots(), "slot")
       << "\n\nkernels\n";
   for (const auto kernel : description.getKernels()) {
     out << AsString(kernel.getName()) << "  " << kernel.getCodeBytes() << " bytes, schedule "

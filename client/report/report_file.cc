@@ -82,48 +82,6 @@ Json PeerJson(const PeerResult& peer) {
           {"shapes", peer.shapes}};
 }
 
-Json ModelJson(const ModelResult& model, const fs::path& folder) {
-  Json kernels = Json::array();
-  for (const KernelFacts& kernel : model.kernels) {
-    kernels.push_back({{"name", kernel.name},
-                       {"key", kernel.key},
-                       {"origin", kernel.origin},
-                       {"launches", kernel.launches},
-                       {"schedule", kernel.schedule},
-                       {"code", kernel.code},
-                       {"fallback", kernel.fallback}});
-  }
-  return {{"name", model.name},
-          {"target", model.target},
-          {"status", model.error ? "failed" : "ok"},
-          {"error", model.error ? model.error->what() : ""},
-          {"expect_failure", model.test.expect_failure},
-          {"bundle", model.bundle.string()},
-          {"bundle_from_report", SeenFrom(folder, model.bundle)},
-          {"bundle_digest", model.bundle_digest},
-          {"source_digest", model.source_digest},
-          {"compiler", model.compiler},
-          {"options", model.options},
-          {"tuning", model.tuning},
-          {"groups", model.groups},
-          {"launches", model.groups},
-          {"code_bytes", model.code_bytes},
-          {"weight_bytes", model.weight_bytes},
-          {"planned_memory_bytes", model.planned_memory_bytes},
-          {"compile_seconds", model.compile_seconds},
-          {"unsupported_ops", model.unsupported_ops},
-          {"reproducer", model.reproducer.string()},
-          {"check", CheckJson(model.check)},
-          {"bench", BenchJson(model.bench)},
-          {kOnnxRuntime, PeerJson(model.peer)},
-          {"inputs",
-           {{"test_data", SeenFrom(folder, model.test.data)},
-            {"ranges", model.test.ranges},
-            {"test_dims", model.test.dimensions}}},
-          {"context_model", model.context ? ContextJson(*model.context) : Json()},
-          {"kernels", kernels}};
-}
-
 // Reads the fields of one JSON object. A field that is absent or null keeps its default.
 class Fields {
  public:
@@ -203,6 +161,7 @@ ModelResult ReadModel(const Fields& fields, const fs::path& folder) {
   fields.Read("tuning", model.tuning);
   fields.Read("launches", model.groups);
   fields.Read("code_bytes", model.code_bytes);
+  fields.Read("weight_bytes", model.weight_bytes);
   fields.Read("planned_memory_bytes", model.planned_memory_bytes);
   fields.Within("check", [&](const nlohmann::json& json) {
     const Fields check(json);
@@ -233,10 +192,56 @@ ModelResult ReadModel(const Fields& fields, const fs::path& folder) {
 
 }  // namespace
 
+Json JsonOfModel(const ModelResult& model, const fs::path& folder) {
+  Json kernels = Json::array();
+  for (const KernelFacts& kernel : model.kernels) {
+    kernels.push_back({{"name", kernel.name},
+                       {"key", kernel.key},
+                       {"origin", kernel.origin},
+                       {"launches", kernel.launches},
+                       {"schedule", kernel.schedule},
+                       {"code", kernel.code},
+                       {"fallback", kernel.fallback}});
+  }
+  return {{"name", model.name},
+          {"target", model.target},
+          {"status", model.error ? "failed" : "ok"},
+          {"error", model.error ? model.error->what() : ""},
+          {"expect_failure", model.test.expect_failure},
+          {"bundle", model.bundle.string()},
+          {"bundle_from_report", SeenFrom(folder, model.bundle)},
+          {"bundle_digest", model.bundle_digest},
+          {"source_digest", model.source_digest},
+          {"compiler", model.compiler},
+          {"options", model.options},
+          {"tuning", model.tuning},
+          {"groups", model.groups},
+          {"launches", model.groups},
+          {"code_bytes", model.code_bytes},
+          {"weight_bytes", model.weight_bytes},
+          {"planned_memory_bytes", model.planned_memory_bytes},
+          {"compile_seconds", model.compile_seconds},
+          {"unsupported_ops", model.unsupported_ops},
+          {"reproducer", model.reproducer.string()},
+          {"check", CheckJson(model.check)},
+          {"bench", BenchJson(model.bench)},
+          {kOnnxRuntime, PeerJson(model.peer)},
+          {"inputs",
+           {{"test_data", SeenFrom(folder, model.test.data)},
+            {"ranges", model.test.ranges},
+            {"test_dims", model.test.dimensions}}},
+          {"context_model", model.context ? ContextJson(*model.context) : Json()},
+          {"kernels", kernels}};
+}
+
+ModelResult ModelOfJson(const nlohmann::json& json, const fs::path& folder) {
+  return ReadModel(Fields(json), folder);
+}
+
 void WriteReport(const fs::path& path, const Report& report) {
   Json models = Json::array();
   for (const ModelResult& model : report.models)
-    models.push_back(ModelJson(model, fs::absolute(path).parent_path()));
+    models.push_back(JsonOfModel(model, fs::absolute(path).parent_path()));
   const Json kernels = {{"distinct", report.distinct_kernels},
                         {"compiled", report.compiled_kernels},
                         {"cached", report.distinct_kernels - report.compiled_kernels}};

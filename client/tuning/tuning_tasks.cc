@@ -1,5 +1,6 @@
 #include "client/tuning/tuning_tasks.h"
 
+#include "client/build/open_model.h"
 #include "client/build/result_collector.h"
 #include "client/check/profile.h"
 #include "compiler/ir/graph_text.h"
@@ -46,7 +47,7 @@ class TaskFinder {
     Walk walk{*plan, number, runtime::Expressions(plan->getProgram().getExpressions()),
               SymbolsFor(plan->getProgram(), request.test)};
     for (const compiler::WeightView& weight : model.weights())
-      walk.model_bytes += weight.bytes.size();
+      walk.model_bytes += compiler::CountElements(weight.shape) * BytesOf(weight.type);
     walk.expressions.Evaluate(walk.symbols, walk.values);
     Follow(plan->getProgram().getSteps(), walk);
   }

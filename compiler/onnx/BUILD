@@ -4,6 +4,7 @@ kiln_library(
     name = "onnx",
     deps = [
         "//base",
+        "//base:digest",
         "//compiler/ir",
         "//compiler/operators",
         "//protocol/bundle",

@@ -37,7 +37,7 @@ void AddLabels(const onnx::GraphProto& graph, std::map<std::string, std::string>
 
 }  // namespace
 
-onnx::TensorProto MetadataOf(const onnx::ModelProto& model) {
+onnx::TensorProto MetadataOf(const onnx::ModelProto& model, std::string_view adapter_slots) {
   std::map<std::string, std::string> properties;
   for (const auto& entry : model.metadata_props()) properties[entry.key()] = entry.value();
   AddLabels(model.graph(), properties);
@@ -61,6 +61,8 @@ onnx::TensorProto MetadataOf(const onnx::ModelProto& model) {
     list[i].setKey(key);
     list[i++].setValue(value);
   }
+  if (!adapter_slots.empty())
+    metadata->setAdapterSlots(*Parsed<schema::AdapterSlots>(adapter_slots));
   std::string bytes = metadata.Bytes();
   bytes.resize(protocol::AlignUp(bytes.size(), kMetadataBlockBytes));
   onnx::TensorProto tensor;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/message.h"
 #include "compiler/ir/builder.h"
 #include "compiler/onnx/functions.h"
 #include "compiler/onnx/graph_edits.h"
@@ -12,6 +13,7 @@
 #include "compiler/onnx/roles.h"
 #include "compiler/onnx/states.h"
 #include "compiler/onnx/tensor_proto.h"
+#include "protocol/bundle/bundle.capnp.h"
 
 namespace kiln::compiler {
 namespace {
@@ -45,6 +47,13 @@ onnx::GraphProto Essentials(onnx::GraphProto& source) {
   return graph;
 }
 
+std::vector<std::string> InputsOfSlots(std::string_view bytes) {
+  const Parsed<schema::AdapterSlots> slots(bytes);
+  std::vector<std::string> names;
+  for (const auto slot : slots->getSlots()) names.push_back(AsString(slot.getInput()));
+  return names;
+}
+
 }  // namespace
 
 class Stripper {
@@ -53,14 +62,16 @@ class Stripper {
 
   std::string Strip(onnx::ModelProto source, const std::vector<std::string>& outputs,
                     const std::vector<std::string>& overridable,
-                    const std::vector<std::string>& states) {
+                    const std::vector<std::string>& states, const ModelEdit& edit) {
     InlineFunctions(source);
     SortNodes(*source.mutable_graph());
     if (!outputs.empty()) KeepOnly(outputs, *source.mutable_graph());
+    const std::string slots = edit ? edit(source, *file_.source_) : "";
     MakeOverridable(overridable, *source.mutable_graph());
+    if (!slots.empty()) MakeOverridable(InputsOfSlots(slots), *source.mutable_graph());
     TurnAttributesIntoWeights(*source.mutable_graph(),
                               [&](const onnx::TensorProto& tensor) { return ValueOf(tensor); });
-    onnx::TensorProto metadata = MetadataOf(source);
+    onnx::TensorProto metadata = MetadataOf(source, slots);
     // Only what affects the result is kept, so that doc strings and producer versions do not change
     // the cache key.
     onnx::ModelProto model;
@@ -100,7 +111,7 @@ class Stripper {
                           {tensor.dims().begin(), tensor.dims().end()}};
     type.Check();
     return Tensor::FromBytes(type.element, ValuesOf(type.shape),
-                             file_.source_.DataOf(tensor, type.bytes().value()));
+                             file_.source_->DataOf(tensor, type.bytes().value()));
   }
 
   // A tensor that cannot be read is reported, by its name, when it is stripped.
@@ -125,7 +136,7 @@ class Stripper {
       TensorType{*element, ToExprs(shape)}.Check();
       if (packed != nullptr) shape = {PackedBytes(*packed, CountElements(shape))};
       const TensorType type{*element, ToExprs(shape)};
-      const std::string_view bytes = file_.source_.DataOf(tensor, type.bytes().value());
+      const std::string_view bytes = file_.source_->DataOf(tensor, type.bytes().value());
       Require(bytes.size() == type.bytes().value(), "a ", type, " takes ", type.bytes(),
               " bytes, and it has ", bytes.size());
       if (keep_data) {
@@ -134,7 +145,8 @@ class Stripper {
         onnx::StringStringEntryProto* entry = stripped.add_external_data();
         entry->set_key(kWeightKey);
         entry->set_value(std::to_string(file_.weights_.size()));
-        file_.weights_.push_back({*element, shape, bytes, file_.FileOf(bytes)});
+        file_.weights_.push_back(
+            {*element, shape, bytes, file_.source_->FileOf(bytes), tensor.name()});
       }
     }
     tensor = std::move(stripped);
@@ -147,18 +159,19 @@ class Stripper {
 
 ModelFile::ModelFile(const std::filesystem::path& path, const std::vector<std::string>& outputs,
                      const std::vector<std::string>& overridable,
-                     const std::vector<std::string>& states)
-    : source_(path) {
-  BlamingChanges(
-      [&] { stripped_ = Stripper(*this).Strip(source_.Parse(), outputs, overridable, states); });
+                     const std::vector<std::string>& states, const ModelEdit& edit)
+    : source_(std::make_shared<ModelSource>(path)) {
+  BlamingChanges([&] {
+    stripped_ = Stripper(*this).Strip(source_->Parse(), outputs, overridable, states, edit);
+  });
   RequireUnchanged();
 }
 
 ModelFile::ModelFile(const std::filesystem::path& path, ModelPart part)
-    : source_(path), is_part_(true) {
+    : source_(std::make_shared<ModelSource>(path)), is_part_(true) {
   onnx::ModelProto model;
   Require(model.ParseFromString(part.bytes), "the part is not an ONNX model");
-  BlamingChanges([&] { stripped_ = Stripper(*this).Strip(std::move(model), {}, {}, {}); });
+  BlamingChanges([&] { stripped_ = Stripper(*this).Strip(std::move(model), {}, {}, {}, {}); });
   RequireUnchanged();
 }
 
@@ -169,11 +182,55 @@ void ModelFile::BlamingChanges(const std::function<void()>& read) const try {
   throw;
 }
 
-std::vector<std::string_view> ModelFile::Sources() const {
-  if (!is_part_) return source_.Contents();
-  std::vector<std::string_view> sources = {stripped_};
-  for (const WeightView& weight : weights_) sources.push_back(weight.bytes);
-  return sources;
+void ModelFile::Replace(size_t index, std::function<std::string()> compute) {
+  WeightView& weight = weights_.at(index);
+  weight = {weight.type, weight.shape, {}, nullptr, weight.name, std::move(compute)};
+}
+
+Digest ModelFile::DigestOfFiles(const std::function<void()>& check_in) const {
+  constexpr size_t kPieceBytes = size_t{4} << 20;
+  std::vector<std::string_view> sources = source_->Contents();
+  if (is_part_) {
+    sources = {stripped_};
+    for (const WeightView& weight : weights_) sources.push_back(weight.bytes);
+  }
+  Hasher hasher;
+  for (const std::string_view source : sources) {
+    for (size_t done = 0; done < source.size(); done += kPieceBytes) {
+      check_in();
+      const std::string_view piece = source.substr(done, kPieceBytes);
+      hasher.Add(piece);
+      if (const MappedFile* mapped = source_->FileOf(piece)) mapped->Release(piece);
+    }
+  }
+  return hasher.Finish();
+}
+
+Digest ModelFile::ComputeDigest(const std::function<void()>& check_in) const {
+  std::string replaced;
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const WeightView& weight = weights_[i];
+    if (!weight.compute) continue;
+    check_in();
+    replaced += Cat(" ", i, " ",
+                    weight.digest->Get([&] { return DigestOfWeight(weight.compute()); }).view());
+  }
+  const Digest files = digest_of_files_->Get([&] { return DigestOfFiles(check_in); });
+  return replaced.empty() ? files : DigestOf(Cat("kiln variant ", files.view(), replaced));
+}
+
+std::map<std::filesystem::path, const MappedFile*> ModelFile::Files() const {
+  std::map<std::filesystem::path, const MappedFile*> files = source_->files();
+  for (const auto& file : other_files_) files[file->path()] = file.get();
+  return files;
+}
+
+void ModelFile::RequireUnchanged() const {
+  source_->RequireUnchanged();
+  for (const auto& file : other_files_) {
+    if (const std::optional<Error> error = RefusalOf([&] { file->RequireUnchanged(); }))
+      throw error->In(file->path().string());
+  }
 }
 
 }  // namespace kiln::compiler

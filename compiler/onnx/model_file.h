@@ -2,11 +2,14 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/digest.h"
 #include "base/mapped_file.h"
 #include "compiler/ir/tensor.h"
 #include "compiler/onnx/model_source.h"
@@ -21,8 +24,21 @@ struct WeightView {
   std::vector<int64_t> shape;
   std::string_view bytes;            // Little-endian and row-major, and not aligned.
   const MappedFile* file = nullptr;  // The file that holds the bytes, if one does.
+  std::string name;
+  // If this is set, no file holds the weight, `bytes` is empty, and this makes them when called.
+  std::function<std::string()> compute;
+  std::shared_ptr<LazyDigest> digest = std::make_shared<LazyDigest>();  // Its DigestOfWeight.
 
-  Tensor ToTensor() const { return Tensor::FromBytes(type, shape, bytes); }
+  // Returns the weight's bytes, which are in `room` if they had to be computed.
+  std::string_view Read(std::string& room) const { return compute ? room = compute() : bytes; }
+  // Takes the pages that Read has touched out of the process's memory.
+  void Release() const {
+    if (file != nullptr) file->Release(bytes);
+  }
+  Tensor ToTensor() const {
+    std::string room;
+    return Tensor::FromBytes(type, shape, Read(room));
+  }
 };
 
 // Some nodes of a model, as a serialised ModelProto whose tensors are as ModelSource::Parse left
@@ -31,9 +47,14 @@ struct ModelPart {
   std::string_view bytes;
 };
 
+// Sees a model just before it is stripped, and may change it. It returns a serialised
+// schema::AdapterSlots whose inputs it has added as initializers, or nothing.
+using ModelEdit = std::function<std::string(onnx::ModelProto&, ModelSource&)>;
+
 // A model's file, split into its weights, which stay in the mapped files, and a small
 // "stripped" model that refers to them by index. Every constant is a weight unless its value
 // decides a shape, an axis or an exponent, so retraining a model does not change its stripped form.
+// Copies share the files.
 class ModelFile {
  public:
   // Opens and strips the model. If `outputs` is not empty, those values become the outputs, and
@@ -43,7 +64,7 @@ class ModelFile {
   explicit ModelFile(const std::filesystem::path& path,
                      const std::vector<std::string>& outputs = {},
                      const std::vector<std::string>& overridable = {},
-                     const std::vector<std::string>& states = {});
+                     const std::vector<std::string>& states = {}, const ModelEdit& edit = {});
   // Strips a part of the model at `path`, in place of the model itself.
   ModelFile(const std::filesystem::path& path, ModelPart part);
 
@@ -59,17 +80,21 @@ class ModelFile {
   const std::vector<WeightView>& weights() const { return weights_; }
   Tensor WeightTensor(int64_t index) const { return weights_.at(index).ToTensor(); }
 
-  // Returns the bytes that identify the model. They are ModelSource::Contents or, for a part, its
-  // stripped form and its weights.
-  std::vector<std::string_view> Sources() const;
-  // Returns the mapped file that holds `bytes`, or null.
-  const MappedFile* FileOf(std::string_view bytes) const { return source_.FileOf(bytes); }
-  // Returns the number of descriptors that this object keeps open.
-  size_t OpenFiles() const { return source_.OpenFiles(); }
+  // Gives a weight another value.
+  void Replace(size_t index, std::function<std::string()> compute);
+  // Counts a file, such as a checkpoint, among those that the model is read from.
+  void AddFile(std::shared_ptr<const MappedFile> file) { other_files_.push_back(std::move(file)); }
+
+  // Returns the SHA-256 of ModelSource::Contents or, for a part, of its stripped form and its
+  // weights. If weights have been replaced, the result covers their values too. `check_in` is
+  // called often, and may throw.
+  Digest ComputeDigest(const std::function<void()>& check_in) const;
+  // Returns every file that the model is read from, by the path through which it was reached.
+  std::map<std::filesystem::path, const MappedFile*> Files() const;
 
   // Throws an invalid-input error if one of the model's files may have changed since it was opened.
   // Call it after reading weights or sources, and before acting on them.
-  void RequireUnchanged() const { source_.RequireUnchanged(); }
+  void RequireUnchanged() const;
   // Calls `read`. If that throws and a file has changed, this throws that error instead, since it
   // is the likely cause.
   void BlamingChanges(const std::function<void()>& read) const;
@@ -77,7 +102,11 @@ class ModelFile {
  private:
   friend class Stripper;
 
-  ModelSource source_;
+  Digest DigestOfFiles(const std::function<void()>& check_in) const;
+
+  std::shared_ptr<ModelSource> source_;
+  std::shared_ptr<LazyDigest> digest_of_files_ = std::make_shared<LazyDigest>();
+  std::vector<std::shared_ptr<const MappedFile>> other_files_;
   bool is_part_ = false;
   std::vector<WeightView> weights_;
   std::string stripped_;

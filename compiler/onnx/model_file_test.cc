@@ -149,7 +149,8 @@ TEST_F(ModelFileTest, LeavesTheWeightsOfABinaryModelInTheMappedFile) {
   const std::string bytes = BinaryModel("abcdefgh");
   const ModelFile file(Write("model.onnx", bytes));
   ASSERT_THAT(file.weights(), SizeIs(1 + kMetadata));
-  EXPECT_EQ(file.weights()[0].bytes.data() - file.Sources()[0].data(), bytes.find("abcdefgh"));
+  EXPECT_EQ(file.weights()[0].bytes.data() - file.weights()[0].file->bytes().data(),
+            bytes.find("abcdefgh"));
   EXPECT_EQ(file.weights()[0].bytes, "abcdefgh");
   EXPECT_THAT(file.stripped(), Not(HasSubstr("abcdefgh")));
   EXPECT_THAT(Imported(file), HasSubstr("%0 = weight() {index=0} : float32[2]"));

@@ -87,7 +87,7 @@ std::string ExtensionOf(const fs::path& path) {
   return extension;
 }
 
-ModelSource::ModelSource(const fs::path& path) : path_(path), own_bytes_(Map(path)) {}
+ModelSource::ModelSource(const fs::path& path) : path_(path), own_bytes_(Map(path, path)) {}
 
 onnx::ModelProto ModelSource::Parse() {
   Require(!own_bytes_.empty(), "the file is empty");
@@ -103,8 +103,8 @@ onnx::ModelProto ModelSource::Parse() {
   return model;
 }
 
-std::string_view ModelSource::Map(const fs::path& path) {
-  return files_.try_emplace(path, path).first->second.bytes();
+std::string_view ModelSource::Map(const fs::path& path, const fs::path& named) {
+  return (named_[named] = &files_.try_emplace(path, path).first->second)->bytes();
 }
 
 // Maps an external data file, which must lie within the model's folder once symbolic links are
@@ -116,7 +116,7 @@ std::string_view ModelSource::MapExternal(const std::string& location) try {
   Require(IsInside(target, fs::canonical(folder)) ||
               target.parent_path() == fs::canonical(path_).parent_path(),
           "it is outside the model's folder");
-  return contents_[location] = Map(target);
+  return contents_[location] = Map(target, folder / location);
 } catch (const std::runtime_error& error) {
   throw InvalidInput("external data ", Quote(location), ": ", error.what());
 }
@@ -169,10 +169,6 @@ void ModelSource::RequireUnchanged() const {
     if (const std::optional<Error> error = RefusalOf([&] { file.RequireUnchanged(); }))
       throw path == path_ ? *error : error->In("external data " + Quote(path.filename().string()));
   }
-}
-
-size_t ModelSource::OpenFiles() const {
-  return std::ranges::count_if(files_, [](const auto& entry) { return !entry.second.is_copy(); });
 }
 
 const MappedFile* ModelSource::FileOf(std::string_view bytes) const {

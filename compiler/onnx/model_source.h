@@ -49,17 +49,18 @@ class ModelSource {
   std::vector<std::string_view> Contents() const;
   // Returns the mapped file that holds `bytes`, or null.
   const MappedFile* FileOf(std::string_view bytes) const;
-  // Returns the number of descriptors that this object keeps open.
-  size_t OpenFiles() const;
+  // Returns the files that have been used, by the paths that the model has for them.
+  const std::map<std::filesystem::path, const MappedFile*>& files() const { return named_; }
   // Throws an invalid-input error if one of the files may have changed since it was opened.
   void RequireUnchanged() const;
 
  private:
-  std::string_view Map(const std::filesystem::path& path);
+  std::string_view Map(const std::filesystem::path& path, const std::filesystem::path& named);
   std::string_view MapExternal(const std::string& location);
 
   std::filesystem::path path_;
   std::map<std::filesystem::path, MappedFile> files_;
+  std::map<std::filesystem::path, const MappedFile*> named_;
   std::string_view own_bytes_;
   std::map<std::string, std::string_view> contents_;  // By location. The model file's key is "".
   std::deque<std::string> decoded_;                   // What the files do not hold as plain bytes.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,10 @@ class Precomputation {
   // Returns the bytes of output `index`, which stay valid until the next call. Weights are rounded
   // to bfloat16 here, on demand, so that only one rounded weight is in memory at a time.
   std::string_view Result(size_t index);
+  // Returns the model's weight that an output is the rounding of, if it is one.
+  std::optional<int64_t> RoundedWeightOf(size_t index) const {
+    return roundings_.contains(index) ? std::optional(roundings_.at(index)) : std::nullopt;
+  }
 
  private:
   Weights weights_;

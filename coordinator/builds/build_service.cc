@@ -109,7 +109,7 @@ void BuildService::Handle(const Caller& caller, Call& call, Request::Reader requ
     case Request::LABELS:
       return WriteLabels(build, request.getLabels(), answer);
     case Request::TUNING:
-      return answer.setChunk(AsData(builds_.NameTuning(build).view()));
+      return answer.setChunk(AsData(builds_.NameTuning(build, request.getKeptTuning()).view()));
     case Request::DOWNLOAD:
       return uploads_.Serve(call, build.share.team, request.getDownload());
     case Request::DOWNLOADS:

@@ -44,7 +44,8 @@ void BuildTuning::Settle(Build& build) const {
   }
 }
 
-Digest BuildTuning::KeepUsed(const Build& build, RemoteTier* remote) const {
+Digest BuildTuning::KeepUsed(const Build& build, capnp::List<capnp::Data>::Reader kept,
+                             RemoteTier* remote) const {
   std::set<Digest> keys;
   for (const auto& [index, model] : build.models) {
     if (model.state != BuildModel::State::kSucceeded || build.tuning.setting == kNoTuning) continue;
@@ -57,6 +58,13 @@ Digest BuildTuning::KeepUsed(const Build& build, RemoteTier* remote) const {
     const std::optional<std::string> bytes = store.Get(key);
     if (!bytes) throw Transient("the store has lost the tuning records of a model");
     used.schedules.merge(TuningSet::From(*bytes).schedules);
+  }
+  // All the build's records stand in for a set that has been collected, and give the same bundles.
+  for (const auto set : kept) {
+    const std::optional<std::string> bytes =
+        store.Get(TuningSetKey(Digest::FromBytes(AsView(set))));
+    if (bytes) used.schedules.merge(TuningSet::From(*bytes).schedules);
+    if (!bytes && build.tuning.set) used = build.tuning.set->set;
   }
   const Digest digest = records.Keep(used, build.share.team);
   if (remote != nullptr && remote->Wants(TuningSetKey(digest)))

@@ -22,8 +22,9 @@ struct BuildTuning {
   // build's models then get.
   void Settle(Build& build) const;
   // Stores the set of the records that the build's models have used, offers it to `remote`, which
-  // may be null, and returns its digest.
-  Digest KeepUsed(const Build& build, RemoteTier* remote) const;
+  // may be null, and returns its digest. `kept` is BuildRequest.keptTuning.
+  Digest KeepUsed(const Build& build, capnp::List<capnp::Data>::Reader kept,
+                  RemoteTier* remote) const;
 
   artifacts::Store& store;
   TuningRecords& records;

@@ -41,7 +41,9 @@ class Builds {
   // Takes over a new build, and starts choosing its tuning records.
   Build& Open(Build build);
   // Stores the set of the tuning records that the build's models have used, and returns its digest.
-  Digest NameTuning(const Build& build) { return tuning_.KeepUsed(build, RemoteOf(build).get()); }
+  Digest NameTuning(const Build& build, capnp::List<capnp::Data>::Reader kept) {
+    return tuning_.KeepUsed(build, kept, RemoteOf(build).get());
+  }
 
   // Starts a model, or starts it over.
   void Start(Build& build, uint32_t index);

@@ -85,6 +85,9 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
 // client that fetches the bundle verifies it.
 void RegistryService::Add(const Uploads::Source& source, schema::Published::Reader bundle) {
   protocol::PlainName(AsString(bundle.getTarget()), "a target");
+  Require(bundle.getTargets().size() <= protocol::kMaxBundlesPerTag,
+          "a bundle has too many targets");
+  for (const auto target : bundle.getTargets()) protocol::PlainName(AsString(target), "a target");
   Digest::FromBytes(AsView(bundle.getSourceDigest()));
   Require(bundle.getChunks().size() <= protocol::kMaxChunksPerModel,
           "a bundle is past the limit of ", protocol::kMaxChunksPerModel, " chunks");

@@ -68,6 +68,7 @@ void Tags::Push(const std::string& name, std::vector<Bundle> bundles, const Chan
     list[i].setTarget(bundles[i].getTarget());
     list[i].setSourceDigest(bundles[i].getSourceDigest());
     list[i].setSize(bundles[i].getSize());
+    if (bundles[i].hasTargets()) list[i].setTargets(bundles[i].getTargets());
   }
   versions.insert(versions.begin(), version->asReader());
   Write(name, versions, old->getRolledBack(), change.author, "moved");

@@ -21,6 +21,9 @@ struct Metadata {
   std::map<std::string, std::string> properties;
 };
 
+// A LoRA adapter, as Session::LoadAdapter returns it. Copies share it.
+using Adapter = std::shared_ptr<const KilnAdapter>;
+
 // Loads and runs a bundle. A bundle is machine code, so open only those that you trust. A session
 // does one run at a time. Failures throw Error.
 class Session {
@@ -50,6 +53,17 @@ class Session {
 
   // Restarts the numbers that the model's random operators draw. A new session has the seed 0.
   void SetSeed(uint64_t seed) { kiln_session_set_seed(session_.get(), seed); }
+
+  // Reads an adapter as PEFT saves it, for a bundle that was compiled with --adapter-slots.
+  Adapter LoadAdapter(const std::filesystem::path& folder) const {
+    KilnAdapter* adapter = nullptr;
+    detail::Check(kiln_adapter_open(bundle_.get(), folder.c_str(), &adapter));
+    return {adapter, kiln_adapter_close};
+  }
+  // Chooses the adapter for the next runs. With null, the model runs without one.
+  void SetAdapter(const Adapter& adapter) {
+    detail::Check(kiln_session_set_adapter(session_.get(), adapter.get()));
+  }
 
   // Runs the model. The outputs are views of the session's memory, and are valid until the next
   // run, which may take them as inputs.

@@ -161,6 +161,27 @@ struct Metadata {
   graphDescription @4 :Text;
   version @5 :Int64;
   properties @6 :List(Property);
+  adapterSlots @7 :AdapterSlots;
+}
+
+struct AdapterSlots {
+  # Says how the tensors of an adapter fill the inputs that stand for them. Those inputs are the
+  # program's last, and their defaults give the results of the model alone.
+  struct Slot {
+    enum Kind {
+      down @0;    # A layer's first matrix. The input is [size, rank].
+      up @1;      # Its second, with its scale. It fills `size` columns of the input, from `column`.
+      tensor @2;  # A tensor that the adapter has in place of the model's.
+    }
+    input @0 :Text;
+    kind @1 :Kind;
+    name @2 :Text;  # The layer or the tensor, as PEFT names it.
+    size @3 :Int64;
+    column @4 :Int64;
+    transposed @5 :Bool;  # Whether the input is the transpose of the tensor.
+  }
+  slots @0 :List(Slot);
+  unused @1 :List(Text);  # Patterns for the layers and tensors that the model does not have.
 }
 
 struct KernelNeeds {
@@ -221,4 +242,23 @@ struct Bundle {
   # A digest of the graph, the precomputation and the recipes. Together with the digest of the
   # model's files, it determines the weight section.
   tuning @7 :Data;                 # The digest of the set of tuning records that it used, if any.
+  others @8 :List(Bundle);
+  # A universal bundle's other targets. Within an architecture, each needs more of a CPU than the one
+  # before it. They all have one weight section.
+  codeStart @9 :UInt64;
+  # Where this target's code starts in the code section. Its kernels' offsets count from there.
+}
+
+struct SharedWeights {
+  # The weights that a bundle keeps in a folder. Its own weight section has the rest, in order, and
+  # Bundle.weightOffsets are those of the whole bundle.
+  struct File {
+    offset @0 :UInt64;  # The weight that starts here. It ends where the next one starts.
+    digest @1 :Data;
+    checksum @2 :UInt64;  # XXH3.
+  }
+  folder @0 :Text;  # Relative to the bundle's folder.
+  files @1 :List(File);  # In the order of their offsets.
+  version @2 :UInt32;      # This and the next are from the whole bundle's header.
+  weightBytes @3 :UInt64;
 }

@@ -7,8 +7,10 @@
 namespace kiln::protocol {
 
 inline constexpr std::array<char, 8> kBundleMagic = {'\x89', 'K', 'I', 'L', 'N', '\r', '\n', '\0'};
-// The version that is written. Every earlier one is read too.
-inline constexpr uint32_t kBundleVersion = 2;
+// The latest version. Every earlier one is read too.
+inline constexpr uint32_t kBundleVersion = 3;
+// The version of a bundle that has one target, its own weights and no slots for adapters.
+inline constexpr uint32_t kPlainBundleVersion = 2;
 
 // The alignment in bytes of sections, kernels, weights and every buffer that the runtime allocates.
 inline constexpr uint64_t kAlignment = 64;
@@ -17,16 +19,17 @@ constexpr uint64_t AlignUp(uint64_t size, uint64_t alignment = kAlignment) {
   return (size + alignment - 1) / alignment * alignment;
 }
 
-// A bundle is this header, a schema::Bundle, the code, the weights and the trailer, all
-// little-endian. Each section's size is a multiple of kAlignment.
+// A bundle is this header, a schema::Bundle, the code, a schema::SharedWeights if it has any, its
+// own weights and the trailer, all little-endian. Each section's size is a multiple of kAlignment.
 struct BundleHeader {
   std::array<char, 8> magic = kBundleMagic;
-  uint32_t version = kBundleVersion;
+  uint32_t version = kPlainBundleVersion;
   uint32_t unused = 0;
   uint64_t description_bytes = 0;
   uint64_t code_bytes = 0;
   uint64_t weight_bytes = 0;
-  std::array<uint64_t, 3> reserved = {};
+  uint64_t sharing_bytes = 0;
+  std::array<uint64_t, 2> reserved = {};
 };
 static_assert(sizeof(BundleHeader) == kAlignment);
 
@@ -39,5 +42,10 @@ struct BundleTrailer {
 
   std::string_view source() const { return {source_digest.data(), source_digest.size()}; }
 };
+
+template <typename Record>
+std::string_view BytesOfRecord(const Record& record) {
+  return {reinterpret_cast<const char*>(&record), sizeof(record)};
+}
 
 }  // namespace kiln::protocol

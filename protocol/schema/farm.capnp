@@ -184,6 +184,8 @@ struct Change {
 struct BuildRequest {
   id @0 :Text;
   sizes @21 :List(UInt32);  # With `missing`, the size of each chunk. It may be left out.
+  keptTuning @24 :List(Data);
+  # With `tuning`, the digests of the sets that models used whose bundles the client has kept.
   union {
     open @1 :BuildSettings;
     missing @2 :List(Data);
@@ -230,6 +232,7 @@ struct Published {
   sourceDigest @2 :Data;
   size @3 :UInt64;
   chunks @4 :List(Chunk);  # Absent in a Tag.
+  targets @5 :List(Text);   # Those of a universal bundle, whose `target` is "universal".
 }
 
 struct Tag {
@@ -292,6 +295,7 @@ struct Trial {
   threads @1 :UInt32;
   outputs @2 :Bool;  # Whether to return the first bundle's outputs for each set of inputs.
   times @3 :Bool;    # Whether to time the bundles in turn, on the first set of inputs.
+  target @4 :Text;   # Which target of a universal bundle to run. Empty means the best.
 }
 
 struct TrialResult {

@@ -64,6 +64,7 @@ struct WeightSource {
   }
   elementBytes @2 :UInt8;
   elements @3 :UInt64;
+  precomputation @4 :UInt32;  # Which of Manifest.precomputations, counted from 1, if it has those.
 }
 
 struct Plan {
@@ -128,4 +129,5 @@ struct Manifest {
   listings @4 :List(Listing);
   weightBytes @5 :UInt64;
   kernelKeys @6 :List(Data);  # In the order of the bundle's kernels.
+  precomputations @7 :List(Text);  # In place of `precomputation`, for a universal bundle.
 }

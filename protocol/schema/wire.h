@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/system.h"
 #include "protocol/schema/farm.capnp.h"
@@ -17,7 +18,7 @@ inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 // The limit on a payload, such as a job's result. It leaves room for the rest of the message.
 inline constexpr size_t kMaxPayloadBytes = size_t{255} << 20;
 // Weights travel, and are stored, in chunks of at most this size.
-inline constexpr size_t kChunkBytes = size_t{1} << 20;
+inline constexpr size_t kChunkBytes = kWeightChunkBytes;
 // Small chunks travel together, up to this many and to the size of one large chunk.
 inline constexpr size_t kMaxChunksPerMessage = 128;
 // How many bytes may wait in one direction of a connection before the sender is held back.

@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <iomanip>
 #include <memory>
 #include <sstream>
 #include <vector>
@@ -82,9 +81,15 @@ Context Started(decltype(&EVP_DigestSignInit) start, const Key& key) {
 Stream Owned(BIO* stream) { return {Made(stream), KILN_OPENSSL(BIO_free)}; }
 
 // Returns the bytes that are actually signed.
-std::string Statement(std::string_view purpose, std::string_view content) {
+std::string Statement(std::string_view purpose, Parts content) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  if (KILN_OPENSSL(SHA256)(Bytes(content), content.size(), WritableBytes(digest)) == nullptr)
+  const Context context(Made(KILN_OPENSSL(EVP_MD_CTX_new)()), KILN_OPENSSL(EVP_MD_CTX_free));
+  const auto add = [&, update = KILN_OPENSSL(EVP_DigestUpdate)](std::string_view part) {
+    return update(context.get(), part.data(), part.size()) == 1;
+  };
+  if (KILN_OPENSSL(EVP_DigestInit)(context.get(), KILN_OPENSSL(EVP_sha256)()) != 1 ||
+      !std::ranges::all_of(content, add) ||
+      KILN_OPENSSL(EVP_DigestFinal)(context.get(), WritableBytes(digest), nullptr) != 1)
     throw Internal("OpenSSL has no SHA-256");
   return Cat("kiln ", purpose, "\n", digest);
 }
@@ -211,7 +216,7 @@ std::string SigningKey::PublicPem() const {
   return PemOf("PUBLIC KEY", Cat(kPublicPrefix, PublicKey()));
 }
 
-std::string SigningKey::Sign(std::string_view purpose, std::string_view content) const {
+std::string SigningKey::Sign(std::string_view purpose, Parts content) const {
   const std::string statement = Statement(purpose, content);
   const Key key = PrivateKeyFrom(seed_);
   const Context context = Started(KILN_OPENSSL(EVP_DigestSignInit), key);
@@ -231,7 +236,7 @@ void TrustedKeys::Read(const std::filesystem::path& path) try {
   throw error.In(NameOfKey(path, "--trust or --remote-trust"));
 }
 
-void TrustedKeys::Verify(std::string_view purpose, std::string_view content,
+void TrustedKeys::Verify(std::string_view purpose, Parts content,
                          std::string_view signature_block) const {
   Require(signature_block.size() == kSignatureBlockBytes, "it is not signed");
   const std::string_view signer = signature_block.substr(0, kKeyBytes);
@@ -247,10 +252,7 @@ void TrustedKeys::Verify(std::string_view purpose, std::string_view content,
 }
 
 std::string SignerOf(std::string_view signature_block) {
-  std::ostringstream text;
-  for (const unsigned char byte : signature_block.substr(0, kSignerDigits / 2))
-    text << std::hex << std::setw(2) << std::setfill('0') << int{byte};
-  return text.str();
+  return HexOf(signature_block.substr(0, kSignerDigits / 2));
 }
 
 }  // namespace kiln::protocol

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,9 @@ namespace kiln::protocol {
 // SHA-256 of the content. A signature for one purpose is therefore not valid for any other.
 inline constexpr size_t kSignatureBlockBytes = 96;
 inline constexpr size_t kKeyBytes = 32;
+
+// A content that lies in several places, in order.
+using Parts = std::span<const std::string_view>;
 
 // An Ed25519 private key.
 class SigningKey {
@@ -31,7 +35,10 @@ class SigningKey {
   std::string PublicPem() const;
 
   // Returns a signature block for `content`.
-  std::string Sign(std::string_view purpose, std::string_view content) const;
+  std::string Sign(std::string_view purpose, Parts content) const;
+  std::string Sign(std::string_view purpose, std::string_view content) const {
+    return Sign(purpose, Parts(&content, 1));
+  }
 
  private:
   std::string seed_;
@@ -47,8 +54,11 @@ struct TrustedKeys {
 
   // Throws an invalid-input error unless `signature_block` is a valid signature of this purpose and
   // content by one of the keys.
+  void Verify(std::string_view purpose, Parts content, std::string_view signature_block) const;
   void Verify(std::string_view purpose, std::string_view content,
-              std::string_view signature_block) const;
+              std::string_view signature_block) const {
+    Verify(purpose, Parts(&content, 1), signature_block);
+  }
 
   std::set<std::string, std::less<>> keys;
 };

@@ -2,6 +2,7 @@
 
 from .compiler import Bundle, compile
 from .runtime import (
+    Adapter,
     GpuTensor,
     KilnError,
     ModelMetadata,
@@ -14,6 +15,7 @@ from .runtime import (
 )
 
 __all__ = [
+    "Adapter",
     "Bundle",
     "GpuTensor",
     "KilnError",

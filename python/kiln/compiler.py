@@ -106,13 +106,18 @@ def compile(
     *,
     example_inputs: Any = None,
     dynamic_shapes: Any = None,
-    target: str = "host",
+    target: str | Sequence[str] = "host",
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
     outputs: Sequence[str] = (),
     overridable: Sequence[str] = (),
     state: str | Mapping[str, str] | None = None,
     precision: Literal["fp32", "bf16", "tf32"] = "fp32",
+    weights: StrPath | None = None,
+    base_weights: StrPath | None = None,
+    adapter: StrPath | None = None,
+    adapter_slots: bool = False,
+    shared_weights: StrPath | None = None,
     store: StrPath | None = None,
     farm: str | None = None,
     key: StrPath | None = None,
@@ -131,6 +136,7 @@ def compile(
         example_inputs: For a module, a tensor, a tuple of arguments or a dict of keywords.
         dynamic_shapes: For a module, the dimensions that stay open, as `torch.export` takes them.
             A name may stand for a `Dim`, as in {"x": {0: "batch"}}.
+        target: A target, or a list of CPU targets for a universal bundle.
         shapes: Fixed shapes, by the name of the input.
         dims: Fixed sizes, by the name of the dimension. Dimensions that are fixed neither here
             nor in `shapes` stay open until run time.
@@ -138,6 +144,11 @@ def compile(
         overridable: The names of initializers that become inputs which a run may leave out.
         state: The tensors that stay in a `State` between runs. It maps inputs to the outputs that
             they come from, or is "auto" to pair each input past* with its output present*.
+        weights: A safetensors checkpoint whose tensors take the place of the model's.
+        base_weights: The checkpoint that the model was exported from, to match tensors by value.
+        adapter: The folder of a LoRA adapter, which is merged unless `adapter_slots` is set. Each
+            run can then choose this adapter or one like it.
+        shared_weights: A folder that keeps the weights, once for all bundles.
         farm: An address such as "tcp://farm:7070". It needs a `key`, $KILN_KEY or `no_auth`.
         key: The file of a key for that farm, or its content.
         timeout: The time limit, in seconds.
@@ -152,7 +163,10 @@ def compile(
     if any(isinstance(names, str) for names in (outputs, overridable, flags)):
         raise TypeError("outputs, overridable and flags are lists of strings")
     named = {
-        "target": target,
+        "weights": weights and os.fspath(weights),
+        "base-weights": base_weights and os.fspath(base_weights),
+        "adapter": adapter and os.fspath(adapter),
+        "shared-weights": shared_weights and os.fspath(shared_weights),
         "precision": precision,
         "store": store and os.fspath(store),
         "farm": farm,
@@ -160,6 +174,9 @@ def compile(
         "timeout": timeout,
     }
     words = [f"--{name}={value}" for name, value in named.items() if value is not None]
+    targets = [target] if isinstance(target, str) else target
+    words += [f"--target={name}" for name in targets] + ["--adapter-slots"] * adapter_slots
+    words += [] if isinstance(target, str) else ["--universal"]
     words += [f"--shape={name}={'x'.join(map(str, x))}" for name, x in (shapes or {}).items()]
     words += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
     words += [f"--output={name}" for name in outputs] + ["--no-auth"] * no_auth

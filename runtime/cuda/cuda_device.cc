@@ -21,7 +21,7 @@ OnGpu<CUstream> NewStream(const Gpu& gpu) {
 class CudaDevice : public Device {
  public:
   CudaDevice(const Bundle& bundle, int ordinal, bool guarded)
-      : bundle_(bundle),
+      : ordinal_(ordinal),
         loaded_(*static_cast<const LoadedBundle*>(bundle.OnDevice(
             ordinal, [&] { return std::make_shared<const LoadedBundle>(bundle, ordinal); }))),
         gpu_(loaded_.gpu()),
@@ -69,9 +69,10 @@ class CudaDevice : public Device {
 
   std::vector<Slot> ReleaseOutputs() override { return std::exchange(host_outputs_, {}); }
 
-  const void* Weight(uint32_t index) const override {
-    return loaded_.weights() +
-           (static_cast<const char*>(bundle_.weight(index)) - bundle_.weights().data());
+  const void* Weight(uint32_t index) const override { return loaded_.weight(index); }
+  const char* AddressOf(const Adapter& adapter) const override {
+    return static_cast<const char*>(
+        adapter.on_devices().On(ordinal_, [&] { return loaded_.Upload(adapter.bytes()); }));
   }
   void* ValueIn(uint32_t slot) const override { return slots_.at(slot).memory.get(); }
   void* Reserve(uint32_t slot, int64_t bytes) override { return MakeRoom(slots_.at(slot), bytes); }
@@ -224,7 +225,7 @@ class CudaDevice : public Device {
     retired_.clear();
   }
 
-  const Bundle& bundle_;
+  int ordinal_;
   const LoadedBundle& loaded_;
   const Gpu& gpu_;
   bool guarded_;

@@ -17,21 +17,26 @@ class LoadedBundle {
     bool checks;
   };
 
-  // Loads the kernels and uploads the weights. Throws an unsupported error if the GPU is older than
-  // the bundle's target.
+  // Loads the kernels, and uploads the weights apart from shared ones that are there already.
+  // Throws an unsupported error if the GPU is older than the bundle's target.
   LoadedBundle(const Bundle& bundle, int ordinal);
 
-  const Gpu& gpu() const { return gpu_; }
+  const Gpu& gpu() const { return *gpu_; }
   const Kernel& kernel(uint32_t index) const { return kernels_.at(index); }
-  const char* weights() const { return weights_.get(); }
+  const void* weight(uint32_t index) const { return addresses_.at(index); }
+
+  // Returns the address of a new copy of `bytes` on the GPU, which may outlive this object. The
+  // GPU's context must be current.
+  std::shared_ptr<const void> Upload(std::string_view bytes) const;
 
  private:
   void LoadKernel(schema::Kernel::Reader kernel, const char* image);
 
-  Gpu gpu_;
+  std::shared_ptr<const Gpu> gpu_;
   std::vector<OnGpu<CUmodule>> modules_;
   std::vector<Kernel> kernels_;
-  OnGpu<char*> weights_;
+  std::shared_ptr<const void> own_weights_;
+  std::vector<const void*> addresses_;  // Of the weights.
 };
 
 }  // namespace kiln::runtime

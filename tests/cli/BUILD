@@ -68,3 +68,16 @@ python_test(
     name = "against_test",
     environment = "conformance",
 )
+
+[
+    python_test(
+        name = name,
+        data = ["//tests/support:fine_tunes.py"],
+        environment = "conformance",
+    )
+    for name in [
+        "adapters_test",
+        "checkpoints_test",
+        "shared_weights_test",
+    ]
+]

@@ -60,7 +60,8 @@ void ReadBundle(std::string_view given) {
             trailer.source()));
     std::memcpy(&bytes[bytes.size() - sizeof(trailer)], &trailer, sizeof(trailer));
   }
-  protocol::DescribeLaunchPlan(runtime::Bundle(Saved(bytes, "bundle.kiln"), false).description());
+  protocol::DescribeLaunchPlan(
+      runtime::Bundle(Saved(bytes, "bundle.kiln"), {.check_weights = false}).description());
 }
 
 // A coordinator, and a peer with every role whose results always name the lease that it holds.

@@ -44,6 +44,11 @@ python_test(
 )
 
 python_test(
+    name = "peft_test",
+    environment = "peers",
+)
+
+python_test(
     name = "genai_test",
     data = PLUGIN,
     environment = "language",

@@ -75,6 +75,7 @@ struct FetchArguments {
   std::filesystem::path output;
   std::vector<std::filesystem::path> reuse;
   std::vector<std::filesystem::path> trusted;
+  std::filesystem::path shared_weights;
 };
 
 struct RunArguments {
@@ -84,6 +85,9 @@ struct RunArguments {
   uint64_t seed = 0;
   std::filesystem::path output_folder;
   std::vector<std::filesystem::path> trusted;
+  std::filesystem::path shared_weights;
+  std::string target;
+  std::filesystem::path adapter;
   // The remaining fields are only for `kiln bench`.
   compiler::InputShapes sizes;
   int runs = 0;  // 0 means as many as fit in about a second.
@@ -134,7 +138,8 @@ int BenchCommand(const RunArguments& arguments);
 int InspectCommand(const RunArguments& arguments);
 
 int PublishCommand(const FarmArguments& farm, const client::RemoteArguments& remote,
-                   const std::vector<std::filesystem::path>& bundles, const std::string& tag);
+                   const std::vector<std::filesystem::path>& bundles,
+                   const std::filesystem::path& shared_weights, const std::string& tag);
 int FetchCommand(const FarmArguments& farm, const client::RemoteArguments& remote,
                  const FetchArguments& arguments);
 int ListTagsCommand(const FarmArguments& farm, const std::string& prefix, bool history, bool json);
@@ -144,8 +149,8 @@ int MoveTagCommand(const FarmArguments& farm, const std::string& tag,
 int RollBackTagCommand(const FarmArguments& farm, const std::string& tag);
 int RemoveTagCommand(const FarmArguments& farm, const std::string& tag);
 // If `output` is empty, the bundle is signed in place.
-int SignCommand(const std::filesystem::path& bundle, const std::filesystem::path& key,
-                const std::filesystem::path& output);
+int SignCommand(const std::filesystem::path& bundle, const std::filesystem::path& shared_weights,
+                const std::filesystem::path& key, const std::filesystem::path& output);
 
 int SubmitCommand(const CompileArguments& arguments, const std::string& only_failed);
 int WaitCommand(const CompileArguments& arguments, const std::string& id);

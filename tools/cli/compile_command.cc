@@ -106,8 +106,11 @@ void PrintSummary(const Report& report, std::string_view noun, bool downloaded) 
       std::cerr << std::format("{:6}  {}\n", models, Printable(op));
   }
   std::map<int, int64_t> counts;
-  for (const ModelResult& model : report.models)
-    ++counts[model.error ? StatusOf(*model.error) : kSuccess];
+  std::set<std::filesystem::path> written;  // The targets of a universal bundle count once.
+  for (const ModelResult& model : report.models) {
+    if (model.bundle.empty() || written.insert(model.bundle).second)
+      ++counts[model.error ? StatusOf(*model.error) : kSuccess];
+  }
   std::cerr << Counted(counts[kSuccess], noun) << (downloaded ? " written" : " ready")
             << (counts[kModelFailed] > 0 ? Cat(", ", counts[kModelFailed], " failed") : "")
             << (counts[kFarmFailed] > 0 ? Cat(", ", counts[kFarmFailed], " unfinished") : "")
@@ -181,6 +184,10 @@ int StatusOf(const Report& report) {
 }
 
 int CompileCommand(const CompileArguments& arguments) {
+  if (arguments.overrides.format != client::Format::kBundle &&
+      (!arguments.build.shared_weights.empty() || arguments.build.trust_mtime))
+    throw UsageError(
+        "a model for ONNX Runtime can have neither --shared-weights nor --trust-mtime");
   const std::vector<Request> requests = RequestsOf(arguments);
   const std::optional<client::Peer> peer = PeerOf(arguments);
   Report report = CompileRequests(requests, arguments);
@@ -192,7 +199,8 @@ int CompileCommand(const CompileArguments& arguments) {
 int WaitCommand(const CompileArguments& arguments, const std::string& id) {
   const Report report = Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
     client::Farm farm = client::Connect(OfExistingStore(arguments.farm));
-    return client::WaitFor(id, arguments.overrides.output, farm, observer);
+    return client::WaitFor(id, arguments.overrides.output, arguments.build.shared_weights, farm,
+                           observer);
   });
   return Conclude(report, arguments);
 }

@@ -83,9 +83,10 @@ void AddBuildCommands(CommandLine& command_line) {
                         {"wait 5f0c2e9d41b7a863 -o bundles --timeout 8h --farm tcp://farm:7070"}},
                        [&] { return WaitCommand(arguments, id); });
   AddId(wait, id)->required();
-  wait.add_option("-o", arguments.overrides.output,
-                  "The folder for the bundles (default: download none)")
-      ->type_name("DIR");
+  CLI::Option* output = wait.add_option("-o", arguments.overrides.output,
+                                        "The folder for the bundles (default: download none)")
+                            ->type_name("DIR");
+  AddSharedWeightsFlag(wait, arguments.build.shared_weights)->needs(output);
   AddFarmFlags(wait, arguments.farm, true);
   AddWaitingFlags(wait, arguments);
 
@@ -420,6 +421,7 @@ int CommandLine::Run(int argc, char** argv) {
 int RunCommandLine(int argc, char** argv) {
   CommandLine command_line;
   AddModelCommands(command_line);
+  AddWeightCommands(command_line);
   AddBuildCommands(command_line);
   AddServiceCommands(command_line);
   CLI::App& keys = AddKeyCommands(command_line);

@@ -98,6 +98,14 @@ void AddRemoteFlags(CLI::App& command, client::RemoteArguments& arguments,
 CLI::Option* AddTrustFlag(CLI::App& command, std::vector<std::filesystem::path>& keys,
                           const std::string& help);
 
+// The first is --shared-weights for a command that writes bundles, and the second for one that
+// reads them.
+CLI::Option* AddSharedWeightsFlag(CLI::App& command, std::filesystem::path& folder);
+void AddWeightsOverride(CLI::App& command, std::filesystem::path& folder);
+// Adds the flags for checkpoints, adapters and universal bundles.
+void AddVariantFlags(CLI::App& command, client::Choices& choices);
+
+void AddWeightCommands(CommandLine& command_line);
 void AddModelCommands(CommandLine& command_line);
 void AddServiceCommands(CommandLine& command_line);
 void AddCompletionCommands(CommandLine& command_line);

@@ -72,7 +72,20 @@ CLI::App& AddBundleCommand(CommandLine& command_line, const Subcommand& subcomma
       ->required()
       ->type_name("");
   AddTrustFlag(command, command_line.running.trusted, "Open it only if this public key signed it");
+  AddWeightsOverride(command, command_line.running.shared_weights);
+  command
+      .add_option("--target", command_line.running.target,
+                  "Which code of a universal bundle (default: the best for this CPU)")
+      ->type_name("TARGET");
   return command;
+}
+
+void AddAdapterFlag(CLI::App& command, RunArguments& arguments) {
+  command
+      .add_option("--adapter", arguments.adapter,
+                  "A LoRA adapter, for a bundle with --adapter-slots")
+      ->type_name("DIR")
+      ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
 }
 
 void AddSeedFlag(CLI::App& command, RunArguments& arguments) {
@@ -154,6 +167,8 @@ void AddCompile(CommandLine& command_line) {
         "compile models/ --check --bench --against onnxruntime --html fleet.html",
         "compile fleet.toml -j 16 --check --bench --report report.json",
         "compile fleet.toml --farm tcp://farm:7070 --key ci.key",
+        "compile base.onnx --base-weights base/ --weights 'tuned/*' --shared-weights "
+        "bundles/weights",
         "compile models/ --format onnxruntime -o compiled"}},
       [&] {
         arguments.overrides.options.listings = !arguments.overrides.dump.empty();
@@ -176,6 +191,10 @@ void AddCompile(CommandLine& command_line) {
           "With onnxruntime, write models for ONNX Runtime's plugin; -o may then end in .onnx "
           "(default: bundle)")
       ->check(CLI::IsMember({"bundle", "onnxruntime"}));
+  AddSharedWeightsFlag(compile, arguments.build.shared_weights);
+  compile.add_flag(
+      "--trust-mtime", arguments.build.trust_mtime,
+      "Skip a model if the sizes and times of its files and of its bundle are as they were");
   AddCompilerFlags(compile, arguments);
   AddFarmFlags(compile, arguments.farm, true);
   AddBuildFlags(compile, arguments.build, "high");
@@ -218,6 +237,7 @@ void AddRunAndBench(CommandLine& command_line) {
                                     {"run model.kiln --input image=cat.npy --output-dir out"}},
                                    [&] { return RunCommand(running); });
   AddRunFlags(run, running);
+  AddAdapterFlag(run, running);
   run.add_option("--seed", running.seed, "For the random operators of the model");
   run.add_option("--output-dir", running.output_folder, "Where the outputs go")
       ->required()
@@ -230,6 +250,7 @@ void AddRunAndBench(CommandLine& command_line) {
                         {"bench model.kiln --threads 1 --json", "bench model.kiln --profile"}},
                        [&] { return BenchCommand(running); });
   AddRunFlags(bench, running);
+  AddAdapterFlag(bench, running);
   AddShapeFlags(bench, running.sizes);
   AddSeedFlag(bench, running);
   bench.add_option("--runs", running.runs, "Default: at least 10, and about a second")
@@ -312,6 +333,7 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
           "Round the operands of products: bf16 for those with weights, tf32 for all on a GPU "
           "(default: fp32)")
       ->check(CLI::IsMember({"fp32", "bf16", "tf32"}));
+  AddVariantFlags(command, options);
   return *inputs;
 }
 

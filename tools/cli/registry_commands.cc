@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "client/registry/registry.h"
+#include "client/registry/fetch.h"
 #include "client/registry/tags.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/records.h"
@@ -32,14 +32,16 @@ void Print(const client::Transfer& transfer, const std::string& name, const char
 Json RowsOf(const std::vector<client::TaggedBundle>& bundles) {
   Json rows = Json::array();
   for (const client::TaggedBundle& bundle : bundles) {
-    rows.push_back({{"tag", bundle.tag},
-                    {"age", bundle.age},
-                    {"target", bundle.target},
-                    {"digest", bundle.digest.Hex()},
-                    {"source_digest", bundle.source_digest.Hex()},
-                    {"bytes", bundle.bytes},
-                    {"time", TimeText(bundle.time)},
-                    {"by", bundle.by}});
+    rows.push_back(
+        {{"tag", bundle.tag},
+         {"age", bundle.age},
+         {"target", bundle.target},
+         {"digest", bundle.digest.Hex()},
+         {"source_digest", bundle.source_digest.Hex()},
+         {"bytes", bundle.bytes},
+         {"time", TimeText(bundle.time)},
+         {"by", bundle.by},
+         {"targets", bundle.targets.empty() ? std::vector{bundle.target} : bundle.targets}});
   }
   return rows;
 }
@@ -56,11 +58,13 @@ int PrintTag(const std::string& name, Farm& farm) {
 }  // namespace
 
 int PublishCommand(const FarmArguments& arguments, const RemoteArguments& remote,
-                   const std::vector<fs::path>& bundles, const std::string& tag) {
+                   const std::vector<fs::path>& bundles, const fs::path& shared_weights,
+                   const std::string& tag) {
   AsUsage([&] { return protocol::TagName(tag); });
   const std::unique_ptr<RemoteCache> cache = RemoteOf(remote);
   Farm farm = Connect(SettingsOf(arguments));
-  for (const client::Transfer& transfer : client::Publish(bundles, tag, farm, cache.get()))
+  for (const client::Transfer& transfer :
+       client::Publish(bundles, shared_weights, tag, farm, cache.get()))
     Print(transfer, tag, "sent");
   return kSuccess;
 }
@@ -68,7 +72,7 @@ int PublishCommand(const FarmArguments& arguments, const RemoteArguments& remote
 int FetchCommand(const FarmArguments& arguments, const RemoteArguments& remote,
                  const FetchArguments& fetch) {
   const client::FetchOptions options{fetch.target, fetch.output, fetch.reuse,
-                                     TrustedKeysOf(fetch.trusted)};
+                                     TrustedKeysOf(fetch.trusted), fetch.shared_weights};
   const std::unique_ptr<RemoteCache> cache = RemoteOf(remote);
   const DeferredInterrupts deferred;
   Farm farm = Connect(cache ? SettingsOf(arguments) : OfExistingStore(arguments));
@@ -109,9 +113,11 @@ int RemoveTagCommand(const FarmArguments& arguments, const std::string& tag) {
   return kSuccess;
 }
 
-int SignCommand(const fs::path& path, const fs::path& key, const fs::path& output) {
+int SignCommand(const fs::path& path, const fs::path& shared_weights, const fs::path& key,
+                const fs::path& output) {
   const protocol::SigningKey signer = AsUsage([&] { return protocol::SigningKey::Read(key); });
-  const std::string signed_by = client::SignBundle(path, signer, output.empty() ? path : output);
+  const std::string signed_by =
+      client::SignBundle(path, shared_weights, signer, output.empty() ? path : output);
   std::cerr << "signed by " << signed_by << "\n";
   return kSuccess;
 }

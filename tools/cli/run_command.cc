@@ -14,8 +14,14 @@ using client::KernelProfile;
 constexpr size_t kLongestOrigin = 90;
 
 client::RunOptions OptionsOf(const RunArguments& arguments) {
-  return {arguments.bundle, TrustedKeysOf(arguments.trusted), arguments.inputs, arguments.threads,
-          arguments.seed};
+  return {arguments.bundle,
+          {.trusted = TrustedKeysOf(arguments.trusted),
+           .shared_weights = arguments.shared_weights,
+           .target = arguments.target},
+          arguments.inputs,
+          arguments.threads,
+          arguments.seed,
+          arguments.adapter};
 }
 
 void PrintProfile(const std::vector<KernelProfile>& profile) {
@@ -72,7 +78,7 @@ int BenchCommand(const RunArguments& arguments) {
 }
 
 int InspectCommand(const RunArguments& arguments) {
-  std::cout << Printable(client::InspectBundle(arguments.bundle, TrustedKeysOf(arguments.trusted)));
+  std::cout << Printable(client::InspectBundle(arguments.bundle, OptionsOf(arguments).opening));
   return kSuccess;
 }
 

@@ -25,15 +25,20 @@ CLI::Option* AddWord(CLI::App& command, const std::string& name, auto& value,
 void AddPublishAndFetch(CommandLine& command_line) {
   const FarmArguments& farm = command_line.compiling.farm;
   RemoteArguments& remote = command_line.compiling.remote;
+  fs::path& weights = command_line.running.shared_weights;
   auto& words = command_line.Value<std::vector<std::string>>();
   CLI::App& publish = AddFarmCommand(
       command_line,
       {"publish",
        "Put bundles in the store under a tag, one for each target",
        {"publish bert.kiln bert:v7", "publish bert.x86-64-v3.kiln bert.aarch64.kiln bert:v7"}},
-      [&] { return PublishCommand(farm, remote, {words.begin(), words.end() - 1}, words.back()); });
+      [&] {
+        return PublishCommand(farm, remote, {words.begin(), words.end() - 1}, weights,
+                              words.back());
+      });
   AddWord(publish, "BUNDLE_AND_TAG", words, "One or more .kiln files, and then NAME:TAG")
       ->expected(2, -1);
+  AddWeightsOverride(publish, weights);
   AddRemoteFlags(publish, remote, RemoteWrites::kBundles);
 
   auto& fetching = command_line.Value<FetchArguments>();
@@ -57,6 +62,7 @@ void AddPublishAndFetch(CommandLine& command_line) {
   fetch.add_option("--reuse", fetching.reuse, "Take chunks from this bundle too; may be repeated")
       ->allow_extra_args(false)
       ->type_name("FILE.kiln");
+  AddSharedWeightsFlag(fetch, fetching.shared_weights);
   AddTrustFlag(fetch, fetching.trusted, "Write it only if this public key signed it");
   AddRemoteFlags(fetch, remote, RemoteWrites::kNothing);
 
@@ -64,8 +70,9 @@ void AddPublishAndFetch(CommandLine& command_line) {
   auto& output = command_line.Value<fs::path>();
   CLI::App& sign =
       command_line.Add({"sign", "Sign a bundle", {"sign bert.kiln --signing-key release.pem"}},
-                       [&] { return SignCommand(bundle, remote.signing_key, output); });
+                       [&] { return SignCommand(bundle, weights, remote.signing_key, output); });
   AddWord(sign, "BUNDLE", bundle, "A .kiln file");
+  AddWeightsOverride(sign, weights);
   AddSigningKeyFlag(sign, remote.signing_key)->required();
   sign.add_option("-o", output, "The signed bundle (default: in place)")->type_name("FILE.kiln");
 }

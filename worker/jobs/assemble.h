@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "artifacts/bundle/weight_folder.h"
 #include "base/digest.h"
 #include "compiler/onnx/model_file.h"
 #include "protocol/schema/jobs.capnp.h"
@@ -12,9 +13,9 @@ namespace kiln::worker {
 
 // Writes the bundle of a manifest to `path`, with the model's weights, and runs the manifest's
 // precomputation on the way. Returns the digest of the file. artifacts::BundleInputs describes
-// `source_digest` and `check_in`.
+// `source_digest` and `check_in`. Unless `folder` is null, the larger weights go there.
 Digest Assemble(schema::Manifest::Reader manifest, const std::vector<compiler::WeightView>& weights,
                 const std::function<Digest()>& source_digest, const std::filesystem::path& path,
-                const std::function<void()>& check_in);
+                const std::function<void()>& check_in, artifacts::WeightFolder* folder = nullptr);
 
 }  // namespace kiln::worker

@@ -118,9 +118,11 @@ std::string RunTrialHere(const std::vector<std::filesystem::path>& bundles,
 int RunTrialProcess(std::span<char*> arguments) {
   alarm(kLongestTrialSeconds);
   return ServeParent(arguments, [](std::string_view input, std::span<char*> paths) {
+    const Parsed<schema::Trial> trial(input);
     std::deque<Bundle> bundles;
-    for (const char* path : paths) bundles.emplace_back(path);
-    return RunTrial(bundles, *Parsed<schema::Trial>(input));
+    for (const char* path : paths)
+      bundles.emplace_back(path, runtime::OpenOptions{.target = AsString(trial->getTarget())});
+    return RunTrial(bundles, *trial);
   });
 }
 

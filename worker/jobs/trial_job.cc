@@ -55,7 +55,7 @@ std::deque<runtime::Bundle> BundleOf(schema::TrialJob::Reader job,
   Assemble(*Parsed<schema::Manifest>(AsView(job.getManifest())), weights.weights(), {}, path,
            [] {});
   std::deque<runtime::Bundle> bundles;
-  bundles.emplace_back(path, false);
+  bundles.emplace_back(path, runtime::OpenOptions{.check_weights = false});
   return bundles;
 }
 

@@ -26,4 +26,9 @@ class WeightFile {
   std::vector<compiler::WeightView> weights_;
 };
 
+// Returns the same weights, each of which is downloaded whenever it is read. Their digests are
+// known without that.
+std::vector<compiler::WeightView> WeightsOnDemand(schema::WeightList::Reader list,
+                                                  const protocol::ChunkSource& source);
+
 }  // namespace kiln::worker

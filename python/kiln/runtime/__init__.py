@@ -3,10 +3,11 @@
 from ._library import KilnError
 from ._options import RunOptions
 from ._tensors import GpuTensor
-from .session import ModelMetadata, Pool, Port, Session, load
+from .session import Adapter, ModelMetadata, Pool, Port, Session, load
 from .state import State
 
 __all__ = [
+    "Adapter",
     "GpuTensor",
     "KilnError",
     "ModelMetadata",

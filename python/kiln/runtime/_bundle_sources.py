@@ -86,10 +86,18 @@ class FileSource:
 class TagSource:
     """A tag, which is read through the `kiln` command.
 
-    `flags` say where the registry is. `key` is the file of a key for it, if not $KILN_KEY.
+    `flags` say where the registry is. `key` is the file of a key for it, if not $KILN_KEY. With
+    `shared_weights`, the bundles keep their weights in that folder.
     """
 
-    def __init__(self, tag: str, target: str, flags: Sequence[str], key: Path | None) -> None:
+    def __init__(
+        self,
+        tag: str,
+        target: str,
+        flags: Sequence[str],
+        key: Path | None,
+        shared_weights: str | None,
+    ) -> None:
         folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
         command = os.environ.get("KILN_COMMAND") or shutil.which("kiln", path=folders)
         if command is None:
@@ -99,6 +107,7 @@ class TagSource:
         self._command = command
         self._tag = tag
         self._target = target
+        self._shared_weights = shared_weights
         self._flags = [*flags, *([] if key is None else [f"--key={key}"])]
 
     def versions(self) -> list[Version]:
@@ -116,7 +125,10 @@ class TagSource:
         with tempfile.TemporaryDirectory(prefix="kiln-") as folder:
             path = Path(folder, "bundle.kiln")
             words = ["fetch", "-o", str(path), f"--target={self._target}"]
-            words += [] if similar is None else [f"--reuse={similar.path}"]
+            if self._shared_weights is not None:
+                words.append(f"--shared-weights={self._shared_weights}")
+            elif similar is not None:
+                words.append(f"--reuse={similar.path}")
             shared = [] if similar is None else [similar.file.fileno()]
             digest = self._run(words, version.name, shared).strip()
             # The tag may have moved again since it was listed.

@@ -58,6 +58,19 @@ class RunOptions(ctypes.Structure):
     )
 
 
+class OpenOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("path", c_char_p),
+        ("bytes", c_void_p),
+        ("byte_count", c_size_t),
+        ("flags", c_uint32),
+        ("trusted_keys", c_char_p),
+        ("shared_weights", c_char_p),
+        ("target", c_char_p),
+    )
+
+
 _Result = POINTER(c_void_p)
 _library = ctypes.CDLL(
     os.environ.get("KILN_RUNTIME_LIBRARY") or str(Path(__file__).with_name("libkiln_runtime.so"))
@@ -78,11 +91,7 @@ def check(status: int) -> None:
         raise KilnError(_last_error().decode(errors="replace"))
 
 
-bundle_open = _function("bundle_open", check, c_char_p, c_uint32, _Result)
-bundle_open_signed = _function("bundle_open_signed", check, c_char_p, c_char_p, _Result)
-bundle_open_memory = _function(
-    "bundle_open_memory", check, c_void_p, c_size_t, c_uint32, c_char_p, _Result
-)
+bundle_open = _function("bundle_open_with_options", check, POINTER(OpenOptions), _Result)
 bundle_close = _function("bundle_close", None, c_void_p)
 bundle_inputs = _function("bundle_inputs", Tensors, c_void_p, POINTER(c_size_t))
 bundle_outputs = _function("bundle_outputs", Tensors, c_void_p, POINTER(c_size_t))
@@ -97,6 +106,9 @@ session_create_in_pool = _function("session_create_in_pool", check, c_void_p, c_
 pool_create = _function("pool_create", check, c_int, _Result)
 pool_destroy = _function("pool_destroy", None, c_void_p)
 session_destroy = _function("session_destroy", None, c_void_p)
+adapter_open = _function("adapter_open", check, c_void_p, c_char_p, _Result)
+adapter_close = _function("adapter_close", None, c_void_p)
+session_set_adapter = _function("session_set_adapter", check, c_void_p, c_void_p)
 session_set_seed = _function("session_set_seed", None, c_void_p, ctypes.c_uint64)
 # Checking the arguments would take longer than a small model's run, so these have no argtypes.
 session_run = _library.kiln_session_run

@@ -25,6 +25,7 @@ class Options(BaseModel):
     target: str = "host"
     team: str | None = None
     trust: str | list[str] | None = None
+    shared_weights: str | None = Field(None, min_length=1)
     poll_seconds: float = Field(5, ge=0, le=86400)
     threads: int = Field(0, ge=0)
     concurrency: int = Field(1, ge=1)
@@ -58,6 +59,10 @@ def trusted_keys(settings: ModelSettings, options: Options) -> list[str] | None:
     return [key if "-----BEGIN " in key else to_absolute_path(settings, key) for key in keys]
 
 
+def shared_weights_of(settings: ModelSettings, options: Options) -> str | None:
+    return options.shared_weights and to_absolute_path(settings, options.shared_weights)
+
+
 def source_of(settings: ModelSettings, options: Options) -> Source:
     if options.tag is None:
         uri = settings.parameters and settings.parameters.uri
@@ -74,4 +79,5 @@ def source_of(settings: ModelSettings, options: Options) -> Source:
     # The message leaves the value out, since that may be the secret itself.
     if key is not None and not os.path.isfile(key):
         raise KilnError("parameters.extra.key names no file")
-    return TagSource(options.tag, options.target, flags + ["--no-auth"] * options.no_auth, key)
+    flags += ["--no-auth"] * options.no_auth
+    return TagSource(options.tag, options.target, flags, key, shared_weights_of(settings, options))

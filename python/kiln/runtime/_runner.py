@@ -56,6 +56,7 @@ class Feed:
 class Runner:
     def __init__(self, session: Handle, dtypes: Mapping[str, Any], gpu: int | None) -> None:
         self.session = session
+        self.adapter: object = None  # The one that the session is set to.
         self.outputs = c.Tensors()
         self._pointer = session._as_parameter_
         self._result = ctypes.byref(self.outputs)

@@ -15,7 +15,7 @@ from mlserver.types import InferenceRequest, InferenceResponse, Parameters
 from ._bundle_sources import Copy, Version
 from ._library import KilnError
 from ._mlserver_metrics import Metrics
-from ._mlserver_options import options_of, source_of, trusted_keys
+from ._mlserver_options import options_of, shared_weights_of, source_of, trusted_keys
 from ._mlserver_tensors import decode_inputs, encode_output, metadata_of
 from ._tensors import Array
 from .session import Session, load
@@ -139,7 +139,13 @@ class KilnModel(MLModel):
         copy = self._source.fetch(version, similar)
         options = self._options
         try:
-            session = load(copy.path, threads=options.threads, gpu=options.gpu, trust=self._trust)
+            session = load(
+                copy.path,
+                threads=options.threads,
+                gpu=options.gpu,
+                trust=self._trust,
+                shared_weights=shared_weights_of(self.settings, options),
+            )
         except KilnError as error:
             raise KilnError(str(error).replace(copy.path, version.name)) from None
         if session.get_states():

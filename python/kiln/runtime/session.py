@@ -64,22 +64,22 @@ def _public_keys(given: StrPath) -> bytes:
     raise problem
 
 
-def _open(source: StrPath | Bytes, trust: Sequence[StrPath] | None, check_weights: bool) -> Handle:
-    flags = 0 if check_weights else c.SKIP_WEIGHT_CHECK
-    keys = None if trust is None else b"\n".join(map(_public_keys, trust))
+def _c_text(given: StrPath | bytes) -> bytes:
+    text = os.fsencode(given)
+    if b"\0" in text:
+        raise ValueError("embedded null byte")
+    return text
+
+
+def _open(source: StrPath | Bytes, options: c.OpenOptions) -> Handle:
     # A path may be bytes too, but it holds no zero.
     is_path = isinstance(source, bytes) and not source.startswith(_MAGIC) and b"\0" not in source
     if isinstance(source, Bytes) and not is_path:
         data = np.frombuffer(source, np.uint8)
-        return Handle(
-            c.bundle_open_memory, c.bundle_close, data.ctypes.data, data.size, flags, keys
-        )
-    file = os.fsencode(source)  # type: ignore[arg-type]
-    if b"\0" in file:
-        raise ValueError("embedded null byte")
-    if keys is None:
-        return Handle(c.bundle_open, c.bundle_close, file, flags)
-    return Handle(c.bundle_open_signed, c.bundle_close, file, keys)
+        options.bytes, options.byte_count = data.ctypes.data, data.size
+    else:
+        options.path = _c_text(source)  # type: ignore[arg-type]
+    return Handle(c.bundle_open, c.bundle_close, options)
 
 
 def _ports(bundle: Handle, listing: Any) -> list[Port]:
@@ -113,6 +113,20 @@ class Pool:
         if os.getpid() not in self._by_process:
             self._by_process[os.getpid()] = Handle(c.pool_create, c.pool_destroy, self._threads)
         return self._by_process[os.getpid()]
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A LoRA adapter, as `Session.load_adapter` returns it."""
+
+    handle: Handle
+
+
+def _choose(adapter: Adapter | None, runner: Runner) -> None:
+    if not isinstance(adapter, Adapter | None):
+        raise TypeError(f"adapter comes from load_adapter, and is not a {type(adapter).__name__}")
+    c.session_set_adapter(runner.session, None if adapter is None else adapter.handle)
+    runner.adapter = adapter
 
 
 class _Lease:
@@ -171,6 +185,10 @@ class Session:
         handle = Handle(c.state_create, c.state_destroy, self._bundle)
         return State(handle, {port.name: port.dtype for port in self._states})
 
+    def load_adapter(self, folder: StrPath) -> Adapter:
+        """Reads a LoRA adapter as PEFT saves it, for a bundle compiled with `adapter_slots`."""
+        return Adapter(Handle(c.adapter_open, c.adapter_close, self._bundle, _c_text(folder)))
+
     def get_modelmeta(self) -> ModelMetadata:
         given = c.bundle_metadata(self._bundle).contents
 
@@ -196,6 +214,7 @@ class Session:
         seed: int | None = None,
         state: State | None = None,
         out: Mapping[str, Array] | None = None,
+        adapter: Adapter | None = None,
     ) -> list[Array]:
         """Runs the model and returns the named outputs, or all of them if `output_names` is None.
 
@@ -209,12 +228,16 @@ class Session:
 
         Setting `run_options.terminate` ends the run with a KilnError. `out` has arrays by the names
         of outputs, which the run fills and returns in place of new ones.
+
+        `adapter` applies to this run alone.
         """
         chosen = self._all if output_names is None else self._chosen(output_names)
         if out and state is not None:
             raise TypeError("a run with a state takes no out")
         idle, runner = self._take_runner(seed)
         try:
+            if adapter is not runner.adapter:
+                _choose(adapter, runner)
             handle = None if state is None else state.handle
             if run_options is None and not out:
                 runner.run(input_feed, 0, handle)
@@ -234,6 +257,7 @@ class Session:
         input_feed: Mapping[str, Any],
         *,
         seed: int | None = None,
+        adapter: Adapter | None = None,
     ) -> list[GpuTensor]:
         """Like `run`, but leaves the outputs on the GPU.
 
@@ -245,6 +269,7 @@ class Session:
         idle, runner = self._take_runner(seed)
         lease = _Lease()
         weakref.finalize(lease, idle.append, runner)
+        _choose(adapter, runner)
         runner.run(input_feed, c.OUTPUTS_ON_GPU | c.WAIT_FOR_GPU)
         return [GpuTensor(layout, self._gpu) for layout in arrays_of(runner.outputs, chosen, lease)]
 
@@ -287,6 +312,8 @@ def load(
     gpu: int = 0,
     trust: StrPath | Sequence[StrPath] | None = None,
     check_weights: bool = True,
+    shared_weights: StrPath | None = None,
+    target: str | None = None,
 ) -> Session:
     """Opens a bundle, which is machine code: load only those that you trust.
 
@@ -296,6 +323,16 @@ def load(
         gpu: Which GPU to use, as the driver numbers them, if the bundle is for a GPU.
         trust: Files of public keys, or their PEM. If given, one must have signed the bundle.
         check_weights: If False, loading does not read the weights, so damage goes unnoticed.
+        shared_weights: The folder of its shared weights. By default it is $KILN_SHARED_WEIGHTS, or
+            else the one that the bundle names.
+        target: Which code of a universal bundle to run. By default it is the best for this CPU.
     """
     keys = [trust] if isinstance(trust, str | os.PathLike) else trust
-    return Session(_open(path, keys, check_weights), threads, gpu)
+    options = c.OpenOptions(
+        size=ctypes.sizeof(c.OpenOptions),
+        flags=0 if check_weights else c.SKIP_WEIGHT_CHECK,
+        trusted_keys=None if keys is None else b"\n".join(map(_public_keys, keys)),
+        shared_weights=_c_text(shared_weights or ""),
+        target=_c_text(target or ""),
+    )
+    return Session(_open(path, options), threads, gpu)

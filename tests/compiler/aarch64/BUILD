@@ -15,6 +15,7 @@ sh_test(
         "//examples",
         "//examples:run_perceptron.c",
         "//protocol/bundle:runtime_sources",
+        "//protocol/checkpoint:runtime_sources",
         "//protocol/signing:runtime_sources",
         "//runtime:runtime_sources",
         "//tests/support:tensor_stream.h",

@@ -55,7 +55,7 @@ TEST_F(GpuRuntime, UploadsWeightsOnceAndReplaysAGraph) {
   const Bundle bundle(model_.path());
   Session session(bundle, {});
   const Session other(bundle, {});
-  EXPECT_EQ(TheFakeDriver().uploaded_bytes, bundle.weights().size());
+  EXPECT_EQ(TheFakeDriver().uploaded_bytes, bundle.layout().weights.size());
   for (int i = 0; i < 3; ++i) RunOn(session, {0, 0, 0});
   TheFakeDriver().calls.clear();
   EXPECT_THAT(RunOn(session, {1, 2, 3}), ElementsAre(3, 5, 7));

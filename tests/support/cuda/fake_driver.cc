@@ -345,3 +345,6 @@ CUresult cuGraphLaunch(CUgraphExec ready, CUstream stream) {
     for (const auto& work : ready->work) Enqueue(stream, work);
   });
 }
+
+// For the tests in Python.
+extern "C" size_t kiln_emulator_uploaded_bytes() { return TheFakeDriver().uploaded_bytes; }

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace kiln::compiler {
+
+// Finds things by the dotted names that PyTorch gives modules and parameters. A module that wraps a
+// model puts its own name in front of all of them, so two files may name one tensor differently.
+class NameIndex {
+ public:
+  void Add(const std::string& name, size_t item);
+
+  // Returns the items that have just this name. If there are none, it returns those whose names end
+  // in it, or else those that are named as it is without its first part.
+  std::vector<size_t> Find(const std::string& name) const;
+
+ private:
+  std::map<std::string, std::vector<size_t>> by_name_;
+  std::map<std::string, std::vector<size_t>> by_ending_;
+};
+
+}  // namespace kiln::compiler

@@ -1,0 +1,236 @@
+#include "compiler/variants/placement.h"
+
+#include <algorithm>
+
+#include "compiler/ir/scanner.h"
+#include "compiler/onnx/tensor_proto.h"
+#include "compiler/variants/likeness.h"
+#include "protocol/checkpoint/elements.h"
+
+namespace kiln::compiler {
+namespace {
+
+using protocol::StoredTensor;
+
+bool HasSameValues(const StoredTensor& a, const StoredTensor& b) {
+  const bool same =
+      a.shape == b.shape && (a.type == b.type ? a.bytes == b.bytes
+                                              : IsFloat(a.type) && IsFloat(b.type) &&
+                                                    protocol::FloatsOf(a.type, a.bytes) ==
+                                                        protocol::FloatsOf(b.type, b.bytes));
+  for (const StoredTensor* tensor : {&a, &b}) {
+    if (same && tensor->file != nullptr) tensor->file->Release(tensor->bytes);
+  }
+  return same;
+}
+
+// Makes a weight from runs of parameters. It holds no more than views of their files.
+struct Recipe {
+  ElementType type;
+  int64_t transposed_rows = 0;  // Unless this is 0, the runs are a matrix that is then transposed.
+  std::vector<std::pair<Source, int64_t>> runs;
+  protocol::StoredTensors parameters;
+
+  std::string operator()() const {
+    const auto find = [&](const std::string& name) -> auto& { return parameters.at(name); };
+    std::string room;
+    std::string joined;
+    std::string_view bytes;
+    for (const auto& [source, count] : runs) {
+      bytes = source.Evaluate(find, type, count, room);
+      if (runs.size() > 1) bytes = joined.append(bytes);
+    }
+    std::string result = transposed_rows > 0 ? protocol::Transposed(bytes, type, transposed_rows)
+                                             : std::string(bytes);
+    for (const auto& [name, tensor] : parameters) tensor.file->Release(tensor.bytes);
+    return result;
+  }
+};
+
+}  // namespace
+
+Placement::Placement(const ModelFile& model, const Locator& locator,
+                     const protocol::StoredTensors& base)
+    : model_(model), locator_(locator), base_(base) {
+  // The last weight is the metadata.
+  for (const WeightView& weight : std::span(model.weights()).first(model.weights().size() - 1)) {
+    const bool is_default = weight.name.starts_with(kDefaultPrefix);
+    indices_.emplace(weight.name.substr(is_default ? kDefaultPrefix.size() : 0), weights_.size());
+    weights_.push_back({weight.type, weight.shape, weight.bytes, weight.file});
+  }
+}
+
+size_t Placement::IndexOf(const std::string& initializer, const std::string& name) const {
+  if (indices_.count(initializer) != 1)
+    throw CannotPlace(name, "its value is compiled into the code; export the model again");
+  return indices_.find(initializer)->second;
+}
+
+void Placement::Apply(const protocol::StoredTensors& tensors, bool by_layer, ModelFile& variant) {
+  Changes changes;
+  std::map<size_t, std::string> named;
+  std::set<std::string> kept;  // The initializers whose namesakes have not changed.
+  for (const auto& entry : tensors) {
+    const auto& [name, tensor] = entry;
+    if (const auto* old = locator_.InBase(name)) {
+      if (old->second.shape != tensor.shape ||
+          !protocol::IsConvertible(tensor.type, old->second.type)) {
+        throw CannotPlace(
+            name, Cat("it is ", tensor.type, "[", Join(tensor.shape), "], and the base's is ",
+                      old->second.type, "[", Join(old->second.shape), "]"));
+      }
+      if (!HasSameValues(old->second, tensor) && !changes.emplace(old->first, &entry).second)
+        throw CannotPlace(name, Cat(Quote(changes[old->first]->first), " has the same place"));
+      continue;
+    }
+    if (const auto* own = locator_.Namesake(name);
+        own != nullptr && HasSameValues(own->second.tensor, tensor)) {
+      kept.insert(own->first);
+      continue;
+    }
+    const Home home = locator_.HomeOf(name, tensor, by_layer);
+    const size_t index = IndexOf(home.initializer, name);
+    if (!named.emplace(index, name).second)
+      throw CannotPlace(name, Cat(Quote(named[index]), " has the same place"));
+    variant.Replace(index, Recipe{weights_[index].type,
+                                  home.is_transposed ? tensor.shape[0] : 0,
+                                  {{{.tensor = name}, tensor.elements()}},
+                                  {entry}});
+  }
+  // What an adapter saves is a copy for one module, so it is tied to nothing.
+  for (const auto& [index, name] : by_layer ? std::map<size_t, std::string>() : named) {
+    for (const size_t twin : TwinsOf(index)) {
+      const std::string& other = model_.weights()[twin].name;
+      if (!named.contains(twin) && !kept.contains(other)) {
+        throw CannotPlace(name,
+                          Cat("the model's ", Quote(other),
+                              " may be a copy of it; give --base-weights to find it by value"));
+      }
+    }
+  }
+  if (!changes.empty()) PlaceByValue(changes, variant);
+}
+
+// The parameters of different layers can be much alike, so a weight with a parameter's kind of name
+// must be all but equal.
+const std::vector<size_t>& Placement::TwinsOf(size_t index) {
+  constexpr double kAllButEqual = 0.9999;
+  const auto [entry, is_new] = twins_.try_emplace(index);
+  for (size_t i = 0; is_new && i < weights_.size(); ++i) {
+    const std::string& name = model_.weights()[i].name;
+    const bool is_parameter = name.ends_with(".weight") || name.ends_with(".bias");
+    if (i != index &&
+        Likeness(weights_[i], weights_[index]) > (is_parameter ? kAllButEqual : kAlike))
+      entry->second.push_back(i);
+  }
+  return entry->second;
+}
+
+bool Placement::IsOwnWeight(const Source& source, size_t index) const {
+  const auto* own = source.kind == Source::Kind::kCopy ? locator_.Namesake(source.tensor) : nullptr;
+  return own != nullptr && indices_.count(own->first) == 1 &&
+         indices_.find(own->first)->second == index &&
+         own->second.tensor.elements() == base_.at(source.tensor).elements();
+}
+
+bool Placement::HasOwnWeight(const Source& source) const {
+  const auto* own = locator_.Namesake(source.tensor);
+  return source.kind == Source::Kind::kCopy && own != nullptr && indices_.count(own->first) == 1;
+}
+
+std::optional<Source> Placement::Choose(size_t index, const Run& run, const Changes& changes,
+                                        const Parameters& parameters,
+                                        std::set<std::string>& placed) const {
+  std::vector<Source> sources = run.sources;
+  const auto own =
+      std::ranges::find_if(sources, [&](const auto& each) { return IsOwnWeight(each, index); });
+  const bool is_named = own != sources.end();
+  if (is_named) {
+    // An exporter keeps only one of several parameters that are equal, and that has their uses too.
+    const bool is_shared = locator_.Namesake(own->tensor)->second.uses > 1;
+    std::erase_if(sources, [&](const Source& source) {
+      return !IsOwnWeight(source, index) && (!is_shared || HasOwnWeight(source));
+    });
+  } else if (weights_[index].elements() == 1) {
+    std::erase_if(sources, [&](const Source& source) { return HasOwnWeight(source); });
+  }
+  std::string changed;
+  for (const Source& source : sources) {
+    for (const std::string& input : source.Inputs()) {
+      if (changes.contains(input)) changed = changes.at(*placed.insert(input).first)->first;
+    }
+  }
+  if (changed.empty()) return std::nullopt;
+  const std::string weight = Quote(model_.weights()[index].name);
+  if (run.is_uniform && !is_named)
+    throw CannotPlace(
+        changed,
+        Cat("its values in the base are too plain to tell whether it is the model's ", weight));
+  std::string first_room;
+  std::string room;
+  const ElementType type = weights_[index].type;
+  for (const Source& other : std::span(sources).subspan(1)) {
+    if (other.Evaluate(parameters, type, run.count, room) !=
+        sources[0].Evaluate(parameters, type, run.count, first_room)) {
+      throw CannotPlace(
+          changed, Cat("the model's ", weight, " may come from ", Quote(sources[0].Inputs()[0]),
+                       " or from ", Quote(other.Inputs()[0]),
+                       ", which the base's values do not tell apart; export a model whose "
+                       "parameters all differ"));
+    }
+  }
+  return sources[0];
+}
+
+void Placement::PlaceByValue(const Changes& changes, ModelFile& variant) {
+  if (derivations_.empty()) derivations_ = DeriveWeights(weights_, base_);
+  const Parameters parameters = [&](const std::string& name) -> auto& {
+    return changes.contains(name) ? changes.at(name)->second : base_.at(name);
+  };
+  std::set<std::string> placed;
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const Derivation& derivation = derivations_[i];
+    Recipe recipe{weights_[i].type, derivation.is_transposed ? weights_[i].shape[1] : 0};
+    bool has_changed = false;
+    for (const Run& run : derivation.runs) {
+      const std::optional<Source> source = Choose(i, run, changes, parameters, placed);
+      recipe.runs.emplace_back(source.value_or(run.sources[0]), run.count);
+      has_changed |= source.has_value();
+    }
+    if (!has_changed) continue;
+    for (const auto& [source, count] : recipe.runs) {
+      for (const std::string& input : source.Inputs()) recipe.parameters[input] = parameters(input);
+    }
+    variant.Replace(i, std::move(recipe));
+  }
+  for (const auto& [parameter, change] : changes) {
+    if (const std::string& hidden = HiddenFormOf(parameter); !hidden.empty()) {
+      throw CannotPlace(change->first,
+                        Cat("the model's ", Quote(hidden),
+                            " seems to hold it in a form that Kiln cannot make again, such as a "
+                            "quantised one; export the model again"));
+    }
+    if (!placed.contains(parameter)) {
+      throw CannotPlace(
+          change->first,
+          "it has changed, and no weight of the model has the values that it has in the base; give "
+          "--unused-weights if the model does not use it");
+    }
+  }
+}
+
+const std::string& Placement::HiddenFormOf(const std::string& parameter) {
+  const auto [entry, is_new] = hidden_forms_.try_emplace(parameter);
+  if (!is_new) return entry->second;
+  const StoredTensor& tensor = base_.at(parameter);
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (derivations_[i].runs.empty() && Likeness(weights_[i], tensor) > kAlike)
+      return entry->second = model_.weights()[i].name;
+  }
+  for (const Site& site : locator_.SitesHolding(tensor, false, Layer::Kind::kProduct)) {
+    if (site.layer->is_quantised) entry->second = site.layer->weight;
+  }
+  return entry->second;
+}
+
+}  // namespace kiln::compiler
