@@ -55,6 +55,20 @@ TEST_F(Mapping, NoticesAWriteThatPutsTheTimeBack) {
   EXPECT_TRUE(file.MayHaveChanged());
 }
 
+// The file is opened and rewritten far more often than the clock ticks.
+TEST_F(Mapping, GivesALastingStampOnlyIfEveryLaterWriteChangesIt) {
+  WriteFile(path_, "a");
+  const int file = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  for (int i = 0; i < 200; ++i) {
+    const std::optional<uint64_t> stamp = MappedFile(path_).LastingStamp();
+    ASSERT_EQ(pwrite(file, "b", 1, 0), 1);
+    EXPECT_NE(stamp, StampOfFile(path_));
+  }
+  close(file);
+  while (!MappedFile(path_).LastingStamp()) usleep(1000);
+  EXPECT_EQ(MappedFile(path_).LastingStamp(), StampOfFile(path_));
+}
+
 TEST_F(Mapping, TakesNoChangeOfNameOrModeForAWrite) {
   const std::vector<std::function<void()>> changes = {
       [&] { fs::permissions(path_, fs::perms::owner_all); },

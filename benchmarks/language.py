@@ -11,17 +11,19 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+import huggingface_hub
 import numpy as np
 
 import decoders
+import forms
 import language_models
 import language_peers
 import spread
 import tables
 import timing
-from kiln_python import compile_model
+from kiln_python import compile_model, kiln
 
 STEPS = 8  # In one turn of decoding.
 DECODING_ROUNDS = 4  # For each round of prefill.
@@ -100,6 +102,37 @@ def measure(form: str, bundle: Path, threads: int, length: int, rounds: int) -> 
         tables.row(f"{name} at {length:,}", threads, *cells, used)
 
 
+def steps_of(tokens: int, length: int) -> forms.Workload:
+    """Times one step of so many tokens, after `length` earlier ones."""
+
+    def workload(session: kiln.Session, keywords: dict[str, Any]) -> timing.Action:
+        state = session.new_state()
+
+        def step(start: int, end: int) -> None:
+            state.truncate(start)
+            feed = {
+                "input_ids": TOKENS[:, start:end],
+                "attention_mask": np.ones((1, end), np.int64),
+            }
+            session.run(["logits"], feed, state=state, **keywords)
+
+        if length > 0:
+            step(0, length)
+        return partial(step, length, length + tokens)
+
+    return workload
+
+
+def measure_forms(rounds: int) -> None:
+    tables.header("time of a step on one thread", *forms.COLUMNS, "size of the universal bundle")
+    base = Path(huggingface_hub.hf_hub_download(language_models.SMOLLM, "model.safetensors"))
+    model = language_models.model_path("smollm", "genai_int4")
+    with tempfile.TemporaryDirectory() as folder:
+        built = forms.Forms(model, base, Path(folder), "--state=auto")
+        for name, step in ("prefill of 128", steps_of(128, 0)), ("decode at 128", steps_of(1, 128)):
+            built.print_row(f"SmolLM2 in 4 bits, {name}", step, rounds, f"{built.growth:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("forms", nargs="*", default=["genai_int4", "dynamo_eager"])
@@ -107,7 +140,12 @@ def main() -> None:
     parser.add_argument("--lengths", type=int, nargs="+", default=[128, 2048])
     parser.add_argument("--rounds", type=int, default=spread.LEAST_ROUNDS)
     parser.add_argument("--target", default="host")
+    parser.add_argument(
+        "--variants", action="store_true", help="time the forms of a bundle instead"
+    )
     arguments = parser.parse_args()
+    if arguments.variants:
+        return measure_forms(arguments.rounds)
     for form in arguments.forms:
         peers = ["GenAI", "llama.cpp"] if form in language_models.BUILT else ["ONNX Runtime"]
         columns = [each for peer in peers for each in (peer, "Kiln's lead")]

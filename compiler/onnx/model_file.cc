@@ -66,7 +66,7 @@ class Stripper {
     InlineFunctions(source);
     SortNodes(*source.mutable_graph());
     if (!outputs.empty()) KeepOnly(outputs, *source.mutable_graph());
-    const std::string slots = edit ? edit(source, *file_.source_) : "";
+    const std::string& slots = file_.adapter_slots_ = edit ? edit(source, *file_.source_) : "";
     MakeOverridable(overridable, *source.mutable_graph());
     if (!slots.empty()) MakeOverridable(InputsOfSlots(slots), *source.mutable_graph());
     TurnAttributesIntoWeights(*source.mutable_graph(),
@@ -207,16 +207,16 @@ Digest ModelFile::DigestOfFiles(const std::function<void()>& check_in) const {
 }
 
 Digest ModelFile::ComputeDigest(const std::function<void()>& check_in) const {
-  std::string replaced;
+  std::string changes = adapter_slots_;
   for (size_t i = 0; i < weights_.size(); ++i) {
     const WeightView& weight = weights_[i];
     if (!weight.compute) continue;
     check_in();
-    replaced += Cat(" ", i, " ",
-                    weight.digest->Get([&] { return DigestOfWeight(weight.compute()); }).view());
+    changes += Cat(" ", i, " ",
+                   weight.digest->Get([&] { return DigestOfWeight(weight.compute()); }).view());
   }
   const Digest files = digest_of_files_->Get([&] { return DigestOfFiles(check_in); });
-  return replaced.empty() ? files : DigestOf(Cat("kiln variant ", files.view(), replaced));
+  return changes.empty() ? files : DigestOf(Cat("kiln variant ", files.view(), changes));
 }
 
 std::map<std::filesystem::path, const MappedFile*> ModelFile::Files() const {

@@ -86,7 +86,7 @@ class ModelFile {
   void AddFile(std::shared_ptr<const MappedFile> file) { other_files_.push_back(std::move(file)); }
 
   // Returns the SHA-256 of ModelSource::Contents or, for a part, of its stripped form and its
-  // weights. If weights have been replaced, the result covers their values too. `check_in` is
+  // weights. The result also covers replaced weights and the slots for adapters. `check_in` is
   // called often, and may throw.
   Digest ComputeDigest(const std::function<void()>& check_in) const;
   // Returns every file that the model is read from, by the path through which it was reached.
@@ -110,6 +110,7 @@ class ModelFile {
   bool is_part_ = false;
   std::vector<WeightView> weights_;
   std::string stripped_;
+  std::string adapter_slots_;
   std::set<std::string> input_names_;
   std::set<std::string> dimension_names_;
 };

@@ -12,13 +12,17 @@ class NameIndex {
  public:
   void Add(const std::string& name, size_t item);
 
-  // Returns the items that have just this name. If there are none, it returns those whose names end
-  // in it, or else those that are named as it is without its first part.
+  // Returns the items that have this name behind the fewest wrappers, or else those that are named
+  // as it is without its first part.
   std::vector<size_t> Find(const std::string& name) const;
 
  private:
-  std::map<std::string, std::vector<size_t>> by_name_;
-  std::map<std::string, std::vector<size_t>> by_ending_;
+  struct Entry {
+    int wrappers;
+    std::vector<size_t> items;
+  };
+
+  std::map<std::string, Entry> by_ending_;
 };
 
 }  // namespace kiln::compiler

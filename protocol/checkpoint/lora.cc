@@ -125,10 +125,11 @@ LoraLayer TakeLayer(StoredTensors& tensors, const std::string& name, const LoraS
 // Removes what PEFT's wrappers add to a name.
 std::string UnwrappedName(std::string name) {
   constexpr std::string_view kOuter = "base_model.model.";
-  constexpr std::string_view kInner = ".base_layer.";
   if (name.starts_with(kOuter)) name.erase(0, kOuter.size());
-  if (const size_t at = name.find(kInner); at != std::string::npos)
-    name.replace(at, kInner.size(), ".");
+  for (const std::string_view inner : {".base_layer.", ".modules_to_save."}) {
+    if (const size_t at = name.find(inner); at != std::string::npos)
+      name.replace(at, inner.size(), ".");
+  }
   return name;
 }
 
@@ -147,8 +148,10 @@ LoraAdapter::LoraAdapter(const std::filesystem::path& folder) {
     throw error.In(path.string());
   }
   for (const auto& [name, tensor] :
-       checkpoint_.emplace(folder / "adapter_model.safetensors").tensors())
-    tensors_[UnwrappedName(name)] = tensor;
+       checkpoint_.emplace(folder / "adapter_model.safetensors").tensors()) {
+    // With `bias`, PEFT also saves the bias of a module that it has replaced by a copy.
+    if (name.find(".original_module.") == std::string::npos) tensors_[UnwrappedName(name)] = tensor;
+  }
   std::vector<std::string> names;
   for (const auto& [name, tensor] : tensors_) {
     if (name.find(".lora_") != std::string::npos) names.push_back(name);

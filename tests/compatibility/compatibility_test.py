@@ -51,6 +51,21 @@ def test_bundles(old):
     assert "cuda-sm_80" in old.kiln("inspect", "cuda.kiln")
 
 
+def test_universal_bundles_shared_weights_and_slots():
+    folders = [folder for folder in RELEASES if (folder / "shared.kiln").exists()]
+    assert folders
+    model = onnx.load(FIXTURES / "adapted/model.onnx")
+    weight = onnx.numpy_helper.to_array(model.graph.initializer[0])
+    x = np.random.default_rng(0).standard_normal((3, 20), np.float32)
+    for folder in folders:
+        assert_right(kiln.load(folder / "universal.kiln"))
+        trust = {"trust": folder / "shared.pub", "shared_weights": folder / "weights"}
+        session = kiln.load((folder / "shared.kiln").read_bytes(), **trust)
+        # Both of the adapter's matrices are ones, and its scale is 8.
+        (y,) = session.run(None, {"x": x}, adapter=session.load_adapter(FIXTURES / "adapted"))
+        np.testing.assert_allclose(y, x @ (weight + 8), atol=1e-4)
+
+
 def test_context_models():
     from kiln.onnxruntime import InferenceSession
 

@@ -26,6 +26,11 @@ compile=(model.onnxtxt --target x86-64-v2 --store store)
 "$kiln" compile "${compile[@]}" -o cpu.kiln --report report.json
 "$kiln" compile "${compile[@]}" --format onnxruntime -o "$out/model_ctx.onnx"
 "$kiln" sign cpu.kiln --signing-key release.pem
+"$kiln" compile "${compile[@]}" --target x86-64-v4 --universal -o universal.kiln
+"$kiln" compile "$here/adapted/model.onnx" --adapter "$here/adapted" --adapter-slots "${compile[@]:1}" \
+  -o "$out/shared.kiln" --shared-weights "$out/weights"
+"$kiln" sign "$out/shared.kiln" --signing-key release.pem
+cp release.pub "$out/shared.pub"
 "$kiln" publish cpu.kiln cuda.kiln model:stable --store store --team vision
 "$kiln" submit "${compile[@]}" --team vision >build
 "$kiln" wait "$(<build)" --store store --team vision
@@ -35,4 +40,4 @@ compile=(model.onnxtxt --target x86-64-v2 --store store)
 tar --create --gzip --file store.tar.gz --exclude='LOG*' --exclude='*.socket' --exclude=reserve store
 tar --create --gzip --file backups.tar.gz backups
 cp build cache.kilnstore cpu.kiln cuda.kiln reader.key release.pub report.json tuned.json \
-  store.tar.gz backups.tar.gz "$out"
+  universal.kiln store.tar.gz backups.tar.gz "$out"

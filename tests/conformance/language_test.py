@@ -3,13 +3,18 @@
 import os
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 import transformers
 
 import decoders
+import forms
 import language_models
 from kiln_python import ROOT, compile_model, kiln, relative_error
 
@@ -76,6 +81,35 @@ def test_small_models_at_the_edges_of_tiles_and_with_padding(name, form, runners
     compare(random.integers(3, 200, mask.shape), mask if "genai" in form else mask[:, ::-1].copy())
     for _ in range(4):
         compare(random.integers(3, 200, (3, 1)), np.ones((3, 1), np.int64))
+
+
+@pytest.mark.parametrize("form", ["genai_fp32", "genai_int4", "script_sdpa"])
+def test_an_adapter_in_slots_against_transformers(form, tmp_path):
+    source = Path(language_models.source_of("qwen2"))
+    base = source / "model.safetensors"
+    adapter = forms.save_adapter(
+        tmp_path / "lora", base, forms.REACHES["all linear layers"], 0, 0.1
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(source)
+    ids = np.random.default_rng(0).integers(3, 200, (1, 9))
+    plain = model(torch.from_numpy(ids)).logits.detach().numpy()
+    tensors = safetensors.torch.load_file(adapter / "adapter_model.safetensors")
+    for name, down in tensors.items():
+        if name.endswith(".lora_A.weight"):
+            module = name.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
+            model.get_submodule(module).weight.data += tensors[name.replace("_A.", "_B.")] @ down
+    wanted = model(torch.from_numpy(ids)).logits.detach().numpy()
+    flags = ["--state=auto", "--adapter", adapter, "--adapter-slots", "--base-weights", base]
+    path = language_models.model_path("qwen2", form)
+    compile_model(path, tmp_path / "m.kiln", *flags, "--store", tmp_path / "store")
+    decoder = decoders.WithState(tmp_path / "m.kiln")
+    rounding = relative_error(plain, decoder.step(ids))
+    decoder.reset()
+    decoder.session.run = partial(
+        decoder.session.run, adapter=decoder.session.load_adapter(adapter)
+    )
+    got = np.concatenate([decoder.step(ids[:, :8]), decoder.step(ids[:, 8:])], 1)
+    assert relative_error(wanted, got) < max(1.5 * rounding, 1e-4) < relative_error(wanted, plain)
 
 
 def tokens_of(text):

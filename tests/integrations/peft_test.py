@@ -1,7 +1,6 @@
 """Checkpoints and adapters as transformers and PEFT save them, against those libraries' results."""
 
 import copy
-from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -14,6 +13,7 @@ import torchvision
 import transformers
 
 import models
+from field_fleet import model_path
 from kiln_python import KilnError, kiln, relative_error
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -54,6 +54,8 @@ def nudged(model, share=0.05):
 
 def exported(name, dynamo, folder):
     """Returns the module and its inputs, and leaves model.onnx and base.safetensors."""
+    if not dynamo and name in ("gpt2", "llama"):
+        pytest.skip("the older exporter cannot trace this model's mask")
     torch.manual_seed(0)
     model = models.randomised(ARCHITECTURES[name]()).eval()
     inputs = IMAGE if name in ("resnet", "convnext") else IDS
@@ -147,24 +149,20 @@ def minilm():
     return model, {name: torch.from_numpy(x) for name, x in models.minilm_inputs(2, 21).items()}
 
 
-def published(name):
-    return Path(huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"))
-
-
-@pytest.mark.parametrize(("name", "tolerance"), [("model", 1e-4), ("model_fp16", 1e-2)])
+@pytest.mark.parametrize(("name", "tolerance"), [("minilm", 1e-4), ("minilm_fp16", 1e-2)])
 def test_a_sharded_fine_tune_of_a_published_export(tmp_path, build, minilm, name, tolerance):
     tuned = nudged(copy.deepcopy(minilm[0]))
     tuned.save_pretrained(tmp_path / "tuned", max_shard_size="20MB")
     options = {"weights": tmp_path / "tuned"}
     with pytest.raises(KilnError, match=r"cannot place .*--base-weights"):
-        build(published(name), **options)
+        build(model_path(name), **options)
     options["base_weights"] = huggingface_hub.hf_hub_download(MINILM, "model.safetensors")
     with pytest.raises(KilnError, match=r'cannot place "pooler\.dense'):
-        build(published(name), **options)
+        build(model_path(name), **options)
     options["flags"] = ["--unused-weights=pooler"]
-    assert_same(build(published(name), **options), tuned, minilm[1], tolerance)
+    assert_same(build(model_path(name), **options), tuned, minilm[1], tolerance)
     with pytest.raises(KilnError, match="quantised"):
-        build(published("model_q4"), **options)
+        build(model_path("minilm_q4"), **options)
 
 
 def dequantised(model, quantised):
@@ -183,16 +181,16 @@ def dequantised(model, quantised):
 
 def test_slots_on_published_quantised_exports(tmp_path, build, minilm):
     model, inputs = minilm
-    rounded = dequantised(model, onnx.load(published("model_q4")))
+    rounded = dequantised(model, onnx.load(model_path("minilm_q4")))
     targets = r"encoder.*(query|value|dense)"
     wanted = [adapted(rounded, tmp_path / str(r), r=r, target_modules=targets) for r in (16, 4)]
     for base in (None, huggingface_hub.hf_hub_download(MINILM, "model.safetensors")):
         options = {"adapter": tmp_path / "16", "adapter_slots": True, "base_weights": base}
-        session = build(published("model_q4"), **options)
+        session = build(model_path("minilm_q4"), **options)
         for rank, each in zip((16, 4), wanted, strict=True):
             assert_same(session, each, inputs, adapter=session.load_adapter(tmp_path / str(rank)))
         # With int8 the activations are rounded too, so only a coarse comparison is possible.
-        session = build(published("model_int8"), **options)
+        session = build(model_path("minilm_int8"), **options)
         exact = peft.PeftModel.from_pretrained(copy.deepcopy(model), tmp_path / "16").eval()
         assert_same(session, exact, inputs, 0.25, adapter=session.load_adapter(tmp_path / "16"))
         with pytest.raises(AssertionError):
