@@ -68,7 +68,9 @@ WeightFolder::WeightFolder(const fs::path& path, Use use) {
   Require(!error, "cannot use ", path.string(), " for shared weights: ", error.message());
   Require(use == Use::kAdding || fs::exists(path_ / "lock") || !List().empty(), path.string(),
           " is not a folder of shared weights");
-  lock_ = kj::AutoCloseFd(open((path_ / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  // NFS needs write access for an exclusive lock, and only for that.
+  const int access = use == Use::kAdding ? O_RDONLY : O_RDWR;
+  lock_ = kj::AutoCloseFd(open((path_ / "lock").c_str(), access | O_CREAT | O_CLOEXEC, 0666));
   if (lock_.get() < 0 ||
       flock(lock_.get(), use == Use::kAdding ? LOCK_SH : LOCK_EX | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK)

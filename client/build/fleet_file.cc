@@ -161,8 +161,8 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
   }
   for (const auto& [key, list] :
        {std::pair("outputs", &choices.outputs), std::pair("overridable", &choices.overridable),
-        std::pair("state", &choices.states),
-        std::pair("unused_weights", &choices.unused_weights)}) {
+        std::pair("state", &choices.states), std::pair("unused_weights", &choices.unused_weights),
+        std::pair("frozen_weights", &choices.frozen_weights)}) {
     const toml::node* given = table.get(key);
     if (given == nullptr) continue;
     if (!given->is_array()) throw At(*given, Cat("'", key, "' must be a list of names"));
@@ -212,10 +212,11 @@ ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> o
                        const ListedModel& defaults, const fs::path& folder) {
   other_keys.insert(
       other_keys.end(),
-      {"targets",   "shapes",         "dims",        "level",   "fuse",         "schedule",
-       "precision", "outputs",        "overridable", "state",   "ranges",       "test_dims",
-       "tolerance", "expect_failure", "universal",   "weights", "base_weights", "unused_weights",
-       "adapter",   "adapter_slots",  "adapter_rank"});
+      {"targets",       "shapes",       "dims",           "level",          "fuse",
+       "schedule",      "precision",    "outputs",        "overridable",    "state",
+       "ranges",        "test_dims",    "tolerance",      "expect_failure", "universal",
+       "weights",       "base_weights", "unused_weights", "frozen_weights", "adapter",
+       "adapter_slots", "adapter_rank"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),

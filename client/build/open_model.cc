@@ -11,8 +11,9 @@ constexpr size_t kBasesKept = 8;
 compiler::BaseSettings BaseSettingsOf(const Request& request) {
   const CompileOptions& options = request.options;
   const Variation& variation = request.variation;
-  return {request.source,         options.outputs,  options.overridable, options.states,
-          variation.base_weights, variation.unused, variation.slots_for, variation.slot_rank};
+  return {request.source,   options.outputs,        options.overridable,
+          options.states,   variation.base_weights, variation.unused,
+          variation.frozen, variation.slots_for,    variation.slot_rank};
 }
 
 bool HaveOneSource(const Request& a, const Request& b) {

@@ -54,6 +54,7 @@ struct Variation {
   std::filesystem::path adapter;       // An adapter to merge.
   std::filesystem::path base_weights;  // This and the rest are as in compiler::BaseSettings.
   std::vector<std::string> unused;
+  std::vector<std::string> frozen;
   std::vector<std::filesystem::path> slots_for;
   int64_t slot_rank = 0;
 
@@ -84,6 +85,7 @@ struct Choices {
   std::optional<std::vector<PathPattern>> adapters;
   std::optional<std::filesystem::path> base_weights;
   std::optional<std::vector<std::string>> unused_weights;
+  std::optional<std::vector<std::string>> frozen_weights;
   std::optional<bool> adapter_slots;
   std::optional<int64_t> adapter_rank;
 

@@ -51,8 +51,8 @@ std::string Stamps::FingerprintOf(const std::vector<const Request*>& requests) c
          PlanJobFor("", request->shared_shapes, request->target, options),
          Absolute(variation.weights), Absolute(variation.adapter), Absolute(variation.base_weights),
          Cat(variation.slot_rank)});
-    for (const auto* names :
-         {&options.outputs, &options.overridable, &options.states, &variation.unused})
+    for (const auto* names : {&options.outputs, &options.overridable, &options.states,
+                              &variation.unused, &variation.frozen})
       add(*names);
     for (const fs::path& adapter : variation.slots_for) add({Absolute(adapter)});
   }

@@ -84,6 +84,7 @@ std::vector<NamedVariant> VariantsOf(const ListedModel& model, const Choices& ov
   Finds adapters = FindAll(chosen(&Choices::adapters), true);
   Variation common{.base_weights = chosen(&Choices::base_weights),
                    .unused = chosen(&Choices::unused_weights),
+                   .frozen = chosen(&Choices::frozen_weights),
                    .slot_rank = chosen(&Choices::adapter_rank)};
   if (!common.base_weights.empty()) common.base_weights = protocol::MainFileOf(common.base_weights);
   if (chosen(&Choices::adapter_slots)) {

@@ -111,6 +111,7 @@ class SlotAdder {
       onnx::NodeProto* last = &node;
       const std::string output = node.output(0);
       for (const auto& [layer, module, down, up] : branches_[output]) {
+        if (last->name().empty()) last->set_name(output);
         last->set_output(0, up + ".before");
         const std::string low =
             layer->kind == Layer::Kind::kEmbedding

@@ -66,7 +66,9 @@ BaseModel::BaseModel(const BaseSettings& settings)
   if (base) AddFiles(base, model);
   for (const protocol::LoraAdapter& adapter : *adapters)
     AddFiles(std::shared_ptr<const protocol::LoraAdapter>(adapters, &adapter), model);
-  state.placement.emplace(model, *state.locator, state.base);
+  state.placement.emplace(model, *state.locator, state.base, settings.frozen);
+  if (!adapters->empty())
+    state.placement->RequireNothingFolded(adapters->front().layers().begin()->first);
 }
 
 BaseModel::~BaseModel() = default;
@@ -91,6 +93,7 @@ ModelFile BaseModel::Variant(const fs::path& weights, const fs::path& adapter) {
           "the adapter has tensors in place of the model's, so it cannot be merged with --weights");
       placement.Apply(saved, true, variant);
       MergeLayers(*lora, state.unused, state.locator.value(), placement, variant);
+      placement.RequireNothingFolded(lora->layers().begin()->first);
     });
   }
   return variant;

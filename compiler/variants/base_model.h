@@ -20,6 +20,7 @@ struct BaseSettings {
   std::vector<std::string> states;
   std::filesystem::path base_weights;  // The checkpoint that the model was exported from, or empty.
   std::vector<std::string> unused;     // Patterns for the tensors and layers that it does not use.
+  std::vector<std::string> frozen;     // Patterns for its weights that no changed tensor went into.
   // The adapters to make slots for, and the least rank of a slot.
   std::vector<std::filesystem::path> slots_for;
   int64_t slot_rank = 0;

@@ -33,6 +33,13 @@ bool HasFoldedNorm(const NodeProto& node) {
          std::string::npos;
 }
 
+bool TakesParameters(const NodeProto* node) {
+  static const std::set<std::string> ops = {"Conv",       "ConvTranspose", "DequantizeLinear",
+                                            "GRU",        "Gemm",          "LSTM",
+                                            "MatMulBnb4", "MatMulNBits",   "RNN"};
+  return ops.contains(node->op_type());
+}
+
 std::vector<std::string> Split(const std::string& text, char separator) {
   std::vector<std::string> parts;
   for (const auto part : std::views::split(text, separator))
@@ -105,6 +112,8 @@ class ExportReader {
     }
     for (auto& [name, initializer] : result_.initializers) {
       initializer.uses = UsesOf(name);
+      initializer.is_folded = model.producer_name() == "pytorch" && !IsParameterName(name) &&
+                              std::ranges::none_of(readers_[name], TakesParameters);
       if (std::ranges::any_of(readers_[name], HasFoldedNorm,
                               [](auto* node) -> auto& { return *node; })) {
         initializer.doubt = "the exporter has folded a batch norm into it";
@@ -114,6 +123,9 @@ class ExportReader {
       }
     }
     for (const NodeProto* node : nodes_) AddLayerOf(*node);
+    for (const Layer& layer : result_.layers) {
+      if (!layer.is_quantised) result_.initializers.at(layer.weight).is_folded = false;
+    }
   }
 
   ExportedModel Take() { return std::move(result_); }

@@ -17,6 +17,8 @@ struct Initializer {
   protocol::StoredTensor tensor;
   int64_t uses = 0;  // The nodes that read it, directly or through a transpose or a cast.
   bool is_nested = false;
+  // Whether PyTorch's exporter has computed it, and it is not the weight or the bias of a layer.
+  bool is_folded = false;
   // Why the parameter of the same name may not be just what it holds, or empty.
   std::string doubt;
 };
@@ -50,6 +52,11 @@ struct ExportedModel {
 };
 
 ExportedModel StudyExport(const onnx::ModelProto& model, ModelSource& source);
+
+// Returns whether an initializer's name is a parameter's, and not one that an exporter made up.
+inline bool IsParameterName(const std::string& name) {
+  return name.find('.') != std::string::npos && name.find_first_of("/:") == std::string::npos;
+}
 
 // Returns one output's weights from a matrix.
 std::vector<float> RowOf(const protocol::StoredTensor& matrix, bool has_inputs_first,

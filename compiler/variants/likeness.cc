@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "protocol/checkpoint/elements.h"
 
@@ -68,6 +69,20 @@ double Likeness(const StoredTensor& weight, const StoredTensor& tensor) {
     }
   }
   return best;
+}
+
+bool LooksLearned(const StoredTensor& tensor) {
+  constexpr int64_t kFewest = 4;
+  constexpr int64_t kLookedAt = 32;
+  if (!IsFloat(tensor.type) || tensor.elements() < kFewest) return false;
+  const std::vector<float> start =
+      protocol::FloatsOf(tensor.type, tensor.bytes.substr(0, kLookedAt * BytesOf(tensor.type)));
+  std::set<float> fractions;
+  for (const float value : start) {
+    if (std::isfinite(value) && value != std::round(value)) fractions.insert(value);
+  }
+  return 2 * fractions.size() > start.size() && !std::ranges::is_sorted(start) &&
+         !std::ranges::is_sorted(start, std::greater());
 }
 
 }  // namespace kiln::compiler

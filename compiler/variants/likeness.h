@@ -24,4 +24,8 @@ double SampledCorrelation(const protocol::StoredTensor& weight, const protocol::
 // few times as large as the other, each of its parts is tried.
 double Likeness(const protocol::StoredTensor& weight, const protocol::StoredTensor& tensor);
 
+// Returns whether a tensor starts with the irregular floats of a trained one. Masks, tables of
+// positions and windows start with few values, with whole numbers or with a steady rise or fall.
+bool LooksLearned(const protocol::StoredTensor& tensor);
+
 }  // namespace kiln::compiler

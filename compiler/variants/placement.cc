@@ -50,8 +50,8 @@ struct Recipe {
 }  // namespace
 
 Placement::Placement(const ModelFile& model, const Locator& locator,
-                     const protocol::StoredTensors& base)
-    : model_(model), locator_(locator), base_(base) {
+                     const protocol::StoredTensors& base, std::vector<std::string> frozen)
+    : model_(model), locator_(locator), base_(base), frozen_(std::move(frozen)) {
   // The last weight is the metadata.
   for (const WeightView& weight : std::span(model.weights()).first(model.weights().size() - 1)) {
     const bool is_default = weight.name.starts_with(kDefaultPrefix);
@@ -69,7 +69,7 @@ size_t Placement::IndexOf(const std::string& initializer, const std::string& nam
 void Placement::Apply(const protocol::StoredTensors& tensors, bool by_layer, ModelFile& variant) {
   Changes changes;
   std::map<size_t, std::string> named;
-  std::set<std::string> kept;  // The initializers whose namesakes have not changed.
+  std::set<size_t> given;  // The weights that have been found by name, changed or not.
   for (const auto& entry : tensors) {
     const auto& [name, tensor] = entry;
     if (const auto* old = locator_.InBase(name)) {
@@ -85,11 +85,12 @@ void Placement::Apply(const protocol::StoredTensors& tensors, bool by_layer, Mod
     }
     if (const auto* own = locator_.Namesake(name);
         own != nullptr && HasSameValues(own->second.tensor, tensor)) {
-      kept.insert(own->first);
+      if (indices_.count(own->first) == 1) given.insert(IndexOf(own->first, name));
       continue;
     }
     const Home home = locator_.HomeOf(name, tensor, by_layer);
     const size_t index = IndexOf(home.initializer, name);
+    given.insert(index);
     if (!named.emplace(index, name).second)
       throw CannotPlace(name, Cat(Quote(named[index]), " has the same place"));
     variant.Replace(index, Recipe{weights_[index].type,
@@ -101,14 +102,58 @@ void Placement::Apply(const protocol::StoredTensors& tensors, bool by_layer, Mod
   for (const auto& [index, name] : by_layer ? std::map<size_t, std::string>() : named) {
     for (const size_t twin : TwinsOf(index)) {
       const std::string& other = model_.weights()[twin].name;
-      if (!named.contains(twin) && !kept.contains(other)) {
+      if (!given.contains(twin) && locator_.InBase(other) == nullptr &&
+          !protocol::MatchesTensor(frozen_, other)) {
         throw CannotPlace(name,
                           Cat("the model's ", Quote(other),
                               " may be a copy of it; give --base-weights to find it by value"));
       }
     }
   }
-  if (!changes.empty()) PlaceByValue(changes, variant);
+  if (!changes.empty()) PlaceByValue(changes, given, variant);
+  // Even a checkpoint that equals the base needs the check, since the base may not be the export's.
+  if (!base_.empty() && !by_layer && !tensors.empty())
+    RequireAllExplained(changes.empty() ? tensors.begin()->first : changes.begin()->second->first,
+                        given);
+  if (!named.empty()) RequireNothingFolded(named.begin()->second, given);
+}
+
+const std::vector<Derivation>& Placement::derivations() {
+  if (derivations_.empty()) derivations_ = DeriveWeights(weights_, base_);
+  return derivations_;
+}
+
+// The scales of quantised weights are not suspect, because a change to those is found otherwise.
+bool Placement::IsSuspect(size_t index) const {
+  const std::string& name = model_.weights()[index].name;
+  const bool is_scale = protocol::MatchesTensor({"*_scale*", "*_absmax"}, name) &&
+                        std::ranges::any_of(locator_.model().layers, &Layer::is_quantised);
+  return !is_scale && LooksLearned(weights_[index]) && !protocol::MatchesTensor(frozen_, name) &&
+         (!IsParameterName(name) || locator_.InBase(name) != nullptr);
+}
+
+void Placement::RequireAllExplained(const std::string& name, const std::set<size_t>& given) {
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (!derivations()[i].runs.empty() || given.contains(i) || !IsSuspect(i)) continue;
+    throw CannotPlace(
+        name, Cat("the base weights do not explain the model's ", Quote(model_.weights()[i].name),
+                  "; check that the model was exported from them, and give --frozen-weights "
+                  "with that name if no changed tensor went into it"));
+  }
+}
+
+void Placement::RequireNothingFolded(const std::string& name, const std::set<size_t>& given) {
+  for (const auto& [other, index] : indices_) {
+    const auto found = locator_.model().initializers.find(other);
+    if (found == locator_.model().initializers.end() || !found->second.is_folded ||
+        given.contains(index) || !IsSuspect(index) ||
+        (!base_.empty() && !derivations()[index].runs.empty()))
+      continue;
+    throw CannotPlace(
+        name, Cat("the exporter may have computed the model's ", Quote(other), " from it; give ",
+                  base_.empty() ? "--base-weights, or " : "",
+                  "--frozen-weights with that name if no changed tensor went into it"));
+  }
 }
 
 // The parameters of different layers can be much alike, so a weight with a parameter's kind of name
@@ -117,8 +162,7 @@ const std::vector<size_t>& Placement::TwinsOf(size_t index) {
   constexpr double kAllButEqual = 0.9999;
   const auto [entry, is_new] = twins_.try_emplace(index);
   for (size_t i = 0; is_new && i < weights_.size(); ++i) {
-    const std::string& name = model_.weights()[i].name;
-    const bool is_parameter = name.ends_with(".weight") || name.ends_with(".bias");
+    const bool is_parameter = IsParameterName(model_.weights()[i].name);
     if (i != index &&
         Likeness(weights_[i], weights_[index]) > (is_parameter ? kAllButEqual : kAlike))
       entry->second.push_back(i);
@@ -182,14 +226,15 @@ std::optional<Source> Placement::Choose(size_t index, const Run& run, const Chan
   return sources[0];
 }
 
-void Placement::PlaceByValue(const Changes& changes, ModelFile& variant) {
-  if (derivations_.empty()) derivations_ = DeriveWeights(weights_, base_);
+void Placement::PlaceByValue(const Changes& changes, const std::set<size_t>& given,
+                             ModelFile& variant) {
   const Parameters parameters = [&](const std::string& name) -> auto& {
     return changes.contains(name) ? changes.at(name)->second : base_.at(name);
   };
   std::set<std::string> placed;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const Derivation& derivation = derivations_[i];
+    const Derivation& derivation = derivations()[i];
+    if (given.contains(i)) continue;
     Recipe recipe{weights_[i].type, derivation.is_transposed ? weights_[i].shape[1] : 0};
     bool has_changed = false;
     for (const Run& run : derivation.runs) {
@@ -224,7 +269,8 @@ const std::string& Placement::HiddenFormOf(const std::string& parameter) {
   if (!is_new) return entry->second;
   const StoredTensor& tensor = base_.at(parameter);
   for (size_t i = 0; i < weights_.size(); ++i) {
-    if (derivations_[i].runs.empty() && Likeness(weights_[i], tensor) > kAlike)
+    if (derivations()[i].runs.empty() && Likeness(weights_[i], tensor) > kAlike &&
+        !protocol::MatchesTensor(frozen_, model_.weights()[i].name))
       return entry->second = model_.weights()[i].name;
   }
   for (const Site& site : locator_.SitesHolding(tensor, false, Layer::Kind::kProduct)) {

@@ -132,6 +132,7 @@ def test_a_checkpoint_is_the_same_however_it_is_saved(here):
 
 TWO = 'g (float[2, 12] x) => (float[2, 12] y) { h = MatMul(x, "a.weight")  y = MatMul(h, other) }'
 SHARED = TWO.replace("other", '"a.weight"')
+FOLDED = TWO.replace("MatMul(h, other)", "Add(h, other)")
 A, B, NEW = random_tensors({"a": (12, 12), "b": (12, 12), "new": (12, 12)}).values()
 ZEROS = np.zeros_like(A)
 QUANTISED = TWO.replace("y = MatMul(h, other)", "w = Cast<to = 1>(other)  y = MatMul(h, w)")
@@ -173,6 +174,9 @@ def test_names_decide_between_equal_parameters(here):
         (TWO, [A, B @ B], {"b": B}, {"b": NEW}, '"b": it has changed, and no weight'),
         (TWO, [A, A.T / 3], {"a": A}, {"a": NEW}, '"a".*"other" seems to hold it'),
         (QUANTISED, [A, np.int8(A.T * 99)], {"a": A}, {"a": NEW}, '"a".*quantised'),
+        (TWO, [A, B @ A], {"a": A, "b": B}, {"a": NEW}, '"a": the base weights do not explain'),
+        (TWO, [A, B], {"b": NEW}, {"b": NEW}, "check that the model was exported from them"),
+        (FOLDED, [A, B[:2] @ A], None, {"a.weight": NEW}, 'computed the model.s "other" from it'),
         (TWO, [A, B], {"b": B, "c": B}, {"b": NEW}, 'from "b" or from "c"'),
         (TWO, [A, ZEROS], {"b": ZEROS}, {"b": NEW}, '"b".*too plain'),
         (TWO, [A, B + B.T], {"b": B + B.T}, {"b": NEW}, '"b".*too plain'),
@@ -185,6 +189,22 @@ def test_a_tensor_without_a_certain_place_is_named(here, graph, weights, base, t
     with pytest.raises(KilnError, match=rf"status 1.*tuned\.safetensors: cannot place .*{message}"):
         compile_with(here, model, tuned, base)
     assert not (here / "m.kiln").exists()
+
+
+def test_an_unexplained_weight_may_be_a_table_or_be_declared_frozen(here):
+    table = np.cos(np.outer(np.arange(2), np.ones(12)), dtype=np.float32)
+    for other, flags in [(table, []), (B[:2], ["--frozen-weights=other"])]:
+        model = model_of(FOLDED, {"a.weight": A, "other": other}, "pytorch")
+        for base in (None, {"a.weight": A}):
+            bundle = compile_with(here, model, {"a.weight": NEW}, base, *flags)
+            assert_runs_as(bundle, model_of(FOLDED, {"a.weight": NEW, "other": other}))
+
+
+def test_a_tensor_that_was_tied_in_the_base_may_get_a_value_of_its_own(here):
+    model = model_of(TWO, {"a.weight": A, "other": A})
+    for other in (A, B):
+        tuned = {"a.weight": NEW, "other": other}
+        assert_runs_as(compile_with(here, model, tuned, {"a.weight": A}), model_of(TWO, tuned))
 
 
 def test_a_constant_that_is_compiled_in_cannot_change(here):

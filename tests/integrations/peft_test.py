@@ -143,6 +143,28 @@ def test_an_adapter_merged_and_in_slots(tmp_path, build, name, settings, dynamo)
             assert_same(session, model, inputs)
 
 
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_a_layer_that_is_also_applied_to_a_constant_is_never_stale(tmp_path, build, dynamo):
+    class Queries(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(40, 40, bias=False)
+            self.queries = torch.nn.Parameter(torch.randn(1, 40))
+
+        def forward(self, x):
+            return self.layer(x) * self.layer(self.queries)
+
+    model = Queries().eval()
+    torch.onnx.export(
+        model, (IMAGE["x"],), tmp_path / "model.onnx", input_names=["x"], dynamo=dynamo
+    )
+    wanted = adapted(model, tmp_path / "lora", target_modules=["layer"])
+    try:
+        assert_same(build(adapter=tmp_path / "lora"), wanted, IMAGE)
+    except KilnError as error:
+        assert 'cannot place "layer"' in str(error)
+
+
 @pytest.fixture(scope="module")
 def minilm():
     model = transformers.AutoModel.from_pretrained(MINILM).eval()

@@ -73,6 +73,11 @@ void AddVariantFlags(CLI::App& command, client::Choices& choices) {
                   "Ignore these tensors or modules, which the model does not use; may be repeated")
       ->allow_extra_args(false)
       ->type_name("PATTERN");
+  group
+      .add_option("--frozen-weights", choices.frozen_weights,
+                  "Keep these initializers, which no changed tensor went into; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("PATTERN");
   AddPatterns(group, "--adapter", choices.adapters, "Merge this LoRA adapter of PEFT's")
       ->type_name("DIR");
   group.add_flag_callback(
