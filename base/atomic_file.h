@@ -25,6 +25,8 @@ class AtomicFile {
   void StartSync() const;
   // Returns a path by which this process can read what has been appended, until Commit.
   std::filesystem::path temporary_path() const;
+  // Changes the file's final name, within the same folder.
+  void Rename(const std::filesystem::path& name) { path_.replace_filename(name); }
   // Closes the file and gives it its final path. It does not sync the bytes to the disk.
   void Commit();
   // Like Commit, but first syncs the bytes to the disk and calls `check` with the temporary path.

@@ -48,7 +48,9 @@ std::string TensorFor(AdapterSlot::Reader slot, schema::Port::Reader port,
           tensor.type, "[", Join(tensor.shape), "], and the model's is ", type, "[", Join(shape),
           "]");
   std::string bytes = protocol::Converted(tensor.bytes, tensor.type, type);
-  return slot.getTransposed() ? protocol::Transposed(bytes, type, shape.at(0)) : bytes;
+  std::string room;
+  return slot.getTransposed() ? std::string(protocol::Transposed(bytes, type, shape.at(0), room))
+                              : bytes;
 }
 
 void RequireSlotsFor(const protocol::LoraAdapter& lora, schema::AdapterSlots::Reader table) {

@@ -99,6 +99,34 @@ TEST(Pack, FollowsItsDefinition) {
   }
 }
 
+TEST(ReadFromTranspose, GivesTheSameBytesOrDeclines) {
+  int changed = 0;
+  for (unsigned seed = 0; seed < 2000; ++seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int limit) { return static_cast<int64_t>(random() % limit); };
+    const int64_t rows = 1 + below(12);
+    const int64_t columns = 1 + below(12);
+    const std::string matrix = RandomBytes(rows * columns, random);
+    std::string transpose;
+    for (int64_t i = 0; i < rows * columns; ++i) transpose += matrix[i % rows * columns + i / rows];
+    const auto offset = [&] { return below(2) * columns + below(3) - (below(20) == 0 ? 3 : 0); };
+    Draft<schema::Packing> packing;
+    Fill(packing->initExtents(3), std::vector{1 + below(3), 1 + below(6), 1 + below(3)});
+    Fill(packing->initStrides(3), std::vector{offset(), offset(), offset()});
+    packing->setStart(offset());
+    const auto packed = [&](const std::string& source) {
+      std::string bytes;
+      Pack(source, 1, *packing, [&](std::string_view piece) { bytes += piece; });
+      return bytes;
+    };
+    const std::string expected = packed(matrix);
+    if (!ReadFromTranspose(*packing, rows, columns)) continue;
+    ASSERT_EQ(packed(transpose), expected) << seed;
+    ++changed;
+  }
+  EXPECT_GT(changed, 200);
+}
+
 }  // namespace
 
 }  // namespace kiln::artifacts

@@ -3,8 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include <future>
-
+#include "artifacts/bundle/background_chunks.h"
 #include "artifacts/bundle/pack.h"
 #include "artifacts/bundle/sharing_bundle.h"
 #include "base/atomic_file.h"
@@ -22,36 +21,6 @@ using protocol::AlignUp;
 
 constexpr size_t kPieceBytes = size_t{128} << 10;
 constexpr size_t kBatchBytes = size_t{4} << 20;
-
-// SHA-256 takes about as long as packing and writing together, so it runs on another thread.
-class BackgroundHasher {
- public:
-  void Add(std::string_view bytes) {
-    if (waiting_.size() + bytes.size() > kBatchBytes) {
-      Wait();
-      hashing_.swap(waiting_);
-      waiting_.clear();
-      job_ = std::async(std::launch::async, [this] { hasher_.Add(hashing_); });
-    }
-    waiting_ += bytes;
-  }
-
-  Digest Finish() {
-    Wait();
-    hasher_.Add(waiting_);
-    return hasher_.Finish();
-  }
-
- private:
-  void Wait() {
-    if (job_.valid()) job_.get();
-  }
-
-  Hasher hasher_;
-  std::string waiting_;
-  std::string hashing_;
-  std::future<void> job_;  // Last, because its destructor waits for the thread.
-};
 
 // Returns the part of the bundle before the weights: the header, the description and the code.
 std::string ProgramOf(schema::Manifest::Reader manifest) {
@@ -110,6 +79,13 @@ std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& 
 void RunRecipe(schema::Manifest::Recipe::Reader recipe, const BundleInputs& inputs,
                const std::function<void(std::string_view)>& sink) {
   const schema::WeightSource::Reader source = recipe.getSource();
+  // Packing a matrix straight from its transpose saves a slow pass over it.
+  if (const int64_t columns = inputs.columns_of_transposed(source); columns > 0) {
+    Draft<schema::Packing> packing(recipe.getPacking());
+    if (recipe.hasPacking() &&
+        ReadFromTranspose(*packing, static_cast<int64_t>(source.getElements()) / columns, columns))
+      return Pack(inputs.transpose(source), source.getElementBytes(), *packing, sink);
+  }
   const std::string_view bytes = inputs.weight(source);
   if (bytes.size() != source.getElements() * source.getElementBytes())
     throw Internal("a weight is not of the size that the manifest says");
@@ -140,6 +116,7 @@ class BundleWriter {
     trailer.program_checksum = program.value();
     Append(BytesOfRecord(trailer), weights);
     file_.Commit();
+    background_.Finish();
     return hasher_.Finish();
   }
 
@@ -149,7 +126,7 @@ class BundleWriter {
       const std::string_view piece = bytes.substr(done, kPieceBytes);
       inputs_.check_in();
       checksum.Add(piece);
-      hasher_.Add(piece);
+      background_.Add(piece);
       file_.Append(piece);
     }
     size_ += bytes.size();
@@ -159,7 +136,8 @@ class BundleWriter {
 
   const BundleInputs& inputs_;
   AtomicFile file_;
-  BackgroundHasher hasher_;
+  Hasher hasher_;
+  BackgroundChunks background_{kBatchBytes, [this](std::string_view bytes) { hasher_.Add(bytes); }};
   uint64_t size_ = 0;
 };
 
@@ -174,27 +152,40 @@ Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs
 
 Digest WriteSharingBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
                           const std::filesystem::path& path, WeightFolder& folder) {
+  const auto recipes = SizedRecipesOf(manifest);
+  std::vector<std::optional<Digest>> keys;  // A weight that stays in the bundle has none.
+  std::vector<schema::WeightSource::Reader> needed;
+  for (const auto& [recipe, bytes] : recipes) {
+    inputs.check_in();
+    std::optional<Digest>& key = keys.emplace_back();
+    if (IsWorthSharing(bytes))
+      key = DigestOf(Cat(inputs.weight_digest(recipe.getSource()).view(), ArrangementOf(recipe)));
+    if (!key || !folder.Recall(*key)) needed.push_back(recipe.getSource());
+  }
+  inputs.restrict_to(needed);
   SharingBundle bundle(ProgramOf(manifest));
   std::vector<std::pair<Digest, StoredWeight>> added;
-  std::string packed;
-  for (const auto& [recipe, bytes] : SizedRecipesOf(manifest)) {
-    inputs.check_in();
-    const auto pack = [&]() -> std::string_view {
-      packed.clear();
-      packed.reserve(bytes);
-      RunRecipe(recipe, inputs, [&](std::string_view piece) { packed += piece; });
-      packed.resize(AlignUp(packed.size()));
-      if (packed.size() != bytes) throw Internal("a weight is not where the manifest says");
-      return packed;
-    };
-    if (!IsWorthSharing(bytes)) {
-      bundle.AddOwn(pack());
+  for (size_t i = 0; const auto& [recipe, bytes] : recipes) {
+    const std::optional<Digest>& key = keys[i++];
+    if (const std::optional<StoredWeight> known = key ? folder.Recall(*key) : std::nullopt) {
+      bundle.AddShared(*known);
       continue;
     }
-    const Digest key =
-        DigestOf(Cat(inputs.weight_digest(recipe.getSource()).view(), ArrangementOf(recipe)));
-    const std::optional<StoredWeight> known = folder.Recall(key);
-    bundle.AddShared(known ? *known : added.emplace_back(key, folder.Add(pack())).second);
+    const auto write = [&](const protocol::ChunkSink& sink) {
+      uint64_t size = 0;
+      RunRecipe(recipe, inputs, [&](std::string_view piece) {
+        inputs.check_in();
+        sink(piece);
+        size += piece.size();
+      });
+      if (AlignUp(size) != bytes) throw Internal("a weight is not where the manifest says");
+      sink(std::string(bytes - size, '\0'));
+    };
+    if (key) {
+      bundle.AddShared(added.emplace_back(*key, folder.Add(write)).second);
+    } else {
+      write([&](std::string_view piece) { bundle.AddOwn(piece); });
+    }
   }
   // This throws if a file has changed, in which case a weight may not be what its key says.
   const Digest source = inputs.source_digest ? inputs.source_digest() : Digest();

@@ -20,9 +20,19 @@ struct BundleInputs {
   // Returns the digest of the model's files. It is called after the last weight has been read, and
   // may throw to keep the bundle from appearing. It may be unset if the model has no files.
   std::function<Digest()> source_digest;
-  // Returns a digest that determines the unpacked bytes of a weight, if possible without reading
-  // them. Only a bundle with shared weights needs it.
+
+  // Only a bundle with shared weights needs these two, and it calls both before `weight`. The first
+  // returns a digest that determines the unpacked bytes of a weight. The second is told the only
+  // weights that will be asked for.
   std::function<Digest(schema::WeightSource::Reader)> weight_digest;
+  std::function<void(const std::vector<schema::WeightSource::Reader>&)> restrict_to;
+
+  // For a matrix whose transpose is cheaper to get than itself, the first returns its number of
+  // columns, and the second is like `weight` for that transpose.
+  std::function<int64_t(schema::WeightSource::Reader)> columns_of_transposed = [](auto) {
+    return 0;
+  };
+  std::function<std::string_view(schema::WeightSource::Reader)> transpose;
 };
 
 // Returns each recipe with the size of its result, including the padding.

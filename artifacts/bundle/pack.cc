@@ -192,6 +192,22 @@ void Pack(std::string_view source, int element_bytes, schema::Packing::Reader pa
   }
 }
 
+bool ReadFromTranspose(schema::Packing::Builder packing, int64_t rows, int64_t columns) {
+  if (packing.getFieldBits() > 0 || packing.getStart() < 0) return false;
+  const auto moved = [&](int64_t offset) { return offset % columns * rows + offset / columns; };
+  int64_t last_row = packing.getStart() / columns;
+  int64_t last_column = packing.getStart() % columns;
+  packing.setStart(moved(packing.getStart()));
+  auto strides = packing.getStrides();
+  for (uint32_t d = 0; d < strides.size(); ++d) {
+    if (strides[d] < 0) return false;
+    last_row += (packing.getExtents()[d] - 1) * (strides[d] / columns);
+    last_column += (packing.getExtents()[d] - 1) * (strides[d] % columns);
+    strides.set(d, moved(strides[d]));
+  }
+  return last_row < rows && last_column < columns;
+}
+
 std::string ArrangementOf(schema::Manifest::Recipe::Reader recipe) {
   const schema::WeightSource::Reader source = recipe.getSource();
   const schema::Packing::Reader packing = recipe.getPacking();

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "artifacts/bundle/background_chunks.h"
 #include "base/atomic_file.h"
 #include "base/checksum.h"
 #include "base/error.h"
@@ -108,11 +109,24 @@ bool WeightFolder::Has(const StoredWeight& weight) {
   return intact_.contains(weight.digest);
 }
 
-StoredWeight WeightFolder::Add(std::string_view bytes, bool durable) {
-  const StoredWeight weight{DigestOfWeight(bytes), ChecksumOf(bytes), bytes.size()};
+StoredWeight WeightFolder::Add(const std::function<void(const protocol::ChunkSink&)>& write,
+                               bool durable) {
+  AtomicFile file(PathOf({}));
+  Hasher chunks;
+  BackgroundChunks hasher(kWeightChunkBytes,
+                          [&](std::string_view chunk) { chunks.Add(DigestOf(chunk).view()); });
+  Checksum checksum;
+  uint64_t size = 0;
+  write([&](std::string_view bytes) {
+    hasher.Add(bytes);
+    checksum.Add(bytes);
+    file.Append(bytes);
+    size += bytes.size();
+  });
+  hasher.Finish();
+  const StoredWeight weight{chunks.Finish(), checksum.value(), size};
   if (Has(weight)) return weight;
-  AtomicFile file(PathOf(weight.digest));
-  file.Append(bytes);
+  file.Rename(PathOf(weight.digest).filename());
   durable ? file.CommitChecked([](const fs::path&) {}) : file.Commit();
   intact_.insert(weight.digest);
   return weight;

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "base/digest.h"
+#include "protocol/schema/chunks.h"
 
 namespace kiln::artifacts {
 
@@ -36,8 +38,10 @@ class WeightFolder {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path PathOf(const Digest& digest) const;
 
-  // Writes a weight unless an intact copy is there. With `durable`, it is then on the disk.
-  StoredWeight Add(std::string_view bytes, bool durable = false);
+  // Stores the bytes that `write` passes to its argument, unless an intact copy is there. With
+  // `durable`, they are then on the disk.
+  StoredWeight Add(const std::function<void(const protocol::ChunkSink&)>& write,
+                   bool durable = false);
   // Returns the weight with this digest if an intact copy is there.
   std::optional<StoredWeight> Find(const Digest& digest) const;
 

@@ -190,7 +190,8 @@ class SharingDownload {
       }
       const std::optional<artifacts::StoredWeight> known =
           folder.Find(protocol::DigestOfChunks(chunks));
-      bundle.AddShared(known ? *known : folder.Add(Bytes(chunks), true));
+      bundle.AddShared(
+          known ? *known : folder.Add([&](const auto& sink) { supply_.Get(chunks, sink); }, true));
     }
     const std::string tail = Bytes(rest_);
     protocol::BundleTrailer trailer;
@@ -211,10 +212,7 @@ class SharingDownload {
 
   std::string Bytes(std::span<const Chunk> chunks) {
     std::string bytes;
-    supply_.Get(chunks, [&](std::string_view chunk) {
-      farm_.CheckIn();
-      bytes += chunk;
-    });
+    supply_.Get(chunks, [&](std::string_view chunk) { bytes += chunk; });
     return bytes;
   }
 

@@ -8,6 +8,7 @@ kiln_library(
         "//compiler/ir",
         "//compiler/operators",
         "//protocol/bundle",
+        "//protocol/checkpoint",
         "//third_party:onnx",
     ],
 )

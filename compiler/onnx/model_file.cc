@@ -14,6 +14,7 @@
 #include "compiler/onnx/states.h"
 #include "compiler/onnx/tensor_proto.h"
 #include "protocol/bundle/bundle.capnp.h"
+#include "protocol/checkpoint/elements.h"
 
 namespace kiln::compiler {
 namespace {
@@ -55,6 +56,22 @@ std::vector<std::string> InputsOfSlots(std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string_view WeightView::Read(std::string& room) const {
+  if (!compute) return bytes;
+  if (!computes_transpose) return compute(room);
+  std::string other;
+  return protocol::Transposed(compute(other), type, shape.at(1), room);
+}
+
+Digest WeightView::Identity() const {
+  return digest->Get([&] {
+    std::string room;
+    const Digest own = DigestOfWeight(compute ? compute(room) : bytes);
+    Release();
+    return computes_transpose ? DigestOf(Cat("transpose ", Join(shape), " ", own.view())) : own;
+  });
+}
 
 class Stripper {
  public:
@@ -182,9 +199,10 @@ void ModelFile::BlamingChanges(const std::function<void()>& read) const try {
   throw;
 }
 
-void ModelFile::Replace(size_t index, std::function<std::string()> compute) {
+void ModelFile::Replace(size_t index, WeightView::Compute compute, bool computes_transpose) {
   WeightView& weight = weights_.at(index);
-  weight = {weight.type, weight.shape, {}, nullptr, weight.name, std::move(compute)};
+  weight = {weight.type,        weight.shape,      {}, nullptr, weight.name,
+            std::move(compute), computes_transpose};
 }
 
 Digest ModelFile::DigestOfFiles(const std::function<void()>& check_in) const {
@@ -212,8 +230,7 @@ Digest ModelFile::ComputeDigest(const std::function<void()>& check_in) const {
     const WeightView& weight = weights_[i];
     if (!weight.compute) continue;
     check_in();
-    changes += Cat(" ", i, " ",
-                   weight.digest->Get([&] { return DigestOfWeight(weight.compute()); }).view());
+    changes += Cat(" ", i, " ", weight.Identity().view());
   }
   const Digest files = digest_of_files_->Get([&] { return DigestOfFiles(check_in); });
   return changes.empty() ? files : DigestOf(Cat("kiln variant ", files.view(), changes));

@@ -20,17 +20,22 @@ inline constexpr size_t kMaxStrippedBytes = size_t{128} << 20;
 
 // One weight of a model. The ModelFile that it came from owns the bytes.
 struct WeightView {
+  // Returns some bytes, for which it may use the given string.
+  using Compute = std::function<std::string_view(std::string&)>;
+
   ElementType type;
   std::vector<int64_t> shape;
   std::string_view bytes;            // Little-endian and row-major, and not aligned.
   const MappedFile* file = nullptr;  // The file that holds the bytes, if one does.
   std::string name;
-  // If this is set, no file holds the weight, `bytes` is empty, and this makes them when called.
-  std::function<std::string()> compute;
-  std::shared_ptr<LazyDigest> digest = std::make_shared<LazyDigest>();  // Its DigestOfWeight.
+  Compute compute;  // If this is set, no file holds the weight, and `bytes` is empty.
+  bool computes_transpose = false;  // Whether it is a matrix, and `compute` gives its transpose.
+  std::shared_ptr<LazyDigest> digest = std::make_shared<LazyDigest>();
 
-  // Returns the weight's bytes, which are in `room` if they had to be computed.
-  std::string_view Read(std::string& room) const { return compute ? room = compute() : bytes; }
+  // Returns the weight's bytes, which may be in `room`.
+  std::string_view Read(std::string& room) const;
+  // Returns a digest that determines those bytes. Copies of this object compute it only once.
+  Digest Identity() const;
   // Takes the pages that Read has touched out of the process's memory.
   void Release() const {
     if (file != nullptr) file->Release(bytes);
@@ -81,7 +86,7 @@ class ModelFile {
   Tensor WeightTensor(int64_t index) const { return weights_.at(index).ToTensor(); }
 
   // Gives a weight another value.
-  void Replace(size_t index, std::function<std::string()> compute);
+  void Replace(size_t index, WeightView::Compute compute, bool computes_transpose);
   // Counts a file, such as a checkpoint, among those that the model is read from.
   void AddFile(std::shared_ptr<const MappedFile> file) { other_files_.push_back(std::move(file)); }
 

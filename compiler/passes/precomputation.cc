@@ -63,9 +63,24 @@ Tensor Sums(const Node& node, std::string_view bytes) {
 
 bool IsStreamed(const Node& node) { return IsRounding(node) || IsSumOfBytes(node); }
 
+std::set<int64_t> WeightsBehind(Value value) {
+  std::set<int64_t> weights;
+  std::set<Value> seen = {value};
+  for (Values rest = {value}; !rest.empty();) {
+    const Value next = rest.back();
+    rest.pop_back();
+    if (next.op() == Op::kWeight) weights.insert(IndexOf(next));
+    for (const Value operand : next.node->operands) {
+      if (seen.insert(operand).second) rest.push_back(operand);
+    }
+  }
+  return weights;
+}
+
 Precomputation::Precomputation(Graph graph, Weights weights, const std::function<void()>& check_in)
     : weights_(std::move(weights)) {
   PassListener quiet;
+  RemoveDeadCode(graph, quiet);
   RewriteOnce(graph, quiet, [&](Node& node, Builder& b) {
     if (!IsSumOfBytes(node)) return Value();
     check_in();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +15,9 @@ namespace kiln::compiler {
 // evaluator, and so is affordable at any size. Such nodes are roundings to bfloat16, and int32 sums
 // of bytes along adjacent axes.
 bool IsStreamed(const Node& node);
+
+// Returns the indices of the model's weights that a value of a `precompute` region depends on.
+std::set<int64_t> WeightsBehind(Value value);
 
 // Computes the outputs of a `precompute` region from a model's weights.
 class Precomputation {
@@ -29,10 +32,6 @@ class Precomputation {
   // Returns the bytes of output `index`, which stay valid until the next call. Weights are rounded
   // to bfloat16 here, on demand, so that only one rounded weight is in memory at a time.
   std::string_view Result(size_t index);
-  // Returns the model's weight that an output is the rounding of, if it is one.
-  std::optional<int64_t> RoundedWeightOf(size_t index) const {
-    return roundings_.contains(index) ? std::optional(roundings_.at(index)) : std::nullopt;
-  }
 
  private:
   Weights weights_;

@@ -128,11 +128,12 @@ class RunFinder {
       starts_;
 };
 
-Derivation DeriveFromRuns(const StoredTensor& weight, const RunFinder& finder) {
+Derivation DeriveFromRuns(const StoredTensor& weight, const RunFinder& finder, std::string& room) {
   Derivation plain{finder.Explain(weight.bytes)};
   const bool is_matrix = weight.shape.size() == 2 && std::min(weight.shape[0], weight.shape[1]) > 1;
   if (!is_matrix || (!plain.runs.empty() && weight.shape[0] != weight.shape[1])) return plain;
-  const std::string transposed = protocol::Transposed(weight.bytes, weight.type, weight.shape[0]);
+  const std::string_view transposed =
+      protocol::Transposed(weight.bytes, weight.type, weight.shape[0], room);
   if (plain.runs.empty()) return {finder.Explain(transposed), true};
   // The values of a symmetric matrix do not tell whether it was transposed.
   for (Run& run : plain.runs) run.is_uniform |= transposed == weight.bytes;
@@ -162,11 +163,12 @@ std::string_view Source::Evaluate(const Parameters& parameters, ElementType type
 std::vector<Derivation> DeriveWeights(const std::vector<StoredTensor>& weights,
                                       const protocol::StoredTensors& base) {
   std::map<ElementType, RunFinder> finders;
+  std::string room;
   std::vector<Derivation> derivations(weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
     const StoredTensor& weight = weights[i];
-    derivations[i] =
-        DeriveFromRuns(weight, finders.try_emplace(weight.type, base, weight.type).first->second);
+    derivations[i] = DeriveFromRuns(
+        weight, finders.try_emplace(weight.type, base, weight.type).first->second, room);
     if (weight.file != nullptr) weight.file->Release(weight.bytes);
     for (const Run& run : derivations[i].runs) {
       const StoredTensor& from = base.at(run.sources[0].tensor);

@@ -39,18 +39,17 @@ void AddProduct(const protocol::LoraLayer& lora, std::span<float> rows) {
   }
 }
 
-std::string Merged(const WeightView& old, bool has_inputs_first,
-                   const std::vector<Update>& updates) {
-  std::string room;
-  std::string_view bytes = old.Read(room);
-  if (has_inputs_first) bytes = room = protocol::Transposed(bytes, old.type, old.shape[0]);
+// Returns the new weight as outputs by inputs.
+std::string_view Merged(const WeightView& old, bool has_inputs_first,
+                        const std::vector<Update>& updates, std::string& room) {
+  std::string other;
+  std::string_view bytes = old.Read(other);
+  if (has_inputs_first) bytes = protocol::Transposed(bytes, old.type, old.shape[0], room);
   std::vector<float> rows = protocol::FloatsOf(old.type, bytes);
   old.Release();
   for (const auto& [lora, first] : updates)
     AddProduct(lora, std::span(rows).subspan(first * lora.inputs()));
-  room = protocol::BytesOfFloats(old.type, rows);
-  rows = {};
-  return has_inputs_first ? protocol::Transposed(room, old.type, old.shape[1]) : room;
+  return room = protocol::BytesOfFloats(old.type, rows);
 }
 
 }  // namespace
@@ -86,7 +85,8 @@ void MergeLayers(const protocol::LoraAdapter& adapter, const std::vector<std::st
   }
   for (const auto& [place, list] : updates)
     variant.Replace(place.first,
-                    std::bind_front(Merged, variant.weights()[place.first], place.second, list));
+                    std::bind_front(Merged, variant.weights()[place.first], place.second, list),
+                    place.second);
 }
 
 }  // namespace kiln::compiler

@@ -27,23 +27,16 @@ bool HasSameValues(const StoredTensor& a, const StoredTensor& b) {
 // Makes a weight from runs of parameters. It holds no more than views of their files.
 struct Recipe {
   ElementType type;
-  int64_t transposed_rows = 0;  // Unless this is 0, the runs are a matrix that is then transposed.
   std::vector<std::pair<Source, int64_t>> runs;
   protocol::StoredTensors parameters;
 
-  std::string operator()() const {
+  std::string_view operator()(std::string& room) const {
     const auto find = [&](const std::string& name) -> auto& { return parameters.at(name); };
-    std::string room;
-    std::string joined;
-    std::string_view bytes;
-    for (const auto& [source, count] : runs) {
-      bytes = source.Evaluate(find, type, count, room);
-      if (runs.size() > 1) bytes = joined.append(bytes);
-    }
-    std::string result = transposed_rows > 0 ? protocol::Transposed(bytes, type, transposed_rows)
-                                             : std::string(bytes);
-    for (const auto& [name, tensor] : parameters) tensor.file->Release(tensor.bytes);
-    return result;
+    if (runs.size() == 1) return runs[0].first.Evaluate(find, type, runs[0].second, room);
+    room.clear();
+    for (std::string part; const auto& [source, count] : runs)
+      room += source.Evaluate(find, type, count, part);
+    return room;
   }
 };
 
@@ -93,10 +86,9 @@ void Placement::Apply(const protocol::StoredTensors& tensors, bool by_layer, Mod
     given.insert(index);
     if (!named.emplace(index, name).second)
       throw CannotPlace(name, Cat(Quote(named[index]), " has the same place"));
-    variant.Replace(index, Recipe{weights_[index].type,
-                                  home.is_transposed ? tensor.shape[0] : 0,
-                                  {{{.tensor = name}, tensor.elements()}},
-                                  {entry}});
+    variant.Replace(index,
+                    Recipe{weights_[index].type, {{{.tensor = name}, tensor.elements()}}, {entry}},
+                    home.is_transposed);
   }
   // What an adapter saves is a copy for one module, so it is tied to nothing.
   for (const auto& [index, name] : by_layer ? std::map<size_t, std::string>() : named) {
@@ -235,7 +227,7 @@ void Placement::PlaceByValue(const Changes& changes, const std::set<size_t>& giv
   for (size_t i = 0; i < weights_.size(); ++i) {
     const Derivation& derivation = derivations()[i];
     if (given.contains(i)) continue;
-    Recipe recipe{weights_[i].type, derivation.is_transposed ? weights_[i].shape[1] : 0};
+    Recipe recipe{weights_[i].type};
     bool has_changed = false;
     for (const Run& run : derivation.runs) {
       const std::optional<Source> source = Choose(i, run, changes, parameters, placed);
@@ -246,7 +238,7 @@ void Placement::PlaceByValue(const Changes& changes, const std::set<size_t>& giv
     for (const auto& [source, count] : recipe.runs) {
       for (const std::string& input : source.Inputs()) recipe.parameters[input] = parameters(input);
     }
-    variant.Replace(i, std::move(recipe));
+    variant.Replace(i, std::move(recipe), derivation.is_transposed);
   }
   for (const auto& [parameter, change] : changes) {
     if (const std::string& hidden = HiddenFormOf(parameter); !hidden.empty()) {

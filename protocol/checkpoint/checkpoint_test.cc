@@ -75,14 +75,15 @@ TEST(Elements, AreTransposed) {
   for (unsigned seed = 0; seed < 40; ++seed) {
     std::mt19937 random(seed);
     const ElementInfo& info = kElementTypes[seed % kElementTypes.size()];
-    const size_t rows = 1 + random() % 40;
+    const size_t rows = 1 + random() % 300;
     const size_t columns = 1 + random() % 40;
     std::string matrix(rows * columns * info.bytes, '\0');
     for (char& byte : matrix) byte = static_cast<char>(random());
     std::string wanted;
     for (size_t i = 0; i < rows * columns; ++i)
       wanted += matrix.substr((i % rows * columns + i / rows) * info.bytes, info.bytes);
-    EXPECT_EQ(Transposed(matrix, info.type, static_cast<int64_t>(rows)), wanted) << seed;
+    std::string room;
+    EXPECT_EQ(Transposed(matrix, info.type, static_cast<int64_t>(rows), room), wanted) << seed;
   }
 }
 

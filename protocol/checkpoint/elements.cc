@@ -53,16 +53,19 @@ uint16_t BFloat16Of(float value) {
   return std::isnan(value) ? 0x7FC0 : (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
 }
 
-// A few rows are read together, so that each cache line of the result is written once.
-template <int kBytes>
+// A tile is narrow, because rows that are a power of two apart compete for the ways of the cache.
+template <typename Element>
 void TransposeInto(const char* from, int64_t rows, int64_t columns, char* to) {
-  constexpr int64_t kSide = 16;
-  for (int64_t top = 0; top < rows; top += kSide) {
-    const int64_t bottom = std::min(top + kSide, rows);
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = top; row < bottom; ++row)
-        std::memcpy(to + (column * rows + row) * kBytes, from + (row * columns + column) * kBytes,
-                    kBytes);
+  constexpr int64_t kHeight = 128;
+  constexpr int64_t kWidth = 4;
+  constexpr int64_t kBytes = sizeof(Element);
+  for (int64_t top = 0; top < rows; top += kHeight) {
+    for (int64_t left = 0; left < columns; left += kWidth) {
+      for (int64_t row = top; row < std::min(top + kHeight, rows); ++row) {
+        for (int64_t column = left; column < std::min(left + kWidth, columns); ++column)
+          std::memcpy(to + (column * rows + row) * kBytes, from + (row * columns + column) * kBytes,
+                      kBytes);
+      }
     }
   }
 }
@@ -99,16 +102,17 @@ std::string Converted(std::string_view bytes, ElementType from, ElementType to) 
   return from == to ? std::string(bytes) : BytesOfFloats(to, FloatsOf(from, bytes));
 }
 
-std::string Transposed(std::string_view bytes, ElementType type, int64_t rows) {
+std::string_view Transposed(std::string_view bytes, ElementType type, int64_t rows,
+                            std::string& room) {
   const int size = BytesOf(type);
-  std::string result(bytes.size(), '\0');
-  if (bytes.empty()) return result;
-  const auto transpose = size == 1   ? TransposeInto<1>
-                         : size == 2 ? TransposeInto<2>
-                         : size == 4 ? TransposeInto<4>
-                                     : TransposeInto<8>;
-  transpose(bytes.data(), rows, std::ssize(bytes) / size / rows, result.data());
-  return result;
+  if (bytes.empty()) return bytes;
+  if (room.size() < bytes.size()) room.resize(bytes.size());
+  const auto transpose = size == 1   ? TransposeInto<uint8_t>
+                         : size == 2 ? TransposeInto<uint16_t>
+                         : size == 4 ? TransposeInto<uint32_t>
+                                     : TransposeInto<uint64_t>;
+  transpose(bytes.data(), rows, std::ssize(bytes) / size / rows, room.data());
+  return {room.data(), bytes.size()};
 }
 
 }  // namespace kiln::protocol

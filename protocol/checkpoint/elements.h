@@ -25,7 +25,9 @@ inline bool IsConvertible(ElementType from, ElementType to) {
 }
 std::string Converted(std::string_view bytes, ElementType from, ElementType to);
 
-// Returns the transpose of a row-major matrix that has this many rows.
-std::string Transposed(std::string_view bytes, ElementType type, int64_t rows);
+// Returns the transpose of a row-major matrix that has this many rows. It is written to the start
+// of `room`, which must not hold the matrix, and which only ever grows.
+std::string_view Transposed(std::string_view bytes, ElementType type, int64_t rows,
+                            std::string& room);
 
 }  // namespace kiln::protocol

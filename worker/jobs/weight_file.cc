@@ -63,10 +63,10 @@ std::vector<compiler::WeightView> WeightsOnDemand(schema::WeightList::Reader lis
     const std::vector<protocol::Chunk> chunks = ChunksOf(weight);
     compiler::WeightView& view = weights.emplace_back(EmptyViewOf(weight));
     view.digest->Get([&] { return protocol::DigestOfChunks(chunks); });
-    view.compute = [chunks, source] {
-      std::string bytes;
-      source(chunks, [&](std::string_view chunk) { bytes += chunk; });
-      return bytes;
+    view.compute = [chunks, source](std::string& room) -> std::string_view {
+      room.clear();
+      source(chunks, [&](std::string_view chunk) { room += chunk; });
+      return room;
     };
   }
   return weights;
