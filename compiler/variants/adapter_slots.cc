@@ -7,6 +7,7 @@
 
 #include "base/message.h"
 #include "compiler/ir/scanner.h"
+#include "compiler/onnx/functions.h"
 #include "protocol/bundle/sections.h"
 
 namespace kiln::compiler {
@@ -14,9 +15,13 @@ namespace {
 
 using SlotKind = schema::AdapterSlots::Slot::Kind;
 
+constexpr int kFirstOpsetWithPadAxes = 18;
+
 class SlotAdder {
  public:
-  explicit SlotAdder(onnx::GraphProto& graph) : graph_(graph) {}
+  explicit SlotAdder(onnx::ModelProto& model)
+      : graph_(*model.mutable_graph()),
+        pads_by_axis_(DefaultOpset(model) >= kFirstOpsetWithPadAxes) {}
 
   void AddLayer(const std::string& module, const protocol::LoraLayer& lora, int64_t rank,
                 const Site& site) {
@@ -28,11 +33,18 @@ class SlotAdder {
       throw CannotPlace(module, "another layer of an adapter has the same place");
     const std::string down = AddZeros(layer.type, layer.inputs, rank);
     AddSlot(down, SlotKind::DOWN, module).setSize(lora.inputs());
-    const std::string up = AddZeros(layer.type, rank, layer.outputs);
+    // Where the module is part of a layer, padding its result reads less than padding its matrix.
+    const int64_t after = layer.outputs - lora.outputs() - site.first;
+    const bool is_padded = pads_by_axis_ && lora.outputs() < layer.outputs;
+    const std::string up = AddZeros(layer.type, rank, is_padded ? lora.outputs() : layer.outputs);
+    if (is_padded) {
+      AddIntegers(up + ".pads", {site.first, after});
+      AddIntegers(up + ".axes", {-1});
+    }
     auto slot = AddSlot(up, SlotKind::UP, module);
     slot.setSize(lora.outputs());
-    slot.setColumn(site.first);
-    branches_[layer.output].push_back({&layer, module, down, up});
+    slot.setColumn(is_padded ? 0 : site.first);
+    branches_[layer.output].push_back({&layer, module, down, up, is_padded});
   }
 
   void AddTensor(const std::string& name, const Home& home, const Initializer& initializer) {
@@ -67,6 +79,7 @@ class SlotAdder {
     std::string module;
     std::string down;
     std::string up;
+    bool is_padded;
   };
 
   std::string NextInput() const { return Cat(protocol::kAdapterInputPrefix, slots_.size()); }
@@ -90,6 +103,14 @@ class SlotAdder {
     return tensor.name();
   }
 
+  void AddIntegers(const std::string& name, const std::vector<int64_t>& values) {
+    onnx::TensorProto& tensor = *graph_.add_initializer();
+    tensor.set_name(name);
+    tensor.set_data_type(onnx::TensorProto::INT64);
+    tensor.add_dims(std::ssize(values));
+    tensor.mutable_int64_data()->Add(values.begin(), values.end());
+  }
+
   static std::string AddNode(Nodes& nodes, const char* op, const std::string& name,
                              const std::vector<std::string>& inputs, const std::string& output) {
     onnx::NodeProto& node = *nodes.Add();
@@ -110,14 +131,17 @@ class SlotAdder {
       if (node.output_size() != 1) continue;
       onnx::NodeProto* last = &node;
       const std::string output = node.output(0);
-      for (const auto& [layer, module, down, up] : branches_[output]) {
+      for (const auto& [layer, module, down, up, is_padded] : branches_[output]) {
         if (last->name().empty()) last->set_name(output);
         last->set_output(0, up + ".before");
         const std::string low =
             layer->kind == Layer::Kind::kEmbedding
                 ? AddNode(nodes, "Gather", module, {down, layer->input}, down + ".out")
                 : AddNode(nodes, "MatMul", module, {layer->input, down}, down + ".out");
-        const std::string change = AddNode(nodes, "MatMul", module, {low, up}, up + ".out");
+        std::string change = AddNode(nodes, "MatMul", module, {low, up}, up + ".out");
+        if (is_padded)
+          change = AddNode(nodes, "Pad", module, {change, up + ".pads", "", up + ".axes"},
+                           up + ".padded");
         AddNode(nodes, "Add", module, {up + ".before", change}, output);
         last = &*nodes.rbegin();
       }
@@ -126,6 +150,7 @@ class SlotAdder {
   }
 
   onnx::GraphProto& graph_;
+  bool pads_by_axis_;
   std::deque<Draft<schema::AdapterSlots::Slot>> slots_;
   std::set<std::string> taken_;
   std::map<std::string, std::vector<Branch>> branches_;  // By the output of their layer.
@@ -146,7 +171,7 @@ std::string AddAdapterSlots(const std::deque<protocol::LoraAdapter>& adapters, i
       if (widest == nullptr || lora.rank() > widest->rank()) widest = &lora;
     }
   }
-  SlotAdder adder(*model.mutable_graph());
+  SlotAdder adder(model);
   for (const auto& [module, lora] : layers) {
     if (protocol::MatchesTensor(unused, module)) continue;
     for (const Site& site : locator.SitesOf(module, *lora))

@@ -76,6 +76,9 @@ def here(tmp_path_factory):
     folder = tmp_path_factory.mktemp("adapters")
     onnx.save(export(BASE), folder / "base.onnx")
     onnx.save(export(BASE, JOINED), folder / "joined.onnx")
+    old = export(BASE, JOINED)
+    old.opset_import[0].version = 13
+    onnx.save(old, folder / "old.onnx")
     save_checkpoint(folder / "base.safetensors", BASE)
     return folder
 
@@ -94,10 +97,11 @@ CASES = [
     ("base.onnx", GRAPH, []),
     ("base.onnx", GRAPH, BY_VALUE),
     ("joined.onnx", JOINED, BY_VALUE),
+    ("old.onnx", JOINED, BY_VALUE),
 ]
 
 
-@pytest.mark.parametrize(("model", "graph", "flags"), CASES, ids=["name", "value", "joined"])
+@pytest.mark.parametrize(("model", "graph", "flags"), CASES, ids=["name", "value", "joined", "old"])
 def test_merged_adapters(here, adapted, model, graph, flags):
     wanted = adapted | {"dora": adapt(here / "more/dora", {Q: 2, "embed": 3}, use_dora=True)}
     run_kiln(here, "compile", model, "--adapter=lora/*", "--adapter=more/dora/", *flags)
@@ -105,7 +109,7 @@ def test_merged_adapters(here, adapted, model, graph, flags):
         assert_runs_as(next((here / "bundles").glob(f"*/{name}.kiln")), export(parameters, graph))
 
 
-@pytest.mark.parametrize(("model", "graph", "flags"), CASES, ids=["name", "value", "joined"])
+@pytest.mark.parametrize(("model", "graph", "flags"), CASES, ids=["name", "value", "joined", "old"])
 def test_each_run_chooses_its_adapter(here, adapted, model, graph, flags):
     slots = ["--adapter=lora/*", "--adapter-slots", "--adapter-rank=6", "--check"]
     assert "1 passed" in run_kiln(here, "compile", model, *slots, *flags, "-o", "slots.kiln")
