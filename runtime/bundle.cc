@@ -47,9 +47,11 @@ Bundle::Bundle(BundleInMemory memory, const OpenOptions& options)
 void Bundle::Load(const std::filesystem::path& path, const OpenOptions& options) {
   const bool verifies = !options.trusted.keys.empty();
   const bool is_whole = layout().sharing.empty();
+  // The checksums of a shared bundle are not signed, and they alone guard against a later change.
+  const bool checks = options.check_weights || verifies;
   if (verifies && is_whole) {
     options.trusted.Verify(protocol::kBundlePurpose, layout().content, layout().signature_block);
-  } else if (options.check_weights) {
+  } else if (checks) {
     Require(layout().WeightsAreIntact(),
             "the bundle is damaged: its weights do not match their checksum");
   }
@@ -64,7 +66,7 @@ void Bundle::Load(const std::filesystem::path& path, const OpenOptions& options)
     weights_.OpenShared(
         file_, weights_.FolderFor(path, options.shared_weights),
         verifies || options.all_weights ? protocol::VariantsOf(root_) : std::vector{description_},
-        options.check_weights);
+        checks);
     if (verifies)
       options.trusted.Verify(protocol::kBundlePurpose, weights_.Whole(layout(), "").parts,
                              layout().signature_block);

@@ -10,6 +10,7 @@ kiln_library(
         "//base:digest",
         "//client/rpc",
         "//coordinator/storage",
+        "//protocol/bundle",
         "//protocol/signing",
         "//runtime:session",
     ],

@@ -6,6 +6,7 @@
 
 #include "artifacts/bundle/sharing_bundle.h"
 #include "base/atomic_file.h"
+#include "protocol/bundle/sections.h"
 #include "runtime/bundle.h"
 
 namespace kiln::client {
@@ -13,22 +14,24 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A bundle may have been renamed, so its first bytes decide. A file that has a bundle's name counts
-// even if they are wrong, because it may be a damaged one.
-bool MayBeBundle(const fs::directory_entry& entry) {
+// A bundle may have been renamed, so its header decides. That also rules out a store's chunks,
+// which are of whole bundles. A file with a bundle's name and another header may be a damaged one.
+bool MayShareWeights(const fs::directory_entry& entry) {
   std::error_code ignored;
-  if (!entry.is_regular_file(ignored) || entry.path().extension() == ".weight") return false;
-  if (entry.path().extension() == ".kiln" && !entry.path().filename().string().starts_with("._"))
-    return true;
-  std::array<char, protocol::kBundleMagic.size()> start = {};
-  std::ifstream(entry.path(), std::ios::binary).read(start.data(), start.size());
-  return start == protocol::kBundleMagic;
+  const fs::path& path = entry.path();
+  if (!entry.is_regular_file(ignored) || path.extension() == protocol::kWeightFileExtension)
+    return false;
+  protocol::BundleHeader header{.magic = {}};
+  std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof(header));
+  if (header.magic == protocol::kBundleMagic)
+    return header.sharing_bytes > 0 || header.version > protocol::kBundleVersion;
+  return path.extension() == ".kiln" && !path.filename().string().starts_with("._");
 }
 
 template <typename Entries>
 void AddBundlesAmong(Entries entries, std::set<fs::path>& bundles) {
   for (const fs::directory_entry& entry : entries) {
-    if (MayBeBundle(entry)) bundles.insert(fs::canonical(entry));
+    if (MayShareWeights(entry)) bundles.insert(fs::canonical(entry));
   }
 }
 

@@ -20,7 +20,10 @@ kiln_test(
 kiln_test(
     name = "cpp_api_test",
     srcs = ["cpp_api_test.cc"],
-    data = ["//tools:kiln"],
+    data = [
+        "//tests/compatibility:adapted",
+        "//tools:kiln",
+    ],
     deps = ["//cpp:kiln"],
 )
 

@@ -98,6 +98,22 @@ TEST_F(CppApi, MistakesAreNamed) {
   EXPECT_THAT([] { kiln::Session("none.kiln"); }, throws("none.kiln"));
 }
 
+// The adapter's matrices are ones, and its scale is 8.
+TEST_F(CppApi, ASessionKeepsItsAdapterUntilItIsGivenAnother) {
+  const std::string folder = "tests/compatibility/adapted";
+  const std::vector<std::string> flags = {"--adapter=" + folder, "--adapter-slots",
+                                          "--store=" + testing::TempDir() + "store"};
+  kiln::Compile(folder + "/model.onnx", bundle_, {flags, "tools/kiln"});
+  kiln::Session session(bundle_, 1);
+  const Floats x(20, 1);
+  const auto run = [&] { return session.Run({{"x", {{1, 20}, x}}}).at("y").As<float>()[0]; };
+  const float plain = run();
+  session.SetAdapter(session.LoadAdapter(folder));
+  EXPECT_NEAR(run(), plain + 160, 1e-3);
+  session.SetAdapter(nullptr);
+  EXPECT_EQ(run(), plain);
+}
+
 TEST_F(CppApi, AStateGrowsAndCanBeCopiedTruncatedAndReset) {
   const kiln::Value past = graph_.Input<float>("past", {2, "old"});
   const kiln::Value all =

@@ -169,7 +169,9 @@ def test_gc_removes_just_what_no_bundle_uses(here):
     run_kiln(here, "compile", "models/1.onnx", "-o", "far/1.kiln", "--shared-weights", folder)
     (here / "out/1.kiln").unlink()
     (here / "out/2.kiln").rename(here / "out/kept")
-    assert run_kiln(here, "weights", "gc", folder).startswith("0 weights removed")
+    run_kiln(here, "publish", "out/kept", "m:1")
+    for places in ([], [here]):
+        assert run_kiln(here, "weights", "gc", folder, *places).startswith("0 weights removed")
     (here / "far/1.kiln").unlink()
     (here / "out/cut.kiln").write_bytes((here / "out/kept").read_bytes()[:-1])
     with pytest.raises(KilnError, match=r"nothing was removed, because of .*cut\.kiln"):

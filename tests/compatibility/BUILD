@@ -8,3 +8,9 @@ python_test(
     ],
     environment = "conformance",
 )
+
+filegroup(
+    name = "adapted",
+    srcs = glob(["adapted/*"]),
+    visibility = ["//tests/api:__pkg__"],
+)

@@ -107,6 +107,19 @@ def test_tuning_records_still_serve(old):
         assert kiln.compile(MODEL, flags=flags, **options).report["tuning"] == then["tuning"]
 
 
+def test_trust_mtime_follows_the_tuning_records(old):
+    then = json.loads((old.folder / "tuned.json").read_text())
+    options = {"target": then["models"][0]["target"], "store": old.folder / "store"}
+    times = []
+    for flags, wanted in [(["--tuning=none"], "none"), ([], then["tuning"]), ([], then["tuning"])]:
+        bundle = kiln.compile(
+            MODEL, old.folder / "m.kiln", flags=["--trust-mtime", *flags], **options
+        )
+        assert bundle.report["tuning"] == wanted
+        times.append(bundle.path.stat().st_ctime_ns)
+    assert times[1] == times[2]
+
+
 def test_an_exported_cache_and_a_report(old):
     def entries():
         return json.loads(old.kiln("store", "stats", "--json", "--store=new"))["entries"]

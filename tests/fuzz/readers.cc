@@ -55,9 +55,10 @@ void ReadBundle(std::string_view given) {
   if (bytes.size() >= sizeof(header) + sizeof(protocol::BundleTrailer)) {
     std::memcpy(&header, bytes.data(), sizeof(header));
     protocol::BundleTrailer trailer;
-    trailer.program_checksum = ChecksumOf(
-        Cat(given.substr(0, sizeof(header) + header.description_bytes + header.code_bytes),
-            trailer.source()));
+    trailer.program_checksum =
+        ChecksumOf(Cat(given.substr(0, sizeof(header) + header.description_bytes +
+                                           header.code_bytes + header.sharing_bytes),
+                       trailer.source()));
     std::memcpy(&bytes[bytes.size() - sizeof(trailer)], &trailer, sizeof(trailer));
   }
   protocol::DescribeLaunchPlan(

@@ -465,6 +465,16 @@ def test_it_follows_a_local_store(site, server, tmp_path):
         load.settle_on("v1")
 
 
+def test_a_tag_may_keep_its_weights_in_a_folder(site, server, tmp_path):
+    tag = f"sharing:{server.workers}"
+    site.publish("v1", tag)
+    following = site.following(tag) | {"shared_weights": str(tmp_path)}
+    with server.serving(**following) as model, Load(site, server, model) as load:
+        site.publish("v2", tag)
+        load.settle_on("v2")
+    assert len(list(tmp_path.glob("*.weight"))) == 4
+
+
 def test_it_outlasts_a_restart_of_the_coordinator(site, server):
     tag = f"restart:{server.workers}"
     site.publish("v1", tag)
