@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -23,10 +24,9 @@ import torch
 import field_fleet
 import forms
 import models
-import spread
 import timing
 from footprint import resident_bytes
-from kiln_python import KILN, Session, relative_error, shape_flags
+from kiln_python import KILN, Session, kiln, relative_error, shape_flags
 from peer_compilers import PEERS
 from subjects import Subject
 from tables import figure, header, row
@@ -180,30 +180,27 @@ def measure_nightly(subject: Subject, folder: Path, count: int) -> None:
     shutil.rmtree(folder)
 
 
-def measure_switch(built: forms.Forms, folder: Path, inputs: dict[str, np.ndarray]) -> None:
-    """The whole of a run on one token is too long to show the cost of a switch, so that is timed alone."""
-    from kiln.runtime.session import _choose
+def measure_switch(model: Path, folder: Path, rounds: int) -> None:
+    """On one token, so that the run itself hides as little as possible."""
+    session, _ = forms.Forms(model, save_base("minilm", folder), folder).runs[-1]
+    load = partial(session.load_adapter, folder / "adapter1")
+    adapters, inputs = [load(), load()], models.minilm_inputs(1, 1)
 
-    session, keywords = built.runs[-1]
-    loading = min(
-        timing.seconds_of(partial(session.load_adapter, folder / "adapter1")) for _ in range(5)
-    )
-    adapters = itertools.cycle([keywords["adapter"], session.load_adapter(folder / "adapter1")])
-    runner = session._new_runner()
-    switch = timing.take_turn(lambda: _choose(next(adapters), runner))
-    same, taking_turns = timing.interleaved(
-        [
-            partial(session.run, None, inputs, **keywords),
-            lambda: session.run(None, inputs, adapter=next(adapters)),
-        ],
-        15,
-    )
-    print(
-        f"\nOn BERT, loading an adapter of all linear layers takes {1e3 * loading:.1f} ms, and",
-        end=" ",
-    )
-    print(f"choosing one {1e3 * switch:.1f} us. A run that switches takes", end=" ")
-    print(f"{spread.median(spread.ratios(taking_turns, same))} times as long as one that does not.")
+    def run_with(chosen: Iterator[kiln.Adapter]) -> timing.Action:
+        return lambda: session.run(None, inputs, adapter=next(chosen))
+
+    actions: list[timing.Action] = [
+        load,
+        run_with(itertools.cycle(adapters[:1])),
+        run_with(itertools.cycle(adapters)),
+    ]
+    loading, same, switching = timing.interleaved(actions, rounds)
+    extra = [b - a for a, b in zip(same, switching, strict=True)]
+    header("MiniLM with an adapter on all linear layers", "ms", "quartiles")
+    names = ["loading the adapter", "a run on one token", "what switching before each run adds"]
+    for name, times in zip(names, [loading, same, extra], strict=True):
+        low, middle, high = statistics.quantiles(times)
+        row(name, f"{middle:.3f}", f"{low:.3f} to {high:.3f}")
 
 
 def measure_forms(exports: Path, scratch: Path, rounds: int) -> None:
@@ -221,7 +218,7 @@ def measure_forms(exports: Path, scratch: Path, rounds: int) -> None:
         built = forms.Forms(path, base, folder, *shape_flags(inputs))
         os.sync()
         built.print_row(name, forms.on_inputs(inputs), rounds, f"{built.growth:.2f}")
-    measure_switch(built, folder, inputs)
+    measure_switch(paths["minilm"], scratch / "switch", rounds)
 
 
 def main() -> None:

@@ -65,8 +65,9 @@ class Forms:
         self.growth = (folder / "universal.kiln").stat().st_size / (
             folder / "whole.kiln"
         ).stat().st_size
-        for seed, modules in enumerate(REACHES.values()) if base else ():
-            assert base is not None
+        if base is None:
+            return
+        for seed, modules in enumerate(REACHES.values()):
             adapter = save_adapter(folder / f"adapter{seed}", base, modules, seed)
             session = built(
                 f"slots{seed}", "--adapter", adapter, "--adapter-slots", "--base-weights", base

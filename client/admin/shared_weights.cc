@@ -29,7 +29,7 @@ bool MayShareWeights(const fs::directory_entry& entry) {
 }
 
 template <typename Entries>
-void AddBundlesAmong(Entries entries, std::set<fs::path>& bundles) {
+void AddBundlesAmong(const Entries& entries, std::set<fs::path>& bundles) {
   for (const fs::directory_entry& entry : entries) {
     if (MayShareWeights(entry)) bundles.insert(fs::canonical(entry));
   }

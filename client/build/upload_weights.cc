@@ -24,8 +24,8 @@ UploadedWeights UploadWeights(const std::vector<compiler::WeightView>& weights, 
     const std::string_view bytes = weight.Read(computed.emplace_back());
     chunks->Add(bytes, [&](uint32_t count) { return out.initChunks(count); });
     uploaded.bytes += bytes.size();
-    if ((computed_bytes += computed.back().size()) < kMostComputedBytes && i < weights.size())
-      continue;
+    computed_bytes += computed.back().size();
+    if (computed_bytes < kMostComputedBytes && i < weights.size()) continue;
     uploaded.sent += ChunkTransfer(farm, build).Upload(*chunks);
     chunks.emplace(farm);
     computed.clear();

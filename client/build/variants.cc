@@ -1,6 +1,7 @@
 #include "client/build/variants.h"
 
 #include <map>
+#include <utility>
 
 #include "client/build/model_paths.h"
 #include "protocol/checkpoint/lora.h"

@@ -20,6 +20,7 @@ kiln_test(
     deps = [
         ":onnx",
         "//base",
+        "//base:digest",
         "//compiler/ir",
     ],
 )

@@ -114,8 +114,9 @@ TEST_F(ModelFileTest, ReadsExternalDataFromItsOffset) {
   const ModelFile file = Open(AddingWeight(R"(["location": "w.bin", "offset": "4"])"));
   ASSERT_THAT(file.weights(), SizeIs(1 + kMetadata));
   EXPECT_EQ(file.weights()[0].bytes, "efghijkl");
-  ASSERT_THAT(file.Sources(), SizeIs(2));
-  EXPECT_EQ(file.Sources()[1], "abcdefghijklmnop");
+  ASSERT_THAT(file.Files(), SizeIs(2));
+  const std::string_view own = file.Files().begin()->second->bytes();
+  EXPECT_EQ(file.ComputeDigest([] {}), DigestOf(Cat(own, "abcdefghijklmnop")));
 }
 
 TEST_F(ModelFileTest, RefusesExternalDataThatIsShortOrOutsideTheFolder) {

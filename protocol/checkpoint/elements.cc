@@ -55,15 +55,16 @@ uint16_t BFloat16Of(float value) {
 
 // A tile is narrow, because rows that are a power of two apart compete for the ways of the cache.
 template <typename Element>
-void TransposeInto(const char* from, int64_t rows, int64_t columns, char* to) {
+void TransposeInto(std::string_view from, int64_t rows, char* to) {
   constexpr int64_t kHeight = 128;
   constexpr int64_t kWidth = 4;
   constexpr int64_t kBytes = sizeof(Element);
+  const int64_t columns = std::ssize(from) / kBytes / rows;
   for (int64_t top = 0; top < rows; top += kHeight) {
     for (int64_t left = 0; left < columns; left += kWidth) {
       for (int64_t row = top; row < std::min(top + kHeight, rows); ++row) {
         for (int64_t column = left; column < std::min(left + kWidth, columns); ++column)
-          std::memcpy(to + (column * rows + row) * kBytes, from + (row * columns + column) * kBytes,
+          std::memcpy(to + (column * rows + row) * kBytes, &from[(row * columns + column) * kBytes],
                       kBytes);
       }
     }
@@ -111,7 +112,7 @@ std::string_view Transposed(std::string_view bytes, ElementType type, int64_t ro
                          : size == 2 ? TransposeInto<uint16_t>
                          : size == 4 ? TransposeInto<uint32_t>
                                      : TransposeInto<uint64_t>;
-  transpose(bytes.data(), rows, std::ssize(bytes) / size / rows, room.data());
+  transpose(bytes, rows, room.data());
   return {room.data(), bytes.size()};
 }
 

@@ -72,7 +72,7 @@ python_test(
 [
     python_test(
         name = name,
-        data = ["//tests/support:fine_tunes.py"],
+        data = ["//tests/support.variants.py"],
         environment = "conformance",
     )
     for name in [

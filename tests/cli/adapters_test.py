@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from tests.support.fine_tunes import (
+from tests.support.variants import (
     assert_runs_as,
     feed_for,
     model_of,

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from tests.support.fine_tunes import (
+from tests.support.variants import (
     assert_runs_as,
     model_of,
     random_tensors,
@@ -115,7 +115,8 @@ def test_a_checkpoint_is_the_same_however_it_is_saved(here):
     onnx.save(export(base), folder / "base.onnx")
     save_checkpoint(folder / "base.safetensors", base)
     (folder / "fleet.toml").write_text(
-        '[[model]]\npath = "base.onnx"\nbase_weights = "base.safetensors"\nweights = "runs/**/*.safetensors"\n'
+        '[[model]]\npath = "base.onnx"\nbase_weights = "base.safetensors"\n'
+        'weights = "runs/**/*.safetensors"\n'
     )
     run_kiln(here, "compile", folder / "fleet.toml", "-o", folder / "out")
     bundles = sorted((folder / "out/runs").iterdir())

@@ -9,7 +9,7 @@ import time
 
 import onnx
 import pytest
-from tests.support.fine_tunes import (
+from tests.support.variants import (
     assert_runs_as,
     feed_for,
     model_of,

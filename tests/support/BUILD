@@ -1,7 +1,7 @@
 load("//tools:kiln.bzl", "kiln_library")
 
 exports_files([
-    "fine_tunes.py",
+    "variants.py",
     "proxy.py",
     "run_pytest.sh",
     "tensor_stream.h",

@@ -167,8 +167,7 @@ void AddCompile(CommandLine& command_line) {
         "compile models/ --check --bench --against onnxruntime --html fleet.html",
         "compile fleet.toml -j 16 --check --bench --report report.json",
         "compile fleet.toml --farm tcp://farm:7070 --key ci.key",
-        "compile base.onnx --base-weights base/ --weights 'tuned/*' --shared-weights "
-        "bundles/weights",
+        "compile base.onnx --base-weights base/ --weights 'tuned/*' --shared-weights weights",
         "compile models/ --format onnxruntime -o compiled"}},
       [&] {
         arguments.overrides.options.listings = !arguments.overrides.dump.empty();
