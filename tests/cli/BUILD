@@ -72,7 +72,7 @@ python_test(
 [
     python_test(
         name = name,
-        data = ["//tests/support.variants.py"],
+        data = ["//tests/support:variants.py"],
         environment = "conformance",
     )
     for name in [

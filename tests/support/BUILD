@@ -1,10 +1,10 @@
 load("//tools:kiln.bzl", "kiln_library")
 
 exports_files([
-    "variants.py",
     "proxy.py",
     "run_pytest.sh",
     "tensor_stream.h",
+    "variants.py",
 ])
 
 kiln_library(
