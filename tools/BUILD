@@ -12,8 +12,11 @@ genrule(
 cc_binary(
     name = "kiln",
     srcs = ["version.cc"],
-    # Where a package has the libraries. The CUDA Toolkit's keep their own layout.
-    linkopts = ["-Wl,-rpath,$$ORIGIN/../lib/kiln:$$ORIGIN/../lib/kiln/targets/x86_64-linux/lib"],
+    linkopts = [
+        # Where a package has the libraries. The CUDA Toolkit's keep their own layout.
+        "-Wl,-rpath,$$ORIGIN/../lib/kiln:$$ORIGIN/../lib/kiln/targets/x86_64-linux/lib",
+        "-Wl,--gc-sections",
+    ],
     visibility = ["//visibility:public"],
     deps = ["//tools/cli"],
 )

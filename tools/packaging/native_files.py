@@ -20,7 +20,7 @@ CUDA_FILES = ["targets/x86_64-linux/lib/libnvJitLink.so.13", "nvvm/libdevice/lib
 INSIDE_RUNTIME = ["capnproto", "libgcc", "libstdcxx", "nlohmann_json", "onnxruntime-cpp", "xxhash"]
 INSIDE_COMMAND = [
     *INSIDE_RUNTIME,
-    *("cli11", "cpp-httplib", "cppzmq", "indicators", "tomlplusplus"),
+    *("cli11", "cpp-httplib", "cppzmq", "indicators", "llvmdev", "rocksdb", "tomlplusplus"),
 ]
 
 
