@@ -263,7 +263,8 @@ class Partitioner {
   static Use UseOfOperand(const Node& node, size_t position, const Use& own) {
     const Value operand = node.operands[position];
     const PatternKind kind = KindOf(node);
-    if (kind == PatternKind::kElementwise) return own;
+    const bool is_inserted = node.op == Op::kInsert && position + 1 == node.operands.size();
+    if (kind == PatternKind::kElementwise || is_inserted) return own;
     Use use = own.AtMost(Reading::kAtMostOnce);
     if (kind == PatternKind::kReduction) {
       for (const int64_t axis : node.integers("axes"))

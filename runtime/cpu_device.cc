@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/cpu.h"
+#include "runtime/launch_width.h"
 #include "runtime/slot.h"
 #include "runtime/thread_pool.h"
 
@@ -12,14 +13,17 @@ namespace {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(const Bundle& bundle, std::shared_ptr<ThreadPool> pool, bool guarded)
+  CpuDevice(const Bundle& bundle, std::shared_ptr<ThreadPool> pool, bool guarded, TaskRunner runner)
       : bundle_(bundle),
         guarded_(guarded),
         pool_(std::move(pool)),
+        runner_(std::move(runner)),
         slots_(bundle.description().getProgram().getSlots()),
         placed_(slots_.size()),
         scratch_(pool_->size()) {
     RequireCpuFor(bundle.description().getTarget());
+    for (const auto kernel : bundle.description().getKernels())
+      widths_.emplace_back(kernel.getWork());
   }
 
   std::vector<TensorView> Run(std::span<const TensorView* const> inputs, const RunOptions& options,
@@ -64,17 +68,23 @@ class CpuDevice : public Device {
   }
 
   void Launch(const Call& call) override {
-    const protocol::KernelFunction kernel = bundle_.kernel(call.launch.getKernel()).function;
-    // A launch of one task runs on thread 0, however many threads the machine has.
-    for (Slot& scratch : std::span(scratch_).first(call.tasks > 1 ? scratch_.size() : 1))
-      scratch.Reserve(call.scratch_bytes, guarded_);
+    const uint32_t number = call.launch.getKernel();
+    const protocol::KernelFunction kernel = bundle_.kernel(number).function;
+    const int64_t width =
+        pool_->size() > 1 || runner_ ? widths_.at(number).For(call.dimensions, call.tasks) : 1;
+    ReserveScratch(call.scratch_bytes, width);
     std::atomic<int32_t> status = 0;
     const protocol::KernelContext& context = HostContext();
-    pool_->Run(call.tasks, [&](int thread, int64_t begin, int64_t end) {
+    const auto work = [&](int thread, int64_t begin, int64_t end) {
       const int32_t own = kernel(call.buffers.data(), call.dimensions.data(),
                                  scratch_[thread].data(), begin, end, &context);
       if (own != 0) status = own;
-    });
+    };
+    if (runner_) {
+      runner_(call.tasks, width, [&](int64_t begin, int64_t end) { work(0, begin, end); });
+    } else {
+      pool_->Run(call.tasks, width, work);
+    }
     if (status != 0) throw BadIndex(call.launch, status);
     if (guarded_ && !(std::ranges::all_of(slots_, &Slot::GuardsAreWhole) &&
                       std::ranges::all_of(scratch_, &Slot::GuardsAreWhole))) {
@@ -89,13 +99,25 @@ class CpuDevice : public Device {
   }
 
  private:
+  // A launch on one thread runs on thread 0. In a wider one, any thread may steal tasks.
+  void ReserveScratch(int64_t bytes, int64_t width) {
+    if (bytes <= scratch_of_all_ && !guarded_) return;
+    const int64_t before = std::exchange(scratch_of_all_, -1);  // Reserving may fail.
+    for (Slot& scratch : std::span(scratch_).first(width > 1 ? scratch_.size() : 1))
+      scratch.Reserve(bytes, guarded_);
+    scratch_of_all_ = width > 1 ? bytes : before;
+  }
+
   const Bundle& bundle_;
   bool guarded_;
   std::shared_ptr<ThreadPool> pool_;
+  TaskRunner runner_;
+  std::vector<LaunchWidth> widths_;  // By kernel.
   std::vector<Slot> slots_;
   std::vector<void*> placed_;  // By slot, the caller's memory that stands in for it, or null.
   bool has_placed_ = false;
   std::vector<Slot> scratch_;           // One for each thread.
+  int64_t scratch_of_all_ = -1;         // The bytes that every one of them has.
   std::vector<const void*> addresses_;  // Those of the current run's inputs.
   std::vector<Slot> lent_;              // Outputs of the last run that are inputs of this one.
 };
@@ -103,8 +125,8 @@ class CpuDevice : public Device {
 }  // namespace
 
 std::unique_ptr<Device> MakeCpuDevice(const Bundle& bundle, std::shared_ptr<ThreadPool> pool,
-                                      bool guarded) {
-  return std::make_unique<CpuDevice>(bundle, std::move(pool), guarded);
+                                      bool guarded, TaskRunner runner) {
+  return std::make_unique<CpuDevice>(bundle, std::move(pool), guarded, std::move(runner));
 }
 
 }  // namespace kiln::runtime

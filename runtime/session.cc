@@ -45,7 +45,7 @@ std::unique_ptr<Device> DeviceFor(const Bundle& bundle, const Session::Options& 
   if (target.getDevice() == schema::Target::Device::CPU)
     return MakeCpuDevice(bundle,
                          options.pool ? options.pool : std::make_shared<ThreadPool>(threads),
-                         options.guarded);
+                         options.guarded, options.task_runner);
 #ifndef KILN_WITHOUT_CUDA
   if (target.getDevice() == schema::Target::Device::CUDA)
     return MakeCudaDevice(bundle, options.gpu, options.guarded);

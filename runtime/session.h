@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/bundle.h"
+#include "runtime/cpu_device.h"
 #include "runtime/device.h"
 #include "runtime/final_writes.h"
 #include "runtime/plan.h"
@@ -36,6 +37,7 @@ class Session {
     std::function<void(schema::Launch::Reader, std::span<void* const>, std::span<const int64_t>)>
         observer;
     std::shared_ptr<ThreadPool> pool;  // If set, it takes the place of `threads`.
+    TaskRunner task_runner;  // If set, it takes the place of the pool, so that it can time tasks.
   };
 
   // The bundle must outlive the session. Throws if this machine cannot run the bundle.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 #include <limits>
+#include <span>
 
 #include "base/error.h"
 
@@ -40,10 +41,14 @@ ThreadPool::ThreadPool(int threads, ParallelFor lender)
 
 ThreadPool::~ThreadPool() { Stop(); }
 
+void ThreadPool::Wake(int thread) {
+  std::atomic<int>& is_asleep = queues_[thread].is_asleep;
+  if (is_asleep != 0 && is_asleep.exchange(0) != 0) is_asleep.notify_one();
+}
+
 void ThreadPool::Dismiss() {
   stopping_ = true;
-  ++alarm_;
-  alarm_.notify_all();
+  for (int thread = 1; thread < threads_; ++thread) Wake(thread);
 }
 
 void ThreadPool::Stop() {
@@ -78,14 +83,14 @@ void ThreadPool::Join(int thread) {
   if (stopping_ || thread >= threads_) return;
   for (int width = width_; width <= thread && !width_.compare_exchange_weak(width, thread + 1);) {
   }
-  TakeTasks(thread);
+  TakeTasks(thread, width_);
   Serve(thread);
 }
 
-void ThreadPool::Share(int64_t tasks, const void* work, Call call) {
+void ThreadPool::Share(int64_t tasks, int most, const void* work, Call call) {
   if (lender_) {
     was_needed_ = true;
-    if (!is_borrowing_) return Borrow([&] { Share(tasks, work, call); });
+    if (!is_borrowing_) return Borrow([&] { Share(tasks, most, work, call); });
   }
   if (is_busy_.test_and_set(std::memory_order_acquire)) return call(work, 0, 0, tasks);
   tasks_ = tasks;
@@ -93,29 +98,32 @@ void ThreadPool::Share(int64_t tasks, const void* work, Call call) {
   work_ = work;
   call_ = call;
   const int64_t units = (tasks + unit_ - 1) / unit_;
-  unfinished_.store(units, std::memory_order_relaxed);
-  const int width = width_;
-  const auto start_of = [&](int thread) {
-    return static_cast<uint32_t>((units * thread + width - 1) / width);
-  };
-  for (int thread = width; thread-- > 0;)
-    queues_[thread].unclaimed = Range{start_of(thread), start_of(thread + 1)};
-  if (sleepers_ > 0) {
-    ++alarm_;
-    alarm_.notify_all();
+  const int width = std::min<int>(width_, most);
+  for (int thread = width; thread-- > 0;) {
+    const Range run{static_cast<uint32_t>(StartOfRun(units, thread, width)),
+                    static_cast<uint32_t>(StartOfRun(units, thread + 1, width))};
+    Queue& queue = queues_[thread];
+    queue.unfinished.store(run.end - run.begin, std::memory_order_relaxed);
+    queue.width.store(width, std::memory_order_relaxed);
+    queue.unclaimed.store(run, std::memory_order_release);
   }
-  TakeTasks(0);
-  for (int spins = 0; unfinished_ > 0; spins = std::min(spins + 1, kSpinsBeforeYield)) Relax(spins);
+  // One fence serves all the stores. After it, a thread either sees its run or is seen asleep.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for (int thread = 1; thread < width; ++thread) Wake(thread);
+  TakeTasks(0, width);
+  for (const Queue& queue : std::span(queues_).first(width)) {
+    for (int spins = 0; queue.unfinished > 0; spins = std::min(spins + 1, kSpinsBeforeYield))
+      Relax(spins);
+  }
   is_busy_.clear(std::memory_order_release);
 }
 
-// Runs what is left in the queue of `owner`. Claims shrink as the work runs out, so that threads
-// finish together.
+// Runs what is left in the queue of `owner`.
 void ThreadPool::Drain(int owner, int thread) {
   std::atomic<Range>& queue = queues_[owner].unclaimed;
-  int64_t done = 0;
+  uint32_t done = 0;
   for (Range left = queue; left.begin < left.end;) {
-    const uint32_t count = std::max<uint32_t>((left.end - left.begin) / 3, 1);
+    const auto count = static_cast<uint32_t>(ClaimOf(left.end - left.begin));
     const uint32_t first = owner == thread ? left.begin : left.end - count;
     const Range rest = owner == thread ? Range{first + count, left.end} : Range{left.begin, first};
     if (!queue.compare_exchange_weak(left, rest)) continue;
@@ -123,7 +131,7 @@ void ThreadPool::Drain(int owner, int thread) {
     done += count;
     left = queue;
   }
-  if (done > 0) unfinished_ -= done;
+  if (done > 0) queues_[owner].unfinished -= done;
 }
 
 bool ThreadPool::HasOwnWork(int thread) const {
@@ -131,8 +139,7 @@ bool ThreadPool::HasOwnWork(int thread) const {
   return own.begin < own.end;
 }
 
-void ThreadPool::TakeTasks(int thread) {
-  const int width = width_;
+void ThreadPool::TakeTasks(int thread, int width) {
   for (int step = 0; step < width; ++step) Drain((thread + step) % width, thread);
 }
 
@@ -140,15 +147,15 @@ void ThreadPool::TakeTasks(int thread) {
 void ThreadPool::Serve(int thread) {
   for (int spins = 0; !stopping_;) {
     if (HasOwnWork(thread)) {
-      TakeTasks(thread);
+      TakeTasks(thread, queues_[thread].width.load(std::memory_order_relaxed));
       spins = 0;
     } else if (++spins < kSpinsBeforeSleep) {
       Relax(spins);
     } else {
-      const int alarm = alarm_;
-      ++sleepers_;
-      if (!HasOwnWork(thread) && !stopping_) alarm_.wait(alarm);
-      --sleepers_;
+      std::atomic<int>& is_asleep = queues_[thread].is_asleep;
+      is_asleep = 1;
+      if (!HasOwnWork(thread) && !stopping_) is_asleep.wait(1);
+      is_asleep = 0;
       spins = 0;
     }
   }

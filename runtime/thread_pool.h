@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -12,7 +13,10 @@ namespace kiln::runtime {
 // Runs the tasks of one kernel at a time on several threads. The calling thread works too, and
 // never waits for a thread that has claimed no task.
 //
-// Each thread gets an equal run of the tasks and takes them in order, so that it reads memory in
+// A kernel says how many threads it can use. It gets the first that many, and the others are not
+// disturbed, so the same share of a tensor goes to the same core from one kernel to the next.
+//
+// Each of them gets an equal run of the tasks and takes them in order, so that it reads memory in
 // one stream. A thread that has finished steals from the ends of the others' runs.
 class ThreadPool {
  public:
@@ -40,17 +44,27 @@ class ThreadPool {
   }
 
   // Calls work(thread, begin, end) on ranges that together cover [0, tasks), and returns when all
-  // have finished. `thread` is below size(), and differs between calls that run at once.
+  // have finished. It deals them to at most `wanted` threads. `thread` is below size(), differs
+  // between calls that run at once, and is 0 if only one thread is wanted.
   template <typename Work>
-  void Run(int64_t tasks, const Work& work) {
-    if (tasks > 1 && threads_ > 1) {
-      Share(tasks, &work, [](const void* erased, int thread, int64_t begin, int64_t end) {
-        (*static_cast<const Work*>(erased))(thread, begin, end);
-      });
+  void Run(int64_t tasks, int64_t wanted, const Work& work) {
+    if (const int64_t most = std::min<int64_t>({tasks, wanted, threads_}); most > 1) {
+      Share(tasks, static_cast<int>(most), &work,
+            [](const void* erased, int thread, int64_t begin, int64_t end) {
+              (*static_cast<const Work*>(erased))(thread, begin, end);
+            });
     } else if (tasks > 0) {
       work(0, 0, tasks);
     }
   }
+
+  // Returns where the run of a thread starts, when `tasks` are dealt to `width` threads.
+  static int64_t StartOfRun(int64_t tasks, int thread, int width) {
+    return (tasks * thread + width - 1) / width;
+  }
+  // Returns how many of the tasks that are left in a run a thread claims at once. Claims shrink as
+  // the work runs out, so that threads finish together.
+  static int64_t ClaimOf(int64_t left) { return std::max<int64_t>(left / 3, 1); }
 
  private:
   using Call = void (*)(const void*, int, int64_t, int64_t);
@@ -62,23 +76,28 @@ class ThreadPool {
     uint32_t begin = 0;
     uint32_t end = 0;
   };
+  // All that a launch exchanges with one thread. No counter is shared among all of them.
   struct alignas(kLineBytes) Queue {
     std::atomic<Range> unclaimed;
+    std::atomic<uint32_t> unfinished = 0;
+    std::atomic<int> width = 0;      // How many queues the launch has filled.
+    std::atomic<int> is_asleep = 0;  // Whoever wakes the thread clears this.
   };
 
-  void Share(int64_t tasks, const void* work, Call call);
+  void Share(int64_t tasks, int most, const void* work, Call call);
   void Borrow(const std::function<void()>& body);
   void Join(int thread);
   void Drain(int owner, int thread);
   bool HasOwnWork(int thread) const;
-  void TakeTasks(int thread);
+  void TakeTasks(int thread, int width);
   void Serve(int thread);
+  void Wake(int thread);
   void Dismiss();
   void Stop();
 
   int threads_;
   std::vector<Queue> queues_;
-  // The threads that tasks are dealt to. For a pool that borrows, it is the most that have ever
+  // The threads that tasks can be dealt to. For a pool that borrows, it is the most that have ever
   // been there at once.
   std::atomic<int> width_;
   ParallelFor lender_;
@@ -90,10 +109,8 @@ class ThreadPool {
   int64_t unit_ = 1;  // The tasks in a unit of work. It is 1 unless there are billions.
   const void* work_ = nullptr;
   Call call_ = nullptr;
-  std::atomic<int64_t> unfinished_ = 0;  // In units.
-  alignas(kLineBytes) std::atomic<int> sleepers_ = 0;
-  std::atomic<int> alarm_ = 0;  // Changes when sleeping threads should look again.
-  std::atomic<bool> stopping_ = false;
+
+  alignas(kLineBytes) std::atomic<bool> stopping_ = false;
   std::vector<std::thread> helpers_;
 };
 

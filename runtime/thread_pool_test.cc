@@ -18,7 +18,7 @@ TEST(ThreadPool, DoesEachTaskOnce) {
   ThreadPool pool(4);
   for (int round = 0; round < 3000; ++round) {
     std::vector<std::atomic<int>> done(round % 70);
-    pool.Run(std::ssize(done), [&](int /*thread*/, int64_t begin, int64_t end) {
+    pool.Run(std::ssize(done), 1 + round % 5, [&](int /*thread*/, int64_t begin, int64_t end) {
       while (begin < end) ++done[begin++];
     });
     ASSERT_TRUE(std::ranges::all_of(done, [](int times) { return times == 1; }));
@@ -30,7 +30,7 @@ TEST(ThreadPool, CoversMoreTasksThanItsQueuesCanCount) {
   ThreadPool pool(3);
   std::mutex mutex;
   std::map<int64_t, int64_t> ranges;
-  pool.Run(kTasks, [&](int /*thread*/, int64_t begin, int64_t end) {
+  pool.Run(kTasks, 3, [&](int /*thread*/, int64_t begin, int64_t end) {
     const std::scoped_lock lock(mutex);
     EXPECT_TRUE(ranges.emplace(begin, end).second);
   });
@@ -45,11 +45,12 @@ void ExpectWholeKernels(ThreadPool& pool, int round) {
   std::vector<std::atomic_flag> in_use(pool.size());
   for (int kernel = 0; kernel < round % 4; ++kernel) {
     std::vector<std::atomic<int>> done((round + 31 * kernel) % 70);
-    pool.Run(std::ssize(done), [&](int thread, int64_t begin, int64_t end) {
-      EXPECT_FALSE(in_use.at(thread).test_and_set());
-      while (begin < end) ++done[begin++];
-      in_use[thread].clear();
-    });
+    pool.Run(std::ssize(done), 1 + (round + kernel) % 5,
+             [&](int thread, int64_t begin, int64_t end) {
+               EXPECT_FALSE(in_use.at(thread).test_and_set());
+               while (begin < end) ++done[begin++];
+               in_use[thread].clear();
+             });
     EXPECT_TRUE(std::ranges::all_of(done, [](int times) { return times == 1; }));
   }
 }
@@ -91,7 +92,8 @@ TEST(ThreadPool, BorrowsOnceForManyKernelsAndNotAtAllForSerialOnes) {
   const auto borrowings = [&](int64_t tasks) {
     borrowed = 0;
     pool.Hold([&] {
-      for (int kernel = 0; kernel < 5; ++kernel) pool.Run(tasks, [](int, int64_t, int64_t) {});
+      for (int kernel = 0; kernel < 5; ++kernel)
+        pool.Run(tasks, tasks, [](int, int64_t, int64_t) {});
     });
     return borrowed;
   };

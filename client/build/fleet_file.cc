@@ -142,7 +142,8 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
     choices.level = number;
   }
   for (const auto& [key, flag] :
-       {std::pair("fuse", &choices.fuse), std::pair("universal", &choices.universal),
+       {std::pair("fuse", &choices.fuse), std::pair("winograd", &choices.winograd),
+        std::pair("universal", &choices.universal),
         std::pair("adapter_slots", &choices.adapter_slots)}) {
     const toml::node* given = table.get(key);
     if (given == nullptr) continue;
@@ -216,7 +217,7 @@ ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> o
        "schedule",      "precision",    "outputs",        "overridable",    "state",
        "ranges",        "test_dims",    "tolerance",      "expect_failure", "universal",
        "weights",       "base_weights", "unused_weights", "frozen_weights", "adapter",
-       "adapter_slots", "adapter_rank"});
+       "adapter_slots", "adapter_rank", "winograd"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),

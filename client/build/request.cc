@@ -25,6 +25,7 @@ CompileOptions Choices::Over(CompileOptions options) const {
   options.fuse = fuse.value_or(options.fuse);
   options.schedule = schedule.value_or(options.schedule);
   options.precision = precision.value_or(options.precision);
+  options.winograd = winograd.value_or(options.winograd);
   options.outputs = outputs.value_or(options.outputs);
   options.overridable = overridable.value_or(options.overridable);
   options.states = states.value_or(options.states);
@@ -132,6 +133,7 @@ std::string PlanJobFor(const std::string& stripped, const InputShapes& shapes,
   job->setLevel(options.level);
   job->setFuse(options.fuse);
   job->setBfloat16(options.precision == Precision::kBf16);
+  job->setWinograd(options.winograd && !compiler::TargetNamed(target).is_gpu());
   auto kernel = job->initKernelOptions();
   kernel.setTarget(target);
   kernel.setSchedule(options.schedule ? schema::KernelOptions::Schedule::RULES

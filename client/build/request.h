@@ -39,6 +39,7 @@ struct CompileOptions {
   bool fuse = true;
   bool schedule = true;
   Precision precision = Precision::kFp32;
+  bool winograd = false;  // It has an effect only on a CPU.
   bool listings = false;
   std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
   std::vector<std::string> overridable;  // The initializers that become optional inputs.
@@ -75,6 +76,7 @@ struct Choices {
   std::optional<bool> fuse;
   std::optional<bool> schedule;
   std::optional<Precision> precision;
+  std::optional<bool> winograd;
   std::optional<std::vector<std::string>> outputs;
   std::optional<std::vector<std::string>> overridable;
   std::optional<std::vector<std::string>> states;

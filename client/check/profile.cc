@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/message.h"
+#include "runtime/launch_width.h"
 
 namespace kiln::client {
 namespace {
@@ -12,27 +13,17 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kRuns = 10;
 
-double SumOf(capnp::List<schema::KernelWork::Term>::Reader terms,
-             const std::vector<int64_t>& values) {
-  double sum = 0;
-  for (const auto term : terms) {
-    double product = term.getCount();
-    for (const uint32_t line : term.getFactors()) product *= static_cast<double>(values.at(line));
-    sum += product;
-  }
-  return sum;
-}
-
 }  // namespace
 
 Work WorkOf(schema::KernelWork::Reader work, std::span<const int64_t> dimensions) {
   std::vector<int64_t> values;
   runtime::Expressions(work.getExpressions()).Evaluate(dimensions, values);
-  return {SumOf(work.getOperations(), values), SumOf(work.getBytes(), values)};
+  return {runtime::SumOf(work.getOperations(), values), runtime::SumOf(work.getBytes(), values)};
 }
 
 std::vector<KernelProfile> Profile(const runtime::Bundle& bundle,
-                                   const std::vector<runtime::TensorView>& inputs, int threads) {
+                                   const std::vector<runtime::TensorView>& inputs, int threads,
+                                   int simulated_cores) {
   const auto kernels = bundle.description().getKernels();
   std::vector<KernelProfile> best(kernels.size());
   std::vector<KernelProfile> current;
@@ -45,6 +36,10 @@ std::vector<KernelProfile> Profile(const runtime::Bundle& bundle,
     const Work work = WorkOf(kernels[launch.getKernel()].getWork(), dimensions);
     kernel.operations += work.operations;
     kernel.bytes += work.bytes;
+    const runtime::Bundle::Kernel& code = bundle.kernel(launch.getKernel());
+    std::vector<int64_t> needs;
+    code.needs.Evaluate(dimensions, needs);
+    kernel.tasks += needs.at(code.tasks);
     last = Clock::now();
   };
   runtime::Session session(bundle, {.threads = threads, .observer = observer});
@@ -56,6 +51,10 @@ std::vector<KernelProfile> Profile(const runtime::Bundle& bundle,
       current[k].name = AsString(kernels[k].getName());
       if (run == 0 || current[k].milliseconds < best[k].milliseconds) best[k] = current[k];
     }
+  }
+  if (simulated_cores > 0) {
+    const std::vector<ScaledTime> scaled = SimulateScaling(bundle, inputs, simulated_cores);
+    for (size_t k = 0; k < best.size(); ++k) best[k].scaled = scaled[k];
   }
   std::ranges::stable_sort(best, std::greater(), &KernelProfile::milliseconds);
   return best;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "client/check/scaling.h"
 #include "runtime/session.h"
 
 namespace kiln::client {
@@ -25,6 +26,8 @@ struct KernelProfile {
   double milliseconds = 0;
   double operations = 0;
   double bytes = 0;
+  int64_t tasks = 0;
+  ScaledTime scaled;  // Zero unless a simulation was asked for.
 
   // Converts `operations` to GFLOP/s, or `bytes` to GB/s.
   double RateOf(double amount) const { return amount > 0 ? amount / milliseconds / 1e6 : 0; }
@@ -33,6 +36,7 @@ struct KernelProfile {
 // Runs the bundle several times, and returns each kernel's figures from the run in which it was
 // fastest. The most expensive kernel comes first.
 std::vector<KernelProfile> Profile(const runtime::Bundle& bundle,
-                                   const std::vector<runtime::TensorView>& inputs, int threads);
+                                   const std::vector<runtime::TensorView>& inputs, int threads,
+                                   int simulated_cores = 0);
 
 }  // namespace kiln::client

@@ -71,7 +71,8 @@ Timings BenchBundle(const RunOptions& options, const BenchOptions& bench) {
   const std::vector<TensorView> inputs = ViewsOf(arrays);
   timings.milliseconds = TimeRuns(bundle, options, inputs, bench.runs);
   timings.median = MedianOf(timings.milliseconds);
-  if (bench.profile) timings.profile = Profile(bundle, inputs, timings.threads);
+  if (bench.profile || bench.simulated_cores > 0)
+    timings.profile = Profile(bundle, inputs, timings.threads, bench.simulated_cores);
   return timings;
 }
 

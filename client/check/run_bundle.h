@@ -36,6 +36,7 @@ struct BenchOptions {
   uint64_t seed = 0;
   int runs = 0;  // 0 means as many as fit in about a second.
   bool profile = false;
+  int simulated_cores = 0;  // If it is not 0, there is a profile, with a simulation.
 };
 
 struct Timings {

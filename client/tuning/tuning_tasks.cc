@@ -114,12 +114,14 @@ class TaskFinder {
       sizes.push_back(std::max<int64_t>(walk.values.at(line), 0));
     auto found = kernels_.find(job);
     if (found == kernels_.end()) {
-      const compiler::Kernel lowered = compiler::Lower(
-          compiler::ParseGraph(AsString(Parsed<schema::CompileJob>(job)->getGroup())));
+      const Parsed<schema::CompileJob> parsed(job);
+      const compiler::Kernel lowered =
+          compiler::Lower(compiler::ParseGraph(AsString(parsed->getGroup())));
       // A routine has no schedule, and its operands must be real data rather than random bytes.
       if (lowered.call) return;
       Draft<schema::KernelWork> work;
-      compiler::WriteWork(lowered, *work);
+      compiler::WriteWork(lowered, lowered,
+                          compiler::TargetNamed(AsString(parsed->getOptions().getTarget())), *work);
       found = kernels_
                   .emplace(job, Found{Cat(protocol::KernelName(job), " (",
                                           AsString(launch.getOrigin()), ")"),

@@ -50,6 +50,13 @@ Value* DivideLanes(llvm::IRBuilder<>& b, Value* x, int64_t step, Value* y, bool 
   return b.CreateSub(b.CreateSub(x, splat(b.CreateSub(first, rest))), b.CreateMul(wraps, splat(y)));
 }
 
+// Returns an expression whose value is that of `expr`, or one less.
+Expr Predecessor(const Expr& expr) {
+  const Expr::Atom* atom = expr.atom();
+  if (atom == nullptr || atom->kind != Expr::Kind::kFloorDiv) return expr - 1;
+  return Expr::Apply(atom->kind, Predecessor(atom->left), atom->right);
+}
+
 }  // namespace
 
 void IndexEmitter::Bind(const std::string& name, const Expr& extent, Value* value) {
@@ -166,20 +173,50 @@ Value* IndexEmitter::Resized(Value* value, unsigned bits) const {
   return b_.CreateSExtOrTrunc(value, value->getType()->getWithNewBitWidth(bits));
 }
 
-llvm::BasicBlock* IndexEmitter::BlockOutsideLoops(const Expr::Atom& atom) const {
+const IndexEmitter::Variable* IndexEmitter::InnermostOf(const Expr::Atom& division) const {
   std::set<std::string> names;
-  atom.left.CollectVariables(names);
-  atom.right.CollectVariables(names);
+  division.left.CollectVariables(names);
+  division.right.CollectVariables(names);
   const Variable* innermost = nullptr;
   for (const std::string& name : names) {
     const Variable& variable = values_.at(name);
+    // A generator binds its own variables as symbols, in blocks whose order is not known here.
+    if (variable.value->getType()->isVectorTy() || (variable.depth == 0 && !name.starts_with('$')))
+      return nullptr;
     if (innermost == nullptr || variable.depth > innermost->depth) innermost = &variable;
   }
-  const auto is_deeper_loop = [&](const auto& entry) {
-    return entry.second.depth > innermost->depth && llvm::isa<llvm::PHINode>(entry.second.value);
-  };
-  return innermost != nullptr && std::ranges::any_of(values_, is_deeper_loop) ? innermost->block
-                                                                              : nullptr;
+  return innermost;
+}
+
+// LLVM does not lift a division by a variable out of a branch, since it cannot see that the divisor
+// is at least 1. So it is emitted where its innermost variable is bound.
+//
+// The rows of a tile divide consecutive numbers. Only the first of them needs an instruction to
+// divide, and each of the others steps on from the one before.
+IndexEmitter::Division IndexEmitter::EmitDivision(const Expr::Atom& division,
+                                                  const Variable& innermost) const {
+  auto& known = *innermost.divisions;
+  const auto key_of = [&](const Expr& dividend) { return Cat(dividend, " / ", division.right); };
+  const std::string key = key_of(division.left);
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+
+  const llvm::IRBuilderBase::InsertPointGuard back(b_);
+  if (llvm::Instruction* end = innermost.block->getTerminator()) b_.SetInsertPoint(end);
+  Value* x = EmitIn(64, division.left);
+  Value* y = EmitIn(64, Max(division.right, 1));
+  const Expr earlier = Predecessor(division.left);
+  if (const auto found = known.find(key_of(earlier)); found != known.end()) {
+    const auto [quotient, remainder] = found->second;
+    Value* step =
+        earlier + 1 == division.left ? b_.getInt64(1) : b_.CreateSub(x, EmitIn(64, earlier));
+    Value* next = b_.CreateAdd(remainder, step);
+    Value* wraps = b_.CreateICmpEQ(next, y);
+    return known[key] = {b_.CreateAdd(quotient, b_.CreateZExt(wraps, x->getType())),
+                         b_.CreateSelect(wraps, b_.getInt64(0), next)};
+  }
+  Value* quotient =
+      ranges_.ProveAtMost(0, division.left) ? b_.CreateUDiv(x, y) : Divide(b_, x, y, false);
+  return known[key] = {quotient, b_.CreateSub(x, b_.CreateMul(quotient, y))};
 }
 
 Value* IndexEmitter::EmitAtom(unsigned bits, const Expr::Atom& atom) const {
@@ -187,17 +224,14 @@ Value* IndexEmitter::EmitAtom(unsigned bits, const Expr::Atom& atom) const {
   if (bits == 64 && for_gpu_ && std::isfinite(Magnitude(atom)))
     return Resized(EmitAtom(32, atom), bits);
   const bool divides = atom.kind == Expr::Kind::kFloorDiv || atom.kind == Expr::Kind::kMod;
-  // LLVM does not lift a division by a variable out of a branch, since it cannot see that the
-  // divisor is at least 1.
-  std::optional<llvm::IRBuilderBase::InsertPointGuard> back;
-  if (llvm::BasicBlock* outside =
-          divides && !for_gpu_ && !atom.right.is_constant() ? BlockOutsideLoops(atom) : nullptr) {
-    back.emplace(b_);
-    b_.SetInsertPoint(outside->getTerminator());
+  const bool remainder = atom.kind == Expr::Kind::kMod;
+  if (const Variable* innermost =
+          divides && !for_gpu_ && !atom.right.is_constant() ? InnermostOf(atom) : nullptr) {
+    const Division division = EmitDivision(atom, *innermost);
+    return remainder ? division.remainder : division.quotient;
   }
   Value* x = EmitIn(bits, atom.left);
   Value* y = EmitIn(bits, divides ? Max(atom.right, 1) : atom.right);
-  const bool remainder = atom.kind == Expr::Kind::kMod;
   if (divides && !for_gpu_ && !atom.right.is_constant() && x->getType()->isVectorTy() &&
       !y->getType()->isVectorTy()) {
     const int64_t step = LaneStride(atom.left).value_or(0);

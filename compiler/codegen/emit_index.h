@@ -3,6 +3,7 @@
 #include <llvm/IR/IRBuilder.h>
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -93,10 +94,17 @@ class IndexEmitter {
   }
 
  private:
+  struct Division {
+    llvm::Value* quotient;
+    llvm::Value* remainder;
+  };
   struct Variable {
     llvm::Value* value;
     int depth;
     llvm::BasicBlock* block;  // Where it was bound.
+    // The divisions in that block whose innermost variable it is, by their text. Scopes share them.
+    std::shared_ptr<std::map<std::string, Division>> divisions =
+        std::make_shared<std::map<std::string, Division>>();
   };
 
   Bound Normal(const Bound& bound) const;
@@ -108,9 +116,10 @@ class IndexEmitter {
   llvm::Value* Resized(llvm::Value* value, unsigned bits) const;
   llvm::Value* EmitIn(unsigned bits, const Expr& expr) const;
   llvm::Value* EmitAtom(unsigned bits, const Expr::Atom& atom) const;
-  // Returns the block in which the atom's innermost variable was bound, if a loop has been entered
-  // since. Otherwise it returns null.
-  llvm::BasicBlock* BlockOutsideLoops(const Expr::Atom& atom) const;
+  // Returns the variable in whose block a division can be shared, or null if there is none.
+  const Variable* InnermostOf(const Expr::Atom& division) const;
+  // Emits a division of scalars by an open size, unless it has been emitted already.
+  Division EmitDivision(const Expr::Atom& division, const Variable& innermost) const;
   llvm::Value* EmitBound(const Bound& bound) const;
 
   llvm::IRBuilder<>& b_;

@@ -52,6 +52,9 @@ class MathEmitter {
   llvm::Value* LookUpInSixteen(llvm::ArrayRef<float> table, llvm::Value* positions);
   // A quicker exp for a float32 that is not above zero. It gives zero in place of a subnormal.
   llvm::Value* ExpOfNegative(llvm::Value* x);
+  // Returns 1 + exp(x) for a float32, as in a sigmoid. The sum hides a power that is subnormal, so
+  // this takes half the instructions of an exp.
+  llvm::Value* OnePlusExp(llvm::Value* x);
   // Combines the lanes of a vector into a scalar.
   llvm::Value* CombineLanes(Op combiner, ElementType type, llvm::Value* vector);
 
@@ -74,7 +77,7 @@ class MathEmitter {
   llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<double> lowest_first);
   llvm::Value* OddRational(llvm::Value* x, double limit, std::initializer_list<double> numerator,
                            std::initializer_list<double> denominator);
-  llvm::Value* ExpNearZero(llvm::Value* x);
+  llvm::Value* ExpNearZero(llvm::Value* x, double factor = 1);
   llvm::Value* Exp(llvm::Value* x);
   llvm::Value* Log(llvm::Value* x);
   llvm::Value* Erf(llvm::Value* x);

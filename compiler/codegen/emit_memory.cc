@@ -130,8 +130,10 @@ Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
   const Expr lanes = TermsWhere(offset, [&](const Expr& term) { return scope.Varies(term); });
   Expr after = TermsWhere(offset, [&](const Expr& term) {
     const int depth = scope.DepthOf(term);
+    // No page can be shown to cover a term with an open dimension.
     return scope.Varies(term) ||
-           ((depth == 0 || depth > test_depth) &&
+           ((depth == 0 || depth > test_depth) && scope.ranges().Bounds(term).high.is_constant() &&
+            scope.ranges().Bounds(term).low.is_constant() &&
             std::ranges::none_of(tested, [&](const std::string& name) { return term.Uses(name); }));
   });
   if (!scope.ranges().ProveWithin(after, protocol::kZeroBytes / BytesOf(place.stored)))

@@ -66,6 +66,18 @@ bool DiffersByThread(const Stage& stage, const Bound& guard) {
   });
 }
 
+// Returns x if the node is the float32 1 + exp(x), and otherwise null.
+Scalar ExponentAddedToOne(const ScalarNode& node) {
+  if (node.op != Op::kAdd || node.type != ElementType::kFloat32) return nullptr;
+  for (size_t side = 0; side < 2; ++side) {
+    const ScalarNode& power = *node.operands[side];
+    const ScalarNode& other = *node.operands[1 - side];
+    if (power.op == Op::kExp && other.kind == Kind::kConstant && other.constant.real == 1)
+      return power.operands[0];
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 void StageEmitter::EmitLevel(const Stage& stage, size_t level, IndexEmitter scope, Phase phase) {
@@ -257,6 +269,8 @@ Value* StageEmitter::EmitOnce(const ScalarNode& node, const IndexEmitter& scope,
     case Kind::kMap:
       break;
   }
+  if (const Scalar exponent = target_.is_gpu() ? nullptr : ExponentAddedToOne(node))
+    return math_.OnePlusExp(Emit(exponent, scope, memo));
   std::vector<Value*> operands;
   operands.reserve(node.operands.size());
   for (const Scalar& operand : node.operands) operands.push_back(Emit(operand, scope, memo));

@@ -29,10 +29,24 @@ Value* MathEmitter::Polynomial(Value* x, std::initializer_list<double> lowest_fi
   return sum;
 }
 
-// For |x| <= ln(2)/2.
-Value* MathEmitter::ExpNearZero(Value* x) {
-  return Polynomial(x, {1, 1, 4.999999344e-01, 1.666652048e-01, 4.166838986e-02, 8.368735580e-03,
-                        1.381455966e-03});
+// Returns factor * exp(x), for |x| <= ln(2)/2.
+Value* MathEmitter::ExpNearZero(Value* x, double factor) {
+  return Polynomial(x,
+                    {factor, factor, factor * 4.999999344e-01, factor * 1.666652048e-01,
+                     factor * 4.166838986e-02, factor * 8.368735580e-03, factor * 1.381455966e-03});
+}
+
+// exp(x) = 2^(n - 1) * 2 exp(r), whose first factor is finite for every result that is.
+Value* MathEmitter::OnePlusExp(Value* x) {
+  x = OnFloats(Op::kMin, OnFloats(Op::kMax, x, Real(x, -32)), Real(x, 89));
+  Value* shifter = Real(x, 0x1.8p23 + kExponentBias - 1);
+  Value* shifted = MultiplyAdd(x, Real(x, std::numbers::log2e), shifter);
+  Value* n = b_.CreateFSub(shifted, shifter);
+  Value* r = target_.has_fma
+                 ? MultiplyAdd(n, Real(x, -std::numbers::ln2), x)
+                 : MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
+  Value* power = b_.CreateShl(b_.CreateBitCast(shifted, Lanes(x, b_.getInt32Ty())), kMantissaBits);
+  return MultiplyAdd(ExpNearZero(r, 2), b_.CreateBitCast(power, x->getType()), Real(x, 1));
 }
 
 // The sum that rounds x / ln(2) has the biased exponent of its power of two in its low bits.

@@ -54,7 +54,7 @@ class GroupCompiler {
     compiled->setOutdated(outdated_);
     if (!fallback.empty()) compiled->setFallback(fallback);
     WriteKernel(kernel_, code_, *compiled);
-    WriteWork(lowered_, compiled->initWork());
+    WriteWork(lowered_, kernel_, target_, compiled->initWork());
     if (options_.getListings()) WriteListings(*compiled);
     return compiled.Bytes();
   }

@@ -87,8 +87,8 @@ std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
       return CanTileOnGpu(Lower(group), target, tf32);
     };
   }
-  std::vector<Pass> passes = GraphPasses(
-      {!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16(), job.getFuse()});
+  std::vector<Pass> passes = GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot,
+                                          job.getBfloat16(), job.getFuse(), job.getWinograd()});
   std::ranges::move(fusion::FusionPasses(job.getFuse(), attention_fits),
                     std::back_inserter(passes));
   return passes;
@@ -100,6 +100,7 @@ std::string OptionsText(schema::PlanJob::Reader job) {
   if (kernel.getSchedule() == schema::KernelOptions::Schedule::NONE) text += " --schedule none";
   if (job.getBfloat16()) text += " --precision bf16";
   if (kernel.getTf32()) text += " --precision tf32";
+  if (job.getWinograd()) text += " --winograd";
   const InputShapes fixed = ShapesOf(job);
   for (const auto& [name, shape] : fixed.shapes)
     text += Cat(" --shape ", name, "=", Join(shape, "x"));

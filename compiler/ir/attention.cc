@@ -16,17 +16,4 @@ Expr KeysInPart(const Expr& keys) {
   return Max(CeilDiv(keys, kLeast * kMostParts), 1) * kLeast;
 }
 
-void VerifyScoreFunction(const Node& node) {
-  const Graph& function = node.regions[0];
-  Require(!function.inputs.empty() && function.outputs.size() == 1 &&
-              function.inputs[0].element() == ElementType::kFloat32 &&
-              function.outputs[0].element() == ElementType::kFloat32,
-          "a score function takes a float32 first, and gives one");
-  for (const auto& each : function.nodes) {
-    Require((IsMap(each->op) || each->op == Op::kInput || each->op == Op::kConstant) &&
-                each->type().rank() == 0,
-            "a score function holds only maps of scalars");
-  }
-}
-
 }  // namespace kiln::compiler

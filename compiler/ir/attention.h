@@ -71,7 +71,5 @@ Expr KeysInPart(const Expr& keys);
 inline bool HasScoreFunction(Op op) {
   return op == Op::kAttention || (op >= Op::kKeyRanges && op <= Op::kAttendTiles);
 }
-// Throws an invalid-input error unless the node's region is a score function.
-void VerifyScoreFunction(const Node& node);
 
 }  // namespace kiln::compiler

@@ -21,11 +21,12 @@ enum class Op : uint8_t {
   kEqual, kLess, kLessEqual,
 
   kBroadcast, kReshape, kTranspose, kRemap,
-  kConcat, kPad, kGather,
+  kConcat, kInsert, kPad, kGather,
   kReduce, kArgReduce, kWindow, kContract, kScatter, kScan, kSort,
   kRoutine,
   kKeyRanges, kAttendParts, kAttendTiles, kQuantizeRows, kPackedProduct,
-  kPack,
+  kWinogradInput, kWinogradOutput,
+  kPack, kWinogradFilter,
 
   kMatMul, kConv, kMean, kSoftmax, kLogSoftmax, kNormalize, kAttention,
 
@@ -69,7 +70,8 @@ inline bool IsView(Op op) { return InfoOf(op).op_class == OpClass::kView; }
 inline bool IsGenerated(Op op) { return InfoOf(op).op_class == OpClass::kGenerated; }
 // Returns whether the operation exists only for CPUs, so that the reference evaluator lacks it.
 inline bool IsForCpu(Op op) {
-  return IsGenerated(op) || op == Op::kRoutine || op == Op::kPack || op == Op::kAttention;
+  return IsGenerated(op) || op == Op::kRoutine || op == Op::kPack || op == Op::kInsert ||
+         op == Op::kAttention;
 }
 // Returns whether the operation takes its operands as whole buffers in row-major order.
 inline bool ReadsInRowMajor(Op op) {

@@ -21,8 +21,9 @@ Exprs InMemoryOrder(const TensorType& type, const Exprs& logical, Outer outer, I
 }
 
 Exprs StoredShape(const TensorType& type) {
-  return InMemoryOrder(type, type.shape, CeilDiv,
-                       [](const Expr&, const Expr& block) { return block; });
+  Exprs shape = type.shape;
+  if (type.layout.whole > 0) shape[type.layout.part_axis] = type.layout.whole;
+  return InMemoryOrder(type, shape, CeilDiv, [](const Expr&, const Expr& block) { return block; });
 }
 
 }  // namespace
@@ -30,7 +31,9 @@ Exprs StoredShape(const TensorType& type) {
 Expr TensorType::bytes() const { return Product(StoredShape(*this)) * BytesOf(element); }
 
 Expr TensorType::Offset(const Exprs& index) const {
-  return Linearize(InMemoryOrder(*this, index, FloorDiv, Mod), StoredShape(*this));
+  Exprs moved = index;
+  if (layout.whole > 0) moved[layout.part_axis] = moved[layout.part_axis] + layout.start;
+  return Linearize(InMemoryOrder(*this, moved, FloorDiv, Mod), StoredShape(*this));
 }
 
 std::vector<int> TensorType::AxisOrder() const {
@@ -61,7 +64,10 @@ void TensorType::Check() const {
   if (layout.is_plain()) return;
   const std::vector<int> order = AxisOrder();
   Require(IsPermutation({order.begin(), order.end()}, shape.size()) && layout.block >= 1 &&
-              layout.blocked_axis >= 0 && layout.blocked_axis < rank(),
+              layout.blocked_axis >= 0 && layout.blocked_axis < rank() &&
+              (layout.whole == 0 ||
+               (layout.start >= 0 && layout.whole <= kMaxElements && layout.start <= layout.whole &&
+                shape[layout.part_axis].value() <= layout.whole - layout.start)),
           "the layout does not fit the shape ", shape);
 }
 
@@ -72,6 +78,8 @@ std::ostream& operator<<(std::ostream& out, const TensorType& type) {
   for (const int axis : type.AxisOrder()) {
     const bool blocked = type.layout.block > 1 && axis == type.layout.blocked_axis;
     axes.push_back(blocked ? Cat(axis, "/", type.layout.block) : Cat(axis));
+    if (type.layout.whole > 0 && axis == type.layout.part_axis)
+      axes.back() += Cat("@", type.layout.start, ":", type.layout.whole);
   }
   return out << '{' << Join(axes) << '}';
 }
@@ -81,9 +89,15 @@ TensorType ParseTensorType(Scanner& in) {
   if (in.Accept("{")) {
     in.List("}", [&] {
       type.layout.order.push_back(static_cast<int>(in.Integer()));
-      if (!in.Accept("/")) return;
-      type.layout.blocked_axis = type.layout.order.back();
-      type.layout.block = in.Integer();
+      if (in.Accept("/")) {
+        type.layout.blocked_axis = type.layout.order.back();
+        type.layout.block = in.Integer();
+      }
+      if (!in.Accept("@")) return;
+      type.layout.part_axis = type.layout.order.back();
+      type.layout.start = in.Integer();
+      in.Expect(":");
+      type.layout.whole = in.Integer();
     });
   }
   type.Check();

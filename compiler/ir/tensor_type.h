@@ -21,7 +21,13 @@ struct Layout {
   int blocked_axis = 0;
   int64_t block = 1;
 
-  bool is_plain() const { return order.empty() && block == 1; }
+  // If `whole` is above 0, the tensor is a part of a larger one, which has that extent along
+  // `part_axis`. The part starts there at `start`. Only a kernel's result can be such a part.
+  int part_axis = 0;
+  int64_t start = 0;
+  int64_t whole = 0;
+
+  bool is_plain() const { return order.empty() && block == 1 && whole == 0; }
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 
@@ -51,7 +57,8 @@ struct TensorType {
 };
 
 // Prints a type as float32[1, 64, 7, 7]{0, 2, 3, 1} or, with a blocked layout, as float32[1, 64, 7,
-// 7]{0, 1/16, 2, 3}. ParseTensorType reads the same form.
+// 7]{0, 1/16, 2, 3}. The axis of a part is written as 1@start:whole.
+// ParseTensorType reads the same form.
 std::ostream& operator<<(std::ostream& out, const TensorType& type);
 TensorType ParseTensorType(Scanner& in);
 

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/attention.h"
 #include "compiler/ir/control.h"
+#include "compiler/ir/winograd.h"
 
 namespace kiln::compiler {
 namespace {
@@ -135,6 +136,38 @@ void VerifyConv(const Node& node) {
   }
 }
 
+// Attention holds its score function, and Winograd's output transform its epilogue.
+bool HoldsScalarFunction(Op op) { return HasScoreFunction(op) || op == Op::kWinogradOutput; }
+
+void VerifyScalarFunction(const Node& node) {
+  const Graph& function = node.regions[0];
+  Require(!function.inputs.empty() && function.outputs.size() == 1 &&
+              function.inputs[0].element() == ElementType::kFloat32 &&
+              function.outputs[0].element() == ElementType::kFloat32,
+          "the function of ", node.op, " takes a float32 first, and gives one");
+  for (const auto& each : function.nodes) {
+    Require((IsMap(each->op) || each->op == Op::kInput || each->op == Op::kConstant) &&
+                each->type().rank() == 0,
+            "the function of ", node.op, " holds only maps of scalars");
+  }
+}
+
+void VerifyInsert(const Node& node) {
+  const TensorType& type = node.type();
+  const int64_t axis = node.expr("axis").value();
+  const int64_t start = node.expr("start").value();
+  Exprs shape = node.operands.back().shape();
+  Require(axis >= 0 && axis < type.rank() && shape.size() == type.rank() && start >= 0 &&
+              shape[axis].value() <= type.shape[axis].value() - start,
+          "the part is outside the whole");
+  shape[axis] = type.shape[axis];
+  RequireShape(node, shape);
+  Require(node.attributes.contains("in_place")
+              ? node.operands.size() == 2 && node.operands[0].type() == type
+              : node.operands.size() == 1,
+          "insert takes a part, or else the whole and a part if it is in place");
+}
+
 void VerifyRegion(const Node& node) {
   Require(node.regions.size() == 1, node.op, " holds one region");
   const Graph& region = node.regions[0];
@@ -158,13 +191,13 @@ bool SharesElementType(const Node& node, size_t position) {
                                 (operand == kInt8 || operand == kUint8 || operand == kInt16);
   if (node.op == Op::kContract && widens) return false;
   return !IsMap(node.op) && node.op != Op::kArgReduce && node.op != Op::kSort &&
-         !IsForCpu(node.op) && (node.op != Op::kGather || position == 0) &&
-         (node.op != Op::kScatter || position < 2);
+         node.op != Op::kWinogradFilter && !IsForCpu(node.op) &&
+         (node.op != Op::kGather || position == 0) && (node.op != Op::kScatter || position < 2);
 }
 
 void VerifySignature(const Node& node) {
   const OpInfo& info = InfoOf(node.op);
-  const size_t regions = HasScoreFunction(node.op) ? 1 : 0;
+  const size_t regions = HoldsScalarFunction(node.op) ? 1 : 0;
   Require(node.types.size() == 1 && node.regions.size() == regions, node.op, " has one result and ",
           regions == 0 ? "no" : "one", " region");
   Require(
@@ -198,7 +231,7 @@ void VerifyNode(const Node& node) {
   if (IsControl(node.op)) return VerifyControl(node);
   VerifySignature(node);
   if (IsMap(node.op)) return VerifyMap(node);
-  if (HasScoreFunction(node.op)) return VerifyScoreFunction(node);
+  if (HoldsScalarFunction(node.op)) return VerifyScalarFunction(node);
   const TensorType& type = node.type();
   const Value first = node.operands.empty() ? Value() : node.operands[0];
   switch (node.op) {
@@ -222,6 +255,10 @@ void VerifyNode(const Node& node) {
       return VerifyIndexMap(node, "index", first);
     case Op::kConcat:
       return VerifyConcat(node);
+    case Op::kInsert:
+      return VerifyInsert(node);
+    case Op::kWinogradFilter:
+      return RequireShape(node, WinogradFilterShape(first.shape(), node.expr("tile").value()));
     case Op::kPad:
       return Require(
           first.rank() == type.rank() && node.exprs("before").size() == type.rank() &&

@@ -4,14 +4,10 @@
 
 #include "compiler/ir/graph_text.h"
 #include "compiler/launch/expression_table.h"
+#include "compiler/loop/cost.h"
 
 namespace kiln::compiler {
 namespace {
-
-struct Term {
-  int64_t count;
-  Exprs factors;
-};
 
 Exprs ExtentsOf(const Stage& stage) {
   Exprs extents;
@@ -42,7 +38,7 @@ Expr ElementsTouched(const Kernel& kernel, const Buffer& buffer) {
   return Min(whole, reads);
 }
 
-void WriteTerms(const std::vector<Term>& terms, ExpressionTable& expressions,
+void WriteTerms(const std::vector<WorkTerm>& terms, ExpressionTable& expressions,
                 capnp::List<schema::KernelWork::Term>::Builder out) {
   for (uint32_t i = 0; i < terms.size(); ++i) {
     out[i].setCount(terms[i].count);
@@ -54,17 +50,26 @@ void WriteTerms(const std::vector<Term>& terms, ExpressionTable& expressions,
 
 }  // namespace
 
-void WriteWork(const Kernel& lowered, schema::KernelWork::Builder out) {
-  std::vector<Term> operations;
+void WriteWork(const Kernel& lowered, const Kernel& scheduled, const Target& target,
+               schema::KernelWork::Builder out) {
+  std::vector<WorkTerm> operations;
   for (const Stage& stage : lowered.stages) {
     const int64_t count = OperationsIn(stage);
     if (count > 0) operations.push_back({count, ExtentsOf(stage)});
   }
-  std::vector<Term> bytes;
+  std::vector<WorkTerm> bytes;
+  std::vector<WorkTerm> instructions = InstructionsOf(scheduled);
   if (lowered.call && !lowered.call->group.empty()) {
     const Graph group = ParseGraph(lowered.call->group);
     operations.push_back({1, group.outputs[0].node->exprs("operations")});
     bytes.push_back({1, {group.outputs[0].node->expr("reads")}});
+    // InstructionsOf counts four for a vector's two operations in a product, and as many for a
+    // copy.
+    instructions = {operations.back(), {4, {CeilDiv(bytes[0].factors[0], target.vector_bytes)}}};
+    Exprs& factors = instructions[0].factors;
+    Expr& divided = *std::ranges::max_element(
+        factors, {}, [](const Expr& factor) { return factor.is_constant() ? factor.value() : 0; });
+    divided = CeilDiv(divided, target.vector_bytes / 8);
   }
   for (const Buffer& buffer : lowered.buffers) {
     if (buffer.is_argument())
@@ -73,6 +78,7 @@ void WriteWork(const Kernel& lowered, schema::KernelWork::Builder out) {
   ExpressionTable expressions(lowered.symbols.size());
   WriteTerms(operations, expressions, out.initOperations(operations.size()));
   WriteTerms(bytes, expressions, out.initBytes(bytes.size()));
+  WriteTerms(instructions, expressions, out.initInstructions(instructions.size()));
   expressions.Write(out.initExpressions(expressions.size()));
 }
 

@@ -78,9 +78,10 @@ class Lowering {
       return std::move(kernel_);
     }
     for (const auto& node : group.nodes) {
-      if (!node->operands.empty() && !IsView(node->op)) LowerNode(*node);
+      if (!node->operands.empty() && !IsView(node->op) && node->op != Op::kInsert) LowerNode(*node);
     }
-    if (root.attributes.contains("in_place")) return std::move(kernel_);
+    if (root.op == Op::kInsert) Insert(root);
+    if (root.op == Op::kInsert || root.attributes.contains("in_place")) return std::move(kernel_);
     Begin(group.outputs[0].shape());
     std::vector<Assignment> stores;
     for (const Value output : group.outputs) {
@@ -238,6 +239,20 @@ class Lowering {
       index[axis] = index[axis] - part.shape()[axis];
     }
     return value;
+  }
+
+  // The kernel's result is only the part, laid out within the whole.
+  void Insert(const Node& node) {
+    const Value part = node.operands.back();
+    TensorType& type = kernel_.buffer("out0").type;
+    Layout& layout = type.layout;
+    layout.order = type.AxisOrder();
+    layout.part_axis = static_cast<int>(node.expr("axis").value());
+    layout.start = node.expr("start").value();
+    layout.whole = type.shape[layout.part_axis].value();
+    type.shape = part.shape();
+    Begin(part.shape());
+    End({{"out0", Read(part, stage_.index)}});
   }
 
   Scalar Pad(const Node& node) const {

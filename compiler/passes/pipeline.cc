@@ -2,6 +2,7 @@
 
 #include "compiler/passes/assign_layouts.h"
 #include "compiler/passes/broadcasts.h"
+#include "compiler/passes/concat_in_place.h"
 #include "compiler/passes/decompose.h"
 #include "compiler/passes/find_attention.h"
 #include "compiler/passes/fold_constants.h"
@@ -13,7 +14,9 @@
 #include "compiler/passes/share_tied_weights.h"
 #include "compiler/passes/simplify.h"
 #include "compiler/passes/split_attention.h"
+#include "compiler/passes/split_reductions.h"
 #include "compiler/passes/use_routines.h"
+#include "compiler/passes/use_winograd.h"
 #include "compiler/passes/widen_halves.h"
 
 namespace kiln::compiler {
@@ -51,6 +54,10 @@ std::vector<Pass> GraphPasses(const PassOptions& options) {
       {"use-routines", 0, only_if(options.for_cpu, UseRoutines)},
       {"assign-layouts", 2, AssignLayouts},
       {"split-attention", 1, SplitAttention},
+      {"use-winograd", 0, only_if(options.for_cpu && options.winograd, UseWinograd)},
+      {"split-reductions", 2, only_if(options.for_cpu && options.fuse, SplitReductions)},
+      {"remove-dead-code", 0, RemoveDeadCode},
+      {"concat-in-place", 2, only_if(options.for_cpu && options.fuse, ConcatInPlace)},
       {"separate-outputs", 0, SeparateOutputs},
       {"remove-dead-code", 0, RemoveDeadCode},
   };

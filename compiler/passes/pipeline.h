@@ -9,6 +9,7 @@ struct PassOptions {
   bool has_byte_dot = true;  // Whether the target multiplies bytes without widening them first.
   bool bfloat16_products = false;
   bool fuse = true;
+  bool winograd = false;
 };
 
 // Returns the passes that take an imported graph to one that is ready for fusion.

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "compiler/ir/winograd.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/reference/evaluate.h"
 
@@ -90,8 +91,18 @@ Precomputation::Precomputation(Graph graph, Weights weights, const std::function
                                                 : Sums<uint8_t>(node, bytes));
   });
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    if (!IsRounding(*graph.outputs[i].node)) continue;
-    roundings_[i] = IndexOf(graph.outputs[i].operand(0));
+    const Node& node = *graph.outputs[i].node;
+    if (IsRounding(node)) {
+      on_demand_[i] = {IndexOf(node.operands[0]), Round};
+    } else if (node.op == Op::kWinogradFilter) {
+      on_demand_[i] = {IndexOf(node.operands[0]),
+                       [type = node.operands[0].type(), tile = node.expr("tile").value()](
+                           std::string_view bytes, std::string& out) {
+                         TransformFilter(type, bytes, tile, out);
+                       }};
+    } else {
+      continue;
+    }
     graph.outputs[i] = Builder(graph).Scalar(graph.outputs[i], 0);
   }
   RemoveDeadCode(graph, quiet);
@@ -109,9 +120,10 @@ Precomputation::Precomputation(Graph graph, Weights weights, const std::function
 }
 
 std::string_view Precomputation::Result(size_t index) {
-  if (!roundings_.contains(index)) return results_.at(index);
-  Round(weights_(roundings_[index]), rounded_);
-  return rounded_;
+  const auto found = on_demand_.find(index);
+  if (found == on_demand_.end()) return results_.at(index);
+  found->second.convert(weights_(found->second.weight), converted_);
+  return converted_;
 }
 
 }  // namespace kiln::compiler

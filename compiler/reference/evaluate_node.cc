@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "compiler/ir/winograd.h"
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/indexing.h"
 #include "compiler/reference/scalar_ops.h"
@@ -70,6 +71,8 @@ class NodeEvaluator {
         return Remap();
       case Op::kConcat:
         return Concat();
+      case Op::kWinogradFilter:
+        return WinogradFilter();
       case Op::kPad:
         return Pad();
       case Op::kGather:
@@ -208,6 +211,14 @@ class NodeEvaluator {
       while (at[axis] >= operands_[part]->shape[axis]) at[axis] -= operands_[part++]->shape[axis];
       return Broadcast(part, at);
     });
+  }
+
+  // Checking a bundle's groups one by one needs the weights that they read.
+  Tensor WinogradFilter() const {
+    std::string bytes;
+    TransformFilter(node_.operands[0].type(), operands_[0]->Bytes(), node_.expr("tile").value(),
+                    bytes);
+    return Tensor::FromBytes(type_, shape_, bytes);
   }
 
   Tensor Pad() const {

@@ -5,6 +5,7 @@ kiln_library(
     deps = [
         "//compiler/ir",
         "//compiler/loop",
+        "//protocol/bundle",
     ],
 )
 

@@ -7,14 +7,6 @@
 namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kCacheLineBytes = 64;
-// An iteration issues at most kMaxPrefetches hints. One with many products may issue more: one for
-// every kProductsPerPrefetch products.
-constexpr int64_t kMaxPrefetches = 4;
-constexpr int64_t kProductsPerPrefetch = 2048;
-// A hint that may turn out to be needless must be hidden by this many products.
-constexpr int64_t kProductsPerOpenPrefetch = 192;
-
 void RequireUnused(const Kernel& kernel, const std::string& name) {
   const auto declares = [&](const Stage& stage) { return kernel.RangesOf(stage).Declares(name); };
   Require(!name.starts_with('$') && std::ranges::none_of(kernel.stages, declares), "the name ",
@@ -51,19 +43,6 @@ void ReplaceLoops(Kernel& kernel, Stage& stage, size_t position, size_t count,
       return affected ? ranges.Simplify(Substitute(expr, values)) : expr;
     });
   }
-}
-
-// Returns an upper bound on the iterations of `loop` that the guards let through.
-Expr TripsOf(const Kernel& kernel, const Loop& loop) {
-  Expr trips = loop.extent;
-  for (const Stage& stage : kernel.stages) {
-    for (const Bound& guard : stage.guards) {
-      Expr stride;
-      if (IsLinearIn(guard.index, loop.name, &stride) && stride == 1)
-        trips = Min(trips, guard.extent);
-    }
-  }
-  return trips;
 }
 
 }  // namespace
@@ -124,56 +103,6 @@ void Reorder(const Kernel& kernel, Stage& stage, const std::vector<std::string>&
           std::ranges::equal(reducing(loops), reducing(stage.loops), {}, &Loop::name, &Loop::name),
       "the order of this reduction matters");
   stage.loops = std::move(loops);
-}
-
-void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
-                  const std::string& tile, const std::string& at) {
-  const std::vector<Scalar> loads = stage.Loads();
-  const auto load = std::ranges::find(loads, buffer, &ScalarNode::name);
-  Require(load != loads.end(), "the stage does not read ", buffer);
-  const TensorType& type = kernel.buffer(buffer).type;
-  const Expr offset = type.Offset((*load)->index);
-  Expr stride;
-  Require(IsLinearIn(offset, tile, &stride) && !ProveAtMost(stride, 0),
-          "the tiles are not evenly spaced");
-
-  std::vector<Loop> scope = kernel.ScopeOf(stage);
-  const auto tile_loop = std::ranges::find(scope, tile, &Loop::name);
-  const auto at_loop = std::ranges::find(scope, at, &Loop::name);
-  Require(tile_loop < at_loop && stage.HasLoop(at), at, " is not a loop of the stage inside ",
-          tile);
-  Substitution next_tile = {{tile, Expr::Variable(tile) + 1}};
-  Expr progress;
-  Expr steps = 1;
-  int64_t products = 1;
-  for (auto loop = tile_loop + 1; loop != scope.end(); ++loop) {
-    next_tile[loop->name] = 0;
-    if (loop > at_loop) {
-      if (loop->extent.is_constant()) products *= loop->extent.value();
-      continue;
-    }
-    progress = progress * loop->extent + Expr::Variable(loop->name);
-    steps = steps * TripsOf(kernel, *loop);
-  }
-  const int64_t line = kCacheLineBytes / BytesOf(type.element);
-  if (!stride.is_constant()) {
-    // Each step asks for the elements that the same step will read of the next tile.
-    for (auto loop = tile_loop + 1; loop <= at_loop; ++loop) next_tile.erase(loop->name);
-    for (int64_t ahead = 0; ahead < std::min(products, line * kMaxPrefetches); ahead += line)
-      stage.prefetches.push_back({at, buffer, Substitute(offset, next_tile) + ahead});
-    return;
-  }
-  // If the pace is known only at run time, every hint is issued in every iteration, so allow fewer.
-  const int64_t most =
-      std::clamp(products / kProductsPerPrefetch, kMaxPrefetches, 4 * kMaxPrefetches);
-  const int64_t most_if_open =
-      std::max(std::min(products / kProductsPerOpenPrefetch, kMaxPrefetches), most / 2);
-  const int64_t fastest = line * (steps.is_constant() ? most : most_if_open);
-  const Expr pace = Min(CeilDiv(stride, steps), fastest);
-  for (int64_t ahead = 0; ahead < (pace.is_constant() ? pace.value() : fastest); ahead += line) {
-    stage.prefetches.push_back(
-        {at, buffer, Substitute(offset, next_tile) + progress * pace + ahead});
-  }
 }
 
 }  // namespace kiln::compiler

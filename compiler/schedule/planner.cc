@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "protocol/bundle/kernel_abi.h"
+
 namespace kiln::compiler {
 namespace {
 
 constexpr int64_t kMinLanes = 4;
-// Below about this many vector instructions, waking another thread costs more than it saves.
-constexpr int64_t kMinParallelWork = 20'000;
 
 }  // namespace
 
@@ -36,17 +36,6 @@ Names RowLoops(const Planner& p, const std::string& out) {
   Names rows = p.LoopsOf(out);
   std::erase_if(rows, [&](const std::string& loop) { return !used.contains(loop); });
   return rows;
-}
-
-int64_t CostOf(const Stage& stage) {
-  int64_t cost = 0;
-  stage.Visit([&](const Scalar& scalar) {
-    if (scalar->kind == ScalarNode::Kind::kConstant) return;
-    const bool long_function = (scalar->op >= Op::kExp && scalar->op <= Op::kAtanh) ||
-                               scalar->op == Op::kPow || scalar->op == Op::kRem;
-    cost += long_function ? 16 : (scalar->op == Op::kDiv || scalar->op == Op::kSqrt ? 4 : 1);
-  });
-  return cost;
 }
 
 bool HasUnitStride(const Expr& offset, const std::string& loop) {
@@ -216,15 +205,13 @@ Names Planner::Collapse(const std::string& stage, const Names& loops) {
 
 void Planner::Parallelize(const std::string& stage, const Names& loops) {
   double work = 0;
-  for (const Stage& each : kernel_.stages) {
-    auto instructions = static_cast<double>(CostOf(each) + 1);
-    for (const Loop& loop : kernel_.ScopeOf(each)) {
-      if (loop.mode != LoopMode::kVector)
-        instructions *= static_cast<double>(EstimateOf(loop.extent));
-    }
+  for (const WorkTerm& term : InstructionsOf(kernel_)) {
+    auto instructions = static_cast<double>(term.count);
+    for (const Expr& extent : term.factors) instructions *= static_cast<double>(EstimateOf(extent));
     work += instructions;
   }
-  const bool shares = work >= kMinParallelWork || !kernel_.symbols.empty();
+  // With open dimensions, the runtime works out for each launch how many threads it can use.
+  const bool shares = work >= 2 * protocol::kInstructionsPerThread || !kernel_.symbols.empty();
   const int64_t count =
       Decide("parallel_loops", shares ? std::ssize(loops) : 0, Between(0, std::ssize(loops)));
   if (count > 0)

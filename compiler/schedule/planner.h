@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/loop/cost.h"
 #include "compiler/loop/target.h"
 #include "compiler/schedule/decisions.h"
 #include "compiler/schedule/schedule.h"
@@ -106,8 +107,6 @@ Names LocalStages(const Kernel& kernel);
 // Returns the loops of the output stage that select a row: those on which its reads of reductions
 // depend.
 Names RowLoops(const Planner& p, const std::string& out);
-// Returns a rough count of the instructions in one iteration of the stage.
-int64_t CostOf(const Stage& stage);
 bool HasUnitStride(const Expr& offset, const std::string& loop);
 Names Concatenated(std::initializer_list<Names> lists);
 Names Without(Names names, const Names& unwanted);

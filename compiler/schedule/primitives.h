@@ -24,6 +24,12 @@ void Reorder(const Kernel& kernel, Stage& stage, const std::vector<std::string>&
 void PrefetchNext(const Kernel& kernel, Stage& stage, const std::string& buffer,
                   const std::string& tile, const std::string& at);
 
+// At the start of each iteration of `at`, a loop of the stage or around it, prefetches the lines of
+// `buffer` that the stage reads or writes in that iteration. If an outer loop is named as `ahead`,
+// it prefetches instead those that are new when that loop is one iteration further on.
+void FetchTile(Kernel& kernel, const Stage& stage, const std::string& buffer, const std::string& at,
+               const std::string& ahead);
+
 // Replaces each load of the stage's buffer by its value, and removes the stage.
 void Inline(Kernel& kernel, Stage& stage);
 

@@ -52,6 +52,8 @@ void Dispatch(const Step& step, Kernel& kernel) {
       return mark(BoundMode(name(1)));
     case Primitive::kPrefetch:
       return PrefetchNext(kernel, stage, name(0), name(1), name(2));
+    case Primitive::kFetch:
+      return FetchTile(kernel, stage, name(0), name(1), step.names.size() > 2 ? name(2) : "");
     case Primitive::kTail:
       return stage.loops[stage.PositionOf(name(0))].tails.push_back(step.amount.value());
     case Primitive::kInline:

@@ -31,11 +31,12 @@ enum class Primitive : uint8_t {
   kTensorize,
   kThreads,
   kPipeline,
+  kFetch,
 };
-inline constexpr std::array<std::string_view, 19> kPrimitiveNames = {
+inline constexpr std::array<std::string_view, 20> kPrimitiveNames = {
     "split",    "fuse", "reorder",   "vectorize",  "unroll",     "parallel",    "bind",
     "prefetch", "tail", "inline",    "compute_at", "cache_read", "cache_write", "factor",
-    "pack",     "trim", "tensorize", "threads",    "pipeline"};
+    "pack",     "trim", "tensorize", "threads",    "pipeline",   "fetch"};
 
 struct Step {
   Primitive primitive;

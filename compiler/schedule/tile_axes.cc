@@ -64,6 +64,11 @@ std::optional<TileAxes> ChooseTileAxes(const Planner& p, const std::string& anch
     axes->rows = {axes->rows.back()};
   axes->batch = Without(p.LoopsOf(out), Concatenated({axes->rows, {axes->columns}}));
   std::ranges::copy_if(axes->batch, std::back_inserter(axes->panel_batch), moves_panel);
+  const Names loops = p.LoopsOf(out);
+  for (auto loop = loops.rbegin();
+       loop != loops.rend() && std::ranges::count(axes->rows, *loop) == 0; ++loop) {
+    if (*loop != axes->columns) axes->among_columns.insert(axes->among_columns.begin(), *loop);
+  }
   return axes;
 }
 
@@ -71,6 +76,7 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
                                     const std::string& out, const TileAxes& axes) {
   const Names reducing = p.LoopsOf(anchor, true);
   const Buffer& row_operand = p.kernel().buffer(axes.broadcast.buffer);
+  const TensorType& result = p.kernel().buffer(out).type;
   const bool has_words = !reducing.empty() && HasUnitStride(axes.broadcast.offset, reducing.back());
 
   return {.batch = p.ExtentsOf(out, axes.batch),
@@ -86,6 +92,9 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
           .multiplies_shorts = MultipliesShorts(p.kernel().stage(anchor)),
           .row_operand_bytes = row_operand.type.bytes(),
           .can_copy_rows = axes.has_own_panel && row_operand.is_read_only(),
+          .result_bytes = result.bytes(),
+          .result_is_contiguous =
+              HasUnitStride(result.Offset(p.kernel().stage(out).index), axes.columns),
           .epilogue_cost = CostOf(p.kernel().stage(out))};
 }
 

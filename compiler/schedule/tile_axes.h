@@ -20,6 +20,9 @@ struct TileAxes {
   Names rows;
   std::string columns;
   Names panel_batch;  // The loops of `batch` on which the panel's address depends.
+  // The loops of `batch` that are inside all the rows in the result, such as a convolution's
+  // groups.
+  Names among_columns;
 };
 
 // Both functions require IsTileable to hold, and leave the kernel unchanged. ChooseTileAxes returns

@@ -81,6 +81,12 @@ TileLoops SplitResult(Planner& p, const Tiling& tiling) {
                                         : Names{chunks, loops.panels, loops.row_tiles,
                                                 plan.panel_tiles > 1 ? loops.column_tiles : ""};
   loops.outside = Concatenated({axes.batch, Without(order, {""})});
+  if (plan.rows_outside && !axes.rows.empty() && !axes.among_columns.empty()) {
+    loops.outside = Concatenated({Without(axes.batch, axes.among_columns),
+                                  {loops.row_tiles},
+                                  axes.among_columns,
+                                  {loops.column_tiles}});
+  }
   p.Reorder(out, Concatenated({loops.outside, loops.inside}));
   return loops;
 }
@@ -219,6 +225,27 @@ void ScheduleInnerLoop(Planner& p, const Tiling& tiling, const Products& product
     p.Do(Primitive::kTensorize, products.stage, {instruction});
 }
 
+// Has each tile prefetch what it will need from memory. A window takes the next row of its image. A
+// product takes the lines of its epilogue, which arrive while it sums.
+void FetchOperands(Planner& p, const Tiling& tiling, const Products& products,
+                   const TileLoops& loops) {
+  const std::string& at = loops.outside.back();
+  const Stage& out = p.kernel().stage(tiling.out);
+  Names buffers = {tiling.out};
+  for (const Scalar& load : out.Loads()) {
+    const Buffer& buffer = p.kernel().buffer(load->name);
+    if (buffer.role == Buffer::Role::kInput && load->index == out.index &&
+        buffer.type.layout == p.kernel().BufferOf(out).type.layout &&
+        std::ranges::count(buffers, buffer.name) == 0)
+      buffers.push_back(buffer.name);
+  }
+  const std::string ahead = tiling.shape.slides ? tiling.axes.batch.back() : "";
+  if (tiling.shape.slides)
+    p.Do(Primitive::kFetch, products.stage, {tiling.axes.broadcast.buffer, at, ahead});
+  for (const std::string& buffer : buffers)
+    p.Do(Primitive::kFetch, tiling.out, Without({buffer, at, ahead}, {""}));
+}
+
 // Returns the loops up to and including `last`, or all of them if it is not there.
 Names UpTo(Names loops, const std::string& last) {
   if (const auto found = std::ranges::find(loops, last); found != loops.end())
@@ -244,10 +271,11 @@ void ApplyTiling(Planner& p, const Tiling& tiling) {
   p.Reorder(products.stage, Concatenated({{products.dot}, loops.inside}));
   if (!tiling.shape.slides) ScheduleInnerLoop(p, tiling, products, loops, source);
 
+  if (plan.fetches) FetchOperands(p, tiling, products, loops);
   // The iterations that share a copy, or the sums of blocks, must be in one task.
   Names parallel = loops.outside;
   if (source == PanelSource::kCopied || plan.is_blocked()) parallel = UpTo(parallel, loops.panels);
-  if (plan.copy_rows) parallel = UpTo(parallel, loops.row_tiles);
+  if (plan.copy_rows || plan.whole_rows) parallel = UpTo(parallel, loops.row_tiles);
   p.Parallelize(tiling.out, parallel);
 }
 

@@ -19,6 +19,8 @@ constexpr int64_t kMinTilesToCopy = 4;
 constexpr int64_t kMaxTilesInCopy = 16;
 constexpr int64_t kMostNarrowColumns = 128;
 constexpr int64_t kMinTasks = 8;
+constexpr int64_t kWantedTasks = 64;
+constexpr int64_t kMaxFetchedTaps = 49;
 // A shorter last tile is worth its code if a full one would waste one row in this many.
 constexpr int64_t kMinWasteForTail = 40;
 // At most this many rows share a panel of weights before the next one is read.
@@ -245,6 +247,32 @@ int64_t ChooseUnrolledTaps(const ContractionShape& shape, const Tile& tile, Deci
       Between(0, innermost_within(kMaxUnrolledProducts / tile.rows / tile.vectors)));
 }
 
+// With open dimensions, the addresses of a window's rows take divisions. A plain product may have
+// only one row, and then needs its columns as tasks.
+bool ChooseWholeRows(const ContractionShape& shape, const TilePlan& plan, Decisions& decisions) {
+  if (!plan.rows_outside || shape.rows.empty()) return false;
+  const bool has_many =
+      HeightOf(shape).is_constant()
+          ? EstimateOf(shape.batch) * RowTilesOf(shape, plan.tile) >= 4 * kWantedTasks
+          : shape.depth.size() > 1;
+  return decisions.Whether("whole_rows", has_many);
+}
+
+// The CPU's own prefetchers follow neither a window's many short runs, nor a panel's column of the
+// result. That matters once those have left the second cache.
+bool ChooseFetches(const Problem& problem, const TilePlan& plan, Decisions& decisions) {
+  const ContractionShape& shape = problem.shape;
+  if (shape.rows.empty() || !shape.result_is_contiguous || plan.is_blocked() || plan.tile_words > 0)
+    return false;
+  const int64_t room = problem.target.l2_bytes;
+  if (!shape.slides)
+    return decisions.Whether("fetch",
+                             !plan.rows_outside && !ProveAtMost(shape.result_bytes, room / 2));
+  return !shape.batch.empty() && problem.depth <= kMaxFetchedTaps &&
+         std::ranges::all_of(shape.depth, &Expr::is_constant) &&
+         decisions.Whether("fetch", !ProveAtMost(shape.row_operand_bytes, room));
+}
+
 int64_t ChooseUnrolledSteps(const ContractionShape& shape, const TilePlan& plan, const Expr& steps,
                             Decisions& decisions) {
   const int64_t products = plan.tile.rows * plan.tile.vectors;
@@ -280,6 +308,8 @@ TilePlan PlanTiles(const ContractionShape& shape, const Target& target, Decision
     plan.copy_rows = reuses_rows && plan.dot_width == 0 && !shape.depth.empty() &&
                      shape.can_copy_rows && decisions.Whether("copy_rows", false);
   }
+  plan.whole_rows = ChooseWholeRows(shape, plan, decisions);
+  plan.fetches = ChooseFetches(problem, plan, decisions);
   return plan;
 }
 

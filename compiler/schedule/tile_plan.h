@@ -36,7 +36,9 @@ struct ContractionShape {
   bool multiplies_shorts = false;  // No CPU does that in tiles.
   Expr row_operand_bytes;          // The size of the operand that is not the panel.
   bool can_copy_rows = false;      // Whether that operand is read-only and is not the panel too.
-  int64_t epilogue_cost = 0;       // Roughly the instructions that follow the sum, for each vector.
+  Expr result_bytes;
+  bool result_is_contiguous = false;  // Along the columns.
+  int64_t epilogue_cost = 0;  // Roughly the instructions that follow the sum, for each vector.
 };
 
 // Which loops of a tile are unrolled in its epilogue. Tuning records hold these numbers.
@@ -65,6 +67,9 @@ struct TilePlan {
   int64_t unrolled_taps = 0;   // How many of a window's innermost reducing loops are unrolled.
   Epilogue epilogue = Epilogue::kUnrolled;
   bool copy_rows = false;  // Whether a tile's rows are gathered once for all the columns.
+  // Whether a task takes all the columns of its rows, and so finds their addresses only once.
+  bool whole_rows = false;
+  bool fetches = false;  // Whether each tile prefetches lines of the image and of the result.
 
   bool is_blocked() const { return depth_block > 0; }
 };

@@ -43,7 +43,8 @@ const std::map<std::string, std::pair<Use, std::string>>& KnownOptions() {
       {"target", {Use::kFlag, "--target"}},
       {"timeout", {Use::kFlag, "--timeout"}},
       {"trust", {Use::kTrust, ""}},
-      {"tuning", {Use::kFlag, "--tuning"}}};
+      {"tuning", {Use::kFlag, "--tuning"}},
+      {"winograd", {Use::kSwitch, "--winograd"}}};
   return kKnown;
 }
 

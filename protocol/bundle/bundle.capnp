@@ -192,7 +192,7 @@ struct KernelNeeds {
 }
 
 struct KernelWork {
-  # The work that one launch does, for profiles. Each list of terms stands for their sum.
+  # The work that one launch does. Each list of terms stands for their sum.
   struct Term {
     count @0 :UInt32;
     factors @1 :List(UInt32);  # Expressions. Their product need not fit an integer.
@@ -200,6 +200,9 @@ struct KernelWork {
   expressions @0 :List(Expression);  # Over the kernel's own symbols.
   operations @1 :List(Term);
   bytes @2 :List(Term);
+  instructions @3 :List(Term);
+  # A rough count for the scheduled code, from which a CPU decides how many threads to use. It is
+  # empty if it is not known, as for a routine, and the launch then uses them all.
 }
 
 struct GpuKernel {

@@ -62,4 +62,8 @@ constexpr int64_t SeedOfRun(uint64_t seed, uint64_t run) {
 inline constexpr std::string_view kGpuEntryPrefix = "kiln_";
 inline constexpr uint64_t kGpuAlignment = 16;
 
+// A thread is worth waking for about this many of a launch's instructions, which take a microsecond
+// or two. KernelWork counts them.
+inline constexpr int64_t kInstructionsPerThread = 10'000;
+
 }  // namespace kiln::protocol

@@ -36,6 +36,7 @@ struct PlanJob {
   kernelOptions @5 :KernelOptions;
   diagnostics @6 :Diagnostics;
   bfloat16 @7 :Bool;  # Round the operands of products with weights.
+  winograd @8 :Bool;  # Use Winograd's algorithm for 3x3 convolutions.
 }
 
 struct CompileJob {

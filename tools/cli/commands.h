@@ -93,6 +93,7 @@ struct RunArguments {
   int runs = 0;  // 0 means as many as fit in about a second.
   bool json = false;
   bool profile = false;
+  int simulated_cores = 0;
 };
 
 struct WorkerArguments {

@@ -255,7 +255,13 @@ void AddRunAndBench(CommandLine& command_line) {
   bench.add_option("--runs", running.runs, "Default: at least 10, and about a second")
       ->check(CLI::Range(1, 1'000'000));
   bench.add_flag("--json", running.json, "Print JSON");
-  bench.add_flag("--profile", running.profile, "Add the time, GFLOP/s and GB/s of each kernel");
+  bench.add_flag("--profile", running.profile,
+                 "Add the time, GFLOP/s, GB/s and tasks of each kernel");
+  bench
+      .add_option("--simulate", running.simulated_cores,
+                  "Add a simulation of a run on this many cores")
+      ->check(CLI::Range(1, runtime::kMaxThreads))
+      ->type_name("CORES");
 }
 
 }  // namespace
@@ -332,6 +338,9 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
           "Round the operands of products: bf16 for those with weights, tf32 for all on a GPU "
           "(default: fp32)")
       ->check(CLI::IsMember({"fp32", "bf16", "tf32"}));
+  command.add_flag_callback(
+      "--winograd", [&options] { options.winograd = true; },
+      "Speed up 3x3 convolutions on a CPU, with more rounding");
   AddVariantFlags(command, options);
   return *inputs;
 }

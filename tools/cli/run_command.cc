@@ -24,14 +24,26 @@ client::RunOptions OptionsOf(const RunArguments& arguments) {
           arguments.adapter};
 }
 
-void PrintProfile(const std::vector<KernelProfile>& profile) {
-  std::cout << "       ms  GFLOP/s    GB/s  launches  kernel and nodes\n";
+void PrintProfile(const std::vector<KernelProfile>& profile, bool is_simulated) {
+  std::cout << "       ms  GFLOP/s    GB/s  launches    tasks"
+            << (is_simulated ? "  simulated" : "") << "  kernel and nodes\n";
   for (const KernelProfile& kernel : profile) {
-    std::cout << std::format("{:9.3f} {:8.1f} {:7.1f} {:9}  {}  {}\n", kernel.milliseconds,
+    std::cout << std::format("{:9.3f} {:8.1f} {:7.1f} {:9} {:8}{}  {}  {}\n", kernel.milliseconds,
                              kernel.RateOf(kernel.operations), kernel.RateOf(kernel.bytes),
-                             kernel.launches, Printable(kernel.name),
+                             kernel.launches, kernel.tasks / std::max(kernel.launches, 1),
+                             is_simulated ? std::format("{:11.3f}", kernel.scaled.on_many) : "",
+                             Printable(kernel.name),
                              Printable(kernel.origin.substr(0, kLongestOrigin)));
   }
+}
+
+client::ScaledTime TotalOf(const std::vector<KernelProfile>& profile) {
+  client::ScaledTime total;
+  for (const KernelProfile& kernel : profile) {
+    total.on_one += kernel.scaled.on_one;
+    total.on_many += kernel.scaled.on_many;
+  }
+  return total;
 }
 
 }  // namespace
@@ -48,8 +60,12 @@ int RunCommand(const RunArguments& arguments) {
 }
 
 int BenchCommand(const RunArguments& arguments) {
+  const int cores = arguments.simulated_cores;
   const auto [threads, times, median, profile] = client::BenchBundle(
-      OptionsOf(arguments), {arguments.sizes, arguments.seed, arguments.runs, arguments.profile});
+      OptionsOf(arguments),
+      {arguments.sizes, arguments.seed, arguments.runs, arguments.profile, cores});
+  const client::ScaledTime total = TotalOf(profile);
+  const double efficiency = total.on_many > 0 ? total.on_one / total.on_many / cores : 0;
   if (arguments.json) {
     using Json = nlohmann::ordered_json;
     Json json = {{"median_ms", median},
@@ -57,7 +73,14 @@ int BenchCommand(const RunArguments& arguments) {
                  {"max_ms", times.back()},
                  {"runs", times.size()},
                  {"threads", threads}};
-    for (const KernelProfile& kernel : profile) {
+    if (cores > 0) {
+      json["simulation"] = {{"cores", cores},
+                            {"barrier_us", client::kBarrierMicroseconds},
+                            {"one_core_ms", total.on_one},
+                            {"ms", total.on_many},
+                            {"efficiency", efficiency}};
+    }
+    for (const KernelProfile& kernel : arguments.profile ? profile : std::vector<KernelProfile>()) {
       json["kernels"].push_back({{"name", kernel.name},
                                  {"origin", kernel.origin},
                                  {"launches", kernel.launches},
@@ -65,7 +88,9 @@ int BenchCommand(const RunArguments& arguments) {
                                  {"operations", kernel.operations},
                                  {"bytes", kernel.bytes},
                                  {"gflops", kernel.RateOf(kernel.operations)},
-                                 {"gb_per_s", kernel.RateOf(kernel.bytes)}});
+                                 {"gb_per_s", kernel.RateOf(kernel.bytes)},
+                                 {"tasks", kernel.tasks}});
+      if (cores > 0) json["kernels"].back()["simulated_ms"] = kernel.scaled.on_many;
     }
     std::cout << json.dump(-1, ' ', false, Json::error_handler_t::replace) << "\n";
     return kSuccess;
@@ -73,7 +98,13 @@ int BenchCommand(const RunArguments& arguments) {
   std::cout << std::format("median {:.3f} ms, from {:.3f} to {:.3f} ms, over {} on {}\n", median,
                            times.front(), times.back(), Counted(std::ssize(times), "run"),
                            Counted(threads, "thread"));
-  if (arguments.profile) PrintProfile(profile);
+  if (cores > 0) {
+    std::cout << std::format(
+        "simulated, not measured: {:.3f} ms on {}, {:.0f}% efficient, with {} us for each "
+        "barrier\n",
+        total.on_many, Counted(cores, "core"), 100 * efficiency, client::kBarrierMicroseconds);
+  }
+  if (arguments.profile) PrintProfile(profile, cores > 0);
   return kSuccess;
 }
 

@@ -123,12 +123,15 @@ KernelBenchmark::KernelBenchmark(schema::MeasureJob::Reader job)
   const compiler::Substitution sizes =
       compiler::Bind("$", compiler::Exprs(dimensions_.begin(), dimensions_.end()));
   int64_t total = 0;
+  std::vector<int64_t> untouched;  // The elements around a result that is a part of a concat.
   for (const compiler::Buffer& buffer : lowered.buffers) {
     if (!buffer.is_argument()) continue;
     const int64_t bytes = compiler::Substitute(buffer.type.bytes(), sizes).value();
     if (bytes > kMaxArgumentBytes - total)
       throw Unsupported("its tensors are past the limit of ", kMaxArgumentBytes >> 20, " MiB");
     total += arguments_.emplace_back(buffer.role, buffer.type.element, bytes).bytes;
+    untouched.push_back(bytes / BytesOf(buffer.type.element) -
+                        compiler::Substitute(buffer.type.elements(), sizes).value());
   }
   bundle_ = BundleOf(job, arguments_.size());
   for (std::vector<int64_t> values; const auto bytes : job.getKernels()) {
@@ -144,8 +147,9 @@ KernelBenchmark::KernelBenchmark(schema::MeasureJob::Reader job)
   // So if any output is not finite, only positive inputs are used.
   for (size_t i = 0; i < arguments_.size() && !positive_; ++i) {
     if (IsFloat(arguments_[i].type) &&
-        std::ranges::any_of(Flat(arguments_[i].type, expected_[i]).data,
-                            [](compiler::Element each) { return !std::isfinite(each.real); }))
+        std::ranges::count_if(Flat(arguments_[i].type, expected_[i]).data,
+                              [](compiler::Element each) { return !std::isfinite(each.real); }) >
+            untouched[i])
       FillArguments(true);
   }
 }

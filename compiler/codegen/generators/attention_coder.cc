@@ -83,25 +83,9 @@ Codes ScoreFunction::InputsAt(const Code& key) const {
 }
 
 Code ScoreFunction::Apply(const Code& products, const Codes& inputs) const {
-  const Graph& function = node_.regions[0];
-  MathEmitter& math = c_.math();
-  std::map<Value, llvm::Value*> values = {{function.inputs[0], products.value()}};
-  for (size_t i = 0; i < inputs.size(); ++i) values[function.inputs[i + 1]] = inputs[i].value();
-  for (const auto& node : function.nodes) {
-    if (node->op == Op::kInput) continue;
-    const ElementType type = node->type().element;
-    std::vector<llvm::Value*> operands;
-    for (const Value operand : node->operands) operands.push_back(values.at(operand));
-    llvm::Value*& result = values[node->result()];
-    if (node->op == Op::kConstant) {
-      result = math.Constant(type, node->tensor("value").data[0]);
-    } else if (node->op == Op::kCast) {
-      result = math.Cast(node->operands[0].element(), type, operands[0]);
-    } else {
-      result = math.Map(node->op, node->operands.back().element(), operands);
-    }
-  }
-  return c_.Of(values.at(function.outputs[0]));
+  Codes all = inputs;
+  all.insert(all.begin(), products);
+  return c_.Apply(node_.regions[0], all);
 }
 
 }  // namespace kiln::compiler

@@ -74,6 +74,8 @@ Code Coder::Scratch(int64_t bytes) {
   return Of(function_->getArg(kScratch)) + start;
 }
 
+Code Coder::Zeros() const { return Of(b_.CreateLoad(b_.getPtrTy(), function_->getArg(kContext))); }
+
 Code Coder::Floats(double number) const {
   return Splat(Of(llvm::ConstantFP::get(b_.getFloatTy(), number)));
 }
@@ -97,6 +99,26 @@ Code Coder::Cast(ElementType from, ElementType to, const Code& x) const {
 
 Code Coder::MultiplyAdd(const Code& x, const Code& y, const Code& sum) const {
   return Of(math_.MultiplyAdd(x.value(), y.value(), sum.value()));
+}
+
+Code Coder::Apply(const Graph& function, const Codes& inputs) const {
+  std::map<compiler::Value, llvm::Value*> values;
+  for (size_t i = 0; i < inputs.size(); ++i) values[function.inputs.at(i)] = inputs[i].value();
+  for (const auto& node : function.nodes) {
+    if (node->op == Op::kInput) continue;
+    const ElementType type = node->type().element;
+    std::vector<llvm::Value*> operands;
+    for (const Value operand : node->operands) operands.push_back(values.at(operand));
+    llvm::Value*& result = values[node->result()];
+    if (node->op == Op::kConstant) {
+      result = math_.Constant(type, node->tensor("value").data[0]);
+    } else if (node->op == Op::kCast) {
+      result = math_.Cast(node->operands[0].element(), type, operands[0]);
+    } else {
+      result = math_.Map(node->op, node->operands.back().element(), operands);
+    }
+  }
+  return Of(values.at(function.outputs[0]));
 }
 
 llvm::Value* Coder::MaskFor(const Code& count) const {

@@ -114,6 +114,8 @@ class Coder {
   Code Buffer(size_t position) const { return buffers_.at(position); }
   // Returns the address of more scratch memory, which is aligned to a cache line.
   Code Scratch(int64_t bytes);
+  // Returns the address of protocol::kZeroBytes zeros.
+  Code Zeros() const;
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
   Code Of(llvm::Value* value) const { return {b_, value}; }
@@ -134,6 +136,8 @@ class Coder {
   }
   Code Cast(ElementType from, ElementType to, const Code& x) const;
   Code MultiplyAdd(const Code& x, const Code& y, const Code& sum) const;
+  // Applies a region that holds only maps of scalars. Any of its inputs may be a vector.
+  Code Apply(const Graph& function, const Codes& inputs) const;
 
   // Loads give what MathEmitter keeps in registers, so a 16-bit float becomes a float32. With a
   // `count`, only that many lanes are accessed, and the others load as zeros.

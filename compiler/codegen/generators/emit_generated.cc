@@ -10,11 +10,10 @@ namespace kiln::compiler {
 
 Expr EmitGenerated(const Kernel& kernel, const Target& target, llvm::Module& module) {
   static const std::map<Op, void (*)(Coder&, const Node&)> generators = {
-      {Op::kKeyRanges, GenerateKeyRanges},
-      {Op::kAttendParts, GenerateAttendParts},
-      {Op::kAttendTiles, GenerateAttendTiles},
-      {Op::kQuantizeRows, GenerateQuantizeRows},
-      {Op::kPackedProduct, GeneratePackedProduct}};
+      {Op::kKeyRanges, GenerateKeyRanges},          {Op::kAttendParts, GenerateAttendParts},
+      {Op::kAttendTiles, GenerateAttendTiles},      {Op::kQuantizeRows, GenerateQuantizeRows},
+      {Op::kPackedProduct, GeneratePackedProduct},  {Op::kWinogradInput, GenerateWinogradInput},
+      {Op::kWinogradOutput, GenerateWinogradOutput}};
   const Call& call = kernel.call.value();
   const Graph group = ParseGraph(call.group);
   const Node& node = *group.outputs.at(0).node;

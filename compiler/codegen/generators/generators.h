@@ -1,5 +1,6 @@
 // The generators of the operations that are kernels by themselves (OpClass::kGenerated). Each emits
-// the tasks of its node. compiler/ir/attention.h and packed_product.h define the operations.
+// the tasks of its node. compiler/ir/attention.h, packed_product.h and winograd.h
+// define the operations.
 #pragma once
 
 #include "compiler/codegen/generators/coder.h"
@@ -11,5 +12,7 @@ void GenerateAttendParts(Coder& c, const Node& node);
 void GenerateAttendTiles(Coder& c, const Node& node);
 void GenerateQuantizeRows(Coder& c, const Node& node);
 void GeneratePackedProduct(Coder& c, const Node& node);
+void GenerateWinogradInput(Coder& c, const Node& node);
+void GenerateWinogradOutput(Coder& c, const Node& node);
 
 }  // namespace kiln::compiler

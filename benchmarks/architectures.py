@@ -1,0 +1,102 @@
+"""Thirty architectures outside the reference fleet, with open dimensions and random weights.
+
+The vision models are timm's, and the text models are from transformers. Each becomes NAME.onnx with
+its inputs in NAME.npz.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import transformers
+
+import models
+
+# These take any batch, height and width.
+CONVOLUTIONAL = [
+    "densenet121",
+    "dla34",
+    "ghostnet_100",
+    "hrnet_w18_small",
+    "inception_v3",
+    "legacy_xception",
+    "mnasnet_100",
+    "mobilenetv3_large_100",
+    "regnety_008",
+    "repvgg_a0",
+    "res2net50_26w_4s",
+    "resnext50_32x4d",
+    "seresnet18",
+    "tf_efficientnetv2_b0",
+    "cspdarknet53",
+    "convnextv2_atto",
+    "poolformer_s12",
+]
+# These take any batch of images of one size.
+OF_ONE_SIZE = [
+    "deit_tiny_patch16_224",
+    "swin_tiny_patch4_window7_224",
+    "mobilevit_xs",
+    "levit_128s",
+    "gmlp_ti16_224",
+    "efficientformer_l1",
+]
+SMALL = {"num_hidden_layers": 4, "hidden_size": 512, "num_attention_heads": 8, "vocab_size": 30000}
+GATED = {**SMALL, "intermediate_size": 1408, "num_key_value_heads": 2, "pad_token_id": 0}
+# These take any batch and length.
+TEXT: dict[str, dict[str, Any]] = {
+    "distilbert": {"n_layers": 4},
+    "albert": {**SMALL, "intermediate_size": 2048},
+    "electra": {},
+    "mpnet": {**SMALL, "intermediate_size": 2048},
+    "gpt_neox": {**SMALL, "intermediate_size": 2048},
+    "qwen2": GATED,
+    "gemma": {**GATED, "head_dim": 64},
+}
+NAMES = [*CONVOLUTIONAL, *OF_ONE_SIZE, *TEXT]
+
+
+def export_vision(name: str, path: Path) -> dict[str, torch.Tensor]:
+    model: Any = models.randomised(timm.create_model(name, exportable=True)).eval()
+    image = torch.randn(1, *model.pretrained_cfg["input_size"])
+    axes = {0: "batch"} | ({2: "height", 3: "width"} if name in CONVOLUTIONAL else {})
+    torch.onnx.export(
+        model, (image,), path, input_names=["image"], dynamic_axes={"image": axes}, dynamo=False
+    )
+    return {"image": image}
+
+
+def export_text(name: str, path: Path) -> dict[str, torch.Tensor]:
+    model, inputs = models.text(transformers.AutoConfig.for_model(name, **TEXT[name]))
+    axes = dict.fromkeys([0, 1], torch.export.Dim.DYNAMIC)
+    torch.onnx.export(
+        model.eval(),
+        # A batch of one would be taken for a fixed size.
+        tuple(each.repeat(2, 1) for each in inputs.values()),
+        path,
+        input_names=list(inputs),
+        dynamic_shapes=(axes, axes),
+        opset_version=20,
+        verbose=False,
+    )
+    return inputs
+
+
+def export(name: str, folder: Path) -> Path:
+    """Writes the model and its inputs unless they are there, and returns the model's path."""
+    path = folder / f"{name}.onnx"
+    if not path.with_suffix(".npz").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        torch.manual_seed(0)
+        inputs = (export_text if name in TEXT else export_vision)(name, path)
+        arrays: dict[str, Any] = {key: value.numpy() for key, value in inputs.items()}
+        np.savez(path.with_suffix(".npz"), **arrays)
+    return path
+
+
+if __name__ == "__main__":
+    for each in sys.argv[2:] or NAMES:
+        print(export(each, Path(sys.argv[1])))

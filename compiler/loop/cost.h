@@ -1,0 +1,24 @@
+#pragma once
+
+// Rough counts of the instructions that a kernel runs.
+
+#include <vector>
+
+#include "compiler/loop/kernel.h"
+
+namespace kiln::compiler {
+
+// Returns the instructions in one iteration of the stage.
+int64_t CostOf(const Stage& stage);
+
+// A count times some extents. Their product need not fit an integer.
+struct WorkTerm {
+  int64_t count;
+  Exprs factors;
+};
+
+// Returns the instructions of a whole launch, with one term for each stage. An instruction on a
+// vector counts once.
+std::vector<WorkTerm> InstructionsOf(const Kernel& kernel);
+
+}  // namespace kiln::compiler

@@ -1,0 +1,122 @@
+#include "compiler/passes/split_reductions.h"
+
+#include <algorithm>
+
+#include "compiler/ir/ranges.h"
+#include "compiler/passes/rewrite.h"
+
+namespace kiln::compiler {
+namespace {
+
+constexpr int64_t kEnoughTasks = 16;
+// About this many neighbouring results of a reduction or a product fall to one task.
+constexpr int64_t kColumnsInTask = 32;
+constexpr int64_t kRowsOfProductInTask = 48;
+// Below these sizes, a second kernel would cost about as much as threads could save.
+constexpr int64_t kLeastSplitElements = int64_t{1} << 17;
+constexpr int64_t kLeastSplitAxis = int64_t{1} << 18;
+constexpr int64_t kLeastSplitProducts = int64_t{1} << 22;
+constexpr int64_t kElementsInPart = 4096;
+constexpr int64_t kLeastDepthOfPart = 1024;
+constexpr int64_t kMostPartsOfDepth = 64;
+
+// Returns the least number of elements that a tensor of this shape has, unless it is empty.
+int64_t FewestElements(const Exprs& shape) {
+  int64_t count = 1;
+  for (const Expr& extent : shape) count *= extent.is_constant() ? extent.value() : 1;
+  return count;
+}
+
+// Takes all the axes but the one that is outermost in memory, which gives each of its rows a
+// result.
+Value ReduceInnerAxes(const Node& node, int outermost, Builder& b) {
+  const TensorType& from = node.operands[0].type();
+  Axes inner = node.integers("axes");
+  std::erase(inner, outermost);
+  TensorType type = node.type();
+  type.shape[outermost] = from.shape[outermost];
+  Attributes attributes = node.attributes;
+  attributes["axes"] = ToExprs(inner);
+  return b.Make(Op::kReduce, node.operands, type.WithOrder(from.AxisOrder()), attributes);
+}
+
+// Cuts one long axis into parts, of which the last is filled up with the combiner's identity.
+Value ReducePartsOfAxis(const Node& node, int axis, Builder& b) {
+  Value x = node.operands[0];
+  Exprs shape = x.shape();
+  const Expr parts = CeilDiv(shape[axis], kElementsInPart);
+  Exprs after(shape.size());
+  after[axis] = parts * kElementsInPart - shape[axis];
+  if (after[axis] != 0) {
+    x = b.Pad(x, Exprs(shape.size()), after,
+              b.Constant(Tensor::Scalar(x.element(), IdentityOf(node.combiner(), x.element()))));
+  }
+  shape[axis] = parts;
+  Exprs cut = shape;
+  cut.insert(cut.begin() + axis + 1, kElementsInPart);
+  return b.Reshape(b.Reduce(node.combiner(), b.Reshape(x, cut), {axis + 1}), shape);
+}
+
+Value SplitReduction(const Node& node, Builder& b) {
+  const TensorType& from = node.operands[0].type();
+  const Axes axes = node.integers("axes");
+  std::vector<int> reduced = from.AxisOrder();  // From the outermost in memory on.
+  std::erase_if(reduced, [&](int axis) { return from.shape[axis] == 1; });
+  const int innermost = reduced.empty() ? 0 : reduced.back();
+  std::erase_if(reduced, [&](int axis) { return !std::ranges::binary_search(axes, axis); });
+  if (reduced.empty() || from.rank() == kMaxRank ||
+      ProveAtMost(from.elements(), kLeastSplitElements) ||
+      FewestElements(node.type().shape) >=
+          kEnoughTasks * (reduced.back() == innermost ? 1 : kColumnsInTask))
+    return {};
+  const Expr& rows = from.shape[reduced[0]];
+  if (reduced.size() > 1 && !ProveAtMost(rows, kEnoughTasks - 1))
+    return b.Copy(node, {ReduceInnerAxes(node, reduced[0], b)});
+  for (const int axis : reduced) {
+    if (from.shape[axis].is_constant() && from.shape[axis].value() >= kLeastSplitAxis)
+      return b.Copy(node, {ReducePartsOfAxis(node, axis, b)});
+  }
+  return {};
+}
+
+// Each part of the depth becomes one product of a batch.
+Value SplitProduct(const Node& node, Builder& b) {
+  const TensorType& type = node.type();
+  const Exprs& extents = node.exprs("extents");
+  if (type.element != ElementType::kFloat32 || !type.layout.is_plain() || type.rank() == 0 ||
+      type.rank() == kMaxRank || extents.size() != 1 || !extents[0].is_constant() ||
+      !type.elements().is_constant())
+    return {};
+  const int64_t depth = extents[0].value();
+  const Expr rows = Product(std::span(type.shape).first(type.rank() - 1));
+  if (type.elements() == 0 || depth < kLeastSplitProducts / type.elements().value() ||
+      ProveAtMost(kEnoughTasks,
+                  CeilDiv(rows, kRowsOfProductInTask) * CeilDiv(type.shape.back(), kColumnsInTask)))
+    return {};
+  int64_t parts = std::min(kMostPartsOfDepth, depth / kLeastDepthOfPart);
+  while (parts > 1 && depth % parts != 0) --parts;
+  if (parts < 4) return {};
+
+  const Exprs i = Variables("i", type.rank() + 1);
+  Substitution values = Bind("i", {i.begin() + 1, i.end()});
+  values["r0"] = i[0] * (depth / parts) + Expr::Variable("r0");
+  Attributes attributes = node.attributes;
+  attributes["extents"] = Exprs{depth / parts};
+  for (const char* side : {"left", "right"})
+    attributes[side] = Substitute(node.exprs(side), values);
+  TensorType batch = type;
+  batch.shape.insert(batch.shape.begin(), parts);
+  return b.Reshape(b.Reduce(Op::kAdd, b.Make(Op::kContract, node.operands, batch, attributes), {0}),
+                   type.shape);
+}
+
+}  // namespace
+
+bool SplitReductions(Graph& graph, PassListener& listener) {
+  return RewriteOnce(graph, listener, [](Node& node, Builder& b) {
+    if (node.op == Op::kReduce) return SplitReduction(node, b);
+    return node.op == Op::kContract ? SplitProduct(node, b) : Value();
+  });
+}
+
+}  // namespace kiln::compiler
