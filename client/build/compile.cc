@@ -90,6 +90,7 @@ class Compilation {
       const Farm::Answer last =
           watch.CatchUp([&](schema::ModelResult::Reader result) { Collect(result); });
       collector_.NoteStatus(last->getProgress().getStatus());
+      if (!pending_.empty()) farm_.NeedWorkers();
 
       writing = last->getProgress().getStatus().getRemoteWrites() > 0;
       const bool named = collector_.NameTuning(id_);

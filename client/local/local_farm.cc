@@ -30,6 +30,10 @@ constexpr std::chrono::seconds kLongestSilence(60);
 struct Membership {
   Membership(const fs::path& store, const FarmSettings& settings)
       : lock(store),
+        // If the socket is there before the connection, that need not wait to try again.
+        server(lock.TryTake()
+                   ? std::make_unique<coordinator::Server>(lock, coordinator::ServerSettings())
+                   : nullptr),
         connection({lock.endpoint()}, protocol::PeerName("client")),
         workers({.route = {lock.endpoint()}, .measures = settings.measures}, settings.workers,
                 connection) {}
@@ -81,7 +85,8 @@ class LocalFarm : public EmbeddedFarm {
 
   void Maintain() override {
     if (Clock::now() < next_maintenance_) return;
-    for (const std::string& cause : member_->workers.Supervise()) {
+    for (const std::string& cause :
+         settings_.workers_on_demand ? std::vector<std::string>() : member_->workers.Supervise()) {
       if (++losses_since_result_ > max_losses_)
         throw Transient("workers keep dying; of the last one, ", cause);
     }
@@ -90,6 +95,12 @@ class LocalFarm : public EmbeddedFarm {
       server = std::make_unique<coordinator::Server>(member_->lock, coordinator::ServerSettings());
     if (server) server->CheckHealth();
     next_maintenance_ = Clock::now() + kMaintenanceInterval;
+  }
+
+  void NeedWorkers() override {
+    if (!std::exchange(settings_.workers_on_demand, false)) return;
+    next_maintenance_ = {};
+    Maintain();
   }
 
   void NoteResult() override { losses_since_result_ = 0; }
@@ -137,6 +148,9 @@ bool HasStore(const fs::path& folder) { return artifacts::HasStore(folder); }
 
 Farm Connect(FarmSettings settings) {
   std::unique_ptr<EmbeddedFarm> local;
+  // A new store has no results, so its workers might as well start at once.
+  if (settings.route.endpoint.empty() && !HasStore(settings.store))
+    settings.workers_on_demand = false;
   if (settings.route.endpoint.empty()) local = std::make_unique<LocalFarm>(settings);
   return Farm(std::move(settings), std::move(local));
 }

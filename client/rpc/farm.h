@@ -20,6 +20,7 @@ struct FarmSettings {
   protocol::Route route;
   std::filesystem::path store;
   int workers = 0;                    // How many worker processes to bring to a local farm.
+  bool workers_on_demand = false;     // Whether they start only when Farm::NeedWorkers is called.
   std::vector<std::string> measures;  // The targets whose tuning candidates those workers measure.
   // If this is set and the owner of `store` cannot answer, the farm moves to another store inside
   // that folder, and calls this with a sentence that says so.
@@ -47,6 +48,7 @@ class EmbeddedFarm {
   virtual void NoteSilence(std::chrono::steady_clock::duration silence, bool has_answered) = 0;
   // Replaces dead workers, and takes over the store if its owner has gone. It is called often.
   virtual void Maintain() = 0;
+  virtual void NeedWorkers() = 0;
   // Called when a result arrives, which shows that the workers make progress however many have
   // died.
   virtual void NoteResult() = 0;
@@ -84,6 +86,10 @@ class Farm {
   // afterwards. Throws a transient error if the settings' timeout has passed.
   void AwaitNotification();
 
+  // Starts this command's workers, if they were to wait for that.
+  void NeedWorkers() {
+    if (local_) local_->NeedWorkers();
+  }
   // Calls the settings' `check_in`. Long computations call this so that they can be interrupted.
   void CheckIn() const { settings_.check_in(); }
 

@@ -59,8 +59,33 @@ Expr Predecessor(const Expr& expr) {
 
 }  // namespace
 
-void IndexEmitter::Bind(const std::string& name, const Expr& extent, Value* value) {
+void IndexEmitter::Declare(const std::string& name, const Expr& extent) {
   ranges_.Declare(name, extent);
+  if (answers_->extents.try_emplace(name, extent).first->second == extent) return;
+  answers_ = std::make_shared<Answers>(Answers{answers_->extents});
+  answers_->extents[name] = extent;
+}
+
+std::string IndexEmitter::KeyOf(const Expr& expr) const {
+  std::string key = expr.ToString();
+  for (const auto& [name, value] : fixed_) {
+    if (expr.Uses(name)) key += ";" + name + "=" + std::to_string(value.constant());
+  }
+  return key;
+}
+
+Expr IndexEmitter::Simplify(const Expr& expr) const {
+  const auto [entry, is_new] = answers_->simplified.try_emplace(expr.ToString());
+  return is_new ? entry->second = ranges_.Simplify(expr) : entry->second;
+}
+
+Expr IndexEmitter::Resolve(const Expr& expr) const {
+  const auto [entry, is_new] = answers_->simplified.try_emplace(KeyOf(expr));
+  return is_new ? entry->second = ranges_.Simplify(Substitute(expr, fixed_)) : entry->second;
+}
+
+void IndexEmitter::Bind(const std::string& name, const Expr& extent, Value* value) {
+  Declare(name, extent);
   values_[name] = {value, ++depth_, b_.GetInsertBlock()};
 }
 
@@ -73,7 +98,7 @@ void IndexEmitter::BindLanes(const std::string& name, int lanes) {
 }
 
 void IndexEmitter::Fix(const std::string& name, const Expr& extent, int64_t value) {
-  ranges_.Declare(name, extent);
+  Declare(name, extent);
   fixed_[name] = value;
 }
 
@@ -191,8 +216,8 @@ const IndexEmitter::Variable* IndexEmitter::InnermostOf(const Expr::Atom& divisi
 // LLVM does not lift a division by a variable out of a branch, since it cannot see that the divisor
 // is at least 1. So it is emitted where its innermost variable is bound.
 //
-// The rows of a tile divide consecutive numbers. Only the first of them needs an instruction to
-// divide, and each of the others steps on from the one before.
+// The rows of a tile divide consecutive numbers. If the divisor is open, only the first of them
+// needs an instruction to divide, and each of the others steps on from the one before.
 IndexEmitter::Division IndexEmitter::EmitDivision(const Expr::Atom& division,
                                                   const Variable& innermost) const {
   auto& known = *innermost.divisions;
@@ -204,6 +229,11 @@ IndexEmitter::Division IndexEmitter::EmitDivision(const Expr::Atom& division,
   if (llvm::Instruction* end = innermost.block->getTerminator()) b_.SetInsertPoint(end);
   Value* x = EmitIn(64, division.left);
   Value* y = EmitIn(64, Max(division.right, 1));
+  const bool is_natural = ranges_.ProveAtMost(0, division.left);
+  if (division.right.is_constant()) {
+    return known[key] = is_natural ? Division{b_.CreateUDiv(x, y), b_.CreateURem(x, y)}
+                                   : Division{Divide(b_, x, y, false), Divide(b_, x, y, true)};
+  }
   const Expr earlier = Predecessor(division.left);
   if (const auto found = known.find(key_of(earlier)); found != known.end()) {
     const auto [quotient, remainder] = found->second;
@@ -214,8 +244,7 @@ IndexEmitter::Division IndexEmitter::EmitDivision(const Expr::Atom& division,
     return known[key] = {b_.CreateAdd(quotient, b_.CreateZExt(wraps, x->getType())),
                          b_.CreateSelect(wraps, b_.getInt64(0), next)};
   }
-  Value* quotient =
-      ranges_.ProveAtMost(0, division.left) ? b_.CreateUDiv(x, y) : Divide(b_, x, y, false);
+  Value* quotient = is_natural ? b_.CreateUDiv(x, y) : Divide(b_, x, y, false);
   return known[key] = {quotient, b_.CreateSub(x, b_.CreateMul(quotient, y))};
 }
 
@@ -225,8 +254,7 @@ Value* IndexEmitter::EmitAtom(unsigned bits, const Expr::Atom& atom) const {
     return Resized(EmitAtom(32, atom), bits);
   const bool divides = atom.kind == Expr::Kind::kFloorDiv || atom.kind == Expr::Kind::kMod;
   const bool remainder = atom.kind == Expr::Kind::kMod;
-  if (const Variable* innermost =
-          divides && !for_gpu_ && !atom.right.is_constant() ? InnermostOf(atom) : nullptr) {
+  if (const Variable* innermost = divides && !for_gpu_ ? InnermostOf(atom) : nullptr) {
     const Division division = EmitDivision(atom, *innermost);
     return remainder ? division.remainder : division.quotient;
   }
@@ -288,17 +316,29 @@ Bound IndexEmitter::Normal(const Bound& bound) const {
   return normal;
 }
 
+const IndexEmitter::Verdict& IndexEmitter::Judge(const Bound& given) const {
+  std::string key = KeyOf(given.index) + "<" + given.extent.ToString();
+  if (for_gpu_) key += Cat(";", lane_name_, lanes_, Varies(given.index));
+  const auto [entry, is_new] = answers_->verdicts.try_emplace(std::move(key));
+  if (!is_new) return entry->second;
+  const Bound bound = Normal(given);
+  const Interval range = ranges_.Bounds(bound.index);
+  return entry->second = {
+             .normal = bound,
+             .always = (ProveAtMost(0, range.low) && ProveAtMost(range.high + 1, bound.extent)) ||
+                       (bound.extent != given.extent &&
+                        ranges_.ProveWithin(Resolve(given.index), given.extent)),
+             .never = ProveAtMost(range.high, -1) || ProveAtMost(bound.extent, range.low) ||
+                      bound.extent == 0};
+}
+
 IndexEmitter::Tests IndexEmitter::Sort(const Bounds& bounds) const {
   Tests tests;
   for (const Bound& given : bounds) {
     if (std::ranges::count(assumed_, given) > 0) continue;
-    const Bound bound = Normal(given);
-    const Interval range = ranges_.Bounds(bound.index);
-    if (ProveAtMost(0, range.low) && ProveAtMost(range.high + 1, bound.extent)) continue;
-    if (bound.extent != given.extent && ranges_.ProveWithin(Resolve(given.index), given.extent))
-      continue;
-    tests.never |=
-        ProveAtMost(range.high, -1) || ProveAtMost(bound.extent, range.low) || bound.extent == 0;
+    const auto [bound, always, never] = Judge(given);
+    if (always) continue;
+    tests.never |= never;
     Bounds& list = Varies(bound.index) ? tests.varying : tests.uniform;
     if (std::ranges::count(assumed_, bound) + std::ranges::count(list, bound) > 0) continue;
     list.push_back(bound);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -45,7 +46,9 @@ class IndexEmitter {
   int lanes() const { return lanes_; }
   const Ranges& ranges() const { return ranges_; }
   // Returns `expr` simplified, with the variables of unrolled loops replaced by their values.
-  Expr Resolve(const Expr& expr) const { return ranges_.Simplify(Substitute(expr, fixed_)); }
+  Expr Resolve(const Expr& expr) const;
+  // Returns `expr` simplified, with all its variables.
+  Expr Simplify(const Expr& expr) const;
   // Returns the nesting depth of the innermost variable that `expr` uses, or 0 if it uses only
   // symbols. Unrolled loops do not count.
   int DepthOf(const Expr& expr) const;
@@ -107,6 +110,23 @@ class IndexEmitter {
         std::make_shared<std::map<std::string, Division>>();
   };
 
+  struct Verdict {
+    Bound normal;
+    bool always = false;
+    bool never = false;
+  };
+  // An unrolled loop asks the same questions again and again, so scopes share the answers for as
+  // long as they agree on the extents of their variables.
+  struct Answers {
+    Substitution extents;
+    std::unordered_map<std::string, Expr> simplified;  // By text, and for Resolve by KeyOf.
+    std::unordered_map<std::string, Verdict> verdicts;
+  };
+
+  void Declare(const std::string& name, const Expr& extent);
+  // Returns the text of `expr`, with the values of the unrolled loops that it uses.
+  std::string KeyOf(const Expr& expr) const;
+  const Verdict& Judge(const Bound& given) const;
   Bound Normal(const Bound& bound) const;
   llvm::Value* Binary(llvm::Instruction::BinaryOps op, llvm::Value* x, llvm::Value* y) const;
   // Returns an upper bound on the absolute value, or infinity if computing it may need more than 32
@@ -118,13 +138,14 @@ class IndexEmitter {
   llvm::Value* EmitAtom(unsigned bits, const Expr::Atom& atom) const;
   // Returns the variable in whose block a division can be shared, or null if there is none.
   const Variable* InnermostOf(const Expr::Atom& division) const;
-  // Emits a division of scalars by an open size, unless it has been emitted already.
+  // Emits a division of scalars, unless it has been emitted already.
   Division EmitDivision(const Expr::Atom& division, const Variable& innermost) const;
   llvm::Value* EmitBound(const Bound& bound) const;
 
   llvm::IRBuilder<>& b_;
   bool for_gpu_;
   Ranges ranges_;
+  std::shared_ptr<Answers> answers_ = std::make_shared<Answers>();
   Substitution fixed_;
   Substitution shortened_;
   std::map<std::string, Variable> values_;

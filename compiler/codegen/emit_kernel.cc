@@ -9,6 +9,8 @@
 #include "compiler/codegen/emit_stage.h"
 #include "compiler/codegen/emit_tiles.h"
 #include "compiler/codegen/emit_transpose.h"
+#include "compiler/codegen/interleave.h"
+#include "compiler/loop/cost.h"
 #include "compiler/loop/dot_product.h"
 #include "compiler/loop/factors.h"
 #include "compiler/loop/transpose.h"
@@ -20,6 +22,7 @@ namespace {
 using llvm::Value;
 
 constexpr int64_t kMinSkippedSteps = 64;
+constexpr size_t kInterleavedVectors = 6;
 
 // Emits a kernel that passes its tasks on to a routine, with the routine's buffers and arguments in
 // place of its own.
@@ -54,7 +57,8 @@ class KernelEmitter : public StageEmitter {
   KernelEmitter(const Kernel& kernel, const Target& target, llvm::IRBuilder<>& builder,
                 MathEmitter& math, MemoryEmitter& memory)
       : StageEmitter(kernel, target, builder, math, memory),
-        function_(builder.GetInsertBlock()->getParent()) {
+        function_(builder.GetInsertBlock()->getParent()),
+        interleaver_(builder, kInterleavedVectors) {
     for (const Stage& stage : kernel.stages) {
       if (stage.instruction != kTileInstruction) continue;
       if (!target.has_tiles) throw Unsupported(target.name, " has no instruction for tiles");
@@ -75,11 +79,22 @@ class KernelEmitter : public StageEmitter {
       EmitIf(b_, b_.CreateIsNull(function_->getArg(kBegin)), [&] { EmitStage(stage, top); });
       status = memory_.Load(top, stage.name(), {}, {});
     }
+    interleaver_.Flush();
     if (tiles_) tiles_->Release();
     b_.CreateRet(status);
   }
 
  private:
+  // The iterations of a map are independent, so those of its unrolled loops can be interleaved.
+  void EmitAssignments(const Stage& stage, IndexEmitter scope, Phase phase,
+                       const Bounds& masks) override {
+    const auto emit = [&] { StageEmitter::EmitAssignments(stage, std::move(scope), phase, masks); };
+    const bool interleaves = !stage.reduces() && stage.ordered_name.empty() &&
+                             kernel_.BufferOf(stage).role == Buffer::Role::kOutput &&
+                             CostOf(stage) >= kCostOfLongFunction;
+    interleaves ? interleaver_.Add(emit) : emit();
+  }
+
   void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
                   const Bounds& masks) override {
     if (stage.instruction == kTransposeInstruction) {
@@ -144,6 +159,7 @@ class KernelEmitter : public StageEmitter {
   }
 
   llvm::Function* function_;
+  Interleaver interleaver_;
   std::optional<TileEmitter> tiles_;
 };
 

@@ -95,12 +95,17 @@ MemoryEmitter::MemoryEmitter(llvm::IRBuilder<>& builder, MathEmitter& math, cons
   }
 }
 
-// The constant goes last, where it becomes a displacement and lets neighbours share the rest.
+// Each loop adds its own terms to the address, so that LLVM can hoist those of outer loops. The
+// constant goes last, where it becomes a displacement and lets neighbours share the rest.
 Value* MemoryEmitter::Address(const IndexEmitter& scope, const Place& place, Value* base,
                               const Expr& offset) {
   llvm::Type* element = math_.MemoryType(place.stored);
-  if (!offset.is_constant())
-    base = b_.CreateGEP(element, base, scope.Emit(offset - offset.constant()));
+  std::map<int, Expr> by_depth;
+  for (const Expr::Term& term : offset.terms()) {
+    Expr& sum = by_depth[scope.DepthOf(Expr(term))];
+    sum = sum + Expr(term);
+  }
+  for (const auto& [depth, sum] : by_depth) base = b_.CreateGEP(element, base, scope.Emit(sum));
   return offset.constant() == 0 ? base
                                 : b_.CreateGEP(element, base, b_.getInt64(offset.constant()));
 }
@@ -199,7 +204,7 @@ Value* MemoryEmitter::Load(const IndexEmitter& scope, const std::string& buffer,
   const Place& place = places_.at(buffer);
   const IndexEmitter::Tests tests = scope.Sort(Inside(*place.buffer, index, std::move(bounds)));
   if (tests.never) return llvm::Constant::getNullValue(math_.RegisterType(place.stored));
-  Expr offset = scope.ranges().Simplify(place.buffer->type.Offset(index));
+  Expr offset = scope.Simplify(place.buffer->type.Offset(index));
   const Expr resolved = scope.Resolve(offset);
   const bool is_vector = scope.Varies(resolved) || !tests.varying.empty();
   if (is_vector && scope.LaneStride(resolved) != 1)

@@ -164,27 +164,35 @@ bool HasRegisterTile(const Kernel& kernel) {
   });
 }
 
-// A pass manager that can leave out early machine LICM. That pass would hoist the constants of an
-// epilogue out of every loop, and make room for them by spilling the innermost loop's accumulators.
+// A pass manager that can leave out some of the back end's passes.
 class BackEndPasses : public llvm::legacy::PassManager {
  public:
-  explicit BackEndPasses(bool hoists) : hoists_(hoists) {}
+  BackEndPasses(const Kernel& kernel, const Target& target) {
+    // This one would hoist the constants of an epilogue out of every loop, and make room for them
+    // by spilling the innermost loop's accumulators.
+    if (HasRegisterTile(kernel)) left_out_.push_back("Early Machine Loop Invariant Code Motion");
+    // These take a fifth of the time to compile. The loop IR's addresses are already a pointer from
+    // outside the loop, plus an index that an x86 adds for nothing.
+    if (!kernel.call && target.architecture == Target::Architecture::kX86 &&
+        !(getenv("KD") && strstr(getenv("KD"), "lsr")))
+      left_out_.insert(left_out_.end(),
+                       {"Loop Strength Reduction", "Canonicalize Freeze Instructions in Loops"});
+  }
 
   void add(llvm::Pass* pass) override {
     std::unique_ptr<llvm::Pass> owned(pass);
-    if (hoists_ || pass->getPassID() != &llvm::EarlyMachineLICMID)
-      PassManager::add(owned.release());
+    if (!llvm::is_contained(left_out_, pass->getPassName())) PassManager::add(owned.release());
   }
 
  private:
-  bool hoists_;
+  std::vector<llvm::StringRef> left_out_;
 };
 
-std::string EmitFile(const Kernel& kernel, llvm::Module& module, llvm::TargetMachine& machine,
-                     llvm::CodeGenFileType type) {
+std::string EmitFile(const Kernel& kernel, const Target& target, llvm::Module& module,
+                     llvm::TargetMachine& machine, llvm::CodeGenFileType type) {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  BackEndPasses passes(!HasRegisterTile(kernel));
+  BackEndPasses passes(kernel, target);
   if (machine.addPassesToEmitFile(passes, stream, nullptr, type))
     throw Internal("LLVM cannot emit for this target");
   passes.run(module);
@@ -199,6 +207,7 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
                          const std::string& name) {
   llvm::TargetMachine& machine = MachineFor(target);
   llvm::LLVMContext context;
+  context.setDiscardValueNames(!listings && !target.is_gpu());
   llvm::Module module("kernel", context);
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
@@ -216,7 +225,8 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
   if (listings) llvm::raw_string_ostream(code.llvm_ir) << module;
   if (target.is_gpu()) {
     LinkLibdevice(module);
-    const std::string ptx = EmitFile(kernel, module, machine, llvm::CodeGenFileType::AssemblyFile);
+    const std::string ptx =
+        EmitFile(kernel, target, module, machine, llvm::CodeGenFileType::AssemblyFile);
     Cubin cubin = AssemblePtx(ptx, target.capability);
     code.object = std::move(cubin.image);
     code.gpu = {ptx, grid.shared_bytes, cubin.registers, cubin.spill_bytes};
@@ -224,10 +234,10 @@ MachineCode GenerateCode(const Kernel& kernel, const Target& target, bool listin
     return code;
   }
   if (listings) {
-    code.assembly =
-        EmitFile(kernel, *llvm::CloneModule(module), machine, llvm::CodeGenFileType::AssemblyFile);
+    code.assembly = EmitFile(kernel, target, *llvm::CloneModule(module), machine,
+                             llvm::CodeGenFileType::AssemblyFile);
   }
-  code.object = EmitFile(kernel, module, machine, llvm::CodeGenFileType::ObjectFile);
+  code.object = EmitFile(kernel, target, module, machine, llvm::CodeGenFileType::ObjectFile);
   return code;
 }
 

@@ -2,7 +2,10 @@ load("//tools:kiln.bzl", "identity_sources", "kiln_library", "kiln_test")
 
 kiln_library(
     name = "ir",
-    deps = ["//base"],
+    deps = [
+        "//base",
+        "//third_party:abseil",
+    ],
 )
 
 identity_sources()

@@ -1,6 +1,7 @@
 #include "compiler/ir/expr.h"
 
 #include <algorithm>
+#include <compare>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -27,9 +28,16 @@ int64_t CheckedMul(int64_t a, int64_t b) {
 
 const std::string& TextOf(const std::shared_ptr<const Expr::Atom>& atom) { return atom->text; }
 
-bool SameFactors(const Term& a, const Term& b) {
-  return std::ranges::equal(a.factors, b.factors, {}, TextOf, TextOf);
+// Equal atoms are often the same object, which spares comparing their texts.
+std::strong_ordering CompareFactors(const Term& a, const Term& b) {
+  return std::lexicographical_compare_three_way(
+      a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(),
+      [](const auto& x, const auto& y) {
+        return x == y ? std::strong_ordering::equal : x->text <=> y->text;
+      });
 }
+
+bool SameFactors(const Term& a, const Term& b) { return std::is_eq(CompareFactors(a, b)); }
 
 std::string OperandText(const Expr& expr) {
   const bool bare = expr.atom() != nullptr || (expr.is_constant() && expr.constant() >= 0);
@@ -67,7 +75,8 @@ Division DivideTerms(const Expr& a, const Expr& b) {
   const bool monomial = b.constant() == 0 && b.terms().size() == 1;
   if (!b.is_constant() && !monomial) return a == b ? Division{1, 0} : DivideBySum(a, b);
   const Term divisor = monomial ? b.terms()[0] : Term{b.constant(), {}};
-  Expr quotient = monomial ? 0 : CombineConstants(Kind::kFloorDiv, a.constant(), b.constant());
+  int64_t whole = monomial ? 0 : CombineConstants(Kind::kFloorDiv, a.constant(), b.constant());
+  std::vector<Term> parts;
   for (const Term& term : a.terms()) {
     if (divisor.coefficient < 1 || term.coefficient % divisor.coefficient != 0 ||
         !std::ranges::includes(term.factors, divisor.factors, {}, TextOf, TextOf)) {
@@ -76,9 +85,14 @@ Division DivideTerms(const Expr& a, const Expr& b) {
     Term part{term.coefficient / divisor.coefficient, {}};
     std::ranges::set_difference(term.factors, divisor.factors, std::back_inserter(part.factors), {},
                                 TextOf, TextOf);
-    quotient = quotient + (part.factors.empty() ? Expr(part.coefficient) : Expr(part));
+    if (part.factors.empty()) {
+      whole = CheckedAdd(whole, part.coefficient);
+    } else {
+      parts.push_back(std::move(part));
+    }
   }
-  return {quotient, a - quotient * b};
+  const Expr quotient(whole, std::move(parts));
+  return {quotient, quotient == 0 ? a : a - quotient * b};
 }
 
 int64_t CommonFactor(const Expr& a, int64_t divisor) {
@@ -110,8 +124,18 @@ void AppendMultiple(std::vector<Term>& terms, const Expr& expr, int64_t factor) 
 Expr AddMultiple(const Expr& a, const Expr& b, int64_t factor) {
   std::vector<Term> terms;
   terms.reserve(a.terms().size() + b.terms().size());
-  AppendMultiple(terms, a, 1);
-  AppendMultiple(terms, b, factor);
+  std::span<const Term> left = a.terms();
+  for (const Term& term : b.terms()) {
+    int64_t coefficient = CheckedMul(term.coefficient, factor);
+    for (; !left.empty(); left = left.subspan(1)) {
+      const std::strong_ordering order = CompareFactors(left[0], term);
+      if (std::is_gt(order)) break;
+      if (std::is_lt(order)) terms.push_back(left[0]);
+      if (std::is_eq(order)) coefficient = CheckedAdd(coefficient, left[0].coefficient);
+    }
+    if (coefficient != 0) terms.push_back({coefficient, term.factors});
+  }
+  terms.insert(terms.end(), left.begin(), left.end());
   return {CheckedAdd(a.constant(), CheckedMul(b.constant(), factor)), std::move(terms)};
 }
 
@@ -156,7 +180,7 @@ Expr::Expr(Term term) : constant_(0) {
 
 Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   const auto comes_before = [](const Term& a, const Term& b) {
-    return std::ranges::lexicographical_compare(a.factors, b.factors, {}, TextOf, TextOf);
+    return std::is_lt(CompareFactors(a, b));
   };
   // Most lists of terms are in strict order already.
   if (std::ranges::adjacent_find(terms, std::not_fn(comes_before)) != terms.end()) {
@@ -212,7 +236,8 @@ const std::string* Expr::variable() const {
 bool Expr::Uses(const std::string& variable) const {
   for (const Term& term : terms()) {
     for (const auto& atom : term.factors) {
-      if (atom->text == variable || atom->left.Uses(variable) || atom->right.Uses(variable)) {
+      if (atom->kind == Kind::kVariable ? atom->text == variable
+                                        : atom->left.Uses(variable) || atom->right.Uses(variable)) {
         return true;
       }
     }

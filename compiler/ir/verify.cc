@@ -1,7 +1,8 @@
 #include "compiler/ir/verify.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
-#include <unordered_set>
 
 #include "compiler/ir/attention.h"
 #include "compiler/ir/control.h"
@@ -320,7 +321,7 @@ void VerifyNode(const Node& node) {
 }
 
 void Verify(const Graph& graph) {
-  std::unordered_set<const Node*> defined;
+  absl::flat_hash_set<const Node*> defined(graph.nodes.size());
   const auto require_defined = [&](const Values& values) {
     for (const Value value : values) {
       Require(defined.contains(value.node) && value.index < value.node->types.size(),

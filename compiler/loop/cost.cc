@@ -8,7 +8,8 @@ int64_t CostOf(const Stage& stage) {
     if (scalar->kind == ScalarNode::Kind::kConstant) return;
     const bool long_function = (scalar->op >= Op::kExp && scalar->op <= Op::kAtanh) ||
                                scalar->op == Op::kPow || scalar->op == Op::kRem;
-    cost += long_function ? 16 : (scalar->op == Op::kDiv || scalar->op == Op::kSqrt ? 4 : 1);
+    cost += long_function ? kCostOfLongFunction
+                          : (scalar->op == Op::kDiv || scalar->op == Op::kSqrt ? 4 : 1);
   });
   return cost;
 }

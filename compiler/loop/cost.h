@@ -8,6 +8,8 @@
 
 namespace kiln::compiler {
 
+inline constexpr int64_t kCostOfLongFunction = 16;  // Such as exp or tanh.
+
 // Returns the instructions in one iteration of the stage.
 int64_t CostOf(const Stage& stage);
 

@@ -39,7 +39,10 @@ kiln_library(
         "pass_manager.h",
         "rewrite.h",
     ],
-    deps = ["//compiler/ir"],
+    deps = [
+        "//compiler/ir",
+        "//third_party:abseil",
+    ],
 )
 
 identity_sources()

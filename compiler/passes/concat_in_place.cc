@@ -55,6 +55,7 @@ bool GainsInPlace(const Node& concat, const ReaderLists& readers,
 }  // namespace
 
 bool ConcatInPlace(Graph& graph, PassListener& listener) {
+  if (NodesOf(graph, Op::kConcat).empty()) return false;
   const ReaderLists readers = ReadersIn(graph);
   const std::unordered_set<const Node*> tiled = TiledValues(graph, readers);
   std::unordered_set<const Node*> chosen;

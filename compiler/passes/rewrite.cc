@@ -1,14 +1,15 @@
 #include "compiler/passes/rewrite.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
 #include <ranges>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 namespace kiln::compiler {
 
 bool RewriteOnce(Graph& graph, PassListener& listener, const Rewriter& rewriter) {
-  std::unordered_map<const Node*, Value> replacements;
+  absl::flat_hash_map<const Node*, Value> replacements;
   const auto update = [&](Values& values) {
     for (Value& value : values) {
       if (const auto found = replacements.find(value.node); found != replacements.end())
@@ -57,7 +58,7 @@ Value Rebased(Value view, Value source, Builder& b) {
 }
 
 bool RemoveDeadCode(Graph& graph, PassListener& listener) {
-  std::unordered_set<const Node*> live;
+  absl::flat_hash_set<const Node*> live(graph.nodes.size());
   for (const Value value : graph.inputs) live.insert(value.node);
   for (const Value value : graph.outputs) live.insert(value.node);
   for (const auto& node : graph.nodes | std::views::reverse) {

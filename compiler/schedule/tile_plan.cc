@@ -12,6 +12,8 @@ namespace {
 
 // A more expensive epilogue runs in a loop over the rows, to keep the code small.
 constexpr int64_t kMaxUnrolledEpilogueCost = 12;
+// In a product no deeper than this, such an epilogue takes so much of the time that it is unrolled.
+constexpr int64_t kDeepestBesideEpilogue = 128;
 constexpr int64_t kFewRegisters = 16;
 constexpr int64_t kSmallWeightBytes = int64_t{288} * 1024;
 constexpr int64_t kMaxUnrolledTaps = 9;
@@ -225,9 +227,13 @@ std::vector<int64_t> ChooseTails(const Expr& height, int64_t rows, Decisions& de
 // registers, a product leaves none for an epilogue on its accumulators.
 Epilogue ChooseEpilogue(const Problem& problem, const TilePlan& plan, Decisions& decisions) {
   if (plan.tile_words > 0) return Epilogue::kUnrolled;
-  const bool unrolls = problem.shape.slides ||
-                       (problem.target.vector_registers > kFewRegisters && !plan.is_blocked() &&
-                        problem.shape.epilogue_cost <= kMaxUnrolledEpilogueCost);
+  const bool is_cheap = problem.shape.epilogue_cost <= kMaxUnrolledEpilogueCost;
+  const bool dominates =
+      !is_cheap && problem.depth <= kDeepestBesideEpilogue && HeightOf(problem.shape).is_constant();
+  const bool unrolls =
+      problem.shape.slides ||
+      (!plan.is_blocked() &&
+       (dominates || (problem.target.vector_registers > kFewRegisters && is_cheap)));
   const Epilogue by_rule = unrolls ? Epilogue::kUnrolled : Epilogue::kVectorsUnrolled;
   const Epilogue last = plan.tile.vectors * problem.shape.lanes <= kMaxLanes
                             ? Epilogue::kInterleaved

@@ -149,7 +149,9 @@ Report CompileRequests(const std::vector<Request>& requests, const CompileArgume
   const BuildOptions build = BuildOptionsOf(arguments);
   return Observed(arguments.reporting.quiet, [&](BuildObserver& observer) {
     try {
-      client::Farm farm = client::Connect(OfCache(arguments.farm));
+      client::FarmSettings settings = OfCache(arguments.farm);
+      settings.workers_on_demand = true;
+      client::Farm farm = client::Connect(std::move(settings));
       return arguments.overrides.format == client::Format::kBundle
                  ? client::CompileAll(requests, build, farm, observer)
                  : client::CompileContextModels(requests, build, farm, observer);
