@@ -4,23 +4,29 @@
 #include <future>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace kiln::artifacts {
 
-// Cuts a stream into chunks of one size, and hands them in order to a function on another thread.
-// SHA-256 takes about as long as packing and writing together, so the writers use this for it.
+// Cuts a stream into chunks of one size, and hands them in order to some functions, each of which
+// runs on a thread of its own. They all read one copy of a chunk, while the next is being filled.
 class BackgroundChunks {
  public:
-  BackgroundChunks(size_t chunk_bytes, std::function<void(std::string_view)> take)
-      : chunk_bytes_(chunk_bytes), take_(std::move(take)) {}
+  using Take = std::function<void(std::string_view)>;
 
+  BackgroundChunks(size_t chunk_bytes, std::vector<Take> takers)
+      : chunk_bytes_(chunk_bytes), takers_(std::move(takers)) {}
+
+  // Rethrows what a function has thrown for an earlier chunk.
   void Add(std::string_view bytes) {
     while (!bytes.empty()) {
       if (waiting_.size() == chunk_bytes_) {
         Wait();
         taken_.swap(waiting_);
         waiting_.clear();
-        job_ = std::async(std::launch::async, [this] { take_(taken_); });
+        for (const Take& take : takers_)
+          jobs_.push_back(std::async(std::launch::async, [this, &take] { take(taken_); }));
       }
       const std::string_view part = bytes.substr(0, chunk_bytes_ - waiting_.size());
       waiting_ += part;
@@ -28,22 +34,23 @@ class BackgroundChunks {
     }
   }
 
-  // Returns when the function has had the last chunk, which may be shorter.
+  // Returns when the functions have had the last chunk, which may be shorter.
   void Finish() {
     Wait();
-    if (!waiting_.empty()) take_(waiting_);
+    if (waiting_.empty()) return;
+    for (const Take& take : takers_) take(waiting_);
   }
 
  private:
   void Wait() {
-    if (job_.valid()) job_.get();
+    for (std::future<void>& job : std::exchange(jobs_, {})) job.get();
   }
 
   size_t chunk_bytes_;
-  std::function<void(std::string_view)> take_;
+  std::vector<Take> takers_;
   std::string waiting_;
   std::string taken_;
-  std::future<void> job_;  // Last, because its destructor waits for the thread.
+  std::vector<std::future<void>> jobs_;  // Last, because their destructors wait for the threads.
 };
 
 }  // namespace kiln::artifacts

@@ -115,8 +115,8 @@ class BundleWriter {
     program.Add(trailer.source());
     trailer.program_checksum = program.value();
     Append(BytesOfRecord(trailer), weights);
-    file_.Commit();
     background_.Finish();
+    file_.Commit();
     return hasher_.Finish();
   }
 
@@ -127,7 +127,6 @@ class BundleWriter {
       inputs_.check_in();
       checksum.Add(piece);
       background_.Add(piece);
-      file_.Append(piece);
     }
     size_ += bytes.size();
   }
@@ -137,7 +136,10 @@ class BundleWriter {
   const BundleInputs& inputs_;
   AtomicFile file_;
   Hasher hasher_;
-  BackgroundChunks background_{kBatchBytes, [this](std::string_view bytes) { hasher_.Add(bytes); }};
+  // Hashing, writing and packing each take about as long as the others.
+  BackgroundChunks background_{kBatchBytes,
+                               {[this](std::string_view bytes) { hasher_.Add(bytes); },
+                                [this](std::string_view bytes) { file_.Append(bytes); }}};
   uint64_t size_ = 0;
 };
 

@@ -114,7 +114,7 @@ StoredWeight WeightFolder::Add(const std::function<void(const protocol::ChunkSin
   AtomicFile file(PathOf({}));
   Hasher chunks;
   BackgroundChunks hasher(kWeightChunkBytes,
-                          [&](std::string_view chunk) { chunks.Add(DigestOf(chunk).view()); });
+                          {[&](std::string_view chunk) { chunks.Add(DigestOf(chunk).view()); }});
   Checksum checksum;
   uint64_t size = 0;
   write([&](std::string_view bytes) {

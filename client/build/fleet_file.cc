@@ -143,7 +143,7 @@ Choices ChoicesOf(const toml::table& table, Choices choices) {
   }
   for (const auto& [key, flag] :
        {std::pair("fuse", &choices.fuse), std::pair("winograd", &choices.winograd),
-        std::pair("universal", &choices.universal),
+        std::pair("strassen", &choices.strassen), std::pair("universal", &choices.universal),
         std::pair("adapter_slots", &choices.adapter_slots)}) {
     const toml::node* given = table.get(key);
     if (given == nullptr) continue;
@@ -217,7 +217,7 @@ ListedModel SettingsOf(const toml::table& table, std::vector<std::string_view> o
        "schedule",      "precision",    "outputs",        "overridable",    "state",
        "ranges",        "test_dims",    "tolerance",      "expect_failure", "universal",
        "weights",       "base_weights", "unused_weights", "frozen_weights", "adapter",
-       "adapter_slots", "adapter_rank", "winograd"});
+       "adapter_slots", "adapter_rank", "winograd",       "strassen"});
   RequireKnownKeys(table, other_keys);
   return {.targets = TargetsOf(table, defaults.targets),
           .shapes = ShapesOf(table),

@@ -26,6 +26,7 @@ CompileOptions Choices::Over(CompileOptions options) const {
   options.schedule = schedule.value_or(options.schedule);
   options.precision = precision.value_or(options.precision);
   options.winograd = winograd.value_or(options.winograd);
+  options.strassen = strassen.value_or(options.strassen);
   options.outputs = outputs.value_or(options.outputs);
   options.overridable = overridable.value_or(options.overridable);
   options.states = states.value_or(options.states);
@@ -134,6 +135,7 @@ std::string PlanJobFor(const std::string& stripped, const InputShapes& shapes,
   job->setFuse(options.fuse);
   job->setBfloat16(options.precision == Precision::kBf16);
   job->setWinograd(options.winograd && !compiler::TargetNamed(target).is_gpu());
+  job->setStrassen(options.strassen && !compiler::TargetNamed(target).is_gpu());
   auto kernel = job->initKernelOptions();
   kernel.setTarget(target);
   kernel.setSchedule(options.schedule ? schema::KernelOptions::Schedule::RULES

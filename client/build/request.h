@@ -39,7 +39,8 @@ struct CompileOptions {
   bool fuse = true;
   bool schedule = true;
   Precision precision = Precision::kFp32;
-  bool winograd = false;  // It has an effect only on a CPU.
+  bool winograd = false;  // This and the next have an effect only on a CPU.
+  bool strassen = false;
   bool listings = false;
   std::vector<std::string> outputs;  // The values to compute. Empty means the model's own outputs.
   std::vector<std::string> overridable;  // The initializers that become optional inputs.
@@ -77,6 +78,7 @@ struct Choices {
   std::optional<bool> schedule;
   std::optional<Precision> precision;
   std::optional<bool> winograd;
+  std::optional<bool> strassen;
   std::optional<std::vector<std::string>> outputs;
   std::optional<std::vector<std::string>> overridable;
   std::optional<std::vector<std::string>> states;

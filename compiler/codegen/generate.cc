@@ -173,8 +173,7 @@ class BackEndPasses : public llvm::legacy::PassManager {
     if (HasRegisterTile(kernel)) left_out_.push_back("Early Machine Loop Invariant Code Motion");
     // These take a fifth of the time to compile. The loop IR's addresses are already a pointer from
     // outside the loop, plus an index that an x86 adds for nothing.
-    if (!kernel.call && target.architecture == Target::Architecture::kX86 &&
-        !(getenv("KD") && strstr(getenv("KD"), "lsr")))
+    if (!kernel.call && target.architecture == Target::Architecture::kX86)
       left_out_.insert(left_out_.end(),
                        {"Loop Strength Reduction", "Canonicalize Freeze Instructions in Loops"});
   }

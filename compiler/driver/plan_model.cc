@@ -87,8 +87,9 @@ std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
       return CanTileOnGpu(Lower(group), target, tf32);
     };
   }
-  std::vector<Pass> passes = GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot,
-                                          job.getBfloat16(), job.getFuse(), job.getWinograd()});
+  std::vector<Pass> passes =
+      GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16(),
+                   job.getFuse(), job.getWinograd(), job.getStrassen()});
   std::ranges::move(fusion::FusionPasses(job.getFuse(), attention_fits),
                     std::back_inserter(passes));
   return passes;
@@ -101,6 +102,7 @@ std::string OptionsText(schema::PlanJob::Reader job) {
   if (job.getBfloat16()) text += " --precision bf16";
   if (kernel.getTf32()) text += " --precision tf32";
   if (job.getWinograd()) text += " --winograd";
+  if (job.getStrassen()) text += " --strassen";
   const InputShapes fixed = ShapesOf(job);
   for (const auto& [name, shape] : fixed.shapes)
     text += Cat(" --shape ", name, "=", Join(shape, "x"));

@@ -81,6 +81,7 @@ constexpr std::array kOps = {
     OpInfo{Op::kWinogradOutput, "winograd_output", kGenerated, kVariadic},
     OpInfo{Op::kPack, "pack", kPrimitive, 1},
     OpInfo{Op::kWinogradFilter, "winograd_filter", kPrimitive, 1, kFloats},
+    OpInfo{Op::kStrassenWeights, "strassen_weights", kPrimitive, 1, kFloats},
     OpInfo{Op::kMatMul, "matmul", kComposite, 2, kNumbers},
     OpInfo{Op::kConv, "conv", kComposite, 2, kNumbers},
     OpInfo{Op::kMean, "mean", kComposite, 1, kNumbers},

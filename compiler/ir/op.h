@@ -26,7 +26,7 @@ enum class Op : uint8_t {
   kRoutine,
   kKeyRanges, kAttendParts, kAttendTiles, kQuantizeRows, kPackedProduct,
   kWinogradInput, kWinogradOutput,
-  kPack, kWinogradFilter,
+  kPack, kWinogradFilter, kStrassenWeights,
 
   kMatMul, kConv, kMean, kSoftmax, kLogSoftmax, kNormalize, kAttention,
 

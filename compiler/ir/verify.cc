@@ -6,6 +6,7 @@
 
 #include "compiler/ir/attention.h"
 #include "compiler/ir/control.h"
+#include "compiler/ir/strassen.h"
 #include "compiler/ir/winograd.h"
 
 namespace kiln::compiler {
@@ -258,6 +259,8 @@ void VerifyNode(const Node& node) {
       return VerifyConcat(node);
     case Op::kInsert:
       return VerifyInsert(node);
+    case Op::kStrassenWeights:
+      return VerifyStrassenWeights(node);
     case Op::kWinogradFilter:
       return RequireShape(node, WinogradFilterShape(first.shape(), node.expr("tile").value()));
     case Op::kPad:

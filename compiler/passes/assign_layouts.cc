@@ -98,7 +98,12 @@ Value CopyInput(const Node& conv, Builder& b) {
       const Interval read = ranges.Bounds(index[d]);
       before[d] = Max(0 - read.low, 0);
       index[d] = index[d] + before[d];
-      padded.shape[d] = Max(read.high + 1, x.shape()[d]) + before[d];
+      // An open size stops at the last element that is read, since only then can the kernel prove
+      // that all its reads are inside.
+      const Expr needed = read.high + 1 + before[d];
+      const bool stops = !needed.is_constant() && before[d].is_constant() && before[d] != 0 &&
+                         ProveAtMost(0, needed);
+      padded.shape[d] = stops ? needed : Max(needed, x.shape()[d] + before[d]);
     }
   }
   const bool pads = padded.shape != x.shape();

@@ -16,6 +16,7 @@
 #include "compiler/passes/split_attention.h"
 #include "compiler/passes/split_reductions.h"
 #include "compiler/passes/use_routines.h"
+#include "compiler/passes/use_strassen.h"
 #include "compiler/passes/use_winograd.h"
 #include "compiler/passes/widen_halves.h"
 
@@ -52,6 +53,7 @@ std::vector<Pass> GraphPasses(const PassOptions& options) {
       {"remove-dead-code", 0, RemoveDeadCode},
       {"precompute-weights", 0, PrecomputeWeights},
       {"use-routines", 0, only_if(options.for_cpu, UseRoutines)},
+      {"use-strassen", 0, only_if(options.for_cpu && options.strassen, UseStrassen)},
       {"assign-layouts", 2, AssignLayouts},
       {"split-attention", 1, SplitAttention},
       {"use-winograd", 0, only_if(options.for_cpu && options.winograd, UseWinograd)},

@@ -10,6 +10,7 @@ struct PassOptions {
   bool bfloat16_products = false;
   bool fuse = true;
   bool winograd = false;
+  bool strassen = false;
 };
 
 // Returns the passes that take an imported graph to one that is ready for fusion.

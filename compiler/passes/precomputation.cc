@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "compiler/ir/winograd.h"
+#include "compiler/ir/weight_transforms.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/reference/evaluate.h"
 
@@ -92,17 +92,9 @@ Precomputation::Precomputation(Graph graph, Weights weights, const std::function
   });
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const Node& node = *graph.outputs[i].node;
-    if (IsRounding(node)) {
-      on_demand_[i] = {IndexOf(node.operands[0]), Round};
-    } else if (node.op == Op::kWinogradFilter) {
-      on_demand_[i] = {IndexOf(node.operands[0]),
-                       [type = node.operands[0].type(), tile = node.expr("tile").value()](
-                           std::string_view bytes, std::string& out) {
-                         TransformFilter(type, bytes, tile, out);
-                       }};
-    } else {
-      continue;
-    }
+    if (!IsRounding(node) && !IsWeightTransform(node.op)) continue;
+    Builder b(conversions_);
+    on_demand_[i] = b.Copy(node, {b.Copy(*node.operands[0].node, {})}).node;
     graph.outputs[i] = Builder(graph).Scalar(graph.outputs[i], 0);
   }
   RemoveDeadCode(graph, quiet);
@@ -122,7 +114,9 @@ Precomputation::Precomputation(Graph graph, Weights weights, const std::function
 std::string_view Precomputation::Result(size_t index) {
   const auto found = on_demand_.find(index);
   if (found == on_demand_.end()) return results_.at(index);
-  found->second.convert(weights_(found->second.weight), converted_);
+  const Node& node = *found->second;
+  const std::string_view weight = weights_(IndexOf(node.operands[0]));
+  IsRounding(node) ? Round(weight, converted_) : TransformWeight(node, weight, converted_);
   return converted_;
 }
 

@@ -30,19 +30,15 @@ class Precomputation {
   Precomputation(Graph graph, Weights weights, const std::function<void()>& check_in);
 
   // Returns the bytes of output `index`, which stay valid until the next call. Weights are rounded
-  // to bfloat16 and given Winograd's transform here, on demand, so that only one such weight is in
+  // to bfloat16 or transformed here, on demand, so that only one such weight is in
   // memory at a time.
   std::string_view Result(size_t index);
 
  private:
-  struct Conversion {
-    int64_t weight;
-    std::function<void(std::string_view bytes, std::string& out)> convert;
-  };
-
   Weights weights_;
   std::vector<std::string> results_;
-  std::map<size_t, Conversion> on_demand_;  // By the index of the output.
+  Graph conversions_;                        // Holds the nodes below, and their weights.
+  std::map<size_t, const Node*> on_demand_;  // By the index of the output.
   std::string converted_;
 };
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "compiler/ir/ranges.h"
-#include "compiler/ir/winograd.h"
+#include "compiler/ir/weight_transforms.h"
 #include "compiler/passes/access.h"
 #include "compiler/passes/readers.h"
 #include "compiler/passes/rewrite.h"
@@ -175,15 +175,6 @@ class WinogradRewriter {
     output.attributes["offsets"] = offsets;
   }
 
-  static Value TransformedFilter(Value filter, int64_t tile, Builder& b) {
-    Node holder{.op = Op::kPrecompute,
-                .types = {{ElementType::kFloat32, WinogradFilterShape(filter.shape(), tile)}}};
-    Builder inside(holder.regions.emplace_back(), b.origin());
-    inside.graph().outputs = {inside.Make(Op::kWinogradFilter, {inside.Copy(*filter.node, {})},
-                                          holder.type(), {{"tile", Expr(tile)}})};
-    return b.Append(std::move(holder))->result();
-  }
-
   Value Build(const std::vector<Node*>& chain) const {
     const Node& conv = *chain[0];
     Builder b(graph_, conv.origin);
@@ -209,11 +200,13 @@ class WinogradRewriter {
     const Value patches = b.Make(Op::kWinogradInput, {image},
                                  {ElementType::kFloat32, {planes, tiles, channels}}, attributes);
 
+    const Value filter = PrecomputeTransform(b, Op::kWinogradFilter, conv.operands[1],
+                                             WinogradFilterShape(conv.operands[1].shape(), tile),
+                                             {{"tile", Expr(tile)}});
     const Exprs i = Variables("i", 3);
     const Expr r = Expr::Variable("r0");
     const Value products =
-        b.Make(Op::kContract, {patches, TransformedFilter(conv.operands[1], tile, b)},
-               {ElementType::kFloat32, {planes, tiles, shape[1]}},
+        b.Make(Op::kContract, {patches, filter}, {ElementType::kFloat32, {planes, tiles, shape[1]}},
                {{"extents", Exprs{channels}},
                 {"left", Exprs{i[0], i[1], r}},
                 {"right", Exprs{i[0], r, i[2]}}});

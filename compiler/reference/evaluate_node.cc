@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "compiler/ir/winograd.h"
+#include "compiler/ir/weight_transforms.h"
 #include "compiler/reference/evaluate.h"
 #include "compiler/reference/indexing.h"
 #include "compiler/reference/scalar_ops.h"
@@ -72,7 +72,8 @@ class NodeEvaluator {
       case Op::kConcat:
         return Concat();
       case Op::kWinogradFilter:
-        return WinogradFilter();
+      case Op::kStrassenWeights:
+        return TransformedWeight();
       case Op::kPad:
         return Pad();
       case Op::kGather:
@@ -214,10 +215,9 @@ class NodeEvaluator {
   }
 
   // Checking a bundle's groups one by one needs the weights that they read.
-  Tensor WinogradFilter() const {
+  Tensor TransformedWeight() const {
     std::string bytes;
-    TransformFilter(node_.operands[0].type(), operands_[0]->Bytes(), node_.expr("tile").value(),
-                    bytes);
+    TransformWeight(node_, operands_[0]->Bytes(), bytes);
     return Tensor::FromBytes(type_, shape_, bytes);
   }
 

@@ -40,6 +40,7 @@ const std::map<std::string, std::pair<Use, std::string>>& KnownOptions() {
       {"remote_write", {Use::kSwitch, "--remote-write"}},
       {"signing_key", {Use::kSecret, "KILN_SIGNING_KEY"}},
       {"store", {Use::kFlag, "--store"}},
+      {"strassen", {Use::kSwitch, "--strassen"}},
       {"target", {Use::kFlag, "--target"}},
       {"timeout", {Use::kFlag, "--timeout"}},
       {"trust", {Use::kTrust, ""}},

@@ -37,6 +37,7 @@ struct PlanJob {
   diagnostics @6 :Diagnostics;
   bfloat16 @7 :Bool;  # Round the operands of products with weights.
   winograd @8 :Bool;  # Use Winograd's algorithm for 3x3 convolutions.
+  strassen @9 :Bool;  # Use Strassen's algorithm for large products with weights.
 }
 
 struct CompileJob {

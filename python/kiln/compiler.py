@@ -114,6 +114,7 @@ def compile(
     state: str | Mapping[str, str] | None = None,
     precision: Literal["fp32", "bf16", "tf32"] = "fp32",
     winograd: bool = False,
+    strassen: bool = False,
     weights: StrPath | None = None,
     base_weights: StrPath | None = None,
     adapter: StrPath | None = None,
@@ -147,6 +148,7 @@ def compile(
             they come from, or is "auto" to pair each input past* with its output present*.
         winograd: Whether 3x3 convolutions on a CPU may use Winograd's algorithm, which is quicker
             and rounds more.
+        strassen: The same, for large products with weights and Strassen's algorithm.
         weights: A safetensors checkpoint whose tensors take the place of the model's.
         base_weights: The checkpoint that the model was exported from, to match tensors by value.
         adapter: The folder of a LoRA adapter, which is merged unless `adapter_slots` is set. Each
@@ -183,7 +185,8 @@ def compile(
     words += [f"--shape={name}={'x'.join(map(str, x))}" for name, x in (shapes or {}).items()]
     words += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
     words += [f"--output={name}" for name in outputs] + ["--no-auth"] * no_auth
-    words += [f"--overridable={name}" for name in overridable] + ["--winograd"] * winograd
+    words += [f"--overridable={name}" for name in overridable]
+    words += ["--winograd"] * winograd + ["--strassen"] * strassen
     pairs = [state] if isinstance(state, str) else map("=".join, (state or {}).items())
     words += [f"--state={pair}" for pair in pairs]
 

@@ -341,6 +341,9 @@ CLI::Option& AddCompilerFlags(CLI::App& command, CompileArguments& arguments) {
   command.add_flag_callback(
       "--winograd", [&options] { options.winograd = true; },
       "Speed up 3x3 convolutions on a CPU, with more rounding");
+  command.add_flag_callback(
+      "--strassen", [&options] { options.strassen = true; },
+      "Speed up large products with weights on a CPU, with more rounding");
   AddVariantFlags(command, options);
   return *inputs;
 }

@@ -74,7 +74,10 @@ def export_key(graph_digest: str, arguments: list[Any]) -> str:
 
 def bundle_key(key: str, model: bytes, weights: Mapping[int, str], options: Options) -> str:
     """`key` is that of the export, and `weights` has the digests of those that are compiled in."""
-    settings = [options.compiler.get(name) for name in ("target", "precision", "winograd", "flags")]
+    settings = [
+        options.compiler.get(name)
+        for name in ("target", "precision", "winograd", "strassen", "flags")
+    ]
     compiler = _compiler(kiln_command.path())
     source = hashlib.sha256(model).hexdigest()
     return digest_of(compiler, key, source, sorted(weights.items()), settings, options.check)

@@ -8,7 +8,7 @@ from typing import Any
 
 _OWN = ("cache", "cache_bytes", "check", "threads")
 _FOR_COMPILER = (
-    *("target", "precision", "winograd", "flags"),
+    *("target", "precision", "winograd", "strassen", "flags"),
     *("store", "farm", "key", "no_auth", "jobs", "timeout"),
 )
 
