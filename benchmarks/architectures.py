@@ -4,7 +4,6 @@ The vision models are timm's, and the text models are from transformers. Each be
 its inputs in NAME.npz.
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -95,8 +94,3 @@ def export(name: str, folder: Path) -> Path:
         arrays: dict[str, Any] = {key: value.numpy() for key, value in inputs.items()}
         np.savez(path.with_suffix(".npz"), **arrays)
     return path
-
-
-if __name__ == "__main__":
-    for each in sys.argv[2:] or NAMES:
-        print(export(each, Path(sys.argv[1])))

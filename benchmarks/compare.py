@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import arithmetic
 import chart
 import compile_times
 import models
@@ -19,7 +20,7 @@ from kiln_python import compile_model
 from peer_compilers import PEERS
 from subjects import Subject
 
-PARTS = ["runs", "compiles", "loading", "precisions", "shapes", "memory", "fleet"]
+PARTS = ["runs", "arithmetic", "compiles", "loading", "precisions", "shapes", "memory", "fleet"]
 
 
 def measure_peers(subjects: list[Subject], peers: list[str], exports: Path, scratch: Path) -> None:
@@ -42,6 +43,9 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> None:
     if "runs" in arguments.parts:
         runs = run_times.compare_runs(subjects, arguments.rounds)
         panels["run on one thread, milliseconds"] = runs
+    if "arithmetic" in arguments.parts:
+        arithmetic.compare_flags(subjects, arguments.rounds, scratch)
+        arithmetic.measure_errors(scratch)
     if "compiles" in arguments.parts or "fleet" in arguments.parts:
         measure_peers(subjects, peers, arguments.models, scratch)
     if "compiles" in arguments.parts:
@@ -60,6 +64,7 @@ def measure(arguments: argparse.Namespace, scratch: Path) -> None:
     if "shapes" in arguments.parts:
         run_times.measure_matmul(arguments.rounds, scratch)
         compile_times.measure_edits(scratch)
+        compile_times.measure_start(scratch)
         minilm = models.export("minilm", arguments.models)
         run_times.compare_open_dimensions(minilm, arguments.rounds, scratch)
     if "memory" in arguments.parts:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 from collections.abc import Iterable
 from functools import partial
@@ -134,6 +135,22 @@ def measure_memory(subjects: list[Subject], scratch: Path) -> None:
         row(name, *(f"{n / 1e6:,.0f}" for n in (size, largest, peak, 300e6 + 2 * largest)))
         shutil.rmtree(folder)
     shutil.rmtree(large.parent)
+
+
+def measure_start(scratch: Path) -> None:
+    """Each command opens the store itself, since no coordinator is running."""
+    path, store = scratch / "start.onnx", ["--store", str(scratch / "start-store")]
+    generated_models.write_perceptron(path, [8, 8])
+    compiling = ["compile", str(path), "-o", str(scratch / "start.kiln"), *store]
+    header("command", "median of 20, ms", "least", "most")
+    for name, words in [
+        ("kiln --version", ["--version"]),
+        ("a warm compile of one layer", compiling),
+        ("kiln status", ["status", *store]),
+    ]:
+        run = partial(subprocess.run, [str(KILN), *words], capture_output=True, check=True)
+        times = [1e3 * seconds_of(run) for _ in range(21)][1:]
+        row(name, *map(figure, (statistics.median(times), min(times), max(times))))
 
 
 def measure_edits(scratch: Path) -> None:

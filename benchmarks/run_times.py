@@ -40,18 +40,22 @@ def operations_of(bundle: Path) -> float:
     return float(sum(kernel["operations"] for kernel in profile["kernels"]))
 
 
-def load_runtimes(subject: Subject, threads: int) -> dict[str, Action]:
-    """Each runtime's call that runs the model, after a check of its result."""
+def openvino_model(path: Path, threads: int) -> Any:
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
     }
+    return openvino.Core().compile_model(path, "CPU", settings)
+
+
+def load_runtimes(subject: Subject, threads: int) -> dict[str, Action]:
+    """Each runtime's call that runs the model, after a check of its result."""
     calls = [
         partial(Session(subject.bundle, threads).run, subject.inputs),
         partial(onnxruntime_session(subject.path, threads).run, None, subject.inputs),
-        partial(openvino.Core().compile_model(subject.path, "CPU", settings), subject.inputs),
+        partial(openvino_model(subject.path, threads), subject.inputs),
     ]
     for runtime, call in zip(RUNTIMES, calls, strict=True):
         subject.check(runtime, call()[0])

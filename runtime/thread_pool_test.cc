@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <latch>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -22,6 +24,32 @@ TEST(ThreadPool, DoesEachTaskOnce) {
       while (begin < end) ++done[begin++];
     });
     ASSERT_TRUE(std::ranges::all_of(done, [](int times) { return times == 1; }));
+  }
+}
+
+TEST(ThreadPool, LeavesAloneTheThreadsThatAreNotWanted) {
+  ThreadPool pool(8);
+  std::atomic<int> highest = 0;
+  for (int round = 0; round < 500; ++round) {
+    pool.Run(100, 3, [&](int thread, int64_t, int64_t) {
+      if (thread > 2) highest = thread;
+    });
+  }
+  EXPECT_EQ(highest, 0);
+}
+
+// Each task waits for all the others, so this ends only if every wanted thread wakes.
+TEST(ThreadPool, WakesEachSleepingThreadThatIsWanted) {
+  ThreadPool pool(4);
+  for (const int wanted : {2, 4, 3}) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    std::latch all(wanted);
+    std::atomic<int> threads = 0;
+    pool.Run(wanted, wanted, [&](int thread, int64_t, int64_t) {
+      threads |= 1 << thread;
+      all.arrive_and_wait();
+    });
+    EXPECT_EQ(threads, (1 << wanted) - 1);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "base/message.h"
+#include "base/system.h"
 #include "protocol/bundle/bundle_layout.h"
 #include "protocol/bundle/sections.h"
 
@@ -79,16 +80,19 @@ std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& 
 void RunRecipe(schema::Manifest::Recipe::Reader recipe, const BundleInputs& inputs,
                const std::function<void(std::string_view)>& sink) {
   const schema::WeightSource::Reader source = recipe.getSource();
+  const auto checked = [&](std::string_view bytes) {
+    if (bytes.size() != source.getElements() * source.getElementBytes())
+      throw Internal("a weight is not of the size that the manifest says");
+    return bytes;
+  };
   // Packing a matrix straight from its transpose saves a slow pass over it.
   if (const int64_t columns = inputs.columns_of_transposed(source); columns > 0) {
     Draft<schema::Packing> packing(recipe.getPacking());
     if (recipe.hasPacking() &&
         ReadFromTranspose(*packing, static_cast<int64_t>(source.getElements()) / columns, columns))
-      return Pack(inputs.transpose(source), source.getElementBytes(), *packing, sink);
+      return Pack(checked(inputs.transpose(source)), source.getElementBytes(), *packing, sink);
   }
-  const std::string_view bytes = inputs.weight(source);
-  if (bytes.size() != source.getElements() * source.getElementBytes())
-    throw Internal("a weight is not of the size that the manifest says");
+  const std::string_view bytes = checked(inputs.weight(source));
   if (!recipe.hasPacking()) return sink(bytes);
   Pack(bytes, source.getElementBytes(), recipe.getPacking(), sink);
 }
@@ -127,8 +131,15 @@ class BundleWriter {
       inputs_.check_in();
       checksum.Add(piece);
       background_.Add(piece);
+      if (!writes_behind_) file_.Append(piece);
     }
     size_ += bytes.size();
+  }
+
+  std::vector<BackgroundChunks::Take> Takers() {
+    std::vector<BackgroundChunks::Take> takers = {std::bind_front(&Hasher::Add, &hasher_)};
+    if (writes_behind_) takers.emplace_back(std::bind_front(&AtomicFile::Append, &file_));
+    return takers;
   }
 
   void Align(Checksum& checksum) { Append(std::string(AlignUp(size_) - size_, '\0'), checksum); }
@@ -136,10 +147,10 @@ class BundleWriter {
   const BundleInputs& inputs_;
   AtomicFile file_;
   Hasher hasher_;
-  // Hashing, writing and packing each take about as long as the others.
-  BackgroundChunks background_{kBatchBytes,
-                               {[this](std::string_view bytes) { hasher_.Add(bytes); },
-                                [this](std::string_view bytes) { file_.Append(bytes); }}};
+  // Hashing, writing and packing each take about as long as the others. With fewer CPUs than those
+  // and the hashing of the model need, it is quicker to write each piece while it is in the cache.
+  bool writes_behind_ = UsableCpus() >= 4;
+  BackgroundChunks background_{kBatchBytes, Takers()};
   uint64_t size_ = 0;
 };
 

@@ -63,9 +63,8 @@ void WriteWork(const Kernel& lowered, const Kernel& scheduled, const Target& tar
     const Graph group = ParseGraph(lowered.call->group);
     operations.push_back({1, group.outputs[0].node->exprs("operations")});
     bytes.push_back({1, {group.outputs[0].node->expr("reads")}});
-    // InstructionsOf counts four for a vector's two operations in a product, and as many for a
-    // copy.
-    instructions = {operations.back(), {4, {CeilDiv(bytes[0].factors[0], target.vector_bytes)}}};
+    // InstructionsOf counts four for the two operations on a vector in a product.
+    instructions = {operations.back(), {1, {CeilDiv(bytes[0].factors[0], 2)}}};
     Exprs& factors = instructions[0].factors;
     Expr& divided = *std::ranges::max_element(
         factors, {}, [](const Expr& factor) { return factor.is_constant() ? factor.value() : 0; });

@@ -1,6 +1,24 @@
 #include "compiler/loop/cost.h"
 
+#include <algorithm>
+
+#include "compiler/loop/factors.h"
+
 namespace kiln::compiler {
+namespace {
+
+constexpr int64_t kCostOfStreamedElement = 2;
+
+// Whether the stage moves the kernel's arguments through the caches, without a product's reuse.
+bool Streams(const Kernel& kernel, const Stage& stage) {
+  const auto is_argument = [&](const Scalar& load) {
+    return kernel.buffer(load->name).is_argument();
+  };
+  return FactorsOf(stage).empty() &&
+         (kernel.BufferOf(stage).is_argument() || std::ranges::any_of(stage.Loads(), is_argument));
+}
+
+}  // namespace
 
 int64_t CostOf(const Stage& stage) {
   int64_t cost = 0;
@@ -20,6 +38,8 @@ std::vector<WorkTerm> InstructionsOf(const Kernel& kernel) {
     WorkTerm& term = terms.emplace_back(CostOf(stage) + 1);
     for (const Loop& loop : kernel.ScopeOf(stage)) {
       if (loop.mode != LoopMode::kVector) term.factors.push_back(loop.extent);
+      if (loop.mode == LoopMode::kVector && Streams(kernel, stage))
+        term.count += kCostOfStreamedElement * loop.extent.value();
     }
   }
   return terms;

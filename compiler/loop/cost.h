@@ -20,7 +20,7 @@ struct WorkTerm {
 };
 
 // Returns the instructions of a whole launch, with one term for each stage. An instruction on a
-// vector counts once.
+// vector counts once, and a wait for memory as the instructions that would take as long.
 std::vector<WorkTerm> InstructionsOf(const Kernel& kernel);
 
 }  // namespace kiln::compiler

@@ -123,8 +123,9 @@ Value MultiplyBySeven(const Node& node, const WeightMatrixView& matrix, Builder&
 }  // namespace
 
 bool UseStrassen(Graph& graph, PassListener& listener) {
-  return RewriteOnce(graph, listener, [](Node& node, Builder& b) {
+  return RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
     const std::optional<WeightMatrixView> matrix = LargeMatrixOf(node);
+    if (matrix) listener.Count("products", 1);
     return matrix ? MultiplyBySeven(node, *matrix, b) : Value();
   });
 }

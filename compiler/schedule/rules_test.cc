@@ -152,7 +152,7 @@ TEST(CpuRules, AProductKeepsATileInRegistersAndPacksItsWeight) {
 }
 
 TEST(CpuRules, ADeepProductIsSummedInBlocksAndAnOpenOneHasTails) {
-  EXPECT_THAT(After(MatMul(96, 4096, 64), kCpu),
+  EXPECT_THAT(After(MatMul(96, 4096, 64), kCpu, {{"split_rows", 0}}),
               AllOf(Has("reduce ? < 8  for ? < 16  for ? < 6 as unrolled"), Has("stage in t2 at ?"),
                     HasSubstr("prefetch in1[")));
   EXPECT_THAT(After(MatMul(Expr::Variable("$0"), 32, 64), kCpu), HasSubstr(" tails [1, 2"));

@@ -38,6 +38,7 @@ struct TileLoops {
   std::string row_tiles;  // Empty if there are no rows.
   std::string column_tiles;
   std::string panels;  // The same as `column_tiles`, unless a panel is several tiles wide.
+  std::string parts;  // The tasks that share a panel and a chunk of rows, or empty if there is one.
 };
 
 // Returns the reducing loops of the products, without those that an instruction replaces.
@@ -77,16 +78,16 @@ TileLoops SplitResult(Planner& p, const Tiling& tiling) {
     std::tie(chunks, loops.row_tiles) = p.Split(out, loops.row_tiles, plan.row_chunk);
   if (plan.panel_tiles > 1)
     std::tie(loops.panels, loops.column_tiles) = p.Split(out, column_tiles, plan.panel_tiles);
-  const Names order = plan.rows_outside ? Names{loops.row_tiles, loops.column_tiles}
-                                        : Names{chunks, loops.panels, loops.row_tiles,
-                                                plan.panel_tiles > 1 ? loops.column_tiles : ""};
-  loops.outside = Concatenated({axes.batch, Without(order, {""})});
-  if (plan.rows_outside && !axes.rows.empty() && !axes.among_columns.empty()) {
-    loops.outside = Concatenated({Without(axes.batch, axes.among_columns),
-                                  {loops.row_tiles},
-                                  axes.among_columns,
-                                  {loops.column_tiles}});
-  }
+  if (plan.task_tiles > 0)
+    std::tie(loops.parts, loops.row_tiles) = p.Split(out, loops.row_tiles, plan.task_tiles);
+  const std::string in_panel = plan.panel_tiles > 1 ? loops.column_tiles : "";
+  const Names outer = Without(axes.batch, axes.among_columns);
+  loops.outside = Without(
+      plan.rows_outside && !axes.rows.empty()
+          ? Concatenated({outer, {loops.row_tiles}, axes.among_columns, {loops.panels, in_panel}})
+          : Concatenated(
+                {axes.batch, {chunks, loops.panels, loops.parts, loops.row_tiles, in_panel}}),
+      {""});
   p.Reorder(out, Concatenated({loops.outside, loops.inside}));
   return loops;
 }
@@ -97,7 +98,8 @@ void NestBlocks(Planner& p, const Tiling& tiling, const Products& products,
   const std::string& anchor = tiling.anchor;
   Names tiles = {loops.row_tiles};
   if (tiling.plan.panel_tiles > 1) tiles.push_back(loops.column_tiles);
-  p.Do(Primitive::kComputeAt, anchor, {tiling.out, loops.panels});
+  p.Do(Primitive::kComputeAt, anchor,
+       {tiling.out, loops.parts.empty() ? loops.panels : loops.parts});
   p.Do(Primitive::kTrim, anchor, {loops.row_tiles});
   p.Reorder(anchor, Concatenated({{products.blocks}, tiles, loops.inside}));
   p.Do(Primitive::kComputeAt, products.stage, {anchor, tiles.back()});
@@ -274,8 +276,12 @@ void ApplyTiling(Planner& p, const Tiling& tiling) {
   if (plan.fetches) FetchOperands(p, tiling, products, loops);
   // The iterations that share a copy, or the sums of blocks, must be in one task.
   Names parallel = loops.outside;
-  if (source == PanelSource::kCopied || plan.is_blocked()) parallel = UpTo(parallel, loops.panels);
-  if (plan.copy_rows || plan.whole_rows) parallel = UpTo(parallel, loops.row_tiles);
+  if (plan.is_blocked())
+    parallel = UpTo(parallel, loops.parts.empty() ? loops.panels : loops.parts);
+  if (source == PanelSource::kCopied) parallel = UpTo(parallel, loops.panels);
+  if (plan.whole_rows)
+    parallel = UpTo(parallel, plan.panel_tiles > 1 ? loops.panels : loops.row_tiles);
+  if (plan.copy_rows) parallel = UpTo(parallel, loops.row_tiles);
   p.Parallelize(tiling.out, parallel);
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 // A more expensive epilogue runs in a loop over the rows, to keep the code small.
 constexpr int64_t kMaxUnrolledEpilogueCost = 12;
-// In a product no deeper than this, such an epilogue takes so much of the time that it is unrolled.
+// In a product no deeper than this, any epilogue takes so much of the time that it is unrolled.
 constexpr int64_t kDeepestBesideEpilogue = 128;
 constexpr int64_t kFewRegisters = 16;
 constexpr int64_t kSmallWeightBytes = int64_t{288} * 1024;
@@ -20,8 +20,11 @@ constexpr int64_t kMaxUnrolledTaps = 9;
 constexpr int64_t kMinTilesToCopy = 4;
 constexpr int64_t kMaxTilesInCopy = 16;
 constexpr int64_t kMostNarrowColumns = 128;
-constexpr int64_t kMinTasks = 8;
+// A large kernel has this many tasks if it can, so that a server's cores all get one.
 constexpr int64_t kWantedTasks = 64;
+// With fewer rows than this, a task would wait for its panel of weights.
+constexpr int64_t kLeastRowsInTask = 32;
+constexpr int64_t kMostTilesOfSlidingTask = 16;
 constexpr int64_t kMaxFetchedTaps = 49;
 // A shorter last tile is worth its code if a full one would waste one row in this many.
 constexpr int64_t kMinWasteForTail = 40;
@@ -165,7 +168,7 @@ int64_t RowChunkByRule(const Problem& problem, const TilePlan& plan) {
     const int64_t tasks =
         EstimateOf(shape.batch) *
         DivideUp(EstimateOf(ColumnTilesOf(shape, plan.tile)), PanelTilesByRule(problem, plan));
-    const int64_t most = std::max(DivideUp(tiles * tasks, kMinTasks), 4 * kMinTilesToCopy);
+    const int64_t most = std::max(DivideUp(tiles * tasks, kWantedTasks), 4 * kMinTilesToCopy);
     return most < tiles ? most : 0;
   }
   // The rows are read again for each panel, so they should stay in the cache.
@@ -229,7 +232,7 @@ Epilogue ChooseEpilogue(const Problem& problem, const TilePlan& plan, Decisions&
   if (plan.tile_words > 0) return Epilogue::kUnrolled;
   const bool is_cheap = problem.shape.epilogue_cost <= kMaxUnrolledEpilogueCost;
   const bool dominates =
-      !is_cheap && problem.depth <= kDeepestBesideEpilogue && HeightOf(problem.shape).is_constant();
+      problem.depth <= kDeepestBesideEpilogue && HeightOf(problem.shape).is_constant();
   const bool unrolls =
       problem.shape.slides ||
       (!plan.is_blocked() &&
@@ -264,8 +267,28 @@ bool ChooseWholeRows(const ContractionShape& shape, const TilePlan& plan, Decisi
   return decisions.Whether("whole_rows", has_many);
 }
 
-// The CPU's own prefetchers follow neither a window's many short runs, nor a panel's column of the
-// result. That matters once those have left the second cache.
+// A small image has few rows, so its many channels are divided among tasks too.
+int64_t TilesOfSlidingTask(const ContractionShape& shape, const TilePlan& plan) {
+  const Expr tiles = ColumnTilesOf(shape, plan.tile);
+  if (!tiles.is_constant() || tiles.value() < 2 * kMostTilesOfSlidingTask) return 1;
+  return DivisorsOf(tiles.value(), 1, kMostTilesOfSlidingTask).back();
+}
+
+// A task holds the sums of all its tiles, so a narrow product would have only a few. One thread
+// does the tasks of a panel one after another, and finds the panel still in its cache.
+int64_t ChooseTaskTiles(const ContractionShape& shape, const TilePlan& plan, Decisions& decisions) {
+  const int64_t tiles = RowTilesPerPanel(shape, plan);
+  const int64_t chunks =
+      HeightOf(shape).is_constant() ? DivideUp(RowTilesOf(shape, plan.tile), tiles) : 1;
+  const int64_t tasks = EstimateOf(shape.batch) * chunks *
+                        DivideUp(EstimateOf(ColumnTilesOf(shape, plan.tile)), plan.panel_tiles);
+  const int64_t parts = std::min(DivideUp(kWantedTasks, std::max<int64_t>(tasks, 1)),
+                                 tiles * plan.tile.rows / kLeastRowsInTask);
+  return parts > 1 && decisions.Whether("split_rows", true) ? DivideUp(tiles, parts) : 0;
+}
+
+// The CPU's own prefetchers do not keep up with a tile's many short runs. That matters once the
+// image or the result has left the second cache.
 bool ChooseFetches(const Problem& problem, const TilePlan& plan, Decisions& decisions) {
   const ContractionShape& shape = problem.shape;
   if (shape.rows.empty() || !shape.result_is_contiguous || plan.is_blocked() || plan.tile_words > 0)
@@ -273,7 +296,7 @@ bool ChooseFetches(const Problem& problem, const TilePlan& plan, Decisions& deci
   const int64_t room = problem.target.l2_bytes;
   if (!shape.slides)
     return decisions.Whether("fetch",
-                             !plan.rows_outside && !ProveAtMost(shape.result_bytes, room / 2));
+                             !ProveAtMost(shape.result_bytes, plan.rows_outside ? room : room / 2));
   return !shape.batch.empty() && problem.depth <= kMaxFetchedTaps &&
          std::ranges::all_of(shape.depth, &Expr::is_constant) &&
          decisions.Whether("fetch", !ProveAtMost(shape.row_operand_bytes, room));
@@ -315,6 +338,8 @@ TilePlan PlanTiles(const ContractionShape& shape, const Target& target, Decision
                      shape.can_copy_rows && decisions.Whether("copy_rows", false);
   }
   plan.whole_rows = ChooseWholeRows(shape, plan, decisions);
+  if (plan.whole_rows && shape.slides) plan.panel_tiles = TilesOfSlidingTask(shape, plan);
+  if (plan.is_blocked()) plan.task_tiles = ChooseTaskTiles(shape, plan, decisions);
   plan.fetches = ChooseFetches(problem, plan, decisions);
   return plan;
 }

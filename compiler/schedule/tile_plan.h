@@ -60,14 +60,17 @@ struct TilePlan {
   // Whether the loop over tiles of rows is outside the loop over columns, which suits weights that
   // stay in the cache. Otherwise one panel is used for many tiles of rows before the next is read.
   bool rows_outside = false;
-  int64_t row_chunk = 0;    // How many tiles of rows share a panel, or 0 for all of them.
+  int64_t row_chunk = 0;  // How many tiles of rows share a panel, or 0 for all of them.
+  // With depth blocks, how many of a chunk's tiles one task takes, or 0 for all of them.
+  int64_t task_tiles = 0;
   int64_t panel_tiles = 1;  // The width of a panel, in tiles.
 
   std::vector<int64_t> tails;  // The heights of the shorter tiles that get code of their own.
   int64_t unrolled_taps = 0;   // How many of a window's innermost reducing loops are unrolled.
   Epilogue epilogue = Epilogue::kUnrolled;
   bool copy_rows = false;  // Whether a tile's rows are gathered once for all the columns.
-  // Whether a task takes all the columns of its rows, and so finds their addresses only once.
+  // Whether a task takes a whole panel of columns, or all of them, and so finds the addresses of
+  // its rows only once.
   bool whole_rows = false;
   bool fetches = false;  // Whether each tile prefetches lines of the image and of the result.
 

@@ -100,12 +100,14 @@ TEST(PlanTiles, AShortLastTileGetsItsOwnCodeWhereAFullOneWouldWasteMuch) {
   EXPECT_THAT(tails(Expr::Variable("$0")), ElementsAre(1, 2, 4));
 }
 
-TEST(PlanTiles, OnlyACheapEpilogueWithRegistersToSpareIsFullyUnrolled) {
-  ContractionShape shape = MatMul(384, 64, 256);
+TEST(PlanTiles, ADeepProductUnrollsOnlyACheapEpilogueWithRegistersToSpare) {
+  ContractionShape shape = MatMul(384, 256, 256);
   EXPECT_EQ(Plan(shape).epilogue, Epilogue::kUnrolled);
   EXPECT_EQ(Plan(shape, {}, "x86-64-v3").epilogue, Epilogue::kVectorsUnrolled);
   shape.epilogue_cost = 40;
   EXPECT_EQ(Plan(shape).epilogue, Epilogue::kVectorsUnrolled);
+  shape.depth = {64};
+  EXPECT_EQ(Plan(shape, {}, "x86-64-v3").epilogue, Epilogue::kUnrolled);
 }
 
 TEST(PlanTiles, NarrowWeightsAreReadInWordsAndAsTilesWhereTheTargetHasThem) {
@@ -235,8 +237,8 @@ void ExpectSound(const ContractionShape& shape, const TilePlan& plan) {
   EXPECT_LE(plan.unrolled_taps, std::ssize(shape.depth));
   EXPECT_TRUE(plan.epilogue != Epilogue::kInterleaved ||
               plan.tile.vectors * shape.lanes <= kMaxLanes);
-  EXPECT_TRUE(PanelIsOuter(shape, plan) ||
-              (!plan.is_blocked() && plan.row_chunk == 0 && plan.panel_tiles == 1));
+  EXPECT_TRUE(PanelIsOuter(shape, plan) || (!plan.is_blocked() && plan.row_chunk == 0 &&
+                                            (plan.panel_tiles == 1 || plan.whole_rows)));
 }
 
 TEST(PlanTiles, TheRulesLeaveRegistersForTheOperands) {
@@ -262,6 +264,9 @@ Departures ShownBy(const ContractionShape& shape, const TilePlan& plan) {
           {"depth_block", plan.is_blocked() ? plan.depth_block : run},
           {"rows_outside", plan.rows_outside},
           {"row_tiles", plan.row_chunk},
+          {"whole_rows", plan.whole_rows},
+          {"split_rows", plan.task_tiles > 0},
+          {"fetch", plan.fetches},
           {"panel_tiles", plan.panel_tiles},
           {"epilogue", static_cast<int64_t>(plan.epilogue)},
           {"unrolled_taps", plan.unrolled_taps},

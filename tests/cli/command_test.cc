@@ -4,8 +4,10 @@
 
 #include <dlfcn.h>
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
 #include <csignal>
+#include <fstream>
 #include <set>
 
 #include "base/atomic_file.h"
@@ -140,6 +142,36 @@ TEST_F(Command, CompilesEachKernelOnceAcrossModelsRunsAndWeights) {
   EXPECT_EQ(Compile("fleet")["kernels"],
             Json::parse(R"({"distinct": 3, "compiled": 0, "cached": 3})"));
   EXPECT_EQ(Compile("fleet/a.onnxtxt --no-fuse")["models"][0]["groups"], 3);
+}
+
+// The bundle goes into a pipe that is too small for it, which holds the command still.
+TEST_F(Command, StartsNoWorkerIfTheStoreHasEverything) {
+  LargeModel("m", 0);
+  Compile("m.onnxtxt -o first.kiln");
+  ASSERT_EQ(mkfifo((folder_ / "m.kiln").c_str(), 0600), 0);
+  const pid_t command = Start("compile m.onnxtxt -o m.kiln");
+  std::ifstream pipe(folder_ / "m.kiln");
+  EXPECT_EQ(Contents(Cat("/proc/", command, "/task/", command, "/children")), "");
+  EXPECT_TRUE(std::string(std::istreambuf_iterator(pipe), {}) == Contents(folder_ / "first.kiln"));
+  EXPECT_EQ(Wait(command).status, 0);
+}
+
+TEST_F(Command, ChecksAndSimulatesABundleWithWinograd) {
+  std::vector<int> filter(32 * 32 * 9);
+  for (size_t i = 0; i < filter.size(); ++i) filter[i] = static_cast<int>(i * i % 11) - 5;
+  WriteModel(Cat("g (float[1,32,14,14] x) => (float[1,32,14,14] y) <float[32,32,3,3] w = {",
+                 Join(filter), "}> { y = Conv<pads=[1,1,1,1]>(x, w) }"),
+             folder_ / "m.onnxtxt");
+  const Json direct = Compile("m.onnxtxt -o m.kiln")["models"][0];
+  EXPECT_GT(Compile("m.onnxtxt -o m.kiln --winograd --strassen")["models"][0]["groups"],
+            direct["groups"]);
+  EXPECT_THAT(Expect(0, "inspect m.kiln"), HasSubstr("--winograd --strassen"));
+  Expect(0, "check m.onnxtxt --winograd");
+  EXPECT_THAT(Expect(0, "bench m.kiln --runs 1 --simulate 16"),
+              HasSubstr("simulated, not measured"));
+  const Json bench = Json::parse(Expect(0, "bench m.kiln --runs 1 --simulate 16 --profile --json"));
+  EXPECT_EQ(bench["simulation"]["cores"], 16);
+  EXPECT_GE(bench["kernels"][0]["tasks"], 1);
 }
 
 TEST_F(Command, BundlesAreTheSameWhateverTheWorkersTheStoreAndTheDump) {

@@ -60,6 +60,8 @@ TEST_F(FleetFile, TheCommandLineOverridesAModelWhichOverridesPatternsAndDefaults
       level = 0
       schedule = "none"
       precision = "bf16"
+      winograd = true
+      strassen = true
       outputs = ["y"])";
   const std::vector<Request> requests = Read(text);
   ASSERT_EQ(requests.size(), 2);
@@ -70,6 +72,8 @@ TEST_F(FleetFile, TheCommandLineOverridesAModelWhichOverridesPatternsAndDefaults
               !requests[1].options.schedule);
   EXPECT_EQ(requests[0].options.precision, client::Precision::kFp32);
   EXPECT_EQ(requests[1].options.precision, client::Precision::kBf16);
+  EXPECT_FALSE(requests[0].options.winograd || requests[0].options.strassen);
+  EXPECT_TRUE(requests[1].options.winograd && requests[1].options.strassen);
   EXPECT_THAT(requests[1].options.outputs, ElementsAre("y"));
   EXPECT_EQ(Read(text, {.choices = {.level = 2}})[1].options.level, 2);
 }

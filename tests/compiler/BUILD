@@ -26,10 +26,13 @@ kiln_test(
     srcs = [
         "attention_test.cc",
         "packed_products_test.cc",
+        "rewrites_test.cc",
     ],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        "//compiler/ir",
         "//compiler/reference",
+        "//compiler/schedule",
         "//tests/support:harness",
     ],
 )

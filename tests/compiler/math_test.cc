@@ -50,6 +50,21 @@ TEST(FloatFunctions, AreWithinAFewUnitsInTheLastPlace) {
   }
 }
 
+TEST(FloatFunctions, OnePlusExpOverflowsOnlyWhereItMust) {
+  const Tensor x = ManyFloats();
+  for (const Target& target : TargetsHere()) {
+    const Compiled model(
+        "g (float[N] x) => (float[N] y) { one = Constant<value_float=1.0>()  e = Exp(x)  y = "
+        "Add(one, e) }",
+        {std::string(target.name)});
+    const Tensor y = model.Run({x})[0];
+    for (size_t i = 0; i < x.data.size(); ++i) {
+      ASSERT_TRUE(IsNear(y.data[i].real, 1 + std::exp(x.data[i].real), 6e-7))
+          << target.name << " of " << x.data[i].real << " is " << y.data[i].real;
+    }
+  }
+}
+
 // Past the ranges that the vector code covers, a lane goes to the C library.
 TEST(FloatFunctions, TheRarerOnesAreAsExact) {
   const Tensor x = ManyFloats();

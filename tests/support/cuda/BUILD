@@ -20,7 +20,21 @@ cc_binary(
         "translate.cc",
         "warp.cc",
     ],
-    linkopts = ["-Wl,-soname,libcuda.so.1"],
+    linkopts = [
+        "-Wl,-soname,libcuda.so.1",
+        # A test has a copy of LLVM too, and neither may call into the other's.
+        "-Wl,-Bsymbolic,--exclude-libs,ALL",
+        "-lLLVMExecutionEngine",
+        "-lLLVMIntelJITProfiling",
+        "-lLLVMJITLink",
+        "-lLLVMOption",
+        "-lLLVMOrcJIT",
+        "-lLLVMOrcShared",
+        "-lLLVMOrcTargetProcess",
+        "-lLLVMRuntimeDyld",
+        "-lLLVMWindowsDriver",
+        "-lLLVMX86AsmParser",
+    ],
     linkshared = True,
     deps = [
         ":headers",
