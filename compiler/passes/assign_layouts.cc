@@ -6,12 +6,14 @@
 #include <set>
 
 #include "compiler/ir/ranges.h"
+#include "compiler/passes/access.h"
 #include "compiler/passes/rewrite.h"
 
 namespace kiln::compiler {
 namespace {
 
-// With fewer channels than this, a bounds check for each tap costs more than a padded copy.
+// With fewer channels than this in a group, a bounds check for each tap costs more than a padded
+// copy.
 constexpr int64_t kFewChannels = 16;
 constexpr int64_t kLongestShortRow = 24;
 
@@ -83,9 +85,41 @@ bool SlidesAlongRows(const Node& conv) {
          stride == 1 && !ProveAtMost(image.shape.back(), kLongestShortRow);
 }
 
+// Returns whether a convolution can read this view where it lies, as it can a channel shuffle of a
+// channels-last image. Each pixel's channels must be together, in a few runs of equal length.
+bool HasChannelsTogether(const Node& conv, const Ranges& ranges) {
+  constexpr int64_t kMostRuns = 8;
+  Access access{conv.operands[0], ranges.Simplify(conv.exprs("left"))};
+  const Expr& depth = conv.exprs("extents").back();
+  if (!IsView(access.value.op()) || Product(conv.exprs("extents")) != depth ||
+      access.value.shape()[1] != depth || !depth.is_constant())
+    return false;
+  for (int d = 0; d < access.value.rank(); ++d) {
+    if (!ranges.ProveWithin(access.index[d], access.value.shape()[d])) return false;
+  }
+  while (IsView(access.value.op())) access = access.OfSource(ranges);
+  const TensorType& source = access.value.type();
+  const std::string channel = Cat("r", conv.exprs("extents").size() - 1);
+  const int innermost = source.rank() == 0 ? 0 : source.AxisOrder().back();
+  const auto fits = [&](const Expr::Term& term) {
+    const Expr::Atom& atom = *term.factors[0];
+    const bool divides = (atom.kind == Expr::Kind::kFloorDiv || atom.kind == Expr::Kind::kMod) &&
+                         atom.left.variable() != nullptr && ProveAtMost(atom.right, kMostRuns) &&
+                         Mod(depth, atom.right) == 0;
+    return term.factors.size() == 1 && (divides || atom.kind == Expr::Kind::kVariable);
+  };
+  for (int d = 0; d < source.rank(); ++d) {
+    if (d == innermost ? !std::ranges::all_of(access.index[d].terms(), fits)
+                       : access.index[d].Uses(channel))
+      return false;
+  }
+  return true;
+}
+
 // Returns a convolution that reads a channels-last copy of its input, which is also padded if it
-// has few channels. Returns an empty value if no copy is needed.
-Value CopyInput(const Node& conv, Builder& b) {
+// has few channels. Returns an empty value if no copy is needed. `copies` holds those without
+// padding, which convolutions share.
+Value CopyInput(const Node& conv, std::map<Value, Value>& copies, Builder& b) {
   const Value x = conv.operands[0];
   const TensorType wanted = x.type().WithOrder(conv.type().layout.order);
   Ranges ranges("i", conv.type().shape);
@@ -93,7 +127,9 @@ Value CopyInput(const Node& conv, Builder& b) {
   Exprs index = conv.exprs("left");
   Exprs before(x.rank());
   TensorType padded = x.type().Plain();
-  if (!ProveAtMost(kFewChannels, x.shape()[1])) {
+  // A depthwise convolution checks once for a whole vector of channels.
+  const Expr& in_group = conv.exprs("extents").back();
+  if (!ProveAtMost(kFewChannels, in_group == 1 ? x.shape()[1] : in_group)) {
     for (int d = 2; d < x.rank(); ++d) {
       const Interval read = ranges.Bounds(index[d]);
       before[d] = Max(0 - read.low, 0);
@@ -107,10 +143,12 @@ Value CopyInput(const Node& conv, Builder& b) {
     }
   }
   const bool pads = padded.shape != x.shape();
-  if (!pads && x.type() == wanted) return {};
+  if (!pads && (x.type() == wanted || HasChannelsTogether(conv, ranges))) return {};
   padded = padded.WithOrder(conv.type().layout.order);
-  const Value copy = pads ? b.Make(Op::kPad, {x, b.Scalar(x, 0)}, padded, {{"before", before}})
-                          : b.Make(Op::kCopy, {x}, padded);
+  if (!pads && !(copies.contains(x) && copies[x].type() == padded))
+    copies[x] = b.Make(Op::kCopy, {x}, padded);
+  const Value copy =
+      pads ? b.Make(Op::kPad, {x, b.Scalar(x, 0)}, padded, {{"before", before}}) : copies[x];
   Attributes attributes = conv.attributes;
   attributes["left"] = index;
   return b.Make(Op::kContract, {copy, conv.operands[1]}, conv.type(), attributes);
@@ -161,6 +199,7 @@ class Epilogues {
 bool AssignLayouts(Graph& graph, PassListener& listener) {
   const std::set<const Node*> final_gathers = FinalGathers(graph);
   std::map<Value, Value> plain_copies;
+  std::map<Value, Value> image_copies;
   Epilogues epilogues;
   bool changed = false;
   const bool copied = RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
@@ -168,7 +207,8 @@ bool AssignLayouts(Graph& graph, PassListener& listener) {
       node.types[0].layout = {};
       changed = true;
     } else if (node.op == Op::kContract) {
-      const Value copying = node.type().layout.is_plain() ? Value() : CopyInput(node, b);
+      const Value copying =
+          node.type().layout.is_plain() ? Value() : CopyInput(node, image_copies, b);
       epilogues.AddContraction(copying ? *copying.node : node);
       return copying;
     }

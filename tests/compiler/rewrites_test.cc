@@ -207,6 +207,19 @@ TEST_F(Rewrites, AConcatInPlaceMayBeAnOutputOrAPartOfAnother) {
   }
 }
 
+TEST_F(Rewrites, AConvolutionReadsAChannelShuffleWhereItLies) {
+  for (const int groups : {2, 3}) {
+    const std::string text =
+        Cat("g (float[1,20,5,7] x) => (float[?,?,?,?] y) <", Weight(kFloat32, {36, 20, 1, 1}, "u"),
+            ",", Weight(kFloat32, {9, 18, 1, 1}, "w"), ", int64[5] parts = {1,", groups,
+            ",-1,5,7}, int64[4] whole = {1,36,5,7}", R"(> {
+          a = Conv(x, u)  b = Reshape(a, parts)  c = Transpose<perm=[0,2,1,3,4]>(b)
+          d = Reshape(c, whole)  e, f = Split<axis=1, num_outputs=2>(d)  y = Conv(f, w) })");
+    // Only the input and the output change their layout.
+    EXPECT_EQ(Check(FromText(text), {{Random(kFloat32, {1, 20, 5, 7})}}, {}, Op::kCopy), 2);
+  }
+}
+
 TEST_F(Rewrites, LongReductionsWithFewResultsAreSplit) {
   const std::vector<std::tuple<std::string, Shape, Shape, size_t>> cases = {
       {"ReduceSum", {300'007}, {0}, 2},
