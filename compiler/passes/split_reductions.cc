@@ -64,8 +64,10 @@ Value SplitReduction(const Node& node, Builder& b) {
   std::erase_if(reduced, [&](int axis) { return from.shape[axis] == 1; });
   const int innermost = reduced.empty() ? 0 : reduced.back();
   std::erase_if(reduced, [&](int axis) { return !std::ranges::binary_search(axes, axis); });
-  if (reduced.empty() || from.rank() == kMaxRank ||
-      ProveAtMost(from.elements(), kLeastSplitElements) ||
+  // A larger batch brings more results too, so only the smallest counts.
+  Expr elements = FewestElements(node.type().shape);
+  for (const int axis : reduced) elements = elements * from.shape[axis];
+  if (reduced.empty() || from.rank() == kMaxRank || ProveAtMost(elements, kLeastSplitElements) ||
       FewestElements(node.type().shape) >=
           kEnoughTasks * (reduced.back() == innermost ? 1 : kColumnsInTask))
     return {};

@@ -15,7 +15,8 @@ constexpr int64_t kMaxPrefetches = 4;
 constexpr int64_t kProductsPerPrefetch = 2048;
 // A hint that may turn out to be needless must be hidden by this many products.
 constexpr int64_t kProductsPerOpenPrefetch = 192;
-constexpr size_t kMaxAccessesInTile = 4096;
+// A tile that reaches more lines than this gets no hints, which would only get in its way.
+constexpr int64_t kMaxLinesInTile = 256;
 
 // Returns an upper bound on the iterations of `loop` that the guards let through.
 Expr TripsOf(const Kernel& kernel, const Loop& loop) {
@@ -31,19 +32,20 @@ Expr TripsOf(const Kernel& kernel, const Loop& loop) {
 }
 
 // Returns one offset in each line that `offset` reaches in the iterations of `loops`, by a text
-// that identifies the line. It takes the terms that are not constant for the start of a line.
+// that identifies the line. It takes the terms that are not constant for the start of a line. It
+// returns none if there are too many.
 std::map<std::string, Expr> LinesOf(const Expr& offset, std::span<const Loop> loops, int64_t line) {
   std::map<std::string, Expr> lines = {{"", offset}};
   for (const Loop& loop : loops) {
     if (!offset.Uses(loop.name)) continue;
-    Require(ProveAtMost(loop.extent * std::ssize(lines), kMaxAccessesInTile),
-            "the tile is too large");
+    if (!ProveAtMost(loop.extent, kMaxLinesInTile)) return {};
     for (const auto& [text, outer] : std::exchange(lines, {})) {
       for (int64_t i = 0; i < loop.extent.value(); ++i) {
         const Expr each = Substitute(outer, {{loop.name, i}});
         const Expr start = each - Mod(each.constant(), line);
         lines.emplace(start.ToString(), each);
       }
+      if (std::ssize(lines) > kMaxLinesInTile) return {};
     }
   }
   return lines;

@@ -259,6 +259,14 @@ TEST_F(Rewrites, ANarrowDeepProductHasATaskForEachFewRows) {
           {{Random(kFloat32, {101, 2304})}}, {}, Op::kAbs);
 }
 
+TEST_F(Rewrites, AWindowTooWideToPrefetchCompilesForEveryWidthOfVector) {
+  const std::string text =
+      Cat("g (float[N,16,H,W] x) => (float[?,?,?,?] y) <", Weight(kFloat32, {32, 16, 1, 1}, "w"),
+          "> { c = Conv(x, w)  y = MaxPool<kernel_shape=[7,7], strides=[7,7]>(c) }");
+  Check(FromText(text), {{Random(kFloat32, {1, 16, 15, 64})}}, {}, Op::kCopy);
+  EXPECT_GE(Compiled(text, {"x86-64-v4"}).groups(), 2);
+}
+
 // The rows of a tile step on from one another's divisions, and may wrap around more than once.
 TEST_F(Rewrites, OpenImagesOfAnyWidthAreReadAtTheRightPixels) {
   for (const auto& [channels, attributes, filter] :
