@@ -24,8 +24,8 @@ FLAGS = [["--winograd"], ["--winograd", "--strassen"]]
 WITH_NCNN = ["resnet18", "resnet50"]
 
 
-def ncnn_call(subject: Subject, folder: Path) -> Action:
-    """In float32 on one thread, with its own Winograd and packed layouts, which are its defaults."""
+def ncnn_calls(subject: Subject, folder: Path) -> list[Action]:
+    """With its own choice of Winograd's tiles, and without each of the two larger ones."""
     folder.mkdir()
     onnx.save(onnx.load(subject.path), folder / "model.onnx")
     (image,) = subject.inputs.values()
@@ -37,7 +37,16 @@ def ncnn_call(subject: Subject, folder: Path) -> Action:
         capture_output=True,
         check=True,
     )
+    switches = [None, "use_winograd43_convolution", "use_winograd63_convolution"]
+    return [ncnn_call(subject, folder, turned_off) for turned_off in switches]
+
+
+def ncnn_call(subject: Subject, folder: Path, turned_off: str | None) -> Action:
+    """In float32 on one thread."""
+    (image,) = subject.inputs.values()
     net = ncnn.Net()
+    if turned_off:
+        setattr(net.opt, turned_off, False)
     net.opt.num_threads = 1
     net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
     net.opt.use_bf16_storage = net.opt.use_vulkan_compute = False
@@ -75,19 +84,19 @@ def compare_flags(subjects: list[Subject], rounds: int, scratch: Path) -> None:
             error = subject.check(names[number], run()[0])
             calls.append(run)
         if subject.name in WITH_NCNN:
-            calls.append(ncnn_call(subject, subject.folder / "ncnn"))
+            calls += ncnn_calls(subject, subject.folder / "ncnn")
         times = interleaved(calls, rounds)
         peer = spread.fastest(*times[:2])
         table.append([spread.ratios(peer, own) for own in times[2:5]])
         growth = bundle.stat().st_size / subject.bundle.stat().st_size
-        over_ncnn = spread.median(spread.ratios(times[5], times[3])) if times[5:] else ""
+        over_ncnn = times[5:] and spread.median(spread.ratios(spread.fastest(*times[5:]), times[3]))
         row(
             subject.name,
             figure(statistics.median(peer)),
             *map(spread.median, table[-1]),
             f"{error:.0e}",
             figure(growth),
-            over_ncnn,
+            over_ncnn or "",
         )
     row("geometric mean", "", *map(spread.geometric_mean, zip(*table, strict=True)), "", "", "")
 

@@ -1,4 +1,4 @@
-"""How Kiln would scale to many cores, by simulation, and what a small launch costs with many threads.
+"""How Kiln would scale to many cores, by simulation, and what a small launch costs.
 
 Run it with benchmarks/run cores.
 """
@@ -49,17 +49,9 @@ def simulate(name: str, batch: int, exports: Path, scratch: Path) -> None:
         inputs.append(f"--input={key}={scratch / key}.npy")
     cells = []
     for cores in CORES:
-        command = (
-            KILN,
-            "bench",
-            bundle,
-            *inputs,
-            "--runs=1",
-            "--threads=1",
-            f"--simulate={cores}",
-            "--json",
-        )
-        shares = [json_of(*command)["simulation"]["efficiency"] for _ in range(SIMULATIONS)]
+        flags = [*inputs, "--runs=1", "--threads=1", f"--simulate={cores}", "--json"]
+        runs = [json_of(KILN, "bench", bundle, *flags) for _ in range(SIMULATIONS)]
+        shares = [run["simulation"]["efficiency"] for run in runs]
         cells.append(f"{statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})")
     row(f"{name}, batch {batch}", *cells)
 

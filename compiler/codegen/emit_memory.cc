@@ -235,8 +235,6 @@ void MemoryEmitter::Store(const IndexEmitter& scope, const std::string& buffer, 
     const llvm::Align alignment = AlignmentOf(place.stored);
     Value* address = Address(scope, place, place.base, offset);
     if (Value* mask = scope.EmitAll(tests.All())) {
-      // A loop of one iteration that has been split into lanes leaves them only in its guard.
-      if (mask->getType()->isVectorTy()) mask = b_.CreateOrReduce(mask);
       b_.CreateMaskedStore(b_.CreateVectorSplat(1, value), address, alignment,
                            b_.CreateVectorSplat(1, mask));
     } else {

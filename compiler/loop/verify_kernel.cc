@@ -54,6 +54,10 @@ void VerifyLoops(const Kernel& kernel, const Stage& stage) {
       Require(!loop.reduces ||
                   std::ranges::all_of(stage.assignments, IsCombiner, &Assignment::combiner),
               "the lanes of ", loop.name, " cannot be combined");
+      // A loop of one iteration may have left the index before it was split.
+      const auto uses_lanes = [&](const Expr& expr) { return expr.Uses(loop.name); };
+      Require(loop.reduces || loop.extent == 1 || std::ranges::any_of(stage.index, uses_lanes),
+              "the lanes of ", loop.name, " would all store the same element");
     } else if (loop.mode == LoopMode::kParallel) {
       const auto writes_output = [&](const Stage& other) {
         return kernel.BufferOf(other).role == Buffer::Role::kOutput;

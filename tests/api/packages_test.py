@@ -118,7 +118,7 @@ def wheel(name):
 
 def test_the_archive_has_licences_and_no_path_of_the_build(whole):
     index = (whole / "share/licenses/kiln/INDEX").read_text()
-    assert all(name in index for name in ("libllvm22", "rocksdb", "zeromq", "libnvjitlink"))
+    assert all(name in index for name in ("llvmdev", "rocksdb", "zeromq", "libnvjitlink"))
     for file in filter(Path.is_file, whole.rglob("*")):
         assert bytes(PREFIX.parent) not in file.read_bytes(), file
 

@@ -157,7 +157,7 @@ TEST_F(Command, StartsNoWorkerIfTheStoreHasEverything) {
 }
 
 TEST_F(Command, ChecksAndSimulatesABundleWithWinograd) {
-  std::vector<int> filter(32 * 32 * 9);
+  std::vector<int> filter(size_t{32} * 32 * 9);
   for (size_t i = 0; i < filter.size(); ++i) filter[i] = static_cast<int>(i * i % 11) - 5;
   WriteModel(Cat("g (float[1,32,14,14] x) => (float[1,32,14,14] y) <float[32,32,3,3] w = {",
                  Join(filter), "}> { y = Conv<pads=[1,1,1,1]>(x, w) }"),

@@ -38,7 +38,7 @@ TEST(Profile, CountsOnlyTheRowsThatAGatherReads) {
 TEST(Profile, CountsTasksAndSimulatesOnlyTheThreadsThatALaunchCanUse) {
   const Compiled model("g (float[N,64] x) => (float[N,64] y) { y = Softmax(x) }");
   const runtime::Bundle bundle(model.path());
-  const std::vector<float> zeros(4096 * 64);
+  const std::vector<float> zeros(size_t{4096} * 64);
   const auto widest = [&](int64_t rows) {
     int64_t seen = 0;
     runtime::Session::Options options;

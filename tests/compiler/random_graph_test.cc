@@ -165,7 +165,7 @@ Step RandomStep(const Kernel& kernel, std::mt19937_64& random, int number) {
 TEST(RandomGraphs, AnyScheduleThatIsAcceptedKeepsTheResult) {
   std::map<Primitive, int> accepted;
   int tried = 0;
-  ForEachSeed(120, [&](uint64_t seed) {
+  const auto check = [&](uint64_t seed) {
     std::mt19937_64 random(seed);
     Check(seed, {.schedule = [&](Kernel& kernel) {
             for (int number = 0; number < 30 && !kernel.call; ++number) {
@@ -179,7 +179,9 @@ TEST(RandomGraphs, AnyScheduleThatIsAcceptedKeepsTheResult) {
               ++accepted[step.primitive];
             }
           }});
-  });
+  };
+  ForEachSeed(120, check);
+  check(627);  // This one tries to vectorise a loop that its stage's store does not use.
   // About two steps in five apply. The test shows little if the primitives refuse nearly all, or if
   // those that move stages around are hardly ever accepted.
   int total = 0;

@@ -133,7 +133,7 @@ void GenerateWinogradInput(Coder& c, const Node& node) {
   const Exprs& shape = node.operands[0].shape();
   const int64_t channels = shape[1].value();
   const int64_t side = node.expr("tile").value() + 2;
-  const Axes pads = node.integers("pads");
+  const std::vector<int64_t> pads = node.integers("pads");
   c.ForEachTask([&](const Code& number) {
     const WinogradTask task(c, node, channels, number);
     const Code height = c.Size(shape[2]);
