@@ -134,12 +134,13 @@ Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
     test_depth = std::max(test_depth, scope.DepthOf(bound.index));
   const Expr lanes = TermsWhere(offset, [&](const Expr& term) { return scope.Varies(term); });
   Expr after = TermsWhere(offset, [&](const Expr& term) {
+    if (scope.Varies(term)) return true;
     const int depth = scope.DepthOf(term);
+    if (depth != 0 && depth <= test_depth) return false;
     // No page can be shown to cover a term with an open dimension.
-    return scope.Varies(term) ||
-           ((depth == 0 || depth > test_depth) && scope.ranges().Bounds(term).high.is_constant() &&
-            scope.ranges().Bounds(term).low.is_constant() &&
-            std::ranges::none_of(tested, [&](const std::string& name) { return term.Uses(name); }));
+    const auto bounds = scope.ranges().Bounds(term);
+    return bounds.low.is_constant() && bounds.high.is_constant() &&
+           std::ranges::none_of(tested, [&](const std::string& name) { return term.Uses(name); });
   });
   if (!scope.ranges().ProveWithin(after, protocol::kZeroBytes / BytesOf(place.stored)))
     after = lanes;

@@ -19,6 +19,12 @@ struct Access {
   Access OfSource(const Ranges& ranges) const {
     return {value.operand(0), ranges.Simplify(SourceIndex(*value.node, index))};
   }
+  // Applies OfSource until the tensor is not a view.
+  Access OfStorage(const Ranges& ranges) const {
+    Access source = *this;
+    while (IsView(source.value.op())) source = source.OfSource(ranges);
+    return source;
+  }
   // Like OfSource, for a reader that takes strides at run time. A remap that `stretches` an open
   // dimension, which is either 1 or whole, then has a stride of 0 or 1 in place of a minimum.
   Access OfSourceByStrides(const Ranges& ranges) const {
@@ -34,6 +40,12 @@ struct Access {
     Access source = *this;
     while (IsView(source.value.op())) source = source.OfSourceByStrides(ranges);
     return source;
+  }
+  bool IsWithin(const Ranges& ranges) const {
+    for (int d = 0; d < value.rank(); ++d) {
+      if (!ranges.ProveWithin(index[d], value.shape()[d])) return false;
+    }
+    return true;
   }
   bool Uses(const std::string& variable) const {
     return std::ranges::any_of(index, [&](const Expr& each) { return each.Uses(variable); });

@@ -94,10 +94,8 @@ bool HasChannelsTogether(const Node& conv, const Ranges& ranges) {
   if (!IsView(access.value.op()) || Product(conv.exprs("extents")) != depth ||
       access.value.shape()[1] != depth || !depth.is_constant())
     return false;
-  for (int d = 0; d < access.value.rank(); ++d) {
-    if (!ranges.ProveWithin(access.index[d], access.value.shape()[d])) return false;
-  }
-  while (IsView(access.value.op())) access = access.OfSource(ranges);
+  if (!access.IsWithin(ranges)) return false;
+  access = access.OfStorage(ranges);
   const TensorType& source = access.value.type();
   const std::string channel = Cat("r", conv.exprs("extents").size() - 1);
   const int innermost = source.rank() == 0 ? 0 : source.AxisOrder().back();

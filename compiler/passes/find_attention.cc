@@ -3,6 +3,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "compiler/passes/readers.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/score_terms.h"
 
@@ -11,8 +12,6 @@ namespace {
 
 // The kernels are unrolled along a key and a value.
 constexpr int64_t kLargestHead = 1024;
-
-using Readers = std::unordered_map<const Node*, int>;
 
 bool IsSingleOrHalf(Value value) {
   return IsFloat(value.element()) && value.element() != ElementType::kFloat64;
@@ -35,7 +34,7 @@ class AttentionMatcher {
  public:
   AttentionMatcher(const Node& node, Builder& b) : node_(node), b_(b), frame_(FrameOf(node)) {}
 
-  Value Run(const Readers& readers, PassListener& listener) {
+  Value Run(const ReaderLists& readers, PassListener& listener) {
     const std::optional<Access> scores = BeforeSoftmax();
     if (!scores) return {};
     const ScoreTerms terms(frame_, *scores);
@@ -137,13 +136,13 @@ class AttentionMatcher {
   }
 
   // If something else needs the scores or the probabilities, they would be computed twice.
-  bool HasOtherReaders(const Readers& readers) const {
-    Readers inside = {{node_.operands[0].node, 1}};
+  bool HasOtherReaders(const ReaderLists& readers) const {
+    std::unordered_map<const Node*, size_t> inside = {{node_.operands[0].node, 1}};
     for (const Node* node : path_) {
       for (const Value operand : node->operands) ++inside[operand.node];
     }
     return std::ranges::any_of(path_, [&](const Node* node) {
-      return !readers.contains(node) || readers.at(node) != inside[node];
+      return !readers.contains(node) || readers.at(node).size() != inside[node];
     });
   }
 
@@ -202,11 +201,7 @@ class AttentionMatcher {
 bool FindAttention(Graph& graph, PassListener& listener) {
   if (std::ranges::none_of(graph.nodes, [](const auto& node) { return node->op == Op::kSoftmax; }))
     return false;
-  Readers readers;
-  for (const auto& node : graph.nodes) {
-    for (const Value operand : node->operands) ++readers[operand.node];
-  }
-  for (const Value output : graph.outputs) ++readers[output.node];
+  const ReaderLists readers = ReadersIn(graph);
   return RewriteOnce(graph, listener, [&](Node& node, Builder& b) {
     const bool is_candidate = node.op == Op::kMatMul && IsSingleOrHalf(node.result()) &&
                               node.type().elements() != 0 &&

@@ -46,10 +46,8 @@ std::optional<WeightMatrixView> LargeMatrixOf(const Node& node) {
     return std::nullopt;
 
   Access access{node.operands[1], ranges.Simplify(node.exprs("right"))};
-  for (int d = 0; d < access.value.rank(); ++d) {
-    if (!ranges.ProveWithin(access.index[d], access.value.shape()[d])) return std::nullopt;
-  }
-  while (IsView(access.value.op())) access = access.OfSource(ranges);
+  if (!access.IsWithin(ranges)) return std::nullopt;
+  access = access.OfStorage(ranges);
   const Expr offset = ranges.Simplify(access.value.type().Offset(access.index));
   Exprs strides(2);
   if (access.value.op() != Op::kWeight || access.value.element() != ElementType::kFloat32 ||

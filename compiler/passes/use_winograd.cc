@@ -79,8 +79,8 @@ TensorType ChannelsLast(const TensorType& type) { return type.WithOrder({0, 2, 3
 struct EpilogueOperand {
   explicit EpilogueOperand(Value operand) {
     const Ranges ranges("i", operand.shape());
-    Access access{operand, ranges.Simplify(Variables("i", operand.rank()))};
-    while (IsView(access.value.op())) access = access.OfSource(ranges);
+    const Access access =
+        Access{operand, ranges.Simplify(Variables("i", operand.rank()))}.OfStorage(ranges);
     source = access.value;
     offset = ranges.Simplify(source.type().Offset(access.index));
   }
