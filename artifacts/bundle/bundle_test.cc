@@ -8,7 +8,7 @@
 #include "base/digest.h"
 #include "base/mapped_file.h"
 #include "base/message.h"
-#include "protocol/bundle/bundle_header.h"
+#include "protocol/bundle/bundle_layout.h"
 
 namespace kiln::artifacts {
 namespace {
@@ -46,7 +46,8 @@ TEST(WriteBundle, KeepsTheFileJustWhenItIsTheSame) {
     const fs::file_time_type before = fs::last_write_time(path) - std::chrono::hours(1);
     fs::last_write_time(path, before);
 
-    const Digest wanted = WriteBundle(*manifest, inputs, path.parent_path() / Cat(seed, ".new"));
+    const std::optional<Digest> wanted =
+        WriteBundle(*manifest, inputs, path.parent_path() / Cat(seed, ".new"));
     ASSERT_EQ(WriteBundle(*manifest, inputs, path), wanted) << seed;
     ASSERT_TRUE(DigestOf(MappedFile(path).bytes()) == wanted && MappedFile(link).bytes() == old)
         << seed;
@@ -55,20 +56,38 @@ TEST(WriteBundle, KeepsTheFileJustWhenItIsTheSame) {
   }
 }
 
-TEST(WriteBundle, ReturnsTheDigestOfTheFile) {
+TEST(WriteBundle, WritesWeightsOfAnySizeAndReturnsTheDigestIfItIsWanted) {
   const fs::path path = fs::path(testing::TempDir()) / "digest.kiln";
-  for (const size_t size : {0, 1000, 9'000'001}) {
-    std::mt19937 random(size);
-    const std::string weight = RandomBytes(size, random);
-    Draft<schema::Manifest> manifest;
-    manifest->initBundle();
-    schema::WeightSource::Builder source = manifest->initRecipes(1)[0].initSource();
+  const std::vector<size_t> sizes = {0, 1000, 9'000'001, 3, kPackedPieceBytes, 300'000, 64};
+  std::mt19937 random(sizes.size());
+  Draft<schema::Manifest> manifest;
+  manifest->initBundle();
+  auto recipes = manifest->initRecipes(sizes.size());
+  std::vector<std::string> weights;
+  std::string expected;
+  for (uint32_t i = 0; i < sizes.size(); ++i) {
+    recipes[i].setOffset(expected.size());
+    schema::WeightSource::Builder source = recipes[i].initSource();
+    source.setModel(i);
     source.setElementBytes(1);
-    source.setElements(size);
-    const Digest digest =
-        WriteBundle(*manifest, {[&](auto) { return std::string_view(weight); }}, path);
-    EXPECT_EQ(digest, DigestOf(MappedFile(path).bytes())) << size;
+    source.setElements(sizes[i]);
+    const std::string& weight = weights.emplace_back(RandomBytes(sizes[i], random));
+    expected += i % 2 == 0 ? std::string(weight.rbegin(), weight.rend()) : weight;
+    expected.resize(protocol::AlignUp(expected.size()));
+    if (i % 2 == 1) continue;
+    schema::Packing::Builder backwards = recipes[i].initPacking();
+    backwards.setStart(std::ssize(weight) - 1);
+    backwards.initExtents(1).set(0, std::ssize(weight));
+    backwards.initStrides(1).set(0, -1);
   }
+  manifest->setWeightBytes(expected.size());
+  BundleInputs inputs{[&](auto source) { return std::string_view(weights[source.getModel()]); }};
+  const std::optional<Digest> digest = WriteBundle(*manifest, inputs, path);
+  inputs.hashes = false;
+  EXPECT_EQ(WriteBundle(*manifest, inputs, path), std::nullopt);
+  const MappedFile file(path);
+  EXPECT_EQ(digest, DigestOf(file.bytes()));
+  EXPECT_TRUE(protocol::BundleLayout(file.bytes()).weights == expected);
 }
 
 TEST(Pack, FollowsItsDefinition) {
@@ -93,9 +112,39 @@ TEST(Pack, FollowsItsDefinition) {
       expected +=
           at >= 0 && at < elements ? source.substr(bytes * at, bytes) : std::string(bytes, '\0');
     }
+    const PackedWeight weight(source, bytes, *packing);
     std::string packed;
-    Pack(source, bytes, *packing, [&](std::string_view piece) { packed += piece; });
+    weight.ReadInPieces([&](std::string_view piece) { packed += piece; });
     ASSERT_TRUE(packed == expected) << seed;
+    const uint64_t begin = random() % (expected.size() / 8 + 1) * 8;
+    const uint64_t end = std::min(begin + 8 * below(40), expected.size());
+    ASSERT_EQ(weight.Read(begin, end, packed), expected.substr(begin, end - begin)) << seed;
+  }
+}
+
+TEST(Pack, ReadsAnyPartOfFields) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    std::mt19937 random(seed);
+    const int bits = seed % 2 == 0 ? 2 : 4;
+    const auto rows = static_cast<int64_t>(4 + 4 * (random() % 30));
+    const auto columns = static_cast<int64_t>(1 + random() % 40);
+    const std::string source = RandomBytes(rows * columns * bits / 8, random);
+    std::string transpose(source.size(), '\0');
+    for (int64_t to = 0; to < rows * columns * bits; ++to) {
+      const int64_t from = (to / bits % rows * columns + to / bits / rows) * bits + to % bits;
+      transpose[to / 8] =
+          static_cast<char>(transpose[to / 8] | (source[from / 8] >> from % 8 & 1) << to % 8);
+    }
+    Draft<schema::Packing> packing;
+    Fill(packing->initExtents(2), std::vector{columns, rows});
+    Fill(packing->initStrides(2), std::vector<int64_t>{1, columns});
+    packing->setFieldBits(bits);
+    const uint64_t begin = random() % (source.size() / 8 + 1) * 8;
+    const uint64_t end = std::min(begin + 8 * (random() % 40), source.size());
+    std::string room;
+    ASSERT_EQ(PackedWeight(source, 1, *packing).Read(begin, end, room),
+              transpose.substr(begin, end - begin))
+        << seed;
   }
 }
 
@@ -116,7 +165,9 @@ TEST(ReadFromTranspose, GivesTheSameBytesOrDeclines) {
     packing->setStart(offset());
     const auto packed = [&](const std::string& source) {
       std::string bytes;
-      Pack(source, 1, *packing, [&](std::string_view piece) { bytes += piece; });
+      PackedWeight(source, 1, *packing).ReadInPieces([&](std::string_view piece) {
+        bytes += piece;
+      });
       return bytes;
     };
     const std::string expected = packed(matrix);

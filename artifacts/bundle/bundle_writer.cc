@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "artifacts/bundle/background_chunks.h"
 #include "artifacts/bundle/pack.h"
+#include "artifacts/bundle/piece_pipeline.h"
 #include "artifacts/bundle/sharing_bundle.h"
 #include "base/atomic_file.h"
 #include "base/checksum.h"
@@ -20,7 +20,8 @@ namespace {
 
 using protocol::AlignUp;
 
-constexpr size_t kPieceBytes = size_t{128} << 10;
+// Further threads would only wait for the writing and the hashing, which go in order.
+constexpr int kMostPackingThreads = 16;
 constexpr size_t kBatchBytes = size_t{4} << 20;
 
 // Returns the part of the bundle before the weights: the header, the description and the code.
@@ -44,41 +45,55 @@ std::string ProgramOf(schema::Manifest::Reader manifest) {
   return program;
 }
 
-// If the file at `path` already is the bundle that would be written, updates its modification time
-// and returns its digest. Otherwise returns nothing.
-std::optional<Digest> KeepInPlace(std::string_view program, const BundleInputs& inputs,
-                                  const std::filesystem::path& path) {
+// The digest of a file, if it is wanted.
+class OptionalHasher {
+ public:
+  explicit OptionalHasher(bool wanted) {
+    if (wanted) hasher_.emplace();
+  }
+  void Add(std::string_view bytes) {
+    if (hasher_) hasher_->Add(bytes);
+  }
+  std::optional<Digest> Finish() {
+    return hasher_ ? std::optional(hasher_->Finish()) : std::nullopt;
+  }
+
+ private:
+  std::optional<Hasher> hasher_;
+};
+
+// Returns whether the file at `path` already is the bundle that would be written. If so, it updates
+// the file's modification time, and `hasher` has had all its bytes.
+bool KeepInPlace(std::string_view program, const BundleInputs& inputs,
+                 const std::filesystem::path& path, OptionalHasher& hasher) {
   std::optional<MappedFile> file;
   std::optional<protocol::BundleLayout> old;
   try {
-    if (!inputs.source_digest || !std::filesystem::is_regular_file(path)) return std::nullopt;
+    if (!inputs.source_digest || !std::filesystem::is_regular_file(path)) return false;
     old.emplace(file.emplace(path).bytes());
   } catch (const std::runtime_error&) {
-    return std::nullopt;
+    return false;
   }
-  if (old->program != program || !old->signature_block.empty()) return std::nullopt;
+  if (old->program != program || !old->signature_block.empty()) return false;
   // The source's digest is asked for last, because it may still be being computed.
-  Hasher hasher;
   Checksum weights;
   hasher.Add(program);
-  for (size_t done = 0; done < old->weights.size(); done += kPieceBytes) {
+  for (size_t done = 0; done < old->weights.size(); done += kPackedPieceBytes) {
     inputs.check_in();
-    hasher.Add(old->weights.substr(done, kPieceBytes));
-    weights.Add(old->weights.substr(done, kPieceBytes));
+    hasher.Add(old->weights.substr(done, kPackedPieceBytes));
+    weights.Add(old->weights.substr(done, kPackedPieceBytes));
     if (done % kBatchBytes == 0 && done > 0)
       file->Release(old->weights.substr(done - kBatchBytes, kBatchBytes));
   }
   hasher.Add(BytesOfRecord(old->trailer));
   // The modification time is updated for the sake of tools such as make.
-  if (weights.value() != old->trailer.weight_checksum ||
-      inputs.source_digest().view() != old->trailer.source() || file->MayHaveChanged() ||
-      utimensat(AT_FDCWD, path.c_str(), nullptr, 0) != 0)
-    return std::nullopt;
-  return hasher.Finish();
+  return weights.value() == old->trailer.weight_checksum &&
+         inputs.source_digest().view() == old->trailer.source() && !file->MayHaveChanged() &&
+         utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0;
 }
 
-void RunRecipe(schema::Manifest::Recipe::Reader recipe, const BundleInputs& inputs,
-               const std::function<void(std::string_view)>& sink) {
+// The result is valid until the next weight is asked for.
+PackedWeight RunRecipe(schema::Manifest::Recipe::Reader recipe, const BundleInputs& inputs) {
   const schema::WeightSource::Reader source = recipe.getSource();
   const auto checked = [&](std::string_view bytes) {
     if (bytes.size() != source.getElements() * source.getElementBytes())
@@ -90,76 +105,85 @@ void RunRecipe(schema::Manifest::Recipe::Reader recipe, const BundleInputs& inpu
     Draft<schema::Packing> packing(recipe.getPacking());
     if (recipe.hasPacking() &&
         ReadFromTranspose(*packing, static_cast<int64_t>(source.getElements()) / columns, columns))
-      return Pack(checked(inputs.transpose(source)), source.getElementBytes(), *packing, sink);
+      return {checked(inputs.transpose(source)), source.getElementBytes(), *packing};
   }
   const std::string_view bytes = checked(inputs.weight(source));
-  if (!recipe.hasPacking()) return sink(bytes);
-  Pack(bytes, source.getElementBytes(), recipe.getPacking(), sink);
+  if (!recipe.hasPacking()) return PackedWeight(bytes);
+  return {bytes, source.getElementBytes(), recipe.getPacking()};
 }
 
 class BundleWriter {
  public:
   BundleWriter(const BundleInputs& inputs, const std::filesystem::path& path)
-      : inputs_(inputs), file_(path) {}
+      : inputs_(inputs), file_(path), hasher_(inputs.hashes) {}
 
-  Digest Write(schema::Manifest::Reader manifest, std::string_view program_bytes) {
+  std::optional<Digest> Write(schema::Manifest::Reader manifest, std::string_view program_bytes) {
+    Append(PackedWeight(program_bytes));
     Checksum program;
-    Append(program_bytes, program);
-    Checksum weights;
-    const uint64_t start = size_;
+    program.Add(program_bytes);
+    weights_.emplace();
     for (const auto recipe : manifest.getRecipes()) {
-      if (size_ - start != recipe.getOffset())
+      if (size_ - program_bytes.size() != recipe.getOffset())
         throw Internal("a weight is not where the manifest says");
-      RunRecipe(recipe, inputs_, [&](std::string_view piece) { Append(piece, weights); });
-      Align(weights);
+      Append(RunRecipe(recipe, inputs_));
+      Append(PackedWeight(std::string(AlignUp(size_) - size_, '\0')));
     }
-    protocol::BundleTrailer trailer{.weight_checksum = weights.value()};
+    protocol::BundleTrailer trailer{.weight_checksum = weights_->value()};
     if (inputs_.source_digest)
       std::ranges::copy(inputs_.source_digest().view(), trailer.source_digest.begin());
     program.Add(trailer.source());
     trailer.program_checksum = program.value();
-    Append(BytesOfRecord(trailer), weights);
-    background_.Finish();
+    Append(PackedWeight(BytesOfRecord(trailer)));
+    file_.Append(unwritten_);
     file_.Commit();
     return hasher_.Finish();
   }
 
  private:
-  void Append(std::string_view bytes, Checksum& checksum) {
-    for (size_t done = 0; done < bytes.size(); done += kPieceBytes) {
-      const std::string_view piece = bytes.substr(done, kPieceBytes);
-      inputs_.check_in();
-      checksum.Add(piece);
-      background_.Add(piece);
-      if (!writes_behind_) file_.Append(piece);
-    }
+  // Pieces end where the file's blocks of kPackedPieceBytes do.
+  void Append(const PackedWeight& bytes) {
+    if (bytes.size() == 0) return;
+    const uint64_t before = size_ % kPackedPieceBytes;
+    const auto make = [&](size_t piece, std::string& room) {
+      return bytes.Read(std::max(piece * kPackedPieceBytes, before) - before,
+                        std::min((piece + 1) * kPackedPieceBytes - before, bytes.size()), room);
+    };
+    pipeline_.Run((before + bytes.size() - 1) / kPackedPieceBytes + 1, make, inputs_.check_in);
     size_ += bytes.size();
   }
 
-  std::vector<BackgroundChunks::Take> Takers() {
-    std::vector<BackgroundChunks::Take> takers = {std::bind_front(&Hasher::Add, &hasher_)};
-    if (writes_behind_) takers.emplace_back(std::bind_front(&AtomicFile::Append, &file_));
-    return takers;
+  void Hash(std::string_view piece) {
+    if (weights_) weights_->Add(piece);
+    hasher_.Add(piece);
   }
 
-  void Align(Checksum& checksum) { Append(std::string(AlignUp(size_) - size_, '\0'), checksum); }
+  // Linux writes whole, aligned blocks twice as quickly as others.
+  void WriteInBlocks(std::string_view piece) {
+    if (piece.size() == kPackedPieceBytes) return file_.Append(piece);
+    unwritten_ += piece;
+    if (unwritten_.size() < kPackedPieceBytes) return;
+    file_.Append(unwritten_);
+    unwritten_.clear();
+  }
 
   const BundleInputs& inputs_;
   AtomicFile file_;
-  Hasher hasher_;
-  // Hashing, writing and packing each take about as long as the others. With fewer CPUs than those
-  // and the hashing of the model need, it is quicker to write each piece while it is in the cache.
-  bool writes_behind_ = UsableCpus() >= 4;
-  BackgroundChunks background_{kBatchBytes, Takers()};
+  OptionalHasher hasher_;
+  std::optional<Checksum> weights_;  // Empty until the weights begin.
+  std::string unwritten_;
   uint64_t size_ = 0;
+  PiecePipeline pipeline_{std::min(UsableCpus(), kMostPackingThreads),
+                          {std::bind_front(&BundleWriter::Hash, this),
+                           std::bind_front(&BundleWriter::WriteInBlocks, this)}};
 };
 
 }  // namespace
 
-Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
-                   const std::filesystem::path& path) {
+std::optional<Digest> WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
+                                  const std::filesystem::path& path) {
   const std::string program = ProgramOf(manifest);
-  if (const std::optional<Digest> kept = KeepInPlace(program, inputs, path)) return *kept;
+  if (OptionalHasher hasher(inputs.hashes); KeepInPlace(program, inputs, path, hasher))
+    return hasher.Finish();
   return BundleWriter(inputs, path).Write(manifest, program);
 }
 
@@ -185,14 +209,14 @@ Digest WriteSharingBundle(schema::Manifest::Reader manifest, const BundleInputs&
       continue;
     }
     const auto write = [&](const protocol::ChunkSink& sink) {
-      uint64_t size = 0;
-      RunRecipe(recipe, inputs, [&](std::string_view piece) {
+      const PackedWeight weight = RunRecipe(recipe, inputs);
+      if (AlignUp(weight.size()) != bytes)
+        throw Internal("a weight is not where the manifest says");
+      weight.ReadInPieces([&](std::string_view piece) {
         inputs.check_in();
         sink(piece);
-        size += piece.size();
       });
-      if (AlignUp(size) != bytes) throw Internal("a weight is not where the manifest says");
-      sink(std::string(bytes - size, '\0'));
+      sink(std::string(bytes - weight.size(), '\0'));
     };
     if (key) {
       bundle.AddShared(added.emplace_back(*key, folder.Add(write)).second);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -33,6 +34,9 @@ struct BundleInputs {
     return 0;
   };
   std::function<std::string_view(schema::WeightSource::Reader)> transpose;
+
+  // Whether the digest of a whole bundle is wanted. It takes longer than packing and writing do.
+  bool hashes = true;
 };
 
 // Returns each recipe with the size of its result, including the padding.
@@ -41,9 +45,9 @@ std::vector<std::pair<schema::Manifest::Recipe::Reader, uint64_t>> SizedRecipesO
 
 // Runs the manifest's recipes and writes the bundle to `path`, atomically and in one pass. If an
 // intact, unsigned bundle is already there, made from the same source in the same way, it is kept.
-// Returns the digest of the file.
-Digest WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
-                   const std::filesystem::path& path);
+// Returns the digest of the file, if that is wanted.
+std::optional<Digest> WriteBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,
+                                  const std::filesystem::path& path);
 
 // Does the same, but leaves the larger weights in `folder`. One that is there is not packed again.
 Digest WriteSharingBundle(schema::Manifest::Reader manifest, const BundleInputs& inputs,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <utility>
 #include <vector>
 
@@ -10,10 +11,7 @@
 namespace kiln::artifacts {
 namespace {
 
-constexpr int64_t kPackedPieceBytes = int64_t{128} << 10;
 constexpr int64_t kRowsAtOnce = 16;
-
-using Sink = std::function<void(std::string_view)>;
 
 struct Axis {
   int64_t extent;
@@ -23,7 +21,7 @@ struct Axis {
 // The order in which a packing reads its source.
 struct Walk {
   std::string_view source;
-  int64_t element_bytes;
+  int64_t element_bits;
   int64_t start;
   std::vector<Axis> axes;
 };
@@ -50,7 +48,7 @@ std::vector<Axis> MergedAxes(schema::Packing::Reader packing) {
 // and every step of the other axes is a whole number of such elements.
 Walk Widened(Walk walk) {
   const Axis run = walk.axes.back();
-  const int64_t bytes = run.extent * walk.element_bytes;
+  const int64_t bytes = run.extent * walk.element_bits / 8;
   const auto is_whole = [&](const Axis& axis) {
     return &axis == &walk.axes.back() || axis.stride % run.extent == 0;
   };
@@ -60,7 +58,7 @@ Walk Widened(Walk walk) {
   walk.axes.pop_back();
   for (Axis& axis : walk.axes) axis.stride /= run.extent;
   walk.axes.insert(walk.axes.begin(), {1, 0});
-  return {walk.source, bytes, walk.start / run.extent, walk.axes};
+  return {walk.source, 8 * bytes, walk.start / run.extent, walk.axes};
 }
 
 template <int kBytes>
@@ -105,91 +103,101 @@ void CopyRuns(std::string_view source, int64_t start, Axis rows, Axis run, char*
     CopyRun<kBytes>(source, start + row * rows.stride, run, out + row * run.extent * kBytes);
 }
 
-// Calls `visit` with the offset of each index along `axes`, in order.
-void ForEachOffset(int64_t start, const std::vector<Axis>& axes,
-                   const std::function<void(int64_t)>& visit) {
-  std::vector<int64_t> index(axes.size());
-  for (bool more = true; more;) {
-    visit(start);
-    more = false;
-    for (size_t d = axes.size(); !more && d-- > 0;) {
-      more = ++index[d] < axes[d].extent;
-      start += more ? axes[d].stride : axes[d].stride * (1 - std::exchange(index[d], 0));
+template <int kBits>
+void CopyFields(std::string_view source, int64_t start, Axis rows, Axis run, char* out) {
+  const auto field_at = [&](int64_t offset) {
+    const auto bit = static_cast<uint64_t>(offset) * kBits;
+    if (bit / 8 >= source.size()) return 0;
+    return static_cast<uint8_t>(source[bit / 8]) >> bit % 8 & ((1 << kBits) - 1);
+  };
+  for (int64_t row = 0; row < rows.extent; ++row) {
+    for (int64_t k = 0; k < run.extent;) {
+      int byte = 0;
+      for (int bit = 0; bit < 8; bit += kBits)
+        byte |= field_at(start + row * rows.stride + k++ * run.stride) << bit;
+      *out++ = static_cast<char>(byte);
     }
   }
 }
 
-// Has `copy` write the walk's runs, a few at a time, and passes them on in pieces. `copy` takes the
-// offset of the first run, the axis along the runs, the axis of one run, and where to write.
-template <typename Copy>
-void PackRuns(Walk walk, int64_t element_bits, const Copy& copy, const Sink& sink) {
-  if (std::ranges::count(walk.axes, 0, &Axis::extent) > 0) return;
+// Copies some runs from a source. It takes the offset of the first run, the axis along the runs,
+// the axis of one run, and where to write.
+using RunCopier = void (*)(std::string_view, int64_t, Axis, Axis, char*);
+
+RunCopier CopierFor(int64_t element_bits) {
+  switch (element_bits) {
+    case 2:
+      return CopyFields<2>;
+    case 4:
+      return CopyFields<4>;
+    case 8:
+      return CopyRuns<1>;
+    case 16:
+      return CopyRuns<2>;
+    case 32:
+      return CopyRuns<4>;
+    case 64:
+      return CopyRuns<8>;
+    default:
+      throw Internal("an element cannot have ", element_bits, " bits");
+  }
+}
+
+// Writes the walk's elements from number `first` up to `last`. Whole runs go a few at a time.
+void CopyElements(const Walk& walk, int64_t first, int64_t last, char* out) {
+  const RunCopier copy = CopierFor(walk.element_bits);
   const Axis run = walk.axes.back();
   const Axis rows = walk.axes.end()[-2];
-  walk.axes.resize(walk.axes.size() - 2);
-  const int64_t run_bytes = run.extent * element_bits / 8;
-  const int64_t step = std::clamp<int64_t>(kPackedPieceBytes / run_bytes, 1, kRowsAtOnce);
-  std::string piece(std::max(kPackedPieceBytes, run_bytes), '\0');
-  size_t used = 0;
-  ForEachOffset(walk.start, walk.axes, [&](int64_t start) {
-    for (int64_t row = 0; row < rows.extent; row += step) {
-      const int64_t count = std::min(step, rows.extent - row);
-      if (used + count * run_bytes > piece.size()) sink({piece.data(), std::exchange(used, 0)});
-      copy(start + row * rows.stride, Axis{count, rows.stride}, run, &piece[used]);
-      used += count * run_bytes;
+  while (first < last) {
+    int64_t offset = walk.start;
+    for (int64_t rest = first; const Axis axis : walk.axes | std::views::reverse) {
+      offset += rest % axis.extent * axis.stride;
+      rest /= axis.extent;
     }
-  });
-  sink({piece.data(), used});
+    const int64_t length = std::min(run.extent - first % run.extent, last - first);
+    const int64_t count = length < run.extent
+                              ? 1
+                              : std::min({kRowsAtOnce, (last - first) / length,
+                                          rows.extent - first / length % rows.extent});
+    copy(walk.source, offset, {count, rows.stride}, {length, run.stride}, out);
+    first += count * length;
+    out += count * length * walk.element_bits / 8;
+  }
 }
 
-template <int kBytes>
-void PackElements(const Walk& walk, const Sink& sink) {
-  const auto copy = [&](int64_t start, Axis rows, Axis run, char* out) {
-    CopyRuns<kBytes>(walk.source, start, rows, run, out);
-  };
-  PackRuns(walk, int64_t{8} * kBytes, copy, sink);
-}
-
-void PackFields(const Walk& walk, int bits, const Sink& sink) {
-  if ((bits != 2 && bits != 4) || walk.axes.back().extent * bits % 8 != 0)
+Walk WalkOf(std::string_view source, int element_bytes, schema::Packing::Reader packing) {
+  const int bits = packing.getFieldBits();
+  Walk walk{source, bits > 0 ? bits : 8 * element_bytes, packing.getStart(), MergedAxes(packing)};
+  if (bits == 0) return Widened(std::move(walk));
+  if (bits >= 8 || walk.axes.back().extent * bits % 8 != 0)
     throw Internal("a packing's fields do not fill whole bytes");
-  const auto field_at = [&](int64_t offset) {
-    const auto bit = static_cast<uint64_t>(offset) * bits;
-    if (bit / 8 >= walk.source.size()) return 0;
-    return static_cast<uint8_t>(walk.source[bit / 8]) >> bit % 8 & ((1 << bits) - 1);
-  };
-  const auto copy = [&](int64_t start, Axis rows, Axis run, char* out) {
-    for (int64_t row = 0; row < rows.extent; ++row) {
-      for (int64_t k = 0; k < run.extent;) {
-        int byte = 0;
-        for (int bit = 0; bit < 8; bit += bits)
-          byte |= field_at(start + row * rows.stride + k++ * run.stride) << bit;
-        *out++ = static_cast<char>(byte);
-      }
-    }
-  };
-  PackRuns(walk, bits, copy, sink);
+  return walk;
 }
 
 }  // namespace
 
-void Pack(std::string_view source, int element_bytes, schema::Packing::Reader packing,
-          const Sink& sink) {
-  const Walk given{source, element_bytes, packing.getStart(), MergedAxes(packing)};
-  if (packing.getFieldBits() > 0) return PackFields(given, packing.getFieldBits(), sink);
-  const Walk walk = Widened(given);
-  switch (walk.element_bytes) {
-    case 1:
-      return PackElements<1>(walk, sink);
-    case 2:
-      return PackElements<2>(walk, sink);
-    case 4:
-      return PackElements<4>(walk, sink);
-    case 8:
-      return PackElements<8>(walk, sink);
-    default:
-      throw Internal("an element cannot have ", element_bytes, " bytes");
-  }
+PackedWeight::PackedWeight(std::string_view source)
+    : size_(source.size()), read_([source](uint64_t begin, uint64_t end, std::string& /*room*/) {
+        return source.substr(begin, end - begin);
+      }) {}
+
+PackedWeight::PackedWeight(std::string_view source, int element_bytes,
+                           schema::Packing::Reader packing) {
+  Walk walk = WalkOf(source, element_bytes, packing);
+  int64_t bits = walk.element_bits;
+  for (const Axis axis : walk.axes) bits *= axis.extent;
+  size_ = bits / 8;
+  read_ = [walk = std::move(walk)](int64_t begin, int64_t end, std::string& room) {
+    if (std::ssize(room) < end - begin) room.resize(end - begin);
+    CopyElements(walk, 8 * begin / walk.element_bits, 8 * end / walk.element_bits, room.data());
+    return std::string_view(room).substr(0, end - begin);
+  };
+}
+
+void PackedWeight::ReadInPieces(const std::function<void(std::string_view)>& sink) const {
+  std::string room;
+  for (uint64_t begin = 0; begin < size_; begin += kPackedPieceBytes)
+    sink(Read(begin, std::min(size_, begin + kPackedPieceBytes), room));
 }
 
 bool ReadFromTranspose(schema::Packing::Builder packing, int64_t rows, int64_t columns) {

@@ -199,8 +199,9 @@ class Compilation {
       ResultCollector::Written written;
       const auto source = [&] { return written.source = digest.Get(check_in); };
       model.BlamingChanges([&] {
-        written.bundle = worker::Assemble(manifest, model.weights(), source, request.bundle,
-                                          check_in, folder_ ? &*folder_ : nullptr);
+        written.bundle =
+            worker::Assemble(manifest, model.weights(), source, request.bundle, check_in,
+                             folder_ ? &*folder_ : nullptr, options_.hashes_bundles);
       });
       return written;
     };

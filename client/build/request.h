@@ -108,6 +108,8 @@ struct BuildOptions {
   std::filesystem::path shared_weights;  // The folder for the weights, or empty for whole bundles.
   // Whether a bundle is taken as up to date, unread, if the times of its files are as they were.
   bool trust_mtime = false;
+  // Without this, the results of whole bundles have no `bundle_digest`, and come sooner.
+  bool hashes_bundles = true;
 
   std::string CompilerOrOwn() const;
 };

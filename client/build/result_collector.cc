@@ -117,7 +117,7 @@ void ResultCollector::WriteIfComplete(uint32_t index, schema::WeightList::Reader
     ModelResult& result = model(each);
     result.bundle = bundles_[each];
     if (written) {
-      result.bundle_digest = written->bundle.Hex();
+      if (written->bundle) result.bundle_digest = written->bundle->Hex();
       result.source_digest = written->source.Hex();
     }
     NoteManifest(*manifests_.extract(each).mapped(), result);

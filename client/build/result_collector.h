@@ -37,7 +37,7 @@ class ResultCollector {
  public:
   // The digests of a bundle that has been written, and of its source.
   struct Written {
-    Digest bundle;
+    std::optional<Digest> bundle;
     Digest source;
   };
   // Writes the bundle of a manifest. The weight list is empty unless the build is kept.

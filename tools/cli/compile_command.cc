@@ -122,6 +122,12 @@ void PrintSummary(const Report& report, std::string_view noun, bool downloaded) 
             << AssessmentSummary(report);
 }
 
+// Returns whether anything that the command writes holds the digests of its bundles.
+bool UsesDigests(const CompileArguments& arguments) {
+  return !arguments.reporting.report.empty() || !arguments.reporting.html.empty() ||
+         arguments.build.trust_mtime || arguments.overrides.format != client::Format::kBundle;
+}
+
 int Conclude(const Report& report, const CompileArguments& arguments) {
   const Reporting& reporting = arguments.reporting;
   const char* noun = arguments.overrides.format == client::Format::kBundle ? "bundle" : "model";
@@ -192,7 +198,9 @@ int CompileCommand(const CompileArguments& arguments) {
         "a model for ONNX Runtime can have neither --shared-weights nor --trust-mtime");
   const std::vector<Request> requests = RequestsOf(arguments);
   const std::optional<client::Peer> peer = PeerOf(arguments);
-  Report report = CompileRequests(requests, arguments);
+  CompileArguments lean = arguments;
+  lean.build.hashes_bundles = UsesDigests(arguments);
+  Report report = CompileRequests(requests, lean);
   report.peer = peer;
   if (arguments.assess.check || arguments.assess.bench) AssessAll(requests, arguments, report);
   return Conclude(report, arguments);

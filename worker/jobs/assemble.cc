@@ -107,9 +107,12 @@ class RecipeSources {
 
 }  // namespace
 
-Digest Assemble(schema::Manifest::Reader manifest, const std::vector<compiler::WeightView>& weights,
-                const std::function<Digest()>& source_digest, const std::filesystem::path& path,
-                const std::function<void()>& check_in, artifacts::WeightFolder* folder) {
+std::optional<Digest> Assemble(schema::Manifest::Reader manifest,
+                               const std::vector<compiler::WeightView>& weights,
+                               const std::function<Digest()>& source_digest,
+                               const std::filesystem::path& path,
+                               const std::function<void()>& check_in,
+                               artifacts::WeightFolder* folder, bool hashes) {
   RecipeSources sources(manifest, weights, check_in);
   const artifacts::BundleInputs inputs{
       std::bind_front(&RecipeSources::Bytes, &sources),
@@ -118,7 +121,8 @@ Digest Assemble(schema::Manifest::Reader manifest, const std::vector<compiler::W
       std::bind_front(&RecipeSources::Identity, &sources),
       std::bind_front(&RecipeSources::Restrict, &sources),
       std::bind_front(&RecipeSources::ColumnsOfTransposed, &sources),
-      std::bind_front(&RecipeSources::Transpose, &sources)};
+      std::bind_front(&RecipeSources::Transpose, &sources),
+      hashes};
   return folder != nullptr ? artifacts::WriteSharingBundle(manifest, inputs, path, *folder)
                            : artifacts::WriteBundle(manifest, inputs, path);
 }

@@ -186,9 +186,9 @@ const char* KernelBenchmark::DataFor(size_t kernel, size_t argument) {
   if (!packing) return source.data.data();
   if (const std::string form = CanonicalBytes(*packing); form != source.packing) {
     char* next = source.packed.Reserve(BytesFor(kernel, argument), true);
-    artifacts::Pack(std::string_view(source.data.data(), source.bytes), BytesOf(source.type),
-                    *packing,
-                    [&](std::string_view piece) { next += piece.copy(next, piece.size()); });
+    artifacts::PackedWeight(std::string_view(source.data.data(), source.bytes),
+                            BytesOf(source.type), *packing)
+        .ReadInPieces([&](std::string_view piece) { next += piece.copy(next, piece.size()); });
     source.packing = form;
   }
   return source.packed.data();
