@@ -16,6 +16,13 @@ cc_binary(
         # Where a package has the libraries. The CUDA Toolkit's keep their own layout.
         "-Wl,-rpath,$$ORIGIN/../lib/kiln:$$ORIGIN/../lib/kiln/targets/x86_64-linux/lib",
         "-Wl,--gc-sections",
+        # The loader looks for each symbol in one library after another, so the usual owners go first.
+        "-lstdc++",
+        "-lprotobuf",
+        "-lonnx",
+        "-lcrypto",
+        "-lpthread",
+        "-lc",
     ],
     visibility = ["//visibility:public"],
     deps = ["//tools/cli"],

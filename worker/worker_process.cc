@@ -16,6 +16,7 @@
 #include "protocol/schema/job_batch.h"
 #include "protocol/schema/outgoing.h"
 #include "protocol/schema/wire.h"
+#include "worker/job_thread.h"
 #include "worker/jobs/identity.h"
 #include "worker/jobs/measure_job.h"
 #include "worker/jobs/run_job.h"
@@ -107,13 +108,13 @@ class Worker {
   void Start(Job job) {
     deadline_ = Clock::now() + std::chrono::milliseconds(job.getMilliseconds());
     worked_ = true;
-    running_ = std::async(std::launch::async, [this, job] {
+    running_ = thread_.Start(JobThread::Job([this, job] {
       std::string answer =
           protocol::DoJobs(job, [&](std::string_view input) { return Do(job, input); });
       finished_ = true;
       connection_->Wake();
       return answer;
-    });
+    }));
   }
 
   // Enforces the job's limits of time and memory. A thread cannot be stopped, so the process exits,
@@ -160,6 +161,7 @@ class Worker {
   bool worked_ = false;  // Whether a job has run since the last heartbeat.
   std::future<std::string> running_;
   std::atomic<bool> finished_ = false;
+  JobThread thread_;
 };
 
 }  // namespace

@@ -26,14 +26,18 @@ constexpr std::chrono::seconds kAbsenceBeforeMoving(1);
 constexpr std::chrono::seconds kAbsenceAtStart(4);
 constexpr std::chrono::seconds kLongestSilence(60);
 
+// Returns a coordinator for the store, or null if another process has its lock.
+std::unique_ptr<coordinator::Server> TryToHost(coordinator::StoreLock& lock) {
+  if (!lock.TryTake()) return nullptr;
+  return std::make_unique<coordinator::Server>(lock, coordinator::ServerSettings());
+}
+
 // This command's part in the farm of one store.
 struct Membership {
   Membership(const fs::path& store, const FarmSettings& settings)
       : lock(store),
         // If the socket is there before the connection, that need not wait to try again.
-        server(lock.TryTake()
-                   ? std::make_unique<coordinator::Server>(lock, coordinator::ServerSettings())
-                   : nullptr),
+        server(TryToHost(lock)),
         connection({lock.endpoint()}, protocol::PeerName("client")),
         workers({.route = {lock.endpoint()}, .measures = settings.measures}, settings.workers,
                 connection) {}
@@ -91,8 +95,7 @@ class LocalFarm : public EmbeddedFarm {
         throw Transient("workers keep dying; of the last one, ", cause);
     }
     std::unique_ptr<coordinator::Server>& server = member_->server;
-    if (!server && member_->lock.TryTake())
-      server = std::make_unique<coordinator::Server>(member_->lock, coordinator::ServerSettings());
+    if (!server) server = TryToHost(member_->lock);
     if (server) server->CheckHealth();
     next_maintenance_ = Clock::now() + kMaintenanceInterval;
   }

@@ -10,6 +10,15 @@
 #include "worker/process/spawn.h"
 
 namespace kiln::worker {
+namespace {
+
+// The compiler makes and frees many small objects for each kernel. With these settings, which only
+// the environment can give, glibc keeps them for the next kernel.
+constexpr const char* kMallocTuning =
+    "GLIBC_TUNABLES=glibc.malloc.tcache_count=2048:glibc.malloc.trim_threshold=0x1000000:"
+    "glibc.malloc.mmap_threshold=0x400000:glibc.malloc.arena_max=1:glibc.malloc.top_pad=0x200000";
+
+}  // namespace
 
 WorkerPool::WorkerPool(WorkerSettings settings, int size, protocol::Connection& connection)
     : settings_(std::move(settings)), size_(size), connection_(connection) {}
@@ -34,7 +43,8 @@ void WorkerPool::Start() {
                                     Join(settings_.measures, ",")};
   words.insert(words.end(), settings_.targets.begin(), settings_.targets.end());
   workers_[SpawnSelf(words, {Cat(kWorkerKeysVariable, "=", route.farm_key, route.own.public_key,
-                                 route.own.secret_key)})] = name;
+                                 route.own.secret_key),
+                             kMallocTuning})] = name;
 }
 
 std::string WorkerPool::CauseOf(int status) const {
