@@ -4,6 +4,7 @@
 #include "fusion/canonical_form.h"
 #include "fusion/describe_checks.h"
 #include "fusion/group_builder.h"
+#include "fusion/merge_chains.h"
 #include "fusion/merge_groups.h"
 #include "fusion/partition.h"
 
@@ -25,19 +26,23 @@ bool FormGroups(Graph& graph, PassListener& listener, bool fuse) {
       });
 }
 
-std::vector<Pass> FusionPasses(bool fuse, const GroupTest& attention_fits) {
+std::vector<Pass> FusionPasses(bool fuse, const GroupLimits& limits) {
   std::vector<Pass> passes = {
       {"form-groups", 0,
        [fuse](Graph& graph, PassListener& listener) { return FormGroups(graph, listener, fuse); }},
       {"remove-dead-code", 0, compiler::RemoveDeadCode},
   };
-  if (fuse && attention_fits) {
-    passes.push_back({"merge-attention", 2, [attention_fits](Graph& graph, PassListener& listener) {
-                        return MergeAttention(graph, listener, attention_fits);
+  const auto add = [&](const char* name, bool (*merge)(Graph&, PassListener&, const GroupLimits&)) {
+    passes.push_back({name, 2, [=](Graph& graph, PassListener& listener) {
+                        if (!merge(graph, listener, limits)) return false;
+                        compiler::RemoveDeadCode(graph, listener);
+                        return true;
                       }});
-    passes.push_back({"remove-dead-code", 2, compiler::RemoveDeadCode});
-  }
-  if (fuse) passes.push_back({"merge-groups", 2, MergeGroups});
+  };
+  const bool merges_products = fuse && limits.fits;
+  if (merges_products && limits.cache_bytes == 0) add("merge-attention", MergeAttention);
+  if (fuse) add("merge-groups", MergeGroups);
+  if (merges_products && limits.cache_bytes > 0) add("merge-producers", MergeProducers);
   passes.push_back({"describe-checks", 0, DescribeChecks});
   passes.push_back({"number-dimensions", 0, NumberDimensions});
   passes.push_back({"canonicalize-groups", 0, CanonicalizeGroup, Pass::Scope::kEachGroup});

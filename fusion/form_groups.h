@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "compiler/passes/pass_manager.h"
-#include "fusion/merge_attention.h"
+#include "fusion/group_limits.h"
 
 namespace kiln::fusion {
 
@@ -11,8 +11,7 @@ namespace kiln::fusion {
 // that says why it ends where it does.
 bool FormGroups(compiler::Graph& graph, compiler::PassListener& listener, bool fuse);
 
-// Returns the passes that take a graph of primitives to a graph of canonical groups. Attention is
-// merged only if `fuse` is set and `attention_fits` is given.
-std::vector<compiler::Pass> FusionPasses(bool fuse, const GroupTest& attention_fits = {});
+// Returns the passes that take a graph of primitives to a graph of canonical groups.
+std::vector<compiler::Pass> FusionPasses(bool fuse, const GroupLimits& limits = {});
 
 }  // namespace kiln::fusion

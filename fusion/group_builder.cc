@@ -1,6 +1,7 @@
 #include "fusion/group_builder.h"
 
 #include <algorithm>
+#include <map>
 
 #include "compiler/ir/builder.h"
 #include "fusion/partition.h"
@@ -15,6 +16,7 @@ using compiler::Values;
 
 class GroupCopier {
  public:
+  // Where the walk meets a key of `stand_ins`, it continues from the mapped value instead.
   explicit GroupCopier(const std::map<Value, Value>& stand_ins) : stand_ins_(stand_ins) {}
 
   Node Run(const Values& roots, const std::string& boundary) {
@@ -56,9 +58,19 @@ class GroupCopier {
 
 }  // namespace
 
-Node BuildGroup(const Values& roots, const std::string& boundary,
-                const std::map<Value, Value>& stand_ins) {
-  return GroupCopier(stand_ins).Run(roots, boundary);
+Node BuildGroup(const Values& roots, const std::string& boundary) {
+  return GroupCopier({}).Run(roots, boundary);
+}
+
+Node JoinGroups(const std::vector<Node*>& groups, const Values& results) {
+  std::map<Value, Value> stand_ins;
+  for (Node* group : groups) {
+    const compiler::Graph& region = group->regions[0];
+    for (size_t i = 0; i < region.inputs.size(); ++i)
+      stand_ins[region.inputs[i]] = group->operands[i];
+    for (int i = 0; i < region.outputs.size(); ++i) stand_ins[group->result(i)] = region.outputs[i];
+  }
+  return GroupCopier(stand_ins).Run(results, groups.back()->text("boundary"));
 }
 
 }  // namespace kiln::fusion

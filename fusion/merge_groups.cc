@@ -25,6 +25,7 @@ constexpr size_t kMaxArguments = 16;
 constexpr size_t kMaxNodes = 160;
 // Each reduction may keep a row in scratch memory.
 constexpr int kMaxReductions = 6;
+constexpr int kMaxProducts = 3;
 
 // The properties of a group that decide whether it can share its loops with another.
 struct Profile {
@@ -32,6 +33,8 @@ struct Profile {
   int reductions = 0;
   compiler::Exprs row;      // The shape that its reductions read, and then their axes.
   std::set<Value> aligned;  // The operands that it reads only at the index being computed.
+  int products = 0;
+  Value rows;  // If it has only products by weights and their epilogues, what they multiply.
 };
 
 Profile ProfileOf(const Node& group) {
@@ -41,8 +44,11 @@ Profile ProfileOf(const Node& group) {
   for (const auto& node : region.nodes | std::views::reverse) {
     if (node->operands.empty()) continue;
     const PatternKind kind = KindOf(*node);
-    if (kind == PatternKind::kContraction || kind == PatternKind::kOpaque)
+    if (node->op == Op::kContract) {
+      ++profile.products;
+    } else if (kind == PatternKind::kContraction || kind == PatternKind::kOpaque) {
       profile.mergeable = false;
+    }
     if (kind == PatternKind::kReduction) {
       compiler::Exprs row = node->operands[0].shape();
       row.insert(row.end(), node->exprs("axes").begin(), node->exprs("axes").end());
@@ -52,19 +58,33 @@ Profile ProfileOf(const Node& group) {
     }
     // A reshape of a reduction's result, such as one that drops the reduced axes, moves no element.
     const bool squeezes = node->op == Op::kReshape && node->operands[0].op() == Op::kReduce;
-    if (moved.contains(node.get()) || (kind == PatternKind::kInjective && !squeezes)) {
+    if (moved.contains(node.get()) || kind == PatternKind::kContraction ||
+        (kind == PatternKind::kInjective && !squeezes)) {
       for (const Value operand : node->operands) moved.insert(operand.node);
     }
   }
   for (size_t i = 0; i < region.inputs.size(); ++i) {
     if (!moved.contains(region.inputs[i].node)) profile.aligned.insert(group.operands[i]);
   }
+  if (profile.products > 0) {
+    profile.rows = RowsOfProduct(group);
+    profile.mergeable &= profile.rows && profile.reductions == 0;
+  }
   return profile;
 }
 
 class Merger {
  public:
-  Merger(Graph& graph, PassListener& listener) : graph_(graph), listener_(listener) {}
+  Merger(Graph& graph, PassListener& listener, const GroupLimits& limits)
+      : graph_(graph),
+        listener_(listener),
+        merges_products_(limits.fits && limits.cache_bytes > 0),
+        fits_(limits.fits, listener) {
+    for (const auto& node : graph.nodes) {
+      for (const Value operand : node->operands) ++readers_[operand];
+    }
+    for (const Value output : graph.outputs) ++readers_[output];
+  }
 
   bool Run() {
     for (auto& node : std::exchange(graph_.nodes, {})) {
@@ -89,15 +109,21 @@ class Merger {
     }
   }
 
-  Node* PartnerOf(const Node& later) const {
+  Node* PartnerOf(Node& later) {
     if (later.op != Op::kGroup) return nullptr;
     const Profile profile = ProfileOf(later);
-    for (const Value operand : profile.mergeable ? later.operands : Values()) {
+    if (!profile.mergeable) return nullptr;
+    if (profile.rows) {
+      Node* sibling = merges_products_ ? last_reader_[profile.rows] : nullptr;
+      return CanMerge(sibling, later, profile) &&
+                     fits_(JoinGroups({sibling, &later}, ResultsOf(*sibling, later)))
+                 ? sibling
+                 : nullptr;
+    }
+    for (const Value operand : later.operands) {
       if (CanMerge(operand.node, later, profile)) return operand.node;
-      const auto sibling = last_reader_.find(operand);
-      if (sibling != last_reader_.end() && profile.aligned.contains(operand) &&
-          CanMerge(sibling->second, later, profile))
-        return sibling->second;
+      if (profile.aligned.contains(operand) && CanMerge(last_reader_[operand], later, profile))
+        return last_reader_[operand];
     }
     return nullptr;
   }
@@ -113,7 +139,8 @@ class Merger {
       return operand.node != earlier || profile.aligned.contains(operand);
     };
     return earlier->type().shape == later.type().shape &&
-           earlier->type().layout == later.type().layout &&
+           earlier->type().layout == later.type().layout && profile.rows == other.rows &&
+           profile.products + other.products <= kMaxProducts &&
            (profile.reductions == 0 || other.reductions == 0 || profile.row == other.row) &&
            profile.reductions + other.reductions <= kMaxReductions &&
            arguments(*earlier) + arguments(later) <= kMaxArguments &&
@@ -121,20 +148,25 @@ class Merger {
            std::ranges::all_of(later.operands, read_in_place);
   }
 
-  std::unique_ptr<Node> Merge(Node& earlier, std::unique_ptr<Node> later) {
-    std::map<Value, Value> stand_ins;
-    Values roots;
+  // Returns the results of two groups, without those that only the later one reads.
+  Values ResultsOf(Node& earlier, Node& later) {
     Values results;
-    for (Node* group : {&earlier, later.get()}) {
-      const Graph& region = group->regions[0];
-      for (size_t i = 0; i < region.inputs.size(); ++i)
-        stand_ins[region.inputs[i]] = group->operands[i];
-      for (int i = 0; i < region.outputs.size(); ++i)
-        stand_ins[results.emplace_back(group->result(i))] = roots.emplace_back(region.outputs[i]);
+    for (Node* group : {&earlier, &later}) {
+      for (int i = 0; i < group->types.size(); ++i) {
+        const Value result = group->result(i);
+        if (readers_[result] > std::ranges::count(later.operands, result))
+          results.push_back(result);
+      }
     }
-    auto merged = std::make_unique<Node>(BuildGroup(roots, later->text("boundary"), stand_ins));
+    return results;
+  }
+
+  std::unique_ptr<Node> Merge(Node& earlier, std::unique_ptr<Node> later) {
+    const Values results = ResultsOf(earlier, *later);
+    auto merged = std::make_unique<Node>(JoinGroups({&earlier, later.get()}, results));
     for (int i = 0; i < results.size(); ++i) {
       replacements_[results[i]] = merged->result(i);
+      readers_[merged->result(i)] = readers_[results[i]];
       listener_.ValueReplaced(results[i], merged->result(i));
     }
     listener_.Count("groups merged", 1);
@@ -146,6 +178,9 @@ class Merger {
 
   Graph& graph_;
   PassListener& listener_;
+  bool merges_products_;
+  CachedGroupTest fits_;
+  std::map<Value, int> readers_;                   // A merge may leave a count too high.
   std::unordered_map<const Node*, Profile> open_;  // The groups that nothing has read yet.
   std::map<Value, Node*> last_reader_;
   std::map<Value, Value> replacements_;
@@ -154,6 +189,8 @@ class Merger {
 
 }  // namespace
 
-bool MergeGroups(Graph& graph, PassListener& listener) { return Merger(graph, listener).Run(); }
+bool MergeGroups(Graph& graph, PassListener& listener, const GroupLimits& limits) {
+  return Merger(graph, listener, limits).Run();
+}
 
 }  // namespace kiln::fusion

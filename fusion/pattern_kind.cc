@@ -1,5 +1,7 @@
 #include "fusion/pattern_kind.h"
 
+#include <algorithm>
+
 namespace kiln::fusion {
 
 using compiler::Op;
@@ -24,6 +26,18 @@ PatternKind KindOf(const compiler::Node& node) {
     default:
       return PatternKind::kOpaque;
   }
+}
+
+compiler::Value RowsOfProduct(const compiler::Node& group) {
+  const compiler::Graph& region = group.regions[0];
+  const std::vector<compiler::Node*> products = compiler::NodesOf(region, Op::kContract);
+  if (products.empty() ||
+      !compiler::BehindViews(products[0]->operands[1]).node->attributes.contains("weight"))
+    return {};
+  const auto input =
+      std::ranges::find(region.inputs, compiler::BehindViews(products[0]->operands[0]));
+  return input == region.inputs.end() ? compiler::Value()
+                                      : group.operands[input - region.inputs.begin()];
 }
 
 }  // namespace kiln::fusion

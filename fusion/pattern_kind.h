@@ -18,4 +18,8 @@ enum class PatternKind : uint8_t {
 
 PatternKind KindOf(const compiler::Node& node);
 
+// Returns the operand of a group that its first contraction multiplies by a weight, or an empty
+// value if there is none.
+compiler::Value RowsOfProduct(const compiler::Node& group);
+
 }  // namespace kiln::fusion

@@ -19,10 +19,11 @@ void EmitIf(llvm::IRBuilder<>& b, Value* condition, const std::function<void()>&
             const std::function<void()>& otherwise) {
   if (condition == nullptr) return then();
   BasicBlock* yes = NewBlock(b, "then");
-  BasicBlock* no = NewBlock(b, "else");
+  BasicBlock* no = otherwise ? NewBlock(b, "else") : nullptr;
   BasicBlock* done = NewBlock(b, "endif");
-  b.CreateCondBr(condition, yes, no);
+  b.CreateCondBr(condition, yes, otherwise ? no : done);
   for (const auto& [block, body] : {std::pair(yes, &then), std::pair(no, &otherwise)}) {
+    if (block == nullptr) continue;
     b.SetInsertPoint(block);
     (*body)();
     b.CreateBr(done);

@@ -10,9 +10,8 @@ namespace kiln::compiler {
 
 // Emits an if-else whose bodies the two callbacks emit. A null condition always holds, so only
 // `then` is called and there is no branch.
-void EmitIf(
-    llvm::IRBuilder<>& b, llvm::Value* condition, const std::function<void()>& then,
-    const std::function<void()>& otherwise = [] {});
+void EmitIf(llvm::IRBuilder<>& b, llvm::Value* condition, const std::function<void()>& then,
+            const std::function<void()>& otherwise = nullptr);
 
 // Like EmitIf, for two bodies that each give a value. Returns the one that was computed. If only
 // one of them is a vector, the other is splatted.

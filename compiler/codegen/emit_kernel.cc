@@ -2,6 +2,7 @@
 
 #include <llvm/IR/Module.h>
 
+#include <map>
 #include <span>
 
 #include "compiler/codegen/emit_control.h"
@@ -13,6 +14,7 @@
 #include "compiler/loop/cost.h"
 #include "compiler/loop/dot_product.h"
 #include "compiler/loop/factors.h"
+#include "compiler/loop/first_task.h"
 #include "compiler/loop/transpose.h"
 #include "protocol/bundle/kernel_abi.h"
 
@@ -89,10 +91,13 @@ class KernelEmitter : public StageEmitter {
   void EmitAssignments(const Stage& stage, IndexEmitter scope, Phase phase,
                        const Bounds& masks) override {
     const auto emit = [&] { StageEmitter::EmitAssignments(stage, std::move(scope), phase, masks); };
-    const bool interleaves = !stage.reduces() && stage.ordered_name.empty() &&
-                             kernel_.BufferOf(stage).role == Buffer::Role::kOutput &&
-                             CostOf(stage) >= kCostOfLongFunction;
-    interleaves ? interleaver_.Add(emit) : emit();
+    const auto [interleaves, is_new] = interleaves_.try_emplace(&stage);
+    if (is_new) {
+      interleaves->second = !stage.reduces() && stage.ordered_name.empty() &&
+                            kernel_.BufferOf(stage).role == Buffer::Role::kOutput &&
+                            CostOf(stage) >= kCostOfLongFunction;
+    }
+    interleaves->second ? interleaver_.Add(emit) : emit();
   }
 
   void EmitInside(const Stage& stage, size_t level, const IndexEmitter& scope, Phase phase,
@@ -160,6 +165,7 @@ class KernelEmitter : public StageEmitter {
 
   llvm::Function* function_;
   Interleaver interleaver_;
+  std::map<const Stage*, bool> interleaves_;
   std::optional<TileEmitter> tiles_;
 };
 
@@ -199,7 +205,8 @@ Expr EmitKernel(const Kernel& kernel, const Target& target, llvm::Module& module
   llvm::Function* function = DeclareKernel(target, module);
   llvm::IRBuilder<> b(&function->getEntryBlock());
   MathEmitter math(b, target, function->getArg(kContext));
-  const IndexEmitter top = SymbolScope(b, in_words);
+  IndexEmitter top = SymbolScope(b, in_words);
+  top.BindSymbol(kFirstTask, function->getArg(kBegin));
   if (kernel.call) {
     EmitCall(b, *kernel.call, top);
     return kernel.call->scratch_bytes;

@@ -132,6 +132,9 @@ Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
   for (const Bound& bound : tests.unresolved_uniform) bound.index.CollectVariables(tested);
   for (const Bound& bound : tests.uniform)
     test_depth = std::max(test_depth, scope.DepthOf(bound.index));
+  const auto fits_page = [&](const Expr& terms) {
+    return scope.ranges().ProveWithin(terms, protocol::kZeroBytes / BytesOf(place.stored));
+  };
   const Expr lanes = TermsWhere(offset, [&](const Expr& term) { return scope.Varies(term); });
   Expr after = TermsWhere(offset, [&](const Expr& term) {
     if (scope.Varies(term)) return true;
@@ -142,11 +145,26 @@ Value* MemoryEmitter::BaseOrZeros(const IndexEmitter& scope, const Place& place,
     return bounds.low.is_constant() && bounds.high.is_constant() &&
            std::ranges::none_of(tested, [&](const std::string& name) { return term.Uses(name); });
   });
-  if (!scope.ranges().ProveWithin(after, protocol::kZeroBytes / BytesOf(place.stored)))
-    after = lanes;
-  Value* inside = Address(scope, place, place.base, scope.AtLane(scope.Resolve(offset - after), 0));
+  if (!fits_page(after)) after = lanes;
+  // The steps of unrolled loops are displacements. Without them, the loads of a window's row all
+  // choose between the same two addresses.
+  const Expr steps = TermsWhere(offset - after, [&](const Expr& term) {
+    return term.terms()[0].factors[0]->kind == Expr::Kind::kVariable &&
+           scope.Resolve(term).is_constant();
+  });
+  const bool shares = steps != 0 && fits_page(after + steps);
+  if (shares) after = after + steps;
+  Value* address =
+      Address(scope, place, place.base, scope.AtLane(scope.Resolve(offset - after), 0));
   offset = after;
-  return b_.CreateSelect(scope.EmitAll(tests.uniform), inside, zeros_);
+  if (!shares) return b_.CreateSelect(scope.EmitAll(tests.uniform), address, zeros_);
+  // The tests of inner loops go first, since they are the ones that those loads have in common.
+  Bounds in_order = tests.uniform;
+  std::ranges::stable_sort(in_order, std::greater(),
+                           [&](const Bound& test) { return scope.DepthOf(test.index); });
+  for (const Bound& test : in_order)
+    address = b_.CreateSelect(scope.EmitAll({test}), address, zeros_);
+  return address;
 }
 
 // Lanes that are close together in memory, such as those of a small stride or of a repeated

@@ -66,6 +66,37 @@ bool DiffersByThread(const Stage& stage, const Bound& guard) {
   });
 }
 
+// Returns whether the loops from `level` on only move values among local buffers, inside an
+// unrolled loop. A guard there would save less than it costs, and nothing reads what it would have
+// skipped.
+bool MovesLocalValues(const Kernel& kernel, const Stage& stage, size_t level, bool is_initial) {
+  const auto is_local = [&](const std::string& name) {
+    return kernel.buffer(name).role == Buffer::Role::kLocal;
+  };
+  if (level == 0 || stage.loops[level - 1].mode != LoopMode::kUnrolled || !stage.reduces() ||
+      !is_local(stage.name()))
+    return false;
+  const auto runs_inside = [&](const Stage& guest) {
+    return guest.host == stage.name() && stage.PositionOf(guest.at) + 1 >= level;
+  };
+  const Scalar& value = stage.assignments[0].value;
+  return is_initial || (stage.assignments.size() == 1 && value->kind == Kind::kLoad &&
+                        is_local(value->name) && std::ranges::none_of(kernel.stages, runs_inside));
+}
+
+// Returns `loaded` if the condition holds. Otherwise that is all zeros, and this returns the scalar
+// `padding` in its place. A select would need a mask for each tap of a pooling, far more than there
+// are registers for.
+Value* WithBitsUnless(llvm::IRBuilder<>& b, Value* condition, Value* padding, Value* loaded) {
+  llvm::IntegerType* word = b.getIntNTy(padding->getType()->getScalarSizeInBits());
+  Value* bits =
+      b.CreateSelect(condition, llvm::ConstantInt::get(word, 0), b.CreateBitCast(padding, word));
+  if (const auto* vector = llvm::dyn_cast<llvm::VectorType>(loaded->getType()))
+    bits = b.CreateVectorSplat(vector->getElementCount(), bits);
+  return b.CreateBitCast(b.CreateOr(b.CreateBitCast(loaded, bits->getType()), bits),
+                         loaded->getType());
+}
+
 // Returns x if the node is the float32 1 + exp(x), and otherwise null.
 Scalar ExponentAddedToOne(const ScalarNode& node) {
   if (node.op != Op::kAdd || node.type != ElementType::kFloat32) return nullptr;
@@ -87,7 +118,9 @@ void StageEmitter::EmitLevel(const Stage& stage, size_t level, IndexEmitter scop
   for (const Bound& guard : stage.guards) {
     if (phase == Phase::kInitial && IsOfReduction(stage, guard)) continue;
     const bool masks = target_.is_gpu() && DiffersByThread(stage, guard);
-    if (level == (masks ? stage.loops.size() : LevelOf(stage, guard)))
+    if (level != (masks ? stage.loops.size() : LevelOf(stage, guard))) continue;
+    if (target_.is_gpu() || IsOfReduction(stage, guard) ||
+        !MovesLocalValues(kernel_, stage, level, phase == Phase::kInitial))
       (masks ? by_thread : guards).push_back(guard);
   }
   const IndexEmitter::Tests tests = scope.Sort(guards);
@@ -289,6 +322,11 @@ Value* StageEmitter::EmitGuard(const ScalarNode& guard, const IndexEmitter& scop
     return memory_.Load(scope, inside.name, inside.index, guard.bounds);
   const IndexEmitter::Tests tests = scope.Sort(guard.bounds);
   if (tests.never) return Emit(guard.operands[1], scope, memo);
+  if (!target_.is_gpu() && outside.kind == Kind::kConstant && inside.kind == Kind::kLoad &&
+      tests.varying.empty() && !tests.uniform.empty() && guard.type != ElementType::kBool) {
+    return WithBitsUnless(b_, scope.EmitAll(tests.uniform), Emit(guard.operands[1], scope, memo),
+                          memory_.Load(scope, inside.name, inside.index, guard.bounds));
+  }
   if (!target_.is_gpu() && outside.kind != Kind::kConstant &&
       std::ranges::all_of(tests.varying,
                           [&](const Bound& bound) { return scope.LaneStride(bound.index) == 1; }))

@@ -3,6 +3,11 @@
 #include <tuple>
 
 namespace kiln::compiler {
+namespace {
+
+constexpr size_t kLanesOfAnyShuffle = 16;
+
+}  // namespace
 
 std::pair<llvm::Value*, llvm::Value*> ExchangeLanes(llvm::IRBuilder<>& b, llvm::Value* first,
                                                     llvm::Value* second, int bit) {
@@ -23,6 +28,11 @@ void TransposeVectors(llvm::IRBuilder<>& b, std::vector<llvm::Value*>& rows) {
       if ((row & bit) == 0)
         std::tie(rows[row], rows[row + bit]) = ExchangeLanes(b, rows[row], rows[row + bit], bit);
     }
+    // A CPU with vectors this wide does any shuffle of two in one instruction. Without a fence,
+    // LLVM would spend as long as on the rest of the kernel in looking for a way to combine the
+    // rounds.
+    if (rows.size() < kLanesOfAnyShuffle || !rows[0]->getType()->isFPOrFPVectorTy()) continue;
+    for (llvm::Value*& row : rows) row = b.CreateArithmeticFence(row, row->getType());
   }
 }
 

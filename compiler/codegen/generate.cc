@@ -16,6 +16,7 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/Transforms/Scalar.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
 #include <algorithm>
@@ -24,6 +25,7 @@
 #include <memory>
 #include <vector>
 
+#include "compiler/codegen/back_end_passes.h"
 #include "compiler/codegen/cuda_toolkit.h"
 #include "compiler/codegen/emit_gpu_kernel.h"
 #include "compiler/codegen/emit_kernel.h"
@@ -33,7 +35,6 @@
 namespace kiln::compiler {
 namespace {
 
-constexpr int64_t kMinAccumulatorsOfTile = 8;
 constexpr const char* kPtxVersion = "+ptx90";  // The PTX version of CUDA 13.0.
 
 llvm::Triple StartX86() {
@@ -131,7 +132,13 @@ void Optimize(llvm::Module& module, const llvm::TargetMachine& machine) {
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createLICMPass());
   passes.run(module);
-  for (llvm::Function& function : module) UnmaskSingleLaneStores(function);
+  for (llvm::Function& function : module) {
+    // LICM leaves a copy of each accumulator at the exit of each loop.
+    for (llvm::BasicBlock& block : function) {
+      if (block.getSinglePredecessor() != nullptr) llvm::FoldSingleEntryPHINodes(&block);
+    }
+    UnmaskSingleLaneStores(function);
+  }
 }
 
 // Links in only the libdevice functions that are called. The back end resolves their queries about
@@ -152,40 +159,6 @@ void LinkLibdevice(llvm::Module& module) {
       value.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
 }
-
-bool HasRegisterTile(const Kernel& kernel) {
-  if (kernel.call) return true;  // Every generator has one.
-  return std::ranges::any_of(kernel.stages, [](const Stage& stage) {
-    int64_t accumulators = 1;
-    for (const Loop& loop : stage.loops) {
-      if (loop.mode == LoopMode::kUnrolled && !loop.reduces) accumulators *= loop.extent.value();
-    }
-    return stage.reduces() && accumulators >= kMinAccumulatorsOfTile;
-  });
-}
-
-// A pass manager that can leave out some of the back end's passes.
-class BackEndPasses : public llvm::legacy::PassManager {
- public:
-  BackEndPasses(const Kernel& kernel, const Target& target) {
-    // This one would hoist the constants of an epilogue out of every loop, and make room for them
-    // by spilling the innermost loop's accumulators.
-    if (HasRegisterTile(kernel)) left_out_.push_back("Early Machine Loop Invariant Code Motion");
-    // These take a fifth of the time to compile. The loop IR's addresses are already a pointer from
-    // outside the loop, plus an index that an x86 adds for nothing.
-    if (!kernel.call && target.architecture == Target::Architecture::kX86)
-      left_out_.insert(left_out_.end(),
-                       {"Loop Strength Reduction", "Canonicalize Freeze Instructions in Loops"});
-  }
-
-  void add(llvm::Pass* pass) override {
-    std::unique_ptr<llvm::Pass> owned(pass);
-    if (!llvm::is_contained(left_out_, pass->getPassName())) PassManager::add(owned.release());
-  }
-
- private:
-  std::vector<llvm::StringRef> left_out_;
-};
 
 std::string EmitFile(const Kernel& kernel, const Target& target, llvm::Module& module,
                      llvm::TargetMachine& machine, llvm::CodeGenFileType type) {

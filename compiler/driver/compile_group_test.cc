@@ -216,5 +216,28 @@ TEST(BuildCandidate, ReportsTheDeparturesThatTookEffectAndAScheduleThatReplays) 
   EXPECT_EQ(AsView(replayed->getObject()), AsView(candidate->getObject()));
 }
 
+TEST(CompileGroup, SiblingsCannotShareTheInstructionForTiles) {
+  const std::string siblings = R"(graph {
+    %x = input() : bfloat16[64, 64]
+    %a = input() {weight=1} : bfloat16[64, 64]
+    %b = input() {weight=1} : bfloat16[64, 64]
+    %p = contract(%x, %a) {extents=[64], left=[i0, r0], right=[r0, i1]} : float32[64, 64]
+    %q = contract(%x, %b) {extents=[64], left=[i0, r0], right=[r0, i1]} : float32[64, 64]
+    return(%p, %q)
+  })";
+  EXPECT_EQ(FallbackOfGroup(JobFor(siblings, {"x86-64-v4-bf16"})), "");
+  EXPECT_THAT(FallbackOfGroup(JobFor(siblings, {"x86-64-v4-amx"})),
+              HasSubstr("a kernel to itself"));
+}
+
+TEST(CompileGroup, ARoutineSaysHowMuchWorkItHas) {
+  const Compiled kernel = Compile(R"(graph {
+    %0 = input() : float32[$0, 64]
+    %1 = routine(%0) {arguments=[$0], name="sort", scratch=0, tasks=$0} : float32[$0, 64]
+    return(%1)
+  })");
+  EXPECT_EQ(kernel->getWork().getInstructions().size(), 2);
+}
+
 }  // namespace
 }  // namespace kiln::compiler

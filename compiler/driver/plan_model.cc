@@ -11,6 +11,7 @@
 #include "compiler/passes/instruments.h"
 #include "compiler/passes/pipeline.h"
 #include "compiler/schedule/gpu_rules.h"
+#include "compiler/schedule/rules.h"
 #include "fusion/form_groups.h"
 
 namespace kiln::compiler {
@@ -81,16 +82,15 @@ std::string PlanModel(schema::PlanJob::Reader job) {
 std::vector<Pass> PassesFor(schema::PlanJob::Reader job) {
   const schema::KernelOptions::Reader options = job.getKernelOptions();
   const Target& target = TargetNamed(AsString(options.getTarget()));
-  fusion::GroupTest attention_fits;
-  if (target.is_gpu()) {
-    attention_fits = [&target, tf32 = options.getTf32()](const Graph& group) {
-      return CanTileOnGpu(Lower(group), target, tf32);
-    };
-  }
+  const auto fits = [&target, tf32 = options.getTf32()](const Graph& group) {
+    Kernel kernel = Lower(group);
+    return target.is_gpu() ? CanTileOnGpu(kernel, target, tf32)
+                           : ScheduleByRules(kernel, target).fallback.empty();
+  };
   std::vector<Pass> passes =
       GraphPasses({!target.is_gpu(), target.is_gpu() || target.has_byte_dot, job.getBfloat16(),
                    job.getFuse(), job.getWinograd(), job.getStrassen()});
-  std::ranges::move(fusion::FusionPasses(job.getFuse(), attention_fits),
+  std::ranges::move(fusion::FusionPasses(job.getFuse(), {fits, target.l2_bytes}),
                     std::back_inserter(passes));
   return passes;
 }

@@ -9,6 +9,10 @@
 namespace kiln::compiler {
 namespace {
 
+// A routine's work depends on its data. This is on the high side for each element of its arguments,
+// so that only a plainly small launch leaves threads asleep.
+constexpr int64_t kRoutineCostOfElement = 32;
+
 Exprs ExtentsOf(const Stage& stage) {
   Exprs extents;
   for (const Loop& loop : stage.loops) extents.push_back(loop.extent);
@@ -38,6 +42,18 @@ Expr ElementsTouched(const Kernel& kernel, const Buffer& buffer) {
   return Min(whole, reads);
 }
 
+// Turns the operations of a product into instructions. InstructionsOf counts four for the two
+// operations on each vector of float32.
+WorkTerm InVectors(WorkTerm operations, const Target& target) {
+  const int64_t operations_in_instruction = target.vector_bytes / 4 * 2 / 4;
+  // Dividing the greatest factor loses the least by rounding.
+  Expr& greatest = *std::ranges::max_element(operations.factors, {}, [](const Expr& factor) {
+    return factor.is_constant() ? factor.value() : 0;
+  });
+  greatest = CeilDiv(greatest, operations_in_instruction);
+  return operations;
+}
+
 void WriteTerms(const std::vector<WorkTerm>& terms, ExpressionTable& expressions,
                 capnp::List<schema::KernelWork::Term>::Builder out) {
   for (uint32_t i = 0; i < terms.size(); ++i) {
@@ -63,16 +79,13 @@ void WriteWork(const Kernel& lowered, const Kernel& scheduled, const Target& tar
     const Graph group = ParseGraph(lowered.call->group);
     operations.push_back({1, group.outputs[0].node->exprs("operations")});
     bytes.push_back({1, {group.outputs[0].node->expr("reads")}});
-    // InstructionsOf counts four for the two operations on a vector in a product.
-    instructions = {operations.back(), {1, {CeilDiv(bytes[0].factors[0], 2)}}};
-    Exprs& factors = instructions[0].factors;
-    Expr& divided = *std::ranges::max_element(
-        factors, {}, [](const Expr& factor) { return factor.is_constant() ? factor.value() : 0; });
-    divided = CeilDiv(divided, target.vector_bytes / 8);
+    instructions = {InVectors(operations.back(), target), {1, {CeilDiv(bytes[0].factors[0], 2)}}};
   }
+  const bool is_routine = lowered.call && lowered.call->group.empty();
   for (const Buffer& buffer : lowered.buffers) {
-    if (buffer.is_argument())
-      bytes.push_back({BytesOf(buffer.type.element), {ElementsTouched(lowered, buffer)}});
+    if (!buffer.is_argument()) continue;
+    bytes.push_back({BytesOf(buffer.type.element), {ElementsTouched(lowered, buffer)}});
+    if (is_routine) instructions.push_back({kRoutineCostOfElement, {buffer.type.elements()}});
   }
   ExpressionTable expressions(lowered.symbols.size());
   WriteTerms(operations, expressions, out.initOperations(operations.size()));

@@ -16,14 +16,17 @@
 namespace kiln::compiler {
 namespace {
 
-// Estimates the relative cost of compiling a group. A contraction or a window costs more, because
-// it is unrolled into register tiles together with its epilogue.
+// Estimates the relative cost of compiling a group. Each contraction or window is unrolled into a
+// register tile, and a generator writes several of those.
 uint32_t CompileCostOf(const Graph& group) {
-  constexpr uint32_t kUnrolling = 8;
-  const bool tiled = std::ranges::any_of(group.nodes, [](const auto& node) {
-    return node->op == Op::kContract || node->op == Op::kWindow || IsGenerated(node->op);
-  });
-  return group.nodes.size() * (tiled ? kUnrolling : 1);
+  constexpr uint32_t kCostOfTile = 64;
+  constexpr uint32_t kTilesOfGenerator = 4;
+  uint32_t tiles = 0;
+  for (const auto& node : group.nodes) {
+    if (node->op == Op::kContract || node->op == Op::kWindow) ++tiles;
+    if (IsGenerated(node->op)) tiles += kTilesOfGenerator;
+  }
+  return tiles * kCostOfTile + group.nodes.size();
 }
 
 // Collects steps until their number is known, because a Cap'n Proto list cannot grow.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/loop/block_product.h"
+#include "compiler/loop/first_task.h"
 
 namespace kiln::compiler {
 namespace {
@@ -142,7 +143,15 @@ class GridPlanner {
 
 }  // namespace
 
-Grid PlanGrid(const Kernel& kernel) { return GridPlanner(kernel).Run(); }
+Grid PlanGrid(const Kernel& kernel) {
+  for (const Stage& stage : kernel.stages) {
+    for (const Bound& guard : stage.guards) {
+      if (guard.index.Uses(kFirstTask))
+        throw Unsupported("a GPU's block cannot keep ", stage.name(), " for the next");
+    }
+  }
+  return GridPlanner(kernel).Run();
+}
 
 std::optional<std::string> LimitPassedOnGpu(const Kernel& kernel) try {
   PlanGrid(kernel);

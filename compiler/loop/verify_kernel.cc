@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "compiler/loop/dot_product.h"
+#include "compiler/loop/first_task.h"
 #include "compiler/loop/grid.h"
 #include "protocol/bundle/routines.h"
 
@@ -99,7 +100,8 @@ void VerifyVariables(const Kernel& kernel, const Stage& stage) {
     Require(!loop.reduces || std::ranges::none_of(stage.index, uses),
             "the store depends on the reducing loop ", loop.name);
   }
-  for (const Bound& guard : stage.guards) require_known({guard.index, guard.extent});
+  for (const Bound& guard : stage.guards)
+    require_known({Substitute(guard.index, {{kFirstTask, 0}}), guard.extent});
   for (const Prefetch& prefetch : stage.prefetches) {
     stage.PositionOf(prefetch.loop);
     require_known({prefetch.offset});

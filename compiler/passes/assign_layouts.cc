@@ -16,6 +16,7 @@ namespace {
 // copy.
 constexpr int64_t kFewChannels = 16;
 constexpr int64_t kLongestShortRow = 24;
+constexpr int64_t kMostPlanes = 4;
 
 // Returns the axis order for a transpose's result in which no element moves in memory.
 std::vector<int> TransposedOrder(const Node& transpose) {
@@ -114,10 +115,34 @@ bool HasChannelsTogether(const Node& conv, const Ranges& ranges) {
   return true;
 }
 
+// Returns whether a CPU should read a convolution's row-major image as it is. A tile takes one
+// element of the image at a time, so a few planes are as good as interleaved channels, which need a
+// copy. With open dimensions they are not, because each row of each plane then costs a test of its
+// address.
+bool HasFewPlanes(const Node& conv) {
+  const TensorType& image = conv.operands[0].type();
+  return image.layout.is_plain() && image.element == ElementType::kFloat32 && image.shape[1] != 1 &&
+         image.shape[1] == conv.exprs("extents").back() &&
+         ProveAtMost(image.shape[1], kMostPlanes) && image.elements().is_constant();
+}
+
+// Returns the convolution of `image`, read at `index`, with its channels as the outermost sum.
+Value ConvolvePlanes(const Node& conv, Value image, const Exprs& index, Builder& b) {
+  Exprs extents = conv.exprs("extents");
+  Exprs taps = Variables("r", extents.size());
+  std::ranges::rotate(extents, extents.end() - 1);
+  std::ranges::rotate(taps, taps.begin() + 1);
+  Attributes attributes = conv.attributes;
+  attributes["extents"] = extents;
+  attributes["left"] = Substitute(index, Bind("r", taps));
+  attributes["right"] = Substitute(conv.exprs("right"), Bind("r", taps));
+  return b.Make(Op::kContract, {image, conv.operands[1]}, conv.type(), attributes);
+}
+
 // Returns a convolution that reads a channels-last copy of its input, which is also padded if it
 // has few channels. Returns an empty value if no copy is needed. `copies` holds those without
-// padding, which convolutions share.
-Value CopyInput(const Node& conv, std::map<Value, Value>& copies, Builder& b) {
+// padding, which all their readers share. With `reads_planes`, the input is at most padded.
+Value CopyInput(const Node& conv, bool reads_planes, std::map<Value, Value>& copies, Builder& b) {
   const Value x = conv.operands[0];
   const TensorType wanted = x.type().WithOrder(conv.type().layout.order);
   Ranges ranges("i", conv.type().shape);
@@ -142,6 +167,11 @@ Value CopyInput(const Node& conv, std::map<Value, Value>& copies, Builder& b) {
   }
   const bool pads = padded.shape != x.shape();
   if (!pads && (x.type() == wanted || HasChannelsTogether(conv, ranges))) return {};
+  if (reads_planes) {
+    const Value image =
+        pads ? b.Make(Op::kPad, {x, b.Scalar(x, 0)}, padded, {{"before", before}}) : x;
+    return ConvolvePlanes(conv, image, index, b);
+  }
   padded = padded.WithOrder(conv.type().layout.order);
   if (!pads && !(copies.contains(x) && copies[x].type() == padded))
     copies[x] = b.Make(Op::kCopy, {x}, padded);
@@ -150,6 +180,17 @@ Value CopyInput(const Node& conv, std::map<Value, Value>& copies, Builder& b) {
   Attributes attributes = conv.attributes;
   attributes["left"] = index;
   return b.Make(Op::kContract, {copy, conv.operands[1]}, conv.type(), attributes);
+}
+
+// Has an elementwise operation read the copies that are in its own layout, as a residual sum can
+// read that of a convolution's input. Once nothing else reads the original, its producer writes the
+// copy.
+void ReadCopies(Node& node, const std::map<Value, Value>& copies) {
+  for (Value& operand : node.operands) {
+    const auto copy = copies.find(operand);
+    if (copy != copies.end() && copy->second.type().layout == node.type().layout)
+      operand = copy->second;
+  }
 }
 
 // Returns the gathers, such as those of an enlarged image, whose results only reach the graph's
@@ -194,7 +235,7 @@ class Epilogues {
 
 }  // namespace
 
-bool AssignLayouts(Graph& graph, PassListener& listener) {
+bool AssignLayouts(Graph& graph, PassListener& listener, bool for_cpu) {
   const std::set<const Node*> final_gathers = FinalGathers(graph);
   std::map<Value, Value> plain_copies;
   std::map<Value, Value> image_copies;
@@ -205,8 +246,9 @@ bool AssignLayouts(Graph& graph, PassListener& listener) {
       node.types[0].layout = {};
       changed = true;
     } else if (node.op == Op::kContract) {
-      const Value copying =
-          node.type().layout.is_plain() ? Value() : CopyInput(node, image_copies, b);
+      const Value copying = node.type().layout.is_plain()
+                                ? Value()
+                                : CopyInput(node, for_cpu && HasFewPlanes(node), image_copies, b);
       epilogues.AddContraction(copying ? *copying.node : node);
       return copying;
     }
@@ -223,6 +265,7 @@ bool AssignLayouts(Graph& graph, PassListener& listener) {
     if (!order.empty()) {
       node.types[0] = node.type().WithOrder(order);
       changed |= !node.type().layout.is_plain();
+      if (IsMap(node.op)) ReadCopies(node, image_copies);
     }
     return Value();
   });

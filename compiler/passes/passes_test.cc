@@ -71,9 +71,13 @@ TEST(Broadcasts, BecomeExplicitAndMoveAfterMaps) {
               HasSubstr("%1 = exp(%0) : float32[3]"));
 }
 
+bool AssignCpuLayouts(Graph& graph, PassListener& listener) {
+  return AssignLayouts(graph, listener, true);
+}
+
 TEST(AssignLayouts, AReshapeLeavesChannelsLastWhereItCan) {
   const auto reshaped = [](const std::string& shape) {
-    return After(AssignLayouts,
+    return After(AssignCpuLayouts,
                  Cat("%x = input() : float32[2, 8, 3, 5]{0, 2, 3, 1}  %r = reshape(%x) : float32",
                      shape, " return(%r)"));
   };
@@ -81,8 +85,19 @@ TEST(AssignLayouts, AReshapeLeavesChannelsLastWhereItCan) {
   EXPECT_THAT(reshaped("[2, 24, 5]"), HasSubstr("float32[2, 24, 5]\n"));
 }
 
+TEST(AssignLayouts, AResidualSumReadsTheCopyThatItsConvolutionDoes) {
+  EXPECT_THAT(After(AssignCpuLayouts, R"(
+    %x = input() : float32[1, 16, 5, 5]
+    %w = input() : float32[16, 16, 1, 1]
+    %c = contract(%x, %w) {extents=[1, 1, 16], left=[i0, r2, i2, i3], right=[i1, r2, r0, r1]}
+       : float32[1, 16, 5, 5]{0, 2, 3, 1}
+    %s = add(%c, %x) : float32[1, 16, 5, 5]
+    return(%s))"),
+              testing::ContainsRegex("%2 = copy\\(%0\\).*add\\(%3, %2\\)"));
+}
+
 TEST(AssignLayouts, ASumKeepsTheLayoutOfTheProductThatItEnds) {
-  const std::string after = After(AssignLayouts, R"(
+  const std::string after = After(AssignCpuLayouts, R"(
     %x = input() : float32[2, 8, 5]
     %w = input() : float32[8, 8]
     %t = transpose(%x) {permutation=[0, 2, 1]} : float32[2, 5, 8]

@@ -54,7 +54,10 @@ std::vector<Pass> GraphPasses(const PassOptions& options) {
       {"precompute-weights", 0, PrecomputeWeights},
       {"use-routines", 0, only_if(options.for_cpu, UseRoutines)},
       {"use-strassen", 0, only_if(options.for_cpu && options.strassen, UseStrassen)},
-      {"assign-layouts", 2, AssignLayouts},
+      {"assign-layouts", 2,
+       [=](Graph& graph, PassListener& listener) {
+         return AssignLayouts(graph, listener, options.for_cpu);
+       }},
       {"split-attention", 1, SplitAttention},
       {"use-winograd", 0, only_if(options.for_cpu && options.winograd, UseWinograd)},
       {"split-reductions", 2, only_if(options.for_cpu && options.fuse, SplitReductions)},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/ranges.h"
+#include "compiler/passes/products.h"
 #include "compiler/passes/rewrite.h"
 
 namespace kiln::compiler {
@@ -19,13 +20,6 @@ constexpr int64_t kLeastSplitProducts = int64_t{1} << 22;
 constexpr int64_t kElementsInPart = 4096;
 constexpr int64_t kLeastDepthOfPart = 1024;
 constexpr int64_t kMostPartsOfDepth = 64;
-
-// Returns the least number of elements that a tensor of this shape has, unless it is empty.
-int64_t FewestElements(const Exprs& shape) {
-  int64_t count = 1;
-  for (const Expr& extent : shape) count *= extent.is_constant() ? extent.value() : 1;
-  return count;
-}
 
 // Takes all the axes but the one that is outermost in memory, which gives each of its rows a
 // result.
@@ -75,7 +69,12 @@ Value SplitReduction(const Node& node, Builder& b) {
   if (reduced.size() > 1 && !ProveAtMost(rows, kEnoughTasks - 1))
     return b.Copy(node, {ReduceInnerAxes(node, reduced[0], b)});
   for (const int axis : reduced) {
-    if (from.shape[axis].is_constant() && from.shape[axis].value() >= kLeastSplitAxis)
+    // An open axis may be short, and each result then pays for one whole part. So there must be
+    // few.
+    const Expr& length = from.shape[axis];
+    if (length.is_constant()
+            ? length.value() >= kLeastSplitAxis
+            : reduced == std::vector{innermost} && node.type().elements().is_constant())
       return b.Copy(node, {ReducePartsOfAxis(node, axis, b)});
   }
   return {};

@@ -5,6 +5,7 @@
 #include "compiler/ir/ranges.h"
 #include "compiler/ir/weight_transforms.h"
 #include "compiler/passes/access.h"
+#include "compiler/passes/products.h"
 #include "compiler/passes/rewrite.h"
 
 namespace kiln::compiler {
@@ -35,9 +36,7 @@ std::optional<WeightMatrixView> LargeMatrixOf(const Node& node) {
   ranges.Declare("r0", depth);
   Exprs index = Variables("i", shape.size());
   const Expr column = std::exchange(index.back(), Expr::Variable("r0"));
-  int64_t rows = 1;  // An open dimension may turn out to be 1.
-  for (const Expr& extent : std::span(shape).first(shape.size() - 1))
-    rows *= extent.is_constant() ? extent.value() : 1;
+  const int64_t rows = FewestElements(std::span(shape).first(shape.size() - 1));
   if (!depth.is_constant() || !columns.is_constant() || depth.value() % 2 != 0 ||
       columns.value() % 2 != 0 || rows < kLeastStrassenRows ||
       ProveAtMost(depth * columns, (depth + columns) * kLeastStrassenSide - 1) ||
@@ -95,14 +94,10 @@ Value MultiplyBySeven(const Node& node, const WeightMatrixView& matrix, Builder&
     sums.push_back(SignedSum(terms, b));
   }
 
-  const Expr r = Expr::Variable("r0");
   const Value weights =
       PrecomputeTransform(b, Op::kStrassenWeights, matrix.weight,
                           {kStrassenProducts, depth, columns}, {{"strides", matrix.strides}});
-  const Value products = b.Make(
-      Op::kContract, {b.Concat(sums, 0), weights},
-      {ElementType::kFloat32, {kStrassenProducts, pairs, columns}},
-      {{"extents", Exprs{depth}}, {"left", Exprs{i[0], i[1], r}}, {"right", Exprs{i[0], r, i[2]}}});
+  const Value products = BatchedProduct(b.Concat(sums, 0), weights, b);
 
   for (size_t block = 0; block < 4; ++block) {
     std::vector<std::pair<int, Value>> terms;

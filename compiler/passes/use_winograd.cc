@@ -8,6 +8,7 @@
 #include "compiler/ir/ranges.h"
 #include "compiler/ir/weight_transforms.h"
 #include "compiler/passes/access.h"
+#include "compiler/passes/products.h"
 #include "compiler/passes/readers.h"
 #include "compiler/passes/rewrite.h"
 
@@ -203,13 +204,7 @@ class WinogradRewriter {
     const Value filter = PrecomputeTransform(b, Op::kWinogradFilter, conv.operands[1],
                                              WinogradFilterShape(conv.operands[1].shape(), tile),
                                              {{"tile", Expr(tile)}});
-    const Exprs i = Variables("i", 3);
-    const Expr r = Expr::Variable("r0");
-    const Value products =
-        b.Make(Op::kContract, {patches, filter}, {ElementType::kFloat32, {planes, tiles, shape[1]}},
-               {{"extents", Exprs{channels}},
-                {"left", Exprs{i[0], i[1], r}},
-                {"right", Exprs{i[0], r, i[2]}}});
+    const Value products = BatchedProduct(patches, filter, b);
 
     Node output{
         Op::kWinogradOutput, {products}, {ChannelsLast(conv.type())}, attributes_for(shape[1])};

@@ -9,10 +9,11 @@ int64_t Decisions::Make(const std::string& name, int64_t by_rule, std::vector<in
   std::ranges::sort(options);
   options.erase(std::ranges::unique(options).begin(), options.end());
   if (options.size() == 1) return by_rule;
-  const auto wanted = wanted_.find(name);
+  const auto wanted = wanted_.find(prefix_ + name);
   const bool departs =
       wanted != wanted_.end() && std::ranges::binary_search(options, wanted->second);
-  return (made_[name] = {departs ? wanted->second : by_rule, by_rule, std::move(options)}).value;
+  return (made_[prefix_ + name] = {departs ? wanted->second : by_rule, by_rule, std::move(options)})
+      .value;
 }
 
 bool Decisions::departs() const {

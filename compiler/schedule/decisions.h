@@ -32,6 +32,10 @@ class Decisions {
     return Make(name, by_rule ? 1 : 0, {0, 1}) == 1;
   }
 
+  // Puts `prefix` before the names of all later decisions, so that a rule can run twice in a
+  // kernel.
+  void SetPrefix(std::string prefix) { prefix_ = std::move(prefix); }
+
   // Returns whether any decision so far has gone against the rules.
   bool departs() const;
   // Returns the decisions so far, without those that had only one option.
@@ -39,6 +43,7 @@ class Decisions {
 
  private:
   Departures wanted_;
+  std::string prefix_;
   std::map<std::string, Decision> made_;
 };
 

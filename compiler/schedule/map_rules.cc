@@ -13,8 +13,6 @@ namespace {
 
 constexpr int64_t kMinTransposedExtent = 8;
 constexpr size_t kMaxTransposedInputs = 3;
-// A long chain of instructions, such as that of an exponential, is done for two vectors at once.
-constexpr int64_t kMinCostToInterleave = 16;
 // A large transpose takes this many tiles along each side at a time, so that it uses whole cache
 // lines and few pages.
 constexpr int64_t kTilesInBlock = 4;
@@ -109,8 +107,9 @@ Names VectorizeInnermost(Planner& p, const std::string& stage, Names loops) {
     return loops;
   }
   const int64_t width = p.LanesFor(stage, extent);
+  // A long chain of instructions, such as that of an exponential, is done for two vectors at once.
   const bool interleaves =
-      CostOf(p.kernel().stage(stage)) >= kMinCostToInterleave && extent >= 4 * width;
+      CostOf(p.kernel().stage(stage)) >= kCostOfLongFunction && extent >= 4 * width;
   const int64_t vectors = p.Decide("vectors." + stage, interleaves ? 2 : 1,
                                    Between(1, std::min(kMaxUnrolledVectors, extent / width)));
   auto [outer, lanes] = p.Split(stage, loops.back(), vectors * width);

@@ -204,6 +204,7 @@ Names Planner::Collapse(const std::string& stage, const Names& loops) {
 }
 
 void Planner::Parallelize(const std::string& stage, const Names& loops) {
+  if (!kernel_.stage(stage).host.empty()) return;
   double work = 0;
   for (const WorkTerm& term : InstructionsOf(kernel_)) {
     auto instructions = static_cast<double>(term.count);

@@ -83,7 +83,7 @@ class Planner {
   // Returns the loops that remain.
   Names Collapse(const std::string& stage, const Names& loops);
   // Fuses the leading `loops` of the output stage into its parallel loop, if the kernel has enough
-  // work to gain from several threads.
+  // work to gain from several threads. It leaves a stage that runs inside another as it is.
   void Parallelize(const std::string& stage, const Names& loops);
 
  private:

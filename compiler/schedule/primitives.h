@@ -39,6 +39,13 @@ void Inline(Kernel& kernel, Stage& stage);
 // is; along any other axis it computes all of them.
 void ComputeAt(Kernel& kernel, Stage& stage, const std::string& host, const std::string& loop);
 
+// Moves a top-level stage into the kernel's parallel loop, each of whose tasks reads a window of
+// the stage's rows that overlaps that of the task before. The buffer becomes a ring that holds one
+// window, and a task computes only the rows that are not there yet. The stage's first loop runs
+// over the window's rows, and its last over the axis along which the reader's innermost loop reads.
+void Slide(Kernel& kernel, Stage& stage);
+bool CanSlide(const Kernel& kernel, const Stage& stage);
+
 // Copies the host's guards on `loop` to a nested stage, which then skips the elements that the host
 // never reads. Only the host may read the stage.
 void Trim(const Kernel& kernel, Stage& stage, const std::string& loop);

@@ -72,6 +72,24 @@ TEST(Schedule, ARefusalNamesTheStep) {
   ExpectRefusal(kProduct, "unroll(t, k)\nsplit(y m)", "line 2: expected ')'");
 }
 
+TEST(Primitives, SlideKeepsOneWindowAndComputesOnlyItsNewRows) {
+  const std::string window = R"(kernel() {
+    input x : float32[21, 4]  output y : float32[10, 4]
+    local e : float32[21, 4]  local s : float32[10, 4]
+    stage { for a < 21  for b < 4  %x = load x[a, b]  %e = exp(%x)  store e[a, b] copy %e }
+    stage { for i < 10  for j < 4  reduce k < 3
+            %z = constant float32 0  %e = load e[i*2 + k, j]  store s[i, j] add %e from %z }
+    stage { for m < 10  for n < 4  %s = load s[m, n]  store y[m, n] copy %s } })";
+  EXPECT_THAT(After(window, "compute_at(s, y, m) parallel(y, m) slide(e)"),
+              AllOf(Has("local e : float32[3, 4]"), Has("stage in y at m { for a < 3 for b < 4"),
+                    HasSubstr("first_task"), Has("load x[a + m*2, b]"),
+                    Has("store e[((a + m*2) % 3), b]"), Has("load e[((k + m*2) % 3), n]")));
+  for (const char* schedule : {"compute_at(s, y, m) slide(e)", "parallel(y, m) slide(e)",
+                               "reorder(y, n, m) compute_at(s, y, m) parallel(y, n) slide(e)",
+                               "split(y, m, p, q, 2) compute_at(s, y, q) parallel(y, p) slide(e)"})
+    ExpectRefusal(window, schedule, "sliding window");
+}
+
 TEST(Primitives, SplitAddsAGuardUnlessTheFactorDivides) {
   EXPECT_THAT(After(kProduct, "split(y, n, n0, n1, 8)"),
               Has("for m < 32  for n0 < 2  for n1 < 8  %0 = load t[m, n0*8 + n1]"));

@@ -140,8 +140,7 @@ void PrefetchNextRow(Planner& p, const std::string& stage, const std::string& ro
 
 }  // namespace
 
-void ScheduleRows(Planner& p, const std::string& out) {
-  const Names stages = LocalStages(p.kernel());
+void ScheduleRows(Planner& p, const Names& stages, const std::string& out) {
   if (stages.size() == 1 && RowLoops(p, out) == p.LoopsOf(out))
     FollowReducedInput(p, out, Stage(p.kernel().stage(stages[0])));
   Names rows = RowLoops(p, out);

@@ -7,8 +7,8 @@
 
 namespace kiln::compiler {
 
-// Computes every local stage once for each row of the output stage `out`, with vectors that run
+// Computes each of the local `stages` once for each row of the stage `out`, with vectors that run
 // along a row or across neighbouring rows, whichever is contiguous in memory.
-void ScheduleRows(Planner& p, const std::string& out);
+void ScheduleRows(Planner& p, const Names& stages, const std::string& out);
 
 }  // namespace kiln::compiler

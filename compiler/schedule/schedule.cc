@@ -60,6 +60,8 @@ void Dispatch(const Step& step, Kernel& kernel) {
       return Inline(kernel, stage);
     case Primitive::kComputeAt:
       return ComputeAt(kernel, stage, name(0), name(1));
+    case Primitive::kSlide:
+      return Slide(kernel, stage);
     case Primitive::kCacheRead:
       return CacheRead(kernel, stage, name(0), name(1));
     case Primitive::kCacheWrite:

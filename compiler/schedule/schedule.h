@@ -32,11 +32,12 @@ enum class Primitive : uint8_t {
   kThreads,
   kPipeline,
   kFetch,
+  kSlide,
 };
-inline constexpr std::array<std::string_view, 20> kPrimitiveNames = {
+inline constexpr std::array<std::string_view, 21> kPrimitiveNames = {
     "split",    "fuse", "reorder",   "vectorize",  "unroll",     "parallel",    "bind",
     "prefetch", "tail", "inline",    "compute_at", "cache_read", "cache_write", "factor",
-    "pack",     "trim", "tensorize", "threads",    "pipeline",   "fetch"};
+    "pack",     "trim", "tensorize", "threads",    "pipeline",   "fetch",       "slide"};
 
 struct Step {
   Primitive primitive;

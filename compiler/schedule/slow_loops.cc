@@ -31,8 +31,9 @@ double IterationsOf(const std::vector<Loop>& loops) {
 
 }  // namespace
 
-bool DeservesTiles(const Kernel& kernel) {
-  return std::ranges::any_of(kernel.stages, [](const Stage& stage) {
+bool DeservesTiles(const Kernel& kernel, const std::vector<std::string>& stages) {
+  return std::ranges::any_of(stages, [&](const std::string& name) {
+    const Stage& stage = kernel.stage(name);
     const std::vector<Factor> factors = FactorsOf(stage);
     return !factors.empty() && IterationsOf(stage.loops) >= kLeastWorkOfNote &&
            std::ranges::all_of(factors, [&](const Factor& factor) {

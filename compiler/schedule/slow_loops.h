@@ -6,9 +6,9 @@
 
 namespace kiln::compiler {
 
-// Returns whether an unscheduled kernel has a product that would be much faster in tiles, because
-// both its operands are read many times.
-bool DeservesTiles(const Kernel& kernel);
+// Returns whether any of the unscheduled `stages` is a product that would be much faster in tiles,
+// because both its operands are read many times.
+bool DeservesTiles(const Kernel& kernel, const std::vector<std::string>& stages);
 
 // Returns whether a scheduled kernel has a stage that runs long loops one element at a time.
 bool HasLongScalarLoops(const Kernel& kernel);

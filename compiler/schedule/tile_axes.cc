@@ -72,8 +72,31 @@ std::optional<TileAxes> ChooseTileAxes(const Planner& p, const std::string& anch
   return axes;
 }
 
-ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
-                                    const std::string& out, const TileAxes& axes) {
+std::optional<Names> PanelsOfSiblings(const Planner& p, const Names& anchors,
+                                      const std::string& out, const TileAxes& axes) {
+  const Names depth = p.LoopsOf(anchors[0], true);
+  Names panels = {axes.panel.buffer};
+  for (const std::string& anchor : anchors | std::views::drop(1)) {
+    const std::optional<TileAxes> own = ChooseTileAxes(p, anchor, out);
+    const Names own_depth = p.LoopsOf(anchor, true);
+    if (!own || !own->panel.is_weight || !axes.panel.is_weight ||
+        axes.broadcast.DependsOn(axes.columns) || own->broadcast.buffer != axes.broadcast.buffer ||
+        own->columns != axes.columns || own->rows != axes.rows ||
+        p.ExtentsOf(anchor, own_depth) != p.ExtentsOf(anchors[0], depth) ||
+        std::ranges::count(panels, own->panel.buffer) > 0 ||
+        p.kernel().buffer(own->panel.buffer).type != p.kernel().buffer(panels[0]).type)
+      return std::nullopt;
+    Substitution renamed;
+    for (size_t i = 0; i < depth.size(); ++i) renamed[own_depth[i]] = Expr::Variable(depth[i]);
+    if (Substitute(own->broadcast.offset, renamed) != axes.broadcast.offset) return std::nullopt;
+    panels.push_back(own->panel.buffer);
+  }
+  return panels;
+}
+
+ContractionShape ShapeOfContraction(const Planner& p, const Names& anchors, const std::string& out,
+                                    const TileAxes& axes) {
+  const std::string& anchor = anchors[0];
   const Names reducing = p.LoopsOf(anchor, true);
   const Buffer& row_operand = p.kernel().buffer(axes.broadcast.buffer);
   const TensorType& result = p.kernel().buffer(out).type;
@@ -87,11 +110,13 @@ ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
           .lanes = p.LanesFor(anchor, p.Estimate(out, {axes.columns})),
           .slides = axes.broadcast.DependsOn(axes.columns),
           .panel_is_weight = axes.panel.is_weight,
+          .panels = std::ssize(anchors),
+          .rows_are_local = !row_operand.is_argument(),
 
           .dot_width = has_words ? DotWidthOf(p.kernel().stage(anchor)) : 0,
           .multiplies_shorts = MultipliesShorts(p.kernel().stage(anchor)),
           .row_operand_bytes = row_operand.type.bytes(),
-          .can_copy_rows = axes.has_own_panel && row_operand.is_read_only(),
+          .can_copy_rows = axes.has_own_panel && row_operand.is_read_only() && anchors.size() == 1,
           .result_bytes = result.bytes(),
           .result_is_contiguous =
               HasUnitStride(result.Offset(p.kernel().stage(out).index), axes.columns),

@@ -25,11 +25,14 @@ struct TileAxes {
   Names among_columns;
 };
 
-// Both functions require IsTileable to hold, and leave the kernel unchanged. ChooseTileAxes returns
-// nothing if it is better to vectorise the sum than any axis of the result.
+// These require IsTileable to hold, and leave the kernel unchanged. ChooseTileAxes returns nothing
+// if it is better to vectorise the sum than any axis of the result.
 std::optional<TileAxes> ChooseTileAxes(const Planner& p, const std::string& anchor,
                                        const std::string& out);
-ContractionShape ShapeOfContraction(const Planner& p, const std::string& anchor,
-                                    const std::string& out, const TileAxes& axes);
+// Returns the panel of each of `anchors`, or nothing if they cannot all have the axes of the first.
+std::optional<Names> PanelsOfSiblings(const Planner& p, const Names& anchors,
+                                      const std::string& out, const TileAxes& axes);
+ContractionShape ShapeOfContraction(const Planner& p, const Names& anchors, const std::string& out,
+                                    const TileAxes& axes);
 
 }  // namespace kiln::compiler

@@ -5,6 +5,7 @@
 
 #include "compiler/loop/dot_product.h"
 #include "compiler/loop/transpose.h"
+#include "compiler/schedule/bands.h"
 #include "compiler/schedule/primitives.h"
 #include "compiler/schedule/tile_axes.h"
 #include "compiler/schedule/tile_plan.h"
@@ -12,19 +13,20 @@
 namespace kiln::compiler {
 namespace {
 
-// What has been decided for one contraction.
+// What has been decided for the contractions of one stage.
 struct Tiling {
-  const std::string& anchor;
   const std::string& out;
-  const TileAxes& axes;
+  const TileAxes& axes;  // Those of the first contraction. The others differ only in their panels.
   const ContractionShape& shape;
   const TilePlan& plan;
 };
 
-// The stage that multiplies, and the reducing loops that have been split off for the elements of a
-// word, the words of the instruction "tiles" and the depth blocks. A name is empty where the plan
-// has no such loop.
+// One contraction: its anchor, its panel, the stage that multiplies, and the reducing loops that
+// have been split off for the elements of a word, the words of the instruction "tiles" and the
+// depth blocks. A name is empty where the plan has no such loop.
 struct Products {
+  std::string anchor;
+  std::string panel;
   std::string stage;
   std::string dot;
   std::string words;
@@ -46,23 +48,23 @@ Names StepsOf(const Planner& p, const Products& products) {
   return Without(p.LoopsOf(products.stage, true), {products.words, products.dot});
 }
 
-Products SplitDepth(Planner& p, const Tiling& tiling) {
-  const TilePlan& plan = tiling.plan;
-  Products products{tiling.anchor};
+Products SplitDepth(Planner& p, const TilePlan& plan, const std::string& anchor,
+                    const std::string& panel) {
+  Products products{anchor, panel, anchor};
   const auto split_innermost = [&](int64_t factor) {
-    return p.Split(tiling.anchor, StepsOf(p, products).back(), factor);
+    return p.Split(anchor, StepsOf(p, products).back(), factor);
   };
   if (plan.dot_width > 0) products.dot = split_innermost(plan.dot_width).second;
   if (plan.tile_words > 0) products.words = split_innermost(plan.tile_words).second;
   if (plan.is_blocked()) {
     products.blocks = split_innermost(plan.depth_block).first;
-    products.stage = p.AddStage(Primitive::kFactor, tiling.anchor, {products.blocks});
+    products.stage = p.AddStage(Primitive::kFactor, anchor, {products.blocks});
   }
   return products;
 }
 
 TileLoops SplitResult(Planner& p, const Tiling& tiling) {
-  const auto& [anchor, out, axes, shape, plan] = tiling;
+  const auto& [out, axes, shape, plan] = tiling;
   TileLoops loops;
   p.Reorder(out, Concatenated({axes.batch, axes.rows, {axes.columns}}));
   if (!axes.rows.empty())
@@ -95,7 +97,7 @@ TileLoops SplitResult(Planner& p, const Tiling& tiling) {
 // The anchor holds the sums of the tiles of one panel, and adds each block's products to them.
 void NestBlocks(Planner& p, const Tiling& tiling, const Products& products,
                 const TileLoops& loops) {
-  const std::string& anchor = tiling.anchor;
+  const std::string& anchor = products.anchor;
   Names tiles = {loops.row_tiles};
   if (tiling.plan.panel_tiles > 1) tiles.push_back(loops.column_tiles);
   p.Do(Primitive::kComputeAt, anchor,
@@ -107,29 +109,51 @@ void NestBlocks(Planner& p, const Tiling& tiling, const Products& products,
   p.Mark(Primitive::kVectorize, anchor, {loops.inside.back()});
 }
 
-// Unrolls and vectorises a tile and its epilogue. Returns the stage that multiplies from then on.
-std::string KeepTileInRegisters(Planner& p, const Tiling& tiling, const Products& products,
+// Returns the loops of a tile whose iterations have registers of their own.
+Names RegisterLoops(const TilePlan& plan, const Names& inside) {
+  return {inside.begin() + (plan.tile_words > 0 ? 1 : 0), inside.end() - 1};
+}
+
+// Unrolls and vectorises a tile. Returns the stage that multiplies from then on.
+std::string KeepTileInRegisters(Planner& p, const TilePlan& plan, const Products& products,
                                 const Names& inside) {
-  const TilePlan& plan = tiling.plan;
   const Names steps = StepsOf(p, products);
   // The packing follows this order, and so has the elements of a word side by side.
   p.Reorder(products.stage, Concatenated({steps, {products.words}, inside, {products.dot}}));
-  const Names registers(inside.begin() + (plan.tile_words > 0 ? 1 : 0), inside.end() - 1);
-  p.Mark(Primitive::kUnroll, products.stage, Concatenated({registers, {products.dot}}));
+  p.Mark(Primitive::kUnroll, products.stage,
+         Concatenated({RegisterLoops(plan, inside), {products.dot}}));
   p.Mark(Primitive::kVectorize, products.stage, {inside.back()});
-  p.Mark(Primitive::kUnroll, tiling.anchor, {steps.end() - plan.unrolled_taps, steps.end()});
+  p.Mark(Primitive::kUnroll, products.anchor, {steps.end() - plan.unrolled_taps, steps.end()});
+  return plan.epilogue == Epilogue::kUnrolled || plan.is_blocked()
+             ? products.stage
+             : p.AddStage(Primitive::kCacheWrite, products.anchor);
+}
 
-  const std::string stage = plan.epilogue == Epilogue::kUnrolled || plan.is_blocked()
-                                ? products.stage
-                                : p.AddStage(Primitive::kCacheWrite, tiling.anchor);
-  if (plan.epilogue == Epilogue::kUnrolled) p.Mark(Primitive::kUnroll, tiling.out, registers);
-  if (plan.epilogue == Epilogue::kVectorsUnrolled)
+void ScheduleEpilogue(Planner& p, const Tiling& tiling, const Names& inside) {
+  const Epilogue epilogue = tiling.plan.epilogue;
+  const Names registers = RegisterLoops(tiling.plan, inside);
+  if (epilogue == Epilogue::kUnrolled) p.Mark(Primitive::kUnroll, tiling.out, registers);
+  if (epilogue == Epilogue::kVectorsUnrolled)
     p.Mark(Primitive::kUnroll, tiling.out, {registers.back()});
   p.Mark(Primitive::kVectorize, tiling.out,
-         {plan.epilogue == Epilogue::kInterleaved
-              ? p.Fuse(tiling.out, {registers.back(), inside.back()})
-              : inside.back()});
-  return stage;
+         {epilogue == Epilogue::kInterleaved ? p.Fuse(tiling.out, {registers.back(), inside.back()})
+                                             : inside.back()});
+}
+
+// Has the producer of the rows compute one band at a time, just before the band's tiles.
+void NestProducer(Planner& p, const Tiling& tiling, const Products& products,
+                  const TileLoops& loops) {
+  const std::string& producer = tiling.axes.broadcast.buffer;
+  const Stage& out = p.kernel().stage(tiling.out);
+  const Names band =
+      out.host.empty() ? Names{tiling.out, tiling.axes.batch.back()} : Names{out.host, out.at};
+  // The band is laid out in the order of its reader's loops.
+  const Names steps = StepsOf(p, products);
+  p.Reorder(products.stage, Concatenated({{loops.inside[0]}, steps}));
+  p.Do(Primitive::kComputeAt, producer, band);
+  p.Reorder(products.stage, Concatenated({steps, {loops.inside[0]}}));
+  const Names own = p.LoopsOf(producer);
+  p.Fuse(producer, {own.begin(), own.end() - 1});
 }
 
 // Gathers what a tile reads of its rows into a buffer of the stage `host`.
@@ -176,7 +200,7 @@ enum class PanelSource : uint8_t { kInPlace, kPacked, kCopied };
 PanelSource SupplyPanel(Planner& p, const Tiling& tiling, const Products& products,
                         const TileLoops& loops) {
   if (!tiling.axes.has_own_panel) return PanelSource::kInPlace;
-  const std::string& panel = tiling.axes.panel.buffer;
+  const std::string& panel = products.panel;
   const std::string& lanes = loops.inside.back();
   const Stage& stage = p.kernel().stage(products.stage);
   const std::vector<Scalar> loads = stage.Loads();
@@ -214,14 +238,15 @@ void ScheduleInnerLoop(Planner& p, const Tiling& tiling, const Products& product
     p.Mark(Primitive::kUnroll, products.stage, {unrolled});
     step = outer;
   }
-  const auto prefetch = [&](const Operand& operand, const std::string& next) {
-    p.Do(Primitive::kPrefetch, products.stage, {operand.buffer, next, step});
+  const auto prefetch = [&](const std::string& buffer, const std::string& next) {
+    p.Do(Primitive::kPrefetch, products.stage, {buffer, next, step});
   };
   const TileAxes& axes = tiling.axes;
-  if (inner.prefetch_panel == Prefetch::kNextBlock) prefetch(axes.panel, products.blocks);
-  if (inner.prefetch_panel == Prefetch::kNextPanel) prefetch(axes.panel, loops.panels);
-  if (inner.prefetch_panel == Prefetch::kNextBatch) prefetch(axes.panel, axes.panel_batch.back());
-  if (inner.prefetch_rows) prefetch(axes.broadcast, loops.row_tiles);
+  if (inner.prefetch_panel == Prefetch::kNextBlock) prefetch(products.panel, products.blocks);
+  if (inner.prefetch_panel == Prefetch::kNextPanel) prefetch(products.panel, loops.panels);
+  if (inner.prefetch_panel == Prefetch::kNextBatch)
+    prefetch(products.panel, axes.panel_batch.back());
+  if (inner.prefetch_rows) prefetch(axes.broadcast.buffer, loops.row_tiles);
   const std::string instruction(tiling.plan.tile_words > 0 ? kTileInstruction : kDotInstruction);
   if (CanUse(instruction, p.kernel(), p.kernel().stage(products.stage)))
     p.Do(Primitive::kTensorize, products.stage, {instruction});
@@ -233,7 +258,8 @@ void FetchOperands(Planner& p, const Tiling& tiling, const Products& products,
                    const TileLoops& loops) {
   const std::string& at = loops.outside.back();
   const Stage& out = p.kernel().stage(tiling.out);
-  Names buffers = {tiling.out};
+  Names buffers;
+  for (const Assignment& each : out.assignments) buffers.push_back(each.buffer);
   for (const Scalar& load : out.Loads()) {
     const Buffer& buffer = p.kernel().buffer(load->name);
     if (buffer.role == Buffer::Role::kInput && load->index == out.index &&
@@ -242,7 +268,7 @@ void FetchOperands(Planner& p, const Tiling& tiling, const Products& products,
       buffers.push_back(buffer.name);
   }
   const std::string ahead = tiling.shape.slides ? tiling.axes.batch.back() : "";
-  if (tiling.shape.slides)
+  if (tiling.shape.slides && !tiling.shape.rows_are_local)
     p.Do(Primitive::kFetch, products.stage, {tiling.axes.broadcast.buffer, at, ahead});
   for (const std::string& buffer : buffers)
     p.Do(Primitive::kFetch, tiling.out, Without({buffer, at, ahead}, {""}));
@@ -255,26 +281,37 @@ Names UpTo(Names loops, const std::string& last) {
   return loops;
 }
 
-void ApplyTiling(Planner& p, const Tiling& tiling) {
+void ApplyTiling(Planner& p, const Tiling& tiling, std::vector<Products> all) {
   const TilePlan& plan = tiling.plan;
-  Products products = SplitDepth(p, tiling);
   const TileLoops loops = SplitResult(p, tiling);
-  if (plan.is_blocked()) {
-    NestBlocks(p, tiling, products, loops);
-  } else {
-    p.Do(Primitive::kComputeAt, tiling.anchor, {tiling.out, loops.outside.back()});
-  }
   // This stage has the loop over the tiles of rows that the products run in.
-  const std::string& host = plan.is_blocked() ? tiling.anchor : tiling.out;
-  for (const int64_t rows : plan.tails) p.Do(Primitive::kTail, host, {loops.inside[0]}, rows);
-  products.stage = KeepTileInRegisters(p, tiling, products, loops.inside);
-  if (plan.copy_rows) CopyRows(p, tiling, products, loops, host);
-  const PanelSource source = SupplyPanel(p, tiling, products, loops);
-  p.Reorder(products.stage, Concatenated({{products.dot}, loops.inside}));
-  if (!tiling.shape.slides) ScheduleInnerLoop(p, tiling, products, loops, source);
+  const auto host_of = [&](const Products& products) {
+    return plan.is_blocked() ? products.anchor : tiling.out;
+  };
+  for (Products& products : all) {
+    if (plan.is_blocked()) {
+      NestBlocks(p, tiling, products, loops);
+    } else {
+      p.Do(Primitive::kComputeAt, products.anchor, {tiling.out, loops.outside.back()});
+    }
+    if (plan.is_blocked() || &products == all.data()) {
+      for (const int64_t rows : plan.tails)
+        p.Do(Primitive::kTail, host_of(products), {loops.inside[0]}, rows);
+    }
+    products.stage = KeepTileInRegisters(p, plan, products, loops.inside);
+  }
+  ScheduleEpilogue(p, tiling, loops.inside);
+  if (tiling.shape.rows_are_local && !tiling.shape.slides) NestProducer(p, tiling, all[0], loops);
+  PanelSource source = PanelSource::kInPlace;
+  for (const Products& products : all) {
+    if (plan.copy_rows) CopyRows(p, tiling, products, loops, host_of(products));
+    source = std::max(source, SupplyPanel(p, tiling, products, loops));
+    p.Reorder(products.stage, Concatenated({{products.dot}, loops.inside}));
+    if (!tiling.shape.slides) ScheduleInnerLoop(p, tiling, products, loops, source);
+  }
 
-  if (plan.fetches) FetchOperands(p, tiling, products, loops);
-  // The iterations that share a copy, or the sums of blocks, must be in one task.
+  if (plan.fetches) FetchOperands(p, tiling, all[0], loops);
+  // The iterations that share a copy, a band or the sums of blocks must be in one task.
   Names parallel = loops.outside;
   if (plan.is_blocked())
     parallel = UpTo(parallel, loops.parts.empty() ? loops.panels : loops.parts);
@@ -282,23 +319,39 @@ void ApplyTiling(Planner& p, const Tiling& tiling) {
   if (plan.whole_rows)
     parallel = UpTo(parallel, plan.panel_tiles > 1 ? loops.panels : loops.row_tiles);
   if (plan.copy_rows) parallel = UpTo(parallel, loops.row_tiles);
-  p.Parallelize(tiling.out, parallel);
+  if (!tiling.shape.rows_are_local) return p.Parallelize(tiling.out, parallel);
+  if (p.kernel().stage(tiling.out).host.empty())
+    p.Do(Primitive::kParallel, tiling.out, {p.Fuse(tiling.out, tiling.axes.batch)});
 }
 
 }  // namespace
 
-std::optional<Declined> TileContraction(Planner& p, const std::string& anchor,
-                                        const std::string& out) {
-  if (!IsTileable(p, anchor, out))
+std::optional<Declined> TileContraction(Planner& p, const Names& anchors, const std::string& out) {
+  const auto is_tileable = [&](const std::string& anchor) { return IsTileable(p, anchor, out); };
+  if (!std::ranges::all_of(anchors, is_tileable))
     return Declined{"it is no product or window whose result is read element by element"};
-  const auto offsets = [&] { return OffsetsOf(p, anchor, out); };
-  p.SplitAtDivisions(out, offsets);
-  p.SplitAtDivisions(anchor, offsets);
-  const std::optional<TileAxes> axes = ChooseTileAxes(p, anchor, out);
+  for (const std::string& anchor : anchors) {
+    const auto offsets = [&] { return OffsetsOf(p, anchor, out); };
+    p.SplitAtDivisions(out, offsets);
+    p.SplitAtDivisions(anchor, offsets);
+  }
+  std::optional<TileAxes> axes = ChooseTileAxes(p, anchors[0], out);
   if (!axes) return Declined{"its sum suits vectors better than any axis of its result"};
-  const ContractionShape shape = ShapeOfContraction(p, anchor, out, *axes);
+  const std::optional<Names> panels = PanelsOfSiblings(p, anchors, out, *axes);
+  if (!panels) return Declined{"its products do not multiply the same rows by like weights"};
+  if (std::optional<Declined> declined = DivideIntoBands(p, anchors, out, *axes)) return declined;
+  const ContractionShape shape = ShapeOfContraction(p, anchors, out, *axes);
   const TilePlan plan = PlanTiles(shape, p.target(), p.decisions());
-  ApplyTiling(p, {anchor, out, *axes, shape, plan});
+  if (plan.tile_words > 0 && (anchors.size() > 1 || !p.kernel().stage(out).host.empty()))
+    return Declined{"the instruction for tiles needs a kernel to itself"};
+  std::vector<Products> all;
+  for (size_t i = 0; i < anchors.size(); ++i)
+    all.push_back(SplitDepth(p, plan, anchors[i], (*panels)[i]));
+  ApplyTiling(p, {out, *axes, shape, plan}, std::move(all));
+  if (!shape.rows_are_local || !shape.slides) return std::nullopt;
+  if (!CanSlide(p.kernel(), p.kernel().stage(axes->broadcast.buffer)))
+    return Declined{"its window does not slide from one task to the next"};
+  p.Do(Primitive::kSlide, axes->broadcast.buffer);
   return std::nullopt;
 }
 

@@ -31,8 +31,10 @@ constexpr int64_t kMinWasteForTail = 40;
 // At most this many rows share a panel of weights before the next one is read.
 constexpr int64_t kMaxRowsInChunk = 256;
 // A loop that does one step in each iteration spends too much time on its counter. A tile with up
-// to this many accumulators does four steps in each iteration, and a larger one does two.
+// to the first number of accumulators does four steps in each iteration, and up to the second, two.
 constexpr int64_t kLargestSmallTile = 12;
+constexpr int64_t kLargestMediumTile = 16;
+constexpr int64_t kFewTaps = 3;
 
 // These bound what tuning may try.
 constexpr int64_t kMaxVectors = 8;
@@ -121,17 +123,18 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
   }
   const auto best_for = [&](int64_t steps) {
     return [&problem, steps](int64_t vectors) {
-      return BestTile(problem.target, problem.height, problem.width, steps,
+      return BestTile(problem.target, problem.height, problem.width, problem.shape.panels * steps,
                       MultiplicationOf(problem), vectors);
     };
   };
-  if (!problem.shape.panel_is_weight || !problem.run.is_constant() || problem.run == 0) {
+  if (!problem.shape.panel_is_weight || problem.shape.rows_are_local ||
+      !problem.run.is_constant() || problem.run == 0) {
     plan.tile = DecideTile(problem, best_for(problem.depth), decisions);
     return plan;
   }
   const int64_t run = problem.run.value();
   const int64_t taps = problem.depth / run;
-  int64_t block = DepthBlock(problem.target, problem.depth, run);
+  int64_t block = DepthBlock(problem.target, problem.depth, run, problem.width);
   if (problem.height <= best_for(taps * block)(0).rows) block = run;
   std::vector<int64_t> blocks = DivisorsOf(run, kMinBlock, kMaxBlock);
   blocks.push_back(run);
@@ -192,7 +195,7 @@ int64_t RowChunkByRule(const Problem& problem, const TilePlan& plan) {
 void ChooseLoopOrder(const Problem& problem, Decisions& decisions, TilePlan& plan) {
   const ContractionShape& shape = problem.shape;
   const Expr column_tiles = ColumnTilesOf(shape, plan.tile);
-  const int64_t weight_bytes = EstimateOf(shape.panel_batch) * problem.depth *
+  const int64_t weight_bytes = shape.panels * EstimateOf(shape.panel_batch) * problem.depth *
                                EstimateOf(column_tiles) * plan.tile.vectors *
                                problem.target.vector_bytes;
   const bool small =
@@ -235,7 +238,7 @@ Epilogue ChooseEpilogue(const Problem& problem, const TilePlan& plan, Decisions&
       problem.depth <= kDeepestBesideEpilogue && HeightOf(problem.shape).is_constant();
   const bool unrolls =
       problem.shape.slides ||
-      (!plan.is_blocked() &&
+      (!plan.is_blocked() && problem.shape.panels == 1 &&
        (dominates || (problem.target.vector_registers > kFewRegisters && is_cheap)));
   const Epilogue by_rule = unrolls ? Epilogue::kUnrolled : Epilogue::kVectorsUnrolled;
   const Epilogue last = plan.tile.vectors * problem.shape.lanes <= kMaxLanes
@@ -306,8 +309,10 @@ int64_t ChooseUnrolledSteps(const ContractionShape& shape, const TilePlan& plan,
                             Decisions& decisions) {
   const int64_t products = plan.tile.rows * plan.tile.vectors;
   int64_t count = products <= kLargestSmallTile ? 4 : 2;
-  if (EstimateOf(shape.rows) <= plan.tile.rows) count = 1;
+  if (products > kLargestMediumTile || EstimateOf(shape.rows) <= plan.tile.rows) count = 1;
   while (count > 1 && Mod(steps, count) != 0) count /= 2;
+  // The taps along one row of a small filter are too few for a loop.
+  if (shape.depth.size() > 1 && steps == kFewTaps) count = kFewTaps;
   return decisions.Make(
       "unrolled_steps", count,
       DivisorsOf(steps.is_constant() ? steps.value() : 1, 1, kMaxUnrolledProducts / products));
@@ -364,8 +369,8 @@ InnerLoopPlan PlanInnerLoop(const ContractionShape& shape, const TilePlan& plan,
   if (panel_is_packed && next != InnerLoopPlan::Prefetch::kNothing &&
       decisions.Whether("prefetch_panel", PanelIsOuter(shape, plan)))
     inner.prefetch_panel = next;
-  inner.prefetch_rows = !plan.is_blocked() && !plan.copy_rows && !shape.rows.empty() &&
-                        RowTilesPerPanel(shape, plan) > 1 &&
+  inner.prefetch_rows = !plan.is_blocked() && !shape.rows_are_local && !plan.copy_rows &&
+                        !shape.rows.empty() && RowTilesPerPanel(shape, plan) > 1 &&
                         decisions.Whether("prefetch_rows", false);
   return inner;
 }

@@ -30,6 +30,8 @@ struct ContractionShape {
   // The rows of a tile then share loads only where their windows overlap.
   bool slides = false;
   bool panel_is_weight = false;
+  int64_t panels = 1;           // How many products multiply the same rows, each by its own panel.
+  bool rows_are_local = false;  // Whether the kernel computes the rows itself, a band at a time.
 
   // How many elements of the innermost reducing loop a dot instruction could take, or 0.
   int64_t dot_width = 0;

@@ -170,7 +170,8 @@ TEST(ShouldCopyPanel, WaitsForMoreReadersIfThePanelIsAlreadyContiguous) {
 }
 
 TEST(PlanInnerLoop, UnrollsSmallerTilesFurtherAndOnlyByADivisorOfTheSteps) {
-  EXPECT_EQ(InnerLoop(MatMul(384, 64, 256)).unrolled_steps, 2);
+  EXPECT_EQ(InnerLoop(MatMul(384, 64, 256)).unrolled_steps, 1);
+  EXPECT_EQ(InnerLoop(MatMul(384, 64, 32)).unrolled_steps, 2);
   EXPECT_EQ(InnerLoop(MatMul(384, 64, 16)).unrolled_steps, 4);
   EXPECT_EQ(InnerLoop(MatMul(384, 66, 16)).unrolled_steps, 2);
   EXPECT_EQ(InnerLoop(MatMul(384, 65, 16)).unrolled_steps, 1);

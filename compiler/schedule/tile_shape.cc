@@ -85,8 +85,9 @@ Tile SlidingTile(int64_t height, int64_t width) {
   return best;
 }
 
-int64_t DepthBlock(const Target& target, int64_t steps, int64_t run) {
-  if (steps * kMaxTileVectors * target.vector_bytes <= target.l2_bytes / 4) return run;
+int64_t DepthBlock(const Target& target, int64_t steps, int64_t run, int64_t width) {
+  const int64_t vectors = std::min(width, kMaxTileVectors);
+  if (steps * vectors * target.vector_bytes <= target.l2_bytes / 4) return run;
   const int64_t taps = steps / run;
   for (int64_t block = kMaxBlockedSteps / taps;
        block >= kMinBlockedRun && block * taps >= kMinBlockedSteps; --block) {

@@ -45,8 +45,8 @@ Tile SlidingTile(int64_t height, int64_t width);
 
 // Returns how many iterations of the innermost reducing loop to sum at a time, so that the part of
 // the panel in use and the next part both stay in the cache. That loop has `run` iterations, and
-// all the reducing loops together have `steps`. Returns `run` if the panel is small, or if no
-// suitable block size divides it.
-int64_t DepthBlock(const Target& target, int64_t steps, int64_t run);
+// all the reducing loops together have `steps`. The result is `width` vectors wide. Returns `run`
+// if the panel is small, or if no suitable block size divides it.
+int64_t DepthBlock(const Target& target, int64_t steps, int64_t run, int64_t width);
 
 }  // namespace kiln::compiler

@@ -25,12 +25,14 @@ kiln_test(
     size = "large",
     srcs = [
         "attention_test.cc",
+        "merged_products_test.cc",
         "packed_products_test.cc",
         "rewrites_test.cc",
     ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//compiler/ir",
+        "//compiler/loop",
         "//compiler/reference",
         "//compiler/schedule",
         "//tests/support:harness",

@@ -236,6 +236,33 @@ TEST_F(Rewrites, LongReductionsWithFewResultsAreSplit) {
   }
 }
 
+TEST_F(Rewrites, AnOpenAxisIsSplitIfItHasFewResults) {
+  const auto kernels = [&](const std::string& rows, const char* op) {
+    Runs runs;
+    for (const int64_t length : {0, 1, 4096, 70'001})
+      runs.push_back({Random(kFloat32, {3, length})});
+    return Check(FromText(Cat("g (float[", rows,
+                              ",N] x) => (float[?,?] y) <int64[1] a = {1}> { n = Neg(x)  y = ", op,
+                              "(n, a) }")),
+                 runs, {}, Op::kReduce);
+  };
+  EXPECT_EQ(kernels("3", "ReduceSum"), 2);
+  EXPECT_EQ(kernels("3", "ReduceMax"), 2);
+  EXPECT_EQ(kernels("M", "ReduceSum"), 1);
+}
+
+TEST_F(Rewrites, AnImageOfFewPlanesIsNotInterleaved) {
+  for (const auto& [channels, attributes, pads] :
+       {std::tuple(3, "pads=[1,2,0,3],strides=[2,1]", 1), std::tuple(4, "dilations=[2,1]", 0),
+        std::tuple(2, "strides=[3,4]", 0)}) {
+    const Build build = FromText(Cat("g (float[2,", channels, ",13,21] x) => (float[?,?,?,?] y) <",
+                                     Weight(kFloat32, {19, channels, 5 - channels, channels}, "w"),
+                                     "> { y = Conv<", attributes, ">(x, w) }"));
+    EXPECT_EQ(Check(build, {{Random(kFloat32, {2, channels, 13, 21})}}, {}, Op::kPad), pads);
+    EXPECT_LE(build({}).GroupsOf(Op::kCopy), 1);  // That of the output.
+  }
+}
+
 TEST_F(Rewrites, ADeepProductWithFewResultsIsSplit) {
   const std::string text =
       "g (float[13,20500] x, float[20500,17] w) => (float[13,17] y) { y = MatMul(x, w) }";

@@ -23,6 +23,11 @@ python_test(
 )
 
 python_test(
+    name = "random_chains_test",
+    environment = "conformance",
+)
+
+python_test(
     name = "field_test",
     environment = "peers",
 )
