@@ -16,44 +16,45 @@ import models
 
 # These take any batch, height and width.
 CONVOLUTIONAL = [
-    "densenet121",
-    "dla34",
-    "ghostnet_100",
-    "hrnet_w18_small",
-    "inception_v3",
-    "legacy_xception",
-    "mnasnet_100",
-    "mobilenetv3_large_100",
-    "regnety_008",
-    "repvgg_a0",
-    "res2net50_26w_4s",
-    "resnext50_32x4d",
-    "seresnet18",
-    "tf_efficientnetv2_b0",
-    "cspdarknet53",
-    "convnextv2_atto",
-    "poolformer_s12",
+    "dpn68",
+    "darknet17",
+    "ese_vovnet19b_dw",
+    "fbnetc_100",
+    "gernet_s",
+    "hardcorenas_a",
+    "hgnetv2_b0",
+    "lcnet_100",
+    "mixnet_s",
+    "mobilenetv4_conv_small",
+    "mobileone_s1",
+    "regnetx_004",
+    "resnest14d",
+    "rexnet_100",
+    "selecsls42",
+    "skresnet18",
+    "fasternet_t0",
 ]
 # These take any batch of images of one size.
 OF_ONE_SIZE = [
-    "deit_tiny_patch16_224",
-    "swin_tiny_patch4_window7_224",
-    "mobilevit_xs",
-    "levit_128s",
-    "gmlp_ti16_224",
-    "efficientformer_l1",
+    "xcit_nano_12_p16_224",
+    "pit_ti_224",
+    "pvt_v2_b0",
+    "edgenext_xx_small",
+    "resmlp_12_224",
+    "efficientvit_b0",
 ]
 SMALL = {"num_hidden_layers": 4, "hidden_size": 512, "num_attention_heads": 8, "vocab_size": 30000}
+PLAIN = {**SMALL, "intermediate_size": 2048}
 GATED = {**SMALL, "intermediate_size": 1408, "num_key_value_heads": 2, "pad_token_id": 0}
 # These take any batch and length.
 TEXT: dict[str, dict[str, Any]] = {
-    "distilbert": {"n_layers": 4},
-    "albert": {**SMALL, "intermediate_size": 2048},
-    "electra": {},
-    "mpnet": {**SMALL, "intermediate_size": 2048},
-    "gpt_neox": {**SMALL, "intermediate_size": 2048},
-    "qwen2": GATED,
-    "gemma": {**GATED, "head_dim": 64},
+    "roberta": PLAIN,
+    "mobilebert": {"num_hidden_layers": 6},
+    "roformer": {**PLAIN, "embedding_size": 512},
+    "opt": {**SMALL, "ffn_dim": 2048, "word_embed_proj_dim": 512},
+    "phi": PLAIN,
+    "mistral": GATED,
+    "olmo2": GATED,
 }
 NAMES = [*CONVOLUTIONAL, *OF_ONE_SIZE, *TEXT]
 

@@ -17,7 +17,7 @@ from subjects import Subject, files_of
 from tables import figure, header, mean_of, row
 from timing import seconds_of
 
-TRIES = 3
+TRIES = 5
 FINE_TUNES = 10
 
 
@@ -45,56 +45,65 @@ def floor_seconds(models: list[Path], scratch: Path) -> float:
     return seconds
 
 
-def time_model(subject: Subject) -> list[float]:
-    """The floor, hashing, and compiling cold, with new weights and with nothing changed."""
+def compile_plainly(model: Path, bundle: Path, *flags: str | Path) -> None:
+    """Without a report, and so without the digest of the bundle."""
+    subprocess.run([KILN, "compile", "--quiet", model, "-o", bundle, *flags], check=True)
+
+
+def time_model(subject: Subject) -> list[list[float]]:
+    """The tries of the floor, of hashing, and of compiling: cold with a report and without one, with
+    new weights, and with nothing changed."""
     folder = subject.folder / "compiles"
     tuned = subject.fine_tune(1, folder)
     os.sync()
-
-    def retrained(*store: str | Path) -> None:
-        if compile_model(tuned, folder / "tuned.kiln", *store)["kernels"]["compiled"] != 0:
-            sys.exit(f"new weights for {subject.name} made Kiln compile kernels")
-
     tries = []
     for attempt in range(TRIES):
         store = "--store", folder / f"store{attempt}"
-        for bundle in (subject.bundle, folder / "tuned.kiln"):
-            bundle.unlink(missing_ok=True)
-        original = partial(compile_model, subject.path, subject.bundle, *store)
+        original = partial(compile_plainly, subject.path, subject.bundle, *store)
+        retrained = tuned, folder / "tuned.kiln"
+        subject.bundle.unlink(missing_ok=True)
         floor = floor_seconds([subject.path], folder)
         hashing = seconds_of(partial(hash_files, files_of(subject.path)))
+        other_store = "--store", folder / f"reported{attempt}"
+        reported = seconds_of(partial(compile_model, subject.path, subject.bundle, *other_store))
+        subject.bundle.unlink()
         cold = seconds_of(original)
-        new_weights = seconds_of(partial(retrained, *store))
-        tries.append([floor, hashing, cold, new_weights, seconds_of(original)])
+        if compile_model(*retrained, *other_store)["kernels"]["compiled"] != 0:
+            sys.exit(f"new weights for {subject.name} made Kiln compile kernels")
+        retrained[1].unlink()
+        new_weights = seconds_of(partial(compile_plainly, *retrained, *store))
+        retrained[1].unlink()
+        tries.append([floor, hashing, reported, cold, new_weights, seconds_of(original)])
     shutil.rmtree(folder)
     subject.check("Kiln", Session(subject.bundle).run(subject.inputs)[0])
-    return [statistics.median(column) for column in zip(*tries, strict=True)]
+    return [list(column) for column in zip(*tries, strict=True)]
 
 
 def compare_compiles(subjects: list[Subject], peers: list[str]) -> dict[str, float]:
     """Returns Kiln's cold times."""
-    times = {subject.name: time_model(subject) for subject in subjects}
-    header(
-        "cold compile, s",
-        "floor",
-        "Kiln",
-        *peers,
-        *["speed-up over the fastest peer"] * bool(peers),
-    )
-    ratios = []
+    tries = {subject.name: time_model(subject) for subject in subjects}
+    times = {name: [statistics.median(each) for each in own] for name, own in tries.items()}
+    leads = ["speed-up over the fastest peer", "the same with a report"] * bool(peers)
+    leads += ["speed-up over AOTInductor"] * ("AOTInductor" in peers)
+    header("cold compile, s", "floor", "Kiln", "Kiln with a report", *peers, *leads)
+    table = []
     for subject in subjects:
-        floor, _, cold, _, _ = times[subject.name]
-        fastest = subject.fastest_peer()
-        ratios.append(fastest[0] / cold if fastest else None)
-        others = [*(subject.peers[peer].seconds for peer in peers), ratios[-1]] if peers else []
-        row(subject.name, *map(figure, [floor, cold, *others]))
+        floor, _, reported, cold, _, _ = times[subject.name]
+        others = [subject.peers[peer].seconds for peer in peers]
+        fastest = min(filter(None, others), default=None)
+        inductor = dict(zip(peers, others, strict=True)).get("AOTInductor")
+        pairs = [(fastest, cold), (fastest, reported), (inductor, cold)][: len(leads)]
+        table.append([theirs and theirs / own for theirs, own in pairs])
+        least, *_, most = sorted(tries[subject.name][3])
+        own = f"{figure(cold)} ({figure(least)} to {figure(most)})"
+        row(subject.name, figure(floor), own, *map(figure, [reported, *others, *table[-1]]))
     if peers:
-        row("geometric mean", "", "", *[""] * len(peers), mean_of(ratios))
+        row("geometric mean", *[""] * (3 + len(peers)), *map(mean_of, zip(*table, strict=True)))
     columns = "new weights", "target for new weights", "nothing changed", "target for no change"
     header("warm compile, s", *columns)
-    for name, (floor, hashing, _, tuned, unchanged) in times.items():
+    for name, (floor, hashing, _, _, tuned, unchanged) in times.items():
         row(name, *map(figure, (tuned, 1.5 * floor + 0.1, unchanged, hashing + 0.1)))
-    return {name: own[2] for name, own in times.items()}
+    return {name: own[3] for name, own in times.items()}
 
 
 def compare_fleet(subjects: list[Subject], scratch: Path) -> None:

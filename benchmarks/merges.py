@@ -1,9 +1,9 @@
-"""Times two ways of merging kernels that the compiler leaves out, by writing them as models.
+"""Times layers whose products share a kernel, beside the same layers with those merges prevented.
 
-Run it with benchmarks/run merges. Each merged form gets fixed shapes, and nothing has to join its
-parts, so it is timed at its best.
+Run it with benchmarks/run merges. Every output is checked before it is timed.
 """
 
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -14,88 +14,111 @@ import onnx
 
 import spread
 from graph_builder import Case, GraphBuilder
-from kiln_python import Session, compile_model
+from kiln_python import TOLERANCE, Session, compile_model, relative_error
 from tables import header, row
 from timing import interleaved
 
-LAYERS = 6
-ROUNDS = 11
-# The channels before, within and after a block, its depthwise filter and stride, and the image.
-BLOCKS = [
-    (16, 96, 24, 3, 2, 112),
-    (24, 144, 24, 3, 1, 56),
-    (24, 144, 40, 5, 2, 56),
-    (40, 240, 40, 5, 1, 28),
-]
-BANDS = [4, 7, 14]
+LAYERS = 4
+ROUNDS = 15
 
 
-def projections(rows: int, width: int, merged: bool) -> Case:
-    """Layers that multiply their input by three matrices, or by one that is three times as wide."""
-    g = GraphBuilder(np.random.default_rng(0))
-    x = g.input(g.normal(rows, width))
-    for _ in range(LAYERS):
-        weights = [g.normal(width, width) / width for _ in range(3)]
-        if merged:
-            parts = g.several("Split", 3, g("MatMul", x, np.hstack(weights)), axis=1, num_outputs=3)
-        else:
-            parts = [g("MatMul", x, weight) for weight in weights]
+class Layers:
+    """Several layers, each with an input of its own. With `apart`, no two of their products can be merged."""
+
+    def __init__(self, apart: bool, shape: tuple[int, ...]) -> None:
+        self.g = GraphBuilder(np.random.default_rng(0))
+        self.apart = apart
+        self.data = self.g.normal(*shape)
+        self.x = ""
+        self.extra_outputs: list[str] = []
+
+    def add(self, layer: Callable[["Layers"], str]) -> str:
+        self.x = self.g.input(self.data)
+        return layer(self)
+
+    def weight(self, *shape: int) -> np.ndarray:
+        return self.g.normal(*shape) / np.float32(8)
+
+    def between(self, value: str) -> str:
+        """A second reader, of one element, keeps the value in memory."""
+        if self.apart:
+            rank = self.data.ndim
+            self.extra_outputs.append(self.g("Slice", value, [0] * rank, [1] * rank))
+        return value
+
+    def shared(self) -> str:
+        """The same array, which the compiler takes for another under a second name."""
+        return self.g.input(self.data) if self.apart else self.x
+
+    def inverted_block(self, within: int, stride: int) -> str:
+        g, channels = self.g, self.data.shape[3]
+        image = g("Transpose", self.x, perm=[0, 3, 1, 2])
+        wide = self.between(g("Relu", g("Conv", image, self.weight(within, channels, 1, 1))))
+        filters = self.weight(within, 1, 3, 3)
+        wide = g("Conv", wide, filters, group=within, strides=[stride] * 2, pads=[1] * 4)
+        narrow = g("Conv", self.between(g("Relu", wide)), self.weight(24, within, 1, 1))
+        return g("MaxPool", narrow, kernel_shape=[1, 1], strides=self.data.shape[1:3])
+
+    def perceptron(self) -> str:
+        g, width = self.g, self.data.shape[1]
+        normal = self.between(g("LayerNormalization", self.x, self.weight(width)))
+        hidden = self.between(g("Relu", g("MatMul", normal, self.weight(width, 4 * width))))
+        return g("MatMul", hidden, self.weight(4 * width, width))
+
+    def gate(self, hidden: int) -> str:
+        g, width = self.g, self.data.shape[1]
+        gate, up = (g("MatMul", self.shared(), self.weight(width, hidden)) for _ in range(2))
+        return g("Mul", g("Mul", gate, g("Sigmoid", gate)), up)
+
+    def projections(self) -> str:
+        g, width = self.g, self.data.shape[1]
+        parts = [g("MatMul", self.shared(), self.weight(width, width)) for _ in range(3)]
         # The softmax keeps each product from taking the others into its epilogue.
-        x = g("Sum", *(g("Softmax", part) for part in parts))
-    return g.case(x)
+        return g("Sum", *[g("Softmax", part) for part in parts])
 
 
-def blocks(block: tuple[int, ...], band: int | None) -> Case:
-    """Expanding, depthwise and projecting convolutions, for `band` rows of the result at a time."""
-    before, within, after, taps, stride, side = block
-    g = GraphBuilder(np.random.default_rng(0))
-    x = g("Conv", g.input(g.normal(1, 16, side, side)), g.normal(before, 16, 1, 1))
-    pad, band = taps // 2, band or side // stride
-    samples = []
-    for _ in range(LAYERS):
-        shapes = (within, before, 1, 1), (within, 1, taps, taps), (after, within, 1, 1)
-        expand, depthwise, project = (g.value(g.normal(*shape)) for shape in shapes)
-        for top in range(0, side // stride, band):
-            first, end = top * stride - pad, (top + band - 1) * stride - pad + taps
-            wide = g(
-                "Relu", g("Conv", g("Slice", x, [max(first, 0)], [min(end, side)], [2]), expand)
-            )
-            pads = [max(-first, 0), pad, max(end - side, 0), pad]
-            wide = g(
-                "Relu", g("Conv", wide, depthwise, group=within, strides=[stride] * 2, pads=pads)
-            )
-            samples.append(
-                g("MaxPool", g("Conv", wide, project), kernel_shape=[1, 1], strides=[side] * 2)
-            )
-    return g.case(g("Sum", *samples))
+FORMS: dict[str, tuple[tuple[int, ...], Callable[[Layers], str]]] = {
+    "inverted block of stride 2, 112 x 112 x 96": (
+        (1, 112, 112, 16),
+        lambda layers: layers.inverted_block(96, 2),
+    ),
+    "inverted block of stride 1, 56 x 56 x 144": (
+        (1, 56, 56, 24),
+        lambda layers: layers.inverted_block(144, 1),
+    ),
+    "norm and perceptron, 3,136 x 64": ((3136, 64), Layers.perceptron),
+    "gate, 128 x 576 x 1,536": ((128, 576), lambda layers: layers.gate(1536)),
+    "queries, keys and values, 1 x 768": ((1, 768), Layers.projections),
+    "queries, keys and values, 128 x 768": ((128, 768), Layers.projections),
+}
 
 
-def speed_ups(cases: list[Case], scratch: Path) -> list[spread.Estimate]:
-    """Of each case after the first, over the first."""
-    calls: list[Callable[[], object]] = []
-    for number, case in enumerate(cases):
+def case_of(name: str, apart: bool) -> Case:
+    shape, layer = FORMS[name]
+    layers = Layers(apart, shape)
+    outputs = [layers.add(layer) for _ in range(LAYERS)]
+    return layers.g.case([*outputs, *layers.extra_outputs])
+
+
+def speed_ups(name: str, scratch: Path) -> list[spread.Estimate]:
+    """On one thread and on two."""
+    runs: list[list[Callable[[], list[np.ndarray]]]] = []
+    for apart in True, False:
+        case, bundle = case_of(name, apart), scratch / f"{apart}.kiln"
         onnx.save(case.fixed, scratch / "model.onnx")
-        compile_model(
-            scratch / "model.onnx", scratch / f"{number}.kiln", "--store", scratch / "store"
-        )
-        calls.append(partial(Session(scratch / f"{number}.kiln").run, case.inputs))
-    apart, *merged = interleaved(calls, ROUNDS)
-    return [spread.median(spread.ratios(apart, each)) for each in merged]
+        compile_model(scratch / "model.onnx", bundle, "--store", scratch / "store")
+        runs.append([partial(Session(bundle, threads).run, case.inputs) for threads in (1, 2)])
+    if not relative_error(runs[0][0]()[0], runs[1][0]()[0]) <= TOLERANCE:
+        sys.exit(f"the results for {name} differ")
+    pairs = (interleaved(pair, ROUNDS) for pair in zip(*runs, strict=True))
+    return [spread.median(spread.ratios(*times)) for times in pairs]
 
 
 def main() -> None:
+    header("layer", "speed-up from merging", "on two threads")
     with tempfile.TemporaryDirectory() as scratch:
-        header("rows x width", "speed-up from one product in place of three")
-        for rows, width in [(1, 768), (16, 768), (128, 384), (128, 768)]:
-            cases = [projections(rows, width, merged) for merged in (False, True)]
-            row(f"{rows} x {width}", *speed_ups(cases, Path(scratch)))
-        header(
-            "channels, filter, stride and image",
-            *(f"speed-up in bands of {rows} rows" for rows in BANDS),
-        )
-        for block in BLOCKS:
-            cases = [blocks(block, band) for band in [None, *BANDS]]
-            row("{} to {} to {}, {}, {}, {}".format(*block), *speed_ups(cases, Path(scratch)))
+        for name in FORMS:
+            row(name, *speed_ups(name, Path(scratch)))
 
 
 if __name__ == "__main__":
