@@ -23,7 +23,7 @@ constexpr int64_t kMostNarrowColumns = 128;
 // A large kernel has this many tasks if it can, so that a server's cores all get one.
 constexpr int64_t kWantedTasks = 64;
 // With fewer rows than this, a task would wait for its panel of weights.
-constexpr int64_t kLeastRowsInTask = 32;
+constexpr int64_t kLeastRowsInTask = 24;
 constexpr int64_t kMostTilesOfSlidingTask = 16;
 constexpr int64_t kMaxFetchedTaps = 49;
 // A shorter last tile is worth its code if a full one would waste one row in this many.
@@ -121,9 +121,12 @@ TilePlan ChooseTile(const Problem& problem, Decisions& decisions) {
     plan.tile = {problem.height > kTileSide ? 2 * kTileSide : kTileSide, 2};
     return plan;
   }
+  // The panels of siblings must fit the cache together, unless one row reads each of them only
+  // once.
+  const int64_t panels = problem.height > 1 ? problem.shape.panels : 1;
   const auto best_for = [&](int64_t steps) {
-    return [&problem, steps](int64_t vectors) {
-      return BestTile(problem.target, problem.height, problem.width, problem.shape.panels * steps,
+    return [&problem, panels, steps](int64_t vectors) {
+      return BestTile(problem.target, problem.height, problem.width, panels * steps,
                       MultiplicationOf(problem), vectors);
     };
   };
