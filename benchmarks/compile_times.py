@@ -51,8 +51,8 @@ def compile_plainly(model: Path, bundle: Path, *flags: str | Path) -> None:
 
 
 def time_model(subject: Subject) -> list[list[float]]:
-    """The tries of the floor, of hashing, and of compiling: cold with a report and without one, with
-    new weights, and with nothing changed."""
+    """Returns the tries of the floor and of hashing, and then those of four compiles: cold with a
+    report, cold without one, with new weights, and with nothing changed."""
     folder = subject.folder / "compiles"
     tuned = subject.fine_tune(1, folder)
     os.sync()

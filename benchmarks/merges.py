@@ -23,7 +23,7 @@ ROUNDS = 15
 
 
 class Layers:
-    """Several layers, each with an input of its own. With `apart`, no two of their products can be merged."""
+    """Layers with an input each. With `apart`, no two of their products can be merged."""
 
     def __init__(self, apart: bool, shape: tuple[int, ...]) -> None:
         self.g = GraphBuilder(np.random.default_rng(0))

@@ -19,9 +19,9 @@ namespace {
 // Estimates the relative cost of compiling a group. Each contraction or window is unrolled into a
 // register tile, and a generator writes several of those.
 uint32_t CompileCostOf(const Graph& group) {
-  constexpr uint32_t kCostOfTile = 64;
-  constexpr uint32_t kTilesOfGenerator = 4;
-  uint32_t tiles = 0;
+  constexpr size_t kCostOfTile = 64;
+  constexpr size_t kTilesOfGenerator = 4;
+  size_t tiles = 0;
   for (const auto& node : group.nodes) {
     if (node->op == Op::kContract || node->op == Op::kWindow) ++tiles;
     if (IsGenerated(node->op)) tiles += kTilesOfGenerator;

@@ -25,7 +25,7 @@ class MergedProducts : public SmallIntegers {
   // rules and with a candidate of tuning. Returns the operations that reduce in each group that has
   // a product.
   std::vector<std::string> Check(const std::string& text, const std::vector<Shape>& shapes,
-                                 double tolerance = 0, client::CompileOptions options = {}) {
+                                 double tolerance = 0, const client::CompileOptions& options = {}) {
     SCOPED_TRACE(text.substr(0, 60) + text.substr(text.rfind("> {")));
     std::vector<Tensor> inputs;
     inputs.reserve(shapes.size());
