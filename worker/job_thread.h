@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <condition_variable>
 #include <future>
 #include <mutex>
@@ -10,7 +12,8 @@
 namespace kiln::worker {
 
 // Runs one job at a time, always on the same thread. So what LLVM and malloc keep for each thread
-// serves every job. The thread never ends, so this must live until the process exits.
+// serves every job. The thread's name, which `top -H` shows, says whether it has one.
+// The thread never ends, so this must live until the process exits.
 class JobThread {
  public:
   using Job = std::packaged_task<std::string()>;
@@ -18,10 +21,12 @@ class JobThread {
   JobThread() {
     std::thread([this] {
       for (;;) {
+        pthread_setname_np(pthread_self(), "kiln-idle");
         std::unique_lock lock(mutex_);
         given_.wait(lock, [this] { return job_.valid(); });
         Job job = std::move(job_);
         lock.unlock();
+        pthread_setname_np(pthread_self(), "kiln-job");
         job();
       }
     }).detach();

@@ -84,10 +84,15 @@ pid_t Command::BusyWorkerOf(pid_t command) {
     if (Contents(Cat("/proc/", command, "/status")).find("State:\tZ") != std::string::npos)
       throw std::runtime_error("the command ended before a worker was seen");
     for (const fs::directory_entry& process : fs::directory_iterator("/proc")) {
-      const std::string status = Contents(process.path() / "status");
-      if (status.find(Cat("PPid:\t", command, "\n")) != std::string::npos &&
-          status.find("Threads:\t4") != std::string::npos)
-        return std::stoi(process.path().filename());
+      if (Contents(process.path() / "status").find(Cat("PPid:\t", command, "\n")) ==
+          std::string::npos)
+        continue;
+      std::error_code ended;
+      for (fs::directory_iterator thread(process.path() / "task", ended); thread != end(thread);
+           thread.increment(ended)) {
+        if (Contents(thread->path() / "comm") == "kiln-job\n")
+          return std::stoi(process.path().filename());
+      }
     }
   }
 }

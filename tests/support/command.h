@@ -51,7 +51,7 @@ class Command : public testing::Test {
   // Writes a model whose weights span several chunks and need a transpose to be packed.
   void LargeModel(const std::string& name, int bias);
 
-  // Waits until a worker of the command has started a job, which shows as an extra thread, and
+  // Waits until a worker of the command has started a job, which shows in a thread's name, and
   // returns the worker's pid. Throws if the command ends first.
   static pid_t BusyWorkerOf(pid_t command);
 
