@@ -216,7 +216,7 @@ TEST(BuildCandidate, ReportsTheDeparturesThatTookEffectAndAScheduleThatReplays) 
   EXPECT_EQ(AsView(replayed->getObject()), AsView(candidate->getObject()));
 }
 
-TEST(CompileGroup, SiblingsCannotShareTheInstructionForTiles) {
+TEST(CompileGroup, SiblingsCannotShareAnInstructionForNarrowTypes) {
   const std::string siblings = R"(graph {
     %x = input() : bfloat16[64, 64]
     %a = input() {weight=1} : bfloat16[64, 64]
@@ -225,9 +225,8 @@ TEST(CompileGroup, SiblingsCannotShareTheInstructionForTiles) {
     %q = contract(%x, %b) {extents=[64], left=[i0, r0], right=[r0, i1]} : float32[64, 64]
     return(%p, %q)
   })";
-  EXPECT_EQ(FallbackOfGroup(JobFor(siblings, {"x86-64-v4-bf16"})), "");
-  EXPECT_THAT(FallbackOfGroup(JobFor(siblings, {"x86-64-v4-amx"})),
-              HasSubstr("a kernel to itself"));
+  for (const char* target : {"x86-64-v4-bf16", "x86-64-v4-amx"})
+    EXPECT_THAT(FallbackOfGroup(JobFor(siblings, {target})), HasSubstr("a kernel to itself"));
 }
 
 TEST(CompileGroup, ARoutineSaysHowMuchWorkItHas) {

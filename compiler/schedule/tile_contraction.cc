@@ -342,8 +342,10 @@ std::optional<Declined> TileContraction(Planner& p, const Names& anchors, const 
   if (std::optional<Declined> declined = DivideIntoBands(p, anchors, out, *axes)) return declined;
   const ContractionShape shape = ShapeOfContraction(p, anchors, out, *axes);
   const TilePlan plan = PlanTiles(shape, p.target(), p.decisions());
-  if (plan.tile_words > 0 && (anchors.size() > 1 || !p.kernel().stage(out).host.empty()))
-    return Declined{"the instruction for tiles needs a kernel to itself"};
+  // A dot instruction changes the type of the buffer that it reads, which siblings share.
+  if ((plan.dot_width > 0 && anchors.size() > 1) ||
+      (plan.tile_words > 0 && !p.kernel().stage(out).host.empty()))
+    return Declined{"its instruction for narrow types needs a kernel to itself"};
   std::vector<Products> all;
   for (size_t i = 0; i < anchors.size(); ++i)
     all.push_back(SplitDepth(p, plan, anchors[i], (*panels)[i]));

@@ -93,10 +93,11 @@ TEST_F(MergedProducts, SiblingsShareOneKernel) {
                   "> { q = MatMul(x, a)  k = Gemm(x, b, bias)  p = MatMul(x, c)  v = Relu(p) }"),
               {{rows, depth}}),
         ElementsAre("contract contract contract"));
-    EXPECT_THAT(Check(Cat(input, "(float[?,?] y) <", weights,
-                          "> { g = MatMul(x, a)  s = Sign(g)  u = MatMul(x, b)  y = Mul(s, u) }"),
-                      {{rows, depth}}, 0, {.precision = client::Precision::kBf16}),
-                Each(testing::StartsWith("contract")));
+    EXPECT_THAT(
+        Check(Cat(input, "(float[?,?] y) <", weights,
+                  "> { g = MatMul(x, a)  s = Sign(g)  u = MatMul(x, b)  y = Mul(s, u) }"),
+              {{rows, depth}}, 0, {.precision = client::Precision::kBf16}),
+        Each(depth % 2 == 0 ? "contract" : "contract contract"));  // An odd depth stays float32.
   }
 }
 
