@@ -60,6 +60,13 @@ Digest DigestOf(std::string_view bytes) {
   return hasher.Finish();
 }
 
+std::string Md5Of(std::string_view bytes) {
+  std::array<uint8_t, 16> sum{};
+  if (EVP_Q_digest(nullptr, "MD5", nullptr, bytes.data(), bytes.size(), sum.data(), nullptr) != 1)
+    throw Unsupported("OpenSSL has no MD5");
+  return {sum.begin(), sum.end()};
+}
+
 Digest DigestOfWeight(std::string_view bytes) {
   Hasher hasher;
   for (size_t start = 0; start < bytes.size(); start += kWeightChunkBytes)

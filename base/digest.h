@@ -61,6 +61,9 @@ class Hasher {
 
 Digest DigestOf(std::string_view bytes);
 
+// Returns the 16 bytes of an MD5. It is only for servers that check no better sum.
+std::string Md5Of(std::string_view bytes);
+
 // A weight is known by the digest of the digests of its chunks, which have this size apart from the
 // last. So a list of chunks tells which weight they make up before any of them has been read.
 inline constexpr size_t kWeightChunkBytes = size_t{1} << 20;

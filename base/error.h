@@ -23,12 +23,13 @@ enum class ErrorKind : uint8_t {
 // message.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  Error(ErrorKind kind, const std::string& message, bool is_wait = false)
+      : std::runtime_error(message), kind_(kind), is_wait_(is_wait) {}
 
   ErrorKind kind() const { return kind_; }
 
   // Returns a copy whose message is prefixed with `place`, such as a file, a node or a pass.
-  Error In(const std::string& place) const { return {kind_, place + ": " + what()}; }
+  Error In(const std::string& place) const { return {kind_, place + ": " + what(), is_wait_}; }
 
   // Returns whether the error says that the input cannot be handled, rather than that something
   // went wrong. Only after such an error may a caller fall back to another method.
@@ -36,8 +37,13 @@ class Error : public std::runtime_error {
     return kind_ == ErrorKind::kInvalidInput || kind_ == ErrorKind::kUnsupported;
   }
 
+  // Returns whether this transient error should fail nothing. The work waits, as for a database
+  // that is away, and is then done again. This does not travel on the wire.
+  bool is_wait() const { return is_wait_; }
+
  private:
   ErrorKind kind_;
+  bool is_wait_;
 };
 
 template <typename... Parts>
@@ -53,6 +59,11 @@ Error Unsupported(const Parts&... parts) {
 template <typename... Parts>
 Error Transient(const Parts&... parts) {
   return {ErrorKind::kTransient, Cat(parts...)};
+}
+
+template <typename... Parts>
+Error MustWait(const Parts&... parts) {
+  return {ErrorKind::kTransient, Cat(parts...), true};
 }
 
 template <typename... Parts>

@@ -6,6 +6,7 @@ kiln_library(
         "//base:log",
         "//coordinator/auth",
         "//coordinator/builds",
+        "//coordinator/registry",
         "//coordinator/scheduler",
         "//coordinator/storage",
         "//coordinator/tuning",

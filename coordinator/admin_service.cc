@@ -1,5 +1,7 @@
 #include "coordinator/admin_service.h"
 
+#include <thread>
+
 #include "artifacts/store/purge.h"
 #include "base/log.h"
 #include "coordinator/storage/snapshots.h"
@@ -16,6 +18,7 @@ using Answer = schema::FromCoordinator;
 
 constexpr size_t kExportedBytes = size_t{4} << 20;
 constexpr uint32_t kImportsPerSlice = 128;
+constexpr std::chrono::milliseconds kWrittenPoll(20);
 
 // Writes one slice of the shareable entries, and the key after which the next slice starts. The
 // first slice also carries the tuning records.
@@ -24,6 +27,7 @@ void Export(artifacts::Store& store, TuningRecords& records, Request::Export::Re
   std::optional<Digest> after;
   if (request.getFrom().size() > 0) after = Digest::FromBytes(AsView(request.getFrom()));
   std::vector<SharedEntry> slice;
+  std::vector<Digest> keys;
   for (size_t bytes = 0; const auto& [key, entry] : store.Slice(after)) {
     const schema::Sharing sharing = entry.provenance.sharing;
     const bool wanted = sharing == schema::Sharing::CODE ||
@@ -31,9 +35,14 @@ void Export(artifacts::Store& store, TuningRecords& records, Request::Export::Re
     bytes += wanted ? entry.size : 0;
     if (bytes > kExportedBytes && !slice.empty()) break;
     out.setNext(AsData(key.view()));
-    if (std::optional<std::string> content = wanted ? store.Get(key) : std::nullopt)
-      slice.push_back({key, std::move(*content), sharing, entry.provenance.cost});
+    if (wanted) slice.push_back({keys.emplace_back(key), "", sharing, entry.provenance.cost});
   }
+  store.RequireLoaded(keys);
+  std::erase_if(slice, [&](SharedEntry& entry) {
+    std::optional<std::string> content = store.Get(entry.key);
+    if (content) entry.bytes = std::move(*content);
+    return !content;
+  });
   if (request.getFrom().size() == 0 && !records.all().empty())
     slice.push_back({protocol::AllTuningKey(), records.Export(), schema::Sharing::TUNING});
   auto entries = out.initEntries(slice.size());
@@ -44,6 +53,7 @@ void Export(artifacts::Store& store, TuningRecords& records, Request::Export::Re
 // merged into the store's, and counts as one entry if any record was taken.
 artifacts::Task Import(artifacts::Store& store, TuningRecords& records, std::string team,
                        capnp::List<schema::SharedEntry>::Reader entries, uint64_t& added) {
+  std::vector<Digest> keys;
   for (uint32_t i = 0; i < entries.size(); ++i) {
     if ((i + 1) % kImportsPerSlice == 0) co_yield artifacts::Task::Pause();
     const SharedEntry entry = SharedEntry::From(entries[i]);
@@ -52,11 +62,15 @@ artifacts::Task Import(artifacts::Store& store, TuningRecords& records, std::str
       added += records.Merge(entry.bytes, artifacts::kImportSupplier).taken > 0 ? 1 : 0;
       continue;
     }
-    if (store.Get(entry.key)) continue;
+    const std::optional<artifacts::Entry> old = store.Find(keys.emplace_back(entry.key));
+    if (old && (old->object || store.Get(entry.key))) continue;
     store.Put(entry.key, entry.bytes,
               {team, {}, {artifacts::kImportSupplier}, entry.sharing, entry.cost});
     ++added;
   }
+  while (!store.IsWritten(keys))
+    co_yield artifacts::Task::Work([] { std::this_thread::sleep_for(kWrittenPoll); });
+  if (store.mirror() != nullptr) store.Flush();
 }
 
 void WriteRemoved(const Usage& removed, Answer::Removed::Builder out) {

@@ -60,16 +60,37 @@ std::shared_ptr<RemoteTier> TierFor(const std::string& settings, Mailbox& mailbo
   return std::make_shared<RemoteTier>(*Parsed<schema::RemoteCache>(settings), mailbox);
 }
 
+artifacts::Store& Usable(artifacts::Store& store) {
+  if (store.ReadRecord(artifacts::kMovingRecord)) throw UnfinishedMove();
+  return store;
+}
+
+// Returns whether an answer from a coordinator that has just lost the lead could mislead. A change
+// needs no such check, since the ledger refuses it, but a request for one may turn out to be none.
+bool NeedsConfirmedLead(schema::ToCoordinator::Reader message) {
+  if (!message.isRegistry()) return message.isAdmin() || message.isOverview();
+  const schema::RegistryRequest::Reader request = message.getRegistry();
+  return request.isList() || request.isDescribe() || request.isPoint() || request.isCopy() ||
+         request.isRollBack() || request.isRemove();
+}
+
 }  // namespace
 
-Coordinator::Coordinator(const std::filesystem::path& folder, const CoordinatorSettings& settings,
-                         protocol::Sender send, std::function<void()> wake)
+Error UnfinishedMove() {
+  return Transient("a store is being moved here; if kiln store move has stopped, run it again");
+}
+
+Coordinator::Coordinator(artifacts::Store& store, const CoordinatorSettings& settings,
+                         protocol::Sender send, std::function<void()> wake, Gate gate)
     : limits_(settings.limits),
       send_(std::move(send)),
+      gate_(std::move(gate)),
       mailbox_(std::move(wake)),
-      calls_(send_),
-      store_(folder, settings.store, settings.clock),
-      background_(mailbox_),
+      calls_(send_, [this](Call& call, Call::Answer answer) { Handle(call, answer); }),
+      store_(Usable(store)),
+      background_(mailbox_, settings.threaded),
+      bucket_(store_, background_, settings.open_bucket, [this] { ResumeWaiting(); }),
+      write_through_(store_, background_, bucket_, [this] { ResumeWaiting(); }),
       holds_(store_, background_),
       access_(store_),
       records_(store_),
@@ -77,18 +98,34 @@ Coordinator::Coordinator(const std::filesystem::path& folder, const CoordinatorS
       pipeline_(store_, records_, scheduler_, settings.clock),
       builds_(store_, holds_, records_, pipeline_, send_, settings.clock, settings.keep,
               TierFor(settings.remote, mailbox_)),
-      quotas_(store_, background_, holds_, [this] { return Roots(); }),
-      uploads_(store_, background_, holds_, quotas_),
+      quotas_(store_, background_, bucket_, holds_, [this] { return Roots(); }),
+      uploads_(store_, background_, bucket_, holds_, quotas_),
+      downloads_(store_, background_, bucket_),
+      offers_(store_, background_, bucket_, quotas_, uploads_, downloads_),
       health_(
-          store_, background_, settings.verify_every, [this] { return Needs(); },
+          store_, background_, bucket_, settings.verify_every, [this] { return Needs(); },
           [this] { builds_.RebuildAfterRemoval(false); }),
-      build_service_(store_, uploads_, holds_, builds_, pipeline_, scheduler_, mailbox_),
+      build_service_(store_, bucket_, uploads_, offers_, downloads_, holds_, builds_, pipeline_,
+                     scheduler_, mailbox_),
       admin_service_{store_, records_, quotas_, builds_, access_, health_, background_},
-      registry_service_(store_, uploads_, holds_, send_, settings.clock),
-      trial_service_(store_, uploads_, holds_, registry_service_, scheduler_, send_),
-      tuning_service_(store_, records_, scheduler_, send_, settings.clock) {}
+      registry_service_(store_, uploads_, offers_, downloads_, holds_, send_, settings.clock),
+      trial_service_(store_, uploads_, downloads_, holds_, registry_service_, scheduler_, send_),
+      tuning_service_(store_, records_, scheduler_, send_, settings.clock) {
+  // The last leader may have reported a manifest that it never wrote to the bucket.
+  if (store_.mirror() != nullptr) builds_.RebuildAfterRemoval(false);
+  bucket_.Tick(scheduler_.now());
+}
 
-Coordinator::~Coordinator() { background_.Stop(); }
+Coordinator::~Coordinator() {
+  bucket_.Interrupt();
+  background_.Stop();
+}
+
+void Coordinator::ResumeWaiting() {
+  pipeline_.ResumeLoading();
+  builds_.ResumeLoading();
+  calls_.RetryParked();
+}
 
 std::vector<Need> Coordinator::Needs() {
   std::vector<Need> needs;
@@ -150,17 +187,17 @@ std::string Coordinator::Query(const StatusQuery& query) {
 
 void Coordinator::Receive(protocol::Received received) {
   if (!received.message) return scheduler_.Transferring(received.peer.name);
-  metrics_.bytes_received += received.message->size();
-  calls_.Receive(received.peer, std::move(*received.message),
-                 [this](Call& call, Call::Answer answer) { Handle(call, answer); });
+  calls_.Receive(received.peer, std::move(*received.message));
   ExecuteCommands();
 }
 
 void Coordinator::Handle(Call& call, Call::Answer answer) {
+  if (gate_ && !gate_(call)) return call.Drop();
   const protocol::Peer& peer = call.peer();
   const schema::ToCoordinator::Reader message = call.message();
   const Caller caller = access_.Authorise(peer, message);
-  if (message.isPing()) return;
+  if (message.isPing()) return answer.setHasBucket(bucket_.has_bucket());
+  if (NeedsConfirmedLead(message)) store_.Confirm();
   if (message.isBuild()) return build_service_.Handle(caller, call, message.getBuild(), answer);
   if (message.isOverview()) return WriteOverview(caller, false, answer.initOverview());
   if (message.isAdmin()) return admin_service_.Handle(caller, call, message.getAdmin(), answer);
@@ -170,6 +207,8 @@ void Coordinator::Handle(Call& call, Call::Answer answer) {
   if (message.isTuning())
     return tuning_service_.Handle(caller, peer.name, message.getTuning(), answer);
   if (message.isReadChunk()) return trial_service_.ReadChunk(caller, call, message.getReadChunk());
+  if (message.isLocateChunks())
+    return trial_service_.LocateChunks(caller, call, message.getLocateChunks());
   HandleWorker(caller, peer, message);
 }
 
@@ -227,7 +266,8 @@ void Coordinator::Tick() {
   });
   ExecuteCommands();
   for (JobOwner* owner : job_owners()) owner->Tick();
-  calls_.Reassure();
+  calls_.Reassure(bucket_.outage());
+  if (bucket_.is_ready()) ResumeWaiting();
   registry_service_.Tick(kTickInterval);
   build_service_.Tick();
   TickStore();
@@ -237,6 +277,7 @@ void Coordinator::Tick() {
 void Coordinator::TickStore() {
   std::string failure;
   for (const std::function<void()>& step : std::initializer_list<std::function<void()>>{
+           [&] { bucket_.Tick(scheduler_.now()); }, [&] { offers_.Tick(scheduler_.now()); },
            [&] { uploads_.Tick(); }, [&] { quotas_.Tick(scheduler_.now()); },
            [&] { health_.Tick(scheduler_.now()); }, [&] { builds_.Tick(kTickInterval); },
            [&] { RemoveUnusedSnapshots(store_); }, [&] { store_.Maintain(); },
@@ -248,7 +289,7 @@ void Coordinator::TickStore() {
     try {
       step();
     } catch (...) {
-      failure = CurrentError().what();
+      if (!CurrentError().is_wait()) failure = CurrentError().what();
     }
   }
   if (failure != store_failure_ && !failure.empty())
@@ -257,6 +298,7 @@ void Coordinator::TickStore() {
 }
 
 std::string Coordinator::Trouble() const {
+  if (std::string outage = bucket_.outage(); !outage.empty()) return outage;
   if (!store_failure_.empty() || store_.faults().empty()) return store_failure_;
   return "the store has been damaged, and has repaired what it could; kiln store verify says what "
          "is lost, and ends this warning";
@@ -268,6 +310,7 @@ void Coordinator::ExecuteCommands() {
     std::visit([&](const auto& each) { Execute(each); }, *command);
     builds_.TakeOutcomes();
   }
+  write_through_.Advance();
 }
 
 JobOwner& Coordinator::OwnerOf(schema::JobKind kind) {
@@ -318,6 +361,8 @@ Metrics Coordinator::metrics() {
   Metrics now = metrics_;
   now.requests_refused = calls_.refused();
   now.trouble = Trouble();
+  if (bucket_.has_bucket()) now.bucket_is_up = bucket_.outage().empty();
+  now.entries_unwritten = write_through_.unwritten();
   now.store_faults = store_.faults().size();
   now.store_losses = health_.LossesOf("").size();
   now.hosts = FailingHosts(scheduler_);

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
 #include <functional>
 
 #include "coordinator/admin_service.h"
 #include "coordinator/builds/build_service.h"
 #include "coordinator/builds/trial_service.h"
-#include "coordinator/metrics.h"
+#include "coordinator/duty.h"
+#include "coordinator/storage/write_through.h"
 #include "coordinator/tuning/tuning_service.h"
 
 namespace kiln::coordinator {
@@ -17,6 +17,8 @@ struct CoordinatorSettings {
   WallTime keep = std::chrono::days(7);  // How long a kept build stays after it ends.
   WallTime verify_every{};  // How often the store is verified unasked, or zero for never.
   artifacts::StoreOptions store;
+  artifacts::BucketOpener open_bucket;  // Null if there is no bucket. A ledger needs one.
+  bool threaded = true;                 // As for Background.
   std::function<WallTime()> clock = WallClock;
   std::string remote;  // A serialised schema::RemoteCache, or empty for none.
 };
@@ -30,34 +32,33 @@ struct StatusQuery {
   uint64_t cursor = 0;
 };
 
-// A coordinator without its sockets: messages and ticks go in, and messages come out through
-// `send`. It is not thread-safe, except for its mailbox.
-class Coordinator {
+// Returns the error for a store into which another is still being moved.
+Error UnfinishedMove();
+
+// A leading coordinator without its sockets: messages and ticks go in, and messages come out
+// through `send`. It is not thread-safe.
+class Coordinator : public Duty {
  public:
-  static constexpr Scheduler::Time kTickInterval{250};
-
-  // Opens the store in `folder`, and throws a transient error if it cannot. `wake` is called, on
-  // any thread, when work is posted to the mailbox; the owner should then call DrainMailbox.
+  // The store must outlive this object. `wake` is called, on any thread, when there is work for
+  // DrainMailbox. Throws a transient error if the store cannot be used.
   Coordinator(
-      const std::filesystem::path& folder, const CoordinatorSettings& settings,
-      protocol::Sender send, std::function<void()> wake = [] {});
-  ~Coordinator();
+      artifacts::Store& store, const CoordinatorSettings& settings, protocol::Sender send,
+      std::function<void()> wake = [] {}, Gate gate = nullptr);
+  ~Coordinator() override;
 
-  // Handles one message. It does not throw, whatever the peer sent: a bad request is answered with
-  // a failure.
-  void Receive(protocol::Received received);
-  // Advances time by kTickInterval. Time is counted in ticks, so that a machine that wakes from
-  // sleep does not find every lease expired.
-  void Tick();
+  void Receive(protocol::Received received) override;
+  void Tick() override;
+  void DrainMailbox() override;
+  void Step() override;
+  bool has_slices() const override { return background_.has_slices(); }
+  Access& access() override { return access_; }
+  Metrics metrics() override;
 
-  // Runs the work that other threads have posted.
-  void DrainMailbox();
-  // Runs one slice of the long work on the store, which takes a few milliseconds at most. The owner
-  // should call it between messages for as long as `has_slices` holds.
-  void Step();
-  bool has_slices() const { return background_.has_slices(); }
   // Returns whether no work is under way, here or on other threads.
   bool idle() const { return background_.idle(); }
+  bool has_waiting_calls() const { return calls_.has_waiting(); }
+  // Returns whether entries are on their way to a bucket that answers.
+  bool is_writing_through() const { return write_through_.unwritten() > 0 && bucket_.is_ready(); }
   // Returns whether entries are being removed, to meet a limit or after a refusal.
   bool is_removing() const { return quotas_.is_collecting() || holds_.is_removing(); }
 
@@ -65,13 +66,9 @@ class Coordinator {
   // token, a failure. Throws UnknownBuild if the build does not exist or the token may not see it.
   std::string Query(const StatusQuery& query);
 
-  // Any thread may post to the mailbox.
-  Mailbox& mailbox() { return mailbox_; }
-  Access& access() { return access_; }
-  Metrics metrics();
-
  private:
   void Handle(Call& call, Call::Answer answer);
+  void ResumeWaiting();
   void HandleWorker(const Caller& caller, const protocol::Peer& peer,
                     schema::ToCoordinator::Reader message);
   void WriteOverview(const Caller& caller, bool for_dashboard, schema::Overview::Builder out);
@@ -88,10 +85,13 @@ class Coordinator {
 
   Scheduler::Limits limits_;
   protocol::Sender send_;
+  Gate gate_;
   Mailbox mailbox_;
   Calls calls_;
-  artifacts::Store store_;
+  artifacts::Store& store_;
   Background background_;
+  BucketKeeper bucket_;
+  WriteThrough write_through_;
   Holds holds_;
   Access access_;
   TuningRecords records_;
@@ -100,6 +100,8 @@ class Coordinator {
   Builds builds_;
   Quotas quotas_;
   Uploads uploads_;
+  Downloads downloads_;
+  Offers offers_;
   StoreHealth health_;
   BuildService build_service_;
   AdminService admin_service_;

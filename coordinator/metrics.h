@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,11 +17,13 @@ struct Metrics {
     uint64_t tries_failed = 0;
   };
 
-  // These are totals since the coordinator started. `jobs_started` is indexed by JobKind.
+  // These are totals since the coordinator started, or last took the lead. `jobs_started` is
+  // indexed by JobKind.
   std::array<uint64_t, 6> jobs_started{};
   uint64_t tries_failed = 0;
   uint64_t requests_refused = 0;
   uint64_t bytes_received = 0;
+  uint64_t bytes_sent = 0;
 
   // These describe the present state.
   uint64_t jobs_waiting = 0;
@@ -35,7 +38,13 @@ struct Metrics {
   uint64_t store_losses = 0;
   uint64_t backed_up = 0;  // The time of the last whole backup, in seconds since 1970, or 0.
   std::vector<Host> hosts;
-  std::string trouble;  // Why the coordinator is unhealthy, or empty if all is well.
+  bool is_ready = true;  // Whether it has all that it needs to take requests, or has once had it.
+  bool leads = true;
+  uint64_t epoch = 0;                  // That of its lease, or 0 if it has none.
+  std::optional<bool> database_is_up;  // These two are unset if there is no such engine.
+  std::optional<bool> bucket_is_up;
+  uint64_t entries_unwritten = 0;  // Those that are not in the bucket yet.
+  std::string trouble;             // Why the coordinator is unhealthy, or empty if all is well.
 };
 
 }  // namespace kiln::coordinator

@@ -3,8 +3,10 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <future>
 #include <mutex>
+#include <thread>
 
 #include "base/log.h"
 
@@ -14,6 +16,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kLongestPause(30);
+constexpr std::chrono::seconds kLongestTakeover(600);
+// How long a leader that is asked to stop goes on writing its latest kernels to the bucket.
+constexpr std::chrono::seconds kLongestHandover(5);
+constexpr int kLooksPerLease = 5;
 // While there is long work on the store, messages get this long between two of its slices.
 constexpr std::chrono::milliseconds kMessagesTurn(2);
 
@@ -22,21 +28,24 @@ constexpr std::chrono::milliseconds kMessagesTurn(2);
 class Server::Loop {
  public:
   Loop(const StoreLock& lock, const ServerSettings& settings)
-      : coordinator_(
-            lock.folder(), settings.coordinator,
+      : settings_(settings),
+        mailbox_([this] { listener_.Wake(); }),
+        member_(
+            lock.folder(), settings.member,
             [this](const std::string& peer, std::string message) {
               return listener_.Send(peer, std::move(message));
             },
-            [this] { listener_.Wake(); }) {
+            [this] { listener_.Wake(); }),
+        metrics_(member_.metrics()) {
     listener_.ListenInFolder(lock.endpoint());
-    if (settings.listen) endpoint_ = Listen(settings.listen->Endpoint(), settings.check_keys);
-    thread_ = std::async(std::launch::async, [this, finish = settings.finishes_collecting] {
+    ListenOnceReady();
+    thread_ = std::async(std::launch::async, [this] {
       pthread_setname_np(pthread_self(), "kiln-loop");
       while (!stopping_) Turn();
-      if (!finish) return;
-      Tick();
-      while (coordinator_.is_removing()) Turn();
+      Finish();
     });
+    if (settings.spare_ledger != nullptr)
+      lease_keeper_ = std::jthread([this](const std::stop_token& stop) { KeepLease(stop); });
   }
 
   ~Loop() {
@@ -45,7 +54,10 @@ class Server::Loop {
     thread_.wait();
   }
 
-  const std::string& endpoint() const { return endpoint_; }
+  std::string endpoint() const {
+    const std::scoped_lock lock(mutex_);
+    return endpoint_;
+  }
 
   void CheckHealth() const {
     if (thread_.wait_for(Clock::duration::zero()) == std::future_status::ready) thread_.get();
@@ -60,30 +72,72 @@ class Server::Loop {
   }
 
   std::string Query(const StatusQuery& query) {
-    const auto task = std::make_shared<std::packaged_task<std::string()>>(
-        [this, query] { return coordinator_.Query(query); });
+    const auto task = std::make_shared<std::packaged_task<std::string()>>([this, query] {
+      if (member_.leader() == nullptr) throw Transient(member_.WhyNotLeading());
+      return member_.leader()->Query(query);
+    });
     std::future<std::string> answer = task->get_future();
-    coordinator_.mailbox().Post([task] { (*task)(); });
+    mailbox_.Post([task] { (*task)(); });
     if (answer.wait_for(kLongestPause) != std::future_status::ready)
       throw Transient("the coordinator is not answering");
     return answer.get();
   }
 
  private:
-  std::string Listen(const std::string& endpoint, bool check_keys) {
-    if (!check_keys) return listener_.ListenOnLoopback(endpoint);
-    return listener_.ListenWithKeys(endpoint, coordinator_.access().FarmKeys().secret_key,
-                                    [this](const std::string& key) {
-                                      const bool admitted = coordinator_.access().Admits(key);
-                                      if (!admitted)
-                                        LogWarning("key refused", {{"public_key", key}});
-                                      return admitted;
-                                    });
+  void ListenOnceReady() {
+    if (!settings_.listen || !endpoint_.empty()) return;
+    const std::string wanted = settings_.listen->Endpoint();
+    std::string endpoint;
+    if (!settings_.check_keys) {
+      endpoint = listener_.ListenOnLoopback(wanted);
+    } else if (const std::optional<protocol::KeyPair> keys = member_.FarmKeys()) {
+      endpoint = listener_.ListenWithKeys(wanted, keys->secret_key, [this](const std::string& key) {
+        const std::optional<bool> admitted = member_.Admits(key);
+        if (admitted == false) LogWarning("key refused", {{"public_key", key}});
+        return admitted;
+      });
+    }
+    const std::scoped_lock lock(mutex_);
+    endpoint_ = endpoint;
+  }
+
+  // A thread that is busy for a while keeps its lease. One that is stuck loses it in the end.
+  void KeepLease(const std::stop_token& stop) {
+    const auto interval = settings_.member.lease / kLooksPerLease;
+    std::condition_variable_any never;
+    for (std::unique_lock lock(mutex_); !stop.stop_requested(); lock.lock()) {
+      never.wait_for(lock, stop, interval, [] { return false; });
+      const Clock::duration silence = Clock::now() - ticked_;
+      lock.unlock();
+      const uint64_t term = member_.held_term();
+      if (term == 0 || silence < interval ||
+          silence > (member_.is_taking_over() ? kLongestTakeover : kLongestPause))
+        continue;
+      try {
+        settings_.spare_ledger->Renew(term, false);
+      } catch (const Error&) {
+        continue;
+      }
+    }
+  }
+
+  void Finish() {
+    const auto goes_on = [&](bool (Coordinator::*is_busy)() const) {
+      return member_.leader() != nullptr && (member_.leader()->*is_busy)();
+    };
+    for (const Clock::time_point end = Clock::now() + kLongestHandover;
+         goes_on(&Coordinator::is_writing_through) && Clock::now() < end;)
+      Turn();
+    if (!settings_.finishes_collecting) return;
+    Tick();
+    while (goes_on(&Coordinator::is_removing)) Turn();
   }
 
   void Tick() {
-    coordinator_.Tick();
-    Metrics metrics = coordinator_.metrics();
+    member_.Tick();
+    ListenOnceReady();
+    Metrics metrics = member_.metrics();
+    metrics.is_ready &= !stopping_ && (!settings_.listen || !endpoint_.empty());
     const std::scoped_lock lock(mutex_);
     metrics_ = std::move(metrics);
     ticked_ = Clock::now();
@@ -95,34 +149,38 @@ class Server::Loop {
   void Turn() {
     const Clock::time_point start = Clock::now();
     if (start >= next_tick_) Tick();
-    const bool has_slices = coordinator_.has_slices();
+    const bool has_slices = member_.has_slices();
     const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(
         has_slices ? Clock::duration() : next_tick_ - start);
     do {
       std::optional<protocol::Received> received = listener_.Receive(timeout);
       if (!received) break;
-      coordinator_.Receive(std::move(*received));
+      member_.Receive(std::move(*received));
     } while (has_slices && Clock::now() - start < kMessagesTurn);
-    coordinator_.DrainMailbox();
-    coordinator_.Step();
+    for (const std::function<void()>& query : mailbox_.Take()) query();
+    member_.DrainMailbox();
+    member_.Step();
   }
 
+  const ServerSettings settings_;
   protocol::Listener listener_;
-  Coordinator coordinator_;
+  Mailbox mailbox_;
+  Member member_;
+  mutable std::mutex mutex_;  // Other threads read the next three under it.
   std::string endpoint_;
-  mutable std::mutex mutex_;
   Metrics metrics_;
   Clock::time_point ticked_ = Clock::now();
   Clock::time_point next_tick_;
   std::atomic<bool> stopping_ = false;
   std::shared_future<void> thread_;
+  std::jthread lease_keeper_;
 };
 
 Server::Server(const StoreLock& lock, const ServerSettings& settings)
     : loop_(std::make_unique<Loop>(lock, settings)) {}
 Server::~Server() = default;
 
-const std::string& Server::endpoint() const { return loop_->endpoint(); }
+std::string Server::endpoint() const { return loop_->endpoint(); }
 void Server::CheckHealth() const { loop_->CheckHealth(); }
 Metrics Server::metrics() const { return loop_->metrics(); }
 std::string Server::Query(const StatusQuery& query) const { return loop_->Query(query); }

@@ -4,13 +4,15 @@
 #include <optional>
 #include <string>
 
-#include "coordinator/coordinator.h"
+#include "coordinator/member.h"
 #include "coordinator/storage/store_lock.h"
 
 namespace kiln::coordinator {
 
 struct ServerSettings {
-  CoordinatorSettings coordinator;
+  MemberSettings member;
+  // A second connection to the member's ledger, which keeps the lease while the thread is busy.
+  artifacts::Ledger* spare_ledger = nullptr;
   // A TCP address, besides the socket in the store's folder.
   std::optional<protocol::Address> listen;
   bool check_keys = true;  // If false, `listen` must be a loopback address.
@@ -28,14 +30,15 @@ class Server {
   ~Server();
 
   // Returns the TCP endpoint, with the port that was chosen, or an empty string if it does not
-  // listen on TCP.
-  const std::string& endpoint() const;
+  // listen on TCP. With a ledger, it begins to listen only when it has read that.
+  std::string endpoint() const;
   // Throws the error that stopped the thread, if one did.
   void CheckHealth() const;
   // Returns the metrics as of the last tick. Any thread may call it.
   Metrics metrics() const;
   // Runs Coordinator::Query on the coordinator's thread, and waits for the answer. Any other thread
-  // may call it. Throws a transient error if the coordinator does not answer in time.
+  // may call it. Throws a transient error if the coordinator does not lead, or does not answer in
+  // time.
   std::string Query(const StatusQuery& query) const;
 
  private:

@@ -3,8 +3,10 @@ load("//tools:kiln.bzl", "kiln_library", "kiln_test")
 kiln_library(
     name = "remote",
     deps = [
+        "//artifacts/store",
         "//base",
         "//base:digest",
+        "//protocol/http",
         "//protocol/schema",
         "//protocol/signing",
         "//third_party:aws",

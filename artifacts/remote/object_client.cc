@@ -12,6 +12,10 @@
 namespace kiln::artifacts {
 namespace {
 
+using protocol::HttpAnswer;
+using protocol::HttpIdentity;
+using protocol::HttpRequest;
+
 using Method = HttpRequest::Method;
 using std::chrono::milliseconds;
 
@@ -69,6 +73,7 @@ std::string AdviceFor(Method method, const HttpAnswer& answer, const S3Error& er
   if (access.region.empty() || answer.status != kForbidden) return "";
   if (access.credentials.user.empty()) return "; no AWS credentials were found";
   if (!error.code.empty() && error.code != "AccessDenied") return "";
+  if (method == Method::kDelete) return "; the credentials need s3:DeleteObject";
   return method == Method::kPut ? "; the credentials need s3:PutObject"
                                 : "; the credentials need s3:GetObject and s3:ListBucket";
 }
@@ -76,8 +81,9 @@ std::string AdviceFor(Method method, const HttpAnswer& answer, const S3Error& er
 Error FailureOf(Method method, const HttpAnswer& answer, const S3Error& error,
                 const RemoteServer::Access& access) {
   if (answer.status == 0) return Transient(answer.failure);
-  return Transient(method == Method::kPut ? "a write" : "a read", " was answered with HTTP status ",
-                   answer.status, error.code.empty() ? "" : Cat(" (", error.code, ")"),
+  return Transient(method == Method::kPut || method == Method::kDelete ? "a write" : "a read",
+                   " was answered with HTTP status ", answer.status,
+                   error.code.empty() ? "" : Cat(" (", error.code, ")"),
                    AdviceFor(method, answer, error, access));
 }
 
@@ -92,16 +98,15 @@ bool Pause(milliseconds time, const std::stop_token& stop) {
 }  // namespace
 
 ObjectClient::ObjectClient(std::shared_ptr<RemoteServer> server, milliseconds timeout,
-                           std::stop_token stop)
+                           std::stop_token stop, std::chrono::seconds stall)
     : server_(std::move(server)),
       timeout_(timeout),
       stop_(std::move(stop)),
-      connection_(server_->certificates(), timeout, stop_) {}
+      connection_(server_->certificates(), timeout, stop_, stall) {}
 
 // libcurl can follow redirects, but it would send custom headers and S3's token to any host.
-HttpAnswer ObjectClient::SendAndFollow(const RemoteServer::Access& access, const std::string& path,
+HttpAnswer ObjectClient::SendAndFollow(const RemoteServer::Access& access, std::string url,
                                        const HttpRequest& request) {
-  std::string url = Cat(access.url, "/", path);
   HttpIdentity identity = IdentityOf(access, server_->headers());
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     HttpAnswer answer = connection_.Send(url, request, identity);
@@ -119,13 +124,15 @@ HttpAnswer ObjectClient::SendAndFollow(const RemoteServer::Access& access, const
 }
 
 std::optional<std::string> ObjectClient::Perform(const std::string& path,
-                                                 const HttpRequest& request) {
+                                                 const HttpRequest& request, size_t up) {
   bool moved = false;
   bool replaced = false;
   milliseconds paused{};
   for (size_t retries = 0;;) {
     const RemoteServer::Access access = server_->Current(stop_);
-    HttpAnswer answer = SendAndFollow(access, path, request);
+    std::string base = access.url;
+    for (size_t i = 0; i < up; ++i) base.resize(base.rfind('/'));
+    HttpAnswer answer = SendAndFollow(access, Cat(base, "/", path), request);
     if (answer.status / 100 == 2) return std::move(answer.body);
     const S3Error error = S3ErrorOf(answer);
     if (request.method != Method::kPut && IsMiss(answer, error)) return std::nullopt;
@@ -161,6 +168,14 @@ bool ObjectClient::Has(const std::string& path) {
 
 void ObjectClient::Put(const std::string& path, std::string_view bytes) {
   Perform(path, {Method::kPut, bytes});
+}
+
+void ObjectClient::Remove(const std::string& path) { Perform(path, {Method::kDelete}); }
+
+std::string ObjectClient::Query(const std::string& query, size_t depth, size_t limit) {
+  std::optional<std::string> body = Perform("?" + query, {.limit = limit}, depth);
+  if (!body) throw Transient("a listing was answered with HTTP status ", kNotFound);
+  return std::move(*body);
 }
 
 }  // namespace kiln::artifacts

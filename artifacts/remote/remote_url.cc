@@ -37,6 +37,13 @@ std::string AmazonHost(const std::string& region) {
 
 }  // namespace
 
+std::string UrlEscaped(std::string_view text) {
+  if (text.empty()) return "";
+  return CurlText(curl_easy_escape(nullptr, &text.front(), static_cast<int>(text.size())),
+                  curl_free)
+      .get();
+}
+
 RemoteUrl ParseRemoteUrl(const std::string& base, const std::string& path) {
   Require(base.starts_with("http://") || base.starts_with("https://"),
           "the URL must start with http://, https:// or s3://");
@@ -52,12 +59,8 @@ RemoteUrl ParseRemoteUrl(const std::string& base, const std::string& path) {
   url.Set(CURLUPART_PASSWORD, nullptr);
   parsed.url = url.Get(CURLUPART_URL);
   parsed.url.erase(parsed.url.find_last_not_of('/') + 1);
-  // S3 signs a path with all but letters, digits and -._~ escaped, so it must be sent that way.
   for (const auto part : std::views::split(path, '/')) {
-    if (part.empty()) continue;
-    const CurlText escaped(curl_easy_escape(nullptr, &part.front(), static_cast<int>(part.size())),
-                           curl_free);
-    parsed.url += Cat("/", escaped.get());
+    if (!part.empty()) parsed.url += "/" + UrlEscaped({part.begin(), part.end()});
   }
   return parsed;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace kiln::artifacts {
 
@@ -15,6 +16,9 @@ struct RemoteUrl {
 // which may be any text and is escaped. Throws an invalid-input error for a bad URL. The message
 // does not quote the URL, which may hold a password.
 RemoteUrl ParseRemoteUrl(const std::string& base, const std::string& path = "");
+
+// Returns the text with all but letters, digits and -._~ escaped, as S3 signs it.
+std::string UrlEscaped(std::string_view text);
 
 // Returns the URL of BUCKET/PREFIX at `endpoint`, or in Amazon's `region` if the endpoint is empty.
 std::string BucketUrl(const std::string& endpoint, const std::string& region,

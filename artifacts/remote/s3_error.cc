@@ -16,7 +16,7 @@ std::string WordOrNothing(const std::string& text) {
 
 }  // namespace
 
-S3Error S3ErrorOf(const HttpAnswer& answer) {
+S3Error S3ErrorOf(const protocol::HttpAnswer& answer) {
   if (answer.status / 100 == 2) return {};
   pugi::xml_document document;
   document.load_buffer(answer.body.data(), answer.body.size());

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "artifacts/remote/http_connection.h"
+#include "protocol/http/http_connection.h"
 
 namespace kiln::artifacts {
 
@@ -14,6 +14,6 @@ struct S3Error {
 };
 
 // The rest of the answer is left out, because it may repeat the request's token.
-S3Error S3ErrorOf(const HttpAnswer& answer);
+S3Error S3ErrorOf(const protocol::HttpAnswer& answer);
 
 }  // namespace kiln::artifacts

@@ -60,7 +60,8 @@ std::map<Digest, uint64_t> BlobsOfDatabase(const Disk& disk, const fs::path& pat
   std::map<Digest, uint64_t> blobs;
   database.Scan("k", [&](std::string_view, std::string_view value) {
     const std::optional<Entry> entry = DecodeEntry(value);
-    if (entry && entry->may_be_blob() && !database.Read(ContentRow(entry->digest)))
+    if (entry && !entry->object && entry->may_be_blob() &&
+        !database.Read(ContentRow(entry->digest)))
       blobs[entry->digest] = entry->size;
     return true;
   });

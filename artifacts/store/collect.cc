@@ -18,6 +18,7 @@ struct Candidate {
   uint64_t size;
   const std::string* owner;
   bool is_blob;
+  bool is_on_disk;
   bool is_referred_to = false;  // Among entries of equal age, these go after the others.
 };
 
@@ -78,7 +79,8 @@ Task Collection::Sweep(Excess excess) {
       const std::chrono::seconds used = std::min(entry.used, now);
       for (const Digest& part : entry.provenance.references) references.emplace_back(part, used);
       candidates.emplace_back(key, used, entry.size, &*owners.insert(entry.provenance.owner).first,
-                              entry.belongs_in_blob());
+                              entry.belongs_in_blob(), !entry.only_in_bucket);
+      if (entry.only_in_bucket) continue;
       all_bytes += entry.size;
       blob_bytes += entry.belongs_in_blob() ? entry.size : 0;
     }
@@ -104,7 +106,8 @@ Task Collection::Sweep(Excess excess) {
     }
     const Candidate& candidate = candidates.front();
     uint64_t& of_team = excess.bytes[*candidate.owner];
-    const bool for_disk = excess.disk_bytes > 0 && (candidate.is_blob || !blobs_suffice);
+    const bool for_disk =
+        excess.disk_bytes > 0 && candidate.is_on_disk && (candidate.is_blob || !blobs_suffice);
     if ((of_team == 0 && excess.bytes[""] == 0 && !for_disk) ||
         used_meanwhile_.contains(candidate.key))
       continue;

@@ -15,11 +15,14 @@ class Status;
 }  // namespace rocksdb
 namespace kiln::artifacts {
 
+class Ledger;
+
 struct StoreOptions {
   // The size of RocksDB's write buffer. It should be small for a command, which replays the log
   // each time that it opens the store, and large for a service.
   size_t write_buffer_bytes = size_t{4} << 20;
   rocksdb::Env* environment = nullptr;  // Lets tests fail writes.
+  Ledger* ledger = nullptr;  // If it is set, the folder is only a cache of this and of a bucket.
 };
 
 enum class Durability : uint8_t { kSurvivesTheProcess, kSurvivesTheMachine };

@@ -33,6 +33,9 @@ std::string EncodeEntry(const Entry& entry) {
   out->setSize(entry.size);
   out->setUsed(entry.used.count());
   out->setHasCopy(entry.has_copy);
+  out->setObjectEpoch(entry.object.epoch);
+  out->setObjectSerial(entry.object.serial);
+  out->setOnlyInBucket(entry.only_in_bucket);
   return out.Bytes();
 }
 
@@ -42,7 +45,9 @@ std::optional<Entry> DecodeEntry(std::string_view bytes) try {
               in->getSize(),
               std::chrono::seconds(in->getUsed()),
               {AsString(in->getOwner()), {}, {}, in->getSharing(), WallTime(in->getCost())},
-              in->getHasCopy()};
+              in->getHasCopy(),
+              {in->getObjectEpoch(), in->getObjectSerial()},
+              in->getOnlyInBucket()};
   for (const auto key : in->getReferences())
     entry.provenance.references.push_back(Digest::FromBytes(AsView(key)));
   for (const auto name : in->getSuppliers()) entry.provenance.suppliers.push_back(AsString(name));

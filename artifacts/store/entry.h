@@ -25,13 +25,31 @@ struct Provenance {
   bool is_upload() const { return suppliers.empty() && sharing == schema::Sharing::NONE; }
 };
 
+// Tells apart the objects that one key has had in the bucket. No id is ever used twice, so deleting
+// an object that the store has given up is harmless however late it happens.
+struct ObjectId {
+  uint64_t epoch = 0;  // That of the leader who chose it. It is 0 for no object.
+  uint64_t serial = 0;
+
+  explicit operator bool() const { return epoch != 0; }
+  friend bool operator==(const ObjectId&, const ObjectId&) = default;
+};
+
+// Each entry has an object of its own, so a link to it tells nothing of what other teams store.
+struct ObjectName {
+  Digest key;
+  ObjectId id;
+};
+
 // What the store records about a key, apart from its bytes.
 struct Entry {
   Digest digest;
   uint64_t size = 0;
   std::chrono::seconds used{};  // The time of its last use, since 1970.
   Provenance provenance;
-  bool has_copy = false;  // Whether the entry is also in a file of its own; see EntryCopies.
+  bool has_copy = false;        // Whether the entry is also in a file of its own; see EntryCopies.
+  ObjectId object;              // Set if the bucket has the content.
+  bool only_in_bucket = false;  // Whether it is a chunk that no coordinator keeps on its disk.
 
   // Returns false if the content is sure to be in the database, rather than in the blob store.
   bool may_be_blob() const;
@@ -56,7 +74,10 @@ std::string EncodeEntry(const Entry& entry);
 // Returns nothing if the bytes are malformed.
 std::optional<Entry> DecodeEntry(std::string_view bytes);
 
-inline std::string EntryRow(const Digest& key) { return std::string("k").append(key.view()); }
+inline constexpr const char* kEntryRows = "k";
+inline std::string EntryRow(const Digest& key) {
+  return std::string(kEntryRows).append(key.view());
+}
 inline std::string ContentRow(const Digest& digest) {
   return std::string("b").append(digest.view());
 }

@@ -11,16 +11,10 @@ namespace {
 
 constexpr size_t kMaxSuspectsNamed = 50;
 
-bool IsJournalled(std::string_view name) {
-  constexpr std::array kDispensable = {"result/", "tally/", "tuning-run/", "clock"};
-  return std::ranges::none_of(kDispensable,
-                              [&](const char* prefix) { return name.starts_with(prefix); });
-}
-
 Batch JournalledRecords(Database& database) {
   Batch records;
   const auto add = [&](std::string_view row, std::string_view value) {
-    if (IsJournalled(row.substr(1))) records.emplace_back(row.substr(1), value);
+    if (!IsDispensable(row.substr(1))) records.emplace_back(row.substr(1), value);
     return true;
   };
   // The results are many, so the scan leaps over them. The character '0' follows '/'.
@@ -47,6 +41,12 @@ std::string FaultOfBothCopies(const Batch& records) {
 }
 
 }  // namespace
+
+bool IsDispensable(std::string_view name) {
+  constexpr std::array kDispensable = {"result/", "tally/", "tuning-run/", "clock"};
+  return std::ranges::any_of(kDispensable,
+                             [&](const char* prefix) { return name.starts_with(prefix); });
+}
 
 Batch::value_type Records::RowOf(const Position& position) {
   return {kPositionRow, std::string(reinterpret_cast<const char*>(&position), sizeof(position))};
@@ -125,7 +125,7 @@ void Records::Write(Database& database, const Batch& records, Durability durabil
   Batch journalled;
   for (const auto& [name, value] : records) {
     rows.emplace_back(kRecordRows + name, value);
-    if (IsJournalled(name)) journalled.emplace_back(name, value);
+    if (!IsDispensable(name)) journalled.emplace_back(name, value);
   }
   if (journalled.empty()) return database.Write(rows, durability);
   // A write that fails may still take effect, so its number is used up.

@@ -12,6 +12,9 @@ inline constexpr const char* kRecordRows = "r";
 // The row that has the number of the last change to the records.
 inline constexpr const char* kPositionRow = "sequence";
 
+// Returns whether the farm can make this record again, or do without it.
+bool IsDispensable(std::string_view name);
+
 // Keeps the named records twice, in the database and in a journal. Every change has a number that
 // both get, so either shows when the other has lost its tail, and either can restore the other.
 // The database answers all reads. The records that the farm can make again or do without, such as

@@ -34,6 +34,7 @@ Store::Store(const std::filesystem::path& folder, const StoreOptions& options,
       blobs_(disk_),
       records_(disk_),
       clock_(std::move(clock)),
+      mirror_(options.ledger != nullptr ? std::make_unique<Mirror>(*options.ledger) : nullptr),
       unchecked_bytes_(kMaxUncheckedBytes) {
   Open();
 }
@@ -109,6 +110,27 @@ void Store::Write(const Batch& batch) {
   database_->Write(batch);
 }
 
+// Writes `batch` together with the rows of these entries, of which null ones are removed.
+void Store::WriteEntries(Batch batch, const std::vector<std::pair<Digest, const Entry*>>& entries) {
+  const bool is_shared = mirror_ && !applying_;
+  Batch shared;
+  std::string held_back;
+  for (const auto& [key, entry] : entries) {
+    batch.emplace_back(EntryRow(key),
+                       entry != nullptr ? std::optional(EncodeEntry(*entry)) : std::nullopt);
+    if (!is_shared) continue;
+    if (entry == nullptr || entry->object) {
+      shared.push_back(batch.back());
+      continue;
+    }
+    // The ledger gets an entry only once the bucket has its content.
+    held_back = EntryRow(key);
+    entry->provenance.is_upload() ? backlog_.unwritten.push_front(key)
+                                  : backlog_.unwritten.push_back(key);
+  }
+  is_shared ? mirror_->Write(*database_, std::move(batch), shared, held_back) : Write(batch);
+}
+
 std::optional<Entry> Store::Peek(const Digest& key) {
   const std::optional<std::string> value =
       WithDatabase([&](Database& database) { return database.Read(EntryRow(key)); });
@@ -120,12 +142,13 @@ std::optional<Entry> Store::Find(const Digest& key, bool refresh) {
   if (!entry) return entry;
   Notify(key, &*entry, &*entry);
   // A time in the future, from a clock that was wrong, is corrected too.
-  if (!refresh || usage_in_doubt_ || std::chrono::abs(Now() - entry->used) < kUseResolution)
+  if (!refresh || usage_in_doubt_ || (mirror_ && !mirror_->leads()) ||
+      std::chrono::abs(Now() - entry->used) < kUseResolution)
     return entry;
   entry->used = Now();
   try {
     RequireRoomFor(0);
-    Write({{EntryRow(key), EncodeEntry(*entry)}});
+    WriteEntries({}, {{key, &*entry}});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a store that cannot write still serves.
   }
   return entry;
@@ -141,13 +164,22 @@ std::optional<std::string> Store::Get(const Digest& key) {
   std::optional<std::string> bytes = ContentInDatabase(*entry);
   if (bytes && DigestOf(*bytes) == entry->digest) return bytes;
   bytes = blobs_.Get(entry->digest);
-  if (!bytes) DropDamaged(entry->digest);
-  return bytes;
+  if (bytes) return bytes;
+  if (mirror_ && entry->object) {
+    AskFor(key);
+    throw MustWait("an entry is on its way from the bucket");
+  }
+  DropDamaged(entry->digest);
+  return std::nullopt;
 }
 
 void Store::DropDamaged(const Digest& digest) {
   if (blobs_.SizeOf(digest)) return;
-  const std::vector<Digest> holders = HoldersOf(digest, SIZE_MAX);
+  std::vector<Digest> holders = HoldersOf(digest, SIZE_MAX);
+  std::erase_if(holders, [&](const Digest& key) {
+    const std::optional<Entry> entry = Peek(key);
+    return entry && entry->object;
+  });
   for (const Digest& key : holders) Erase(key);
   if (!holders.empty())
     NoteFault(Cat("the content ", digest.Hex(), " was damaged or missing, and is dropped"));
@@ -162,17 +194,26 @@ void Store::Insert(const Digest& key, const Entry& entry, std::string_view bytes
   }
   Label();
   blobs_.Put(entry.digest, bytes,
-             entry.provenance.is_upload() ? Durability::kSurvivesTheMachine
-                                          : Durability::kSurvivesTheProcess);
+             entry.provenance.is_upload() && !mirror_ ? Durability::kSurvivesTheMachine
+                                                      : Durability::kSurvivesTheProcess);
   blobs_.Unpin(entry.digest);
-  if (entry.has_copy) copies().Write(key, entry);
+  if (entry.has_copy && !mirror_) copies().Write(key, entry);
   Replace(key, &entry, {});
 }
 
 void Store::Put(const Digest& key, std::string_view bytes, const Provenance& provenance) {
   RequireRoomFor(bytes.size());
-  const Entry entry{DigestOf(bytes), bytes.size(), Now(), provenance, provenance.is_upload()};
+  Entry entry{DigestOf(bytes), bytes.size(), Now(), provenance, provenance.is_upload()};
+  if (const std::optional<Entry> old = mirror_ ? Peek(key) : std::nullopt;
+      old && old->digest == entry.digest)
+    entry.object = old->object;
   WithDatabase([&](Database&) { Insert(key, entry, bytes); });
+}
+
+void Store::Adopt(const Digest& key, const Entry& entry, std::string_view bytes) {
+  RequireRoomFor(entry.object ? 0 : bytes.size());
+  WithDatabase(
+      [&](Database&) { entry.object ? Replace(key, &entry, {}) : Insert(key, entry, bytes); });
 }
 
 void Store::AddBlob(const Digest& key, const Digest& digest, uint64_t size,
@@ -188,7 +229,8 @@ void Store::SettleUsage() {
 }
 
 std::vector<bool> Store::AddChunks(const std::string& team,
-                                   const std::vector<protocol::Chunk>& chunks) {
+                                   const std::vector<protocol::Chunk>& chunks,
+                                   const std::vector<ObjectId>& objects) {
   return WithDatabase([&](Database& database) {
     SettleUsage();
     Usage usage = usage_.contains(team) ? usage_.at(team) : Usage();
@@ -197,20 +239,29 @@ std::vector<bool> Store::AddChunks(const std::string& team,
     Batch batch;
     for (const auto& [digest, size] : chunks) {
       const Digest key = protocol::UploadKey(team, digest);
-      const Entry entry{digest, size, {}, {team}};
+      Entry entry{digest, size, {}, {team}};
+      if (!objects.empty()) {
+        entry.object = objects.at(is_new.size());
+        entry.only_in_bucket = true;
+        // No file shows which object this is, so without a ledger the entry needs a second copy.
+        entry.has_copy = !mirror_;
+      }
       is_new.push_back(!database.Read(EntryRow(key)) && added.emplace(key, entry).second);
       if (!is_new.back()) {
         Notify(key, &entry, &entry);
         continue;
       }
       batch.emplace_back(HolderRow(digest, key), "");
-      batch.emplace_back(EntryRow(key), EncodeEntry(entry));
+      if (entry.has_copy) copies().Write(key, entry);
       usage = {usage.entries + 1, usage.bytes + size};
     }
     if (added.empty()) return is_new;
     batch.push_back(UsageChange(team, usage));
+    std::vector<std::pair<Digest, const Entry*>> entries;
+    entries.reserve(added.size());
+    for (const auto& [key, entry] : added) entries.emplace_back(key, &entry);
     usage_in_doubt_ = true;
-    Write(batch);
+    WriteEntries(std::move(batch), entries);
     usage_in_doubt_ = false;
     usage_[team] = usage;
     for (const auto& [key, entry] : added) Notify(key, nullptr, &entry);
@@ -254,9 +305,6 @@ void Store::Replace(const Digest& key, const Entry* entry, Batch batch) {
   if (entry != nullptr) {
     count(*entry, 1);
     batch.emplace_back(HolderRow(entry->digest, key), "");
-    batch.emplace_back(EntryRow(key), EncodeEntry(*entry));
-  } else {
-    batch.emplace_back(EntryRow(key), std::nullopt);
   }
   if (old) count(*old, -1);
   bool content_is_unused = false;
@@ -268,7 +316,7 @@ void Store::Replace(const Digest& key, const Entry* entry, Batch batch) {
   }
   for (const auto& [team, usage] : changed) batch.push_back(UsageChange(team, usage));
   usage_in_doubt_ = true;
-  Write(batch);
+  WriteEntries(std::move(batch), {{key, entry}});
   usage_in_doubt_ = false;
   for (const auto& [team, usage] : changed) {
     usage_[team] = usage;
@@ -276,7 +324,12 @@ void Store::Replace(const Digest& key, const Entry* entry, Batch batch) {
   }
   Notify(key, old ? &*old : nullptr, entry);
   if (content_is_unused && old->may_be_blob()) blobs_.Discard(old->digest);
-  if (old && old->has_copy && (entry == nullptr || !entry->has_copy)) copies().Remove(key);
+  if (!old) return;
+  if (old->has_copy && !mirror_ && (entry == nullptr || !entry->has_copy)) copies().Remove(key);
+  // While the new entry has no object, a ledger keeps the old one.
+  if (old->object && !applying_ &&
+      (entry == nullptr || (entry->object && entry->object != old->object)))
+    backlog_.unused.emplace_back(key, old->object);
 }
 
 std::vector<KeyedEntry> Store::Slice(const std::optional<Digest>& after) {
@@ -290,7 +343,7 @@ std::vector<KeyedEntry> Store::Slice(const std::optional<Digest>& after) {
       }
       return slice.size() < kSliceRows && bytes < kSliceRowBytes;
     };
-    database.Scan("k", visit, after ? EntryRow(*after) + '\0' : "");
+    database.Scan(kEntryRows, visit, after ? EntryRow(*after) + '\0' : "");
     return slice;
   });
 }
@@ -315,7 +368,12 @@ void Store::ForEachRecord(const std::string& prefix,
 void Store::WriteRecords(const Batch& records, Durability durability) {
   WithDatabase([&](Database& database) {
     Label();
-    records_.Write(database, records, durability);
+    if (!mirror_) return records_.Write(database, records, durability);
+    Batch rows;
+    for (const auto& [name, value] : records) rows.emplace_back(kRecordRows + name, value);
+    mirror_->Write(database, rows, rows);
+    if (!std::ranges::all_of(records, IsDispensable, &Batch::value_type::first))
+      mirror_->Flush(database);
   });
 }
 

@@ -1,14 +1,18 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "artifacts/store/entry_copies.h"
+#include "artifacts/store/mirror.h"
 #include "artifacts/store/records.h"
 #include "protocol/schema/chunks.h"
 
@@ -16,12 +20,29 @@ namespace kiln::artifacts {
 
 inline constexpr int kStoreVersion = 2;
 inline constexpr const char* kDatabaseFolder = "db";
+inline constexpr const char* kBlobBytesRow = "sizes";
 // A purge changes this record. If the database loses that change, it drops its whole cache.
 inline constexpr const char* kPurgeRecord = "purge";
 
 // The record that has the store's id. The id of a store that was made in version 1 has a prefix.
 inline constexpr const char* kIdRecord = "id";
 inline constexpr const char* kMigratedStorePrefix = "1-";
+
+// This record is there while a store is being moved into this one, which nothing else may use then.
+inline constexpr const char* kMovingRecord = "moving";
+// The coordinator's own key pair, which a ledger must not keep as plain text.
+inline constexpr const char* kFarmKeyRecord = "farm-key";
+// A folder that is a cache of a ledger has this empty file in place of that of the version.
+inline constexpr const char* kCacheFile = "version-2-cache";
+
+// What has yet to travel between a store and its bucket. The store does no I/O with the bucket, so
+// its owner works these off.
+struct Backlog {
+  std::deque<Digest> unwritten;  // Entries that may lack an object. Uploads come first.
+  std::deque<Digest> unloaded;   // Entries whose content is wanted here.
+  std::unordered_set<Digest, DigestHash> loading;  // Those, and the ones that are on their way.
+  std::vector<ObjectName> unused;  // Objects that may be deleted after the next Flush.
+};
 
 // Returns whether a store has been made in this folder, even if parts of it have been lost since.
 bool HasStore(const std::filesystem::path& folder);
@@ -32,6 +53,10 @@ bool HasStore(const std::filesystem::path& folder);
 //
 // When a call meets damage, the store repairs itself as far as it can, notes the fault, and carries
 // the call out. Every failure is a transient error that names the folder.
+//
+// With a ledger the folder is a cache, which may lack contents that the bucket has. Only the leader
+// can change the store then. A call that cannot be carried out yet throws an error that says to
+// wait.
 class Store {
  public:
   // Hears of each use of an entry, with `before` and `after` the same, and of each change to one,
@@ -66,15 +91,46 @@ class Store {
   void AddBlob(const Digest& key, const Digest& digest, uint64_t size,
                const Provenance& provenance);
   // Does the same for a team's chunks, in one write, but only for those that have no entry yet. It
-  // returns which those were. They count as never used until a list refers to them.
-  std::vector<bool> AddChunks(const std::string& team, const std::vector<protocol::Chunk>& chunks);
+  // returns which those were. They count as never used until a list refers to them. With `objects`,
+  // each chunk is that object in the bucket, and no blob.
+  std::vector<bool> AddChunks(const std::string& team, const std::vector<protocol::Chunk>& chunks,
+                              const std::vector<ObjectId>& objects = {});
   // Returns the entry's bytes, unchecked, if they are in the database and not in a blob.
   std::optional<std::string> ContentInDatabase(const Entry& entry);
   // Call this when a content is damaged or missing. Unless it has been put again meanwhile, all the
-  // entries that have it are removed, and the fault is noted.
+  // entries that have it and no object are removed, and the fault is noted.
   void DropDamaged(const Digest& digest);
   // Returns whether any entry has this content.
   bool IsHeld(const Digest& digest);
+
+  // Adds an entry of another store as it is. `bytes` is not used if the entry has an object.
+  void Adopt(const Digest& key, const Entry& entry, std::string_view bytes);
+
+  // The next group is for a store with a bucket.
+  Backlog& backlog() { return backlog_; }
+  // Returns whether Get can read these entries now, and otherwise asks for their contents.
+  bool Load(std::span<const Digest> keys);
+  void RequireLoaded(std::span<const Digest> keys);
+  // Returns whether these entries would outlive this machine after a Flush, and otherwise hurries
+  // them.
+  bool IsWritten(std::span<const Digest> keys);
+  // Keeps the content that has come from the entry's object, unless the entry has changed.
+  void NoteLoaded(const KeyedEntry& loaded, std::string_view bytes);
+  // Gives the entry the object that its content was written to, unless the entry has changed.
+  void NoteWritten(const KeyedEntry& written);
+  // Call this when an object is damaged or missing. Its entry is removed, and the fault is noted.
+  void DropLost(const ObjectName& name);
+  // Makes the changes so far durable, in the ledger or else on this disk.
+  void Flush();
+
+  // The next group is for a store with a ledger. `mirror` returns null for any other.
+  Mirror* mirror() { return mirror_.get(); }
+  // Takes some of the ledger's changes, and returns whether it has them all. The leader must not.
+  bool Follow();
+  // Catches up, and from then on takes changes.
+  void Lead(const Lease& lease);
+  // Makes sure that no other coordinator has changed the store. Without a ledger it does nothing.
+  void Confirm();
 
   // Returns the usage of each team that owns any entry.
   const std::map<std::string, Usage>& usage() const { return usage_; }
@@ -136,6 +192,7 @@ class Store {
   // These are in store.cc.
   void Notify(const Digest& key, const Entry* before, const Entry* after);
   void Write(const Batch& batch);
+  void WriteEntries(Batch batch, const std::vector<std::pair<Digest, const Entry*>>& entries);
   void Insert(const Digest& key, const Entry& entry, std::string_view bytes);
   void Replace(const Digest& key, const Entry* entry, Batch batch);
   void SettleUsage();
@@ -143,6 +200,7 @@ class Store {
   void LoadUsage();
 
   // These are in store_repair.cc.
+  void LoadFaults();
   void Open();
   void OpenDatabase();
   void Load();
@@ -151,6 +209,13 @@ class Store {
   void CopyWhatIsReadable(Database& old);
   void Reconcile(bool damaged);
   void RestoreUploads();
+
+  // These are in store_as_cache.cc.
+  void OpenCache();
+  void EmptyCache(const std::string& cause);
+  void Apply(const Batch& rows);
+  bool HasContent(const Entry& entry);
+  void AskFor(const Digest& key);
 
   // These are in store_migration.cc.
   void Migrate();
@@ -165,6 +230,9 @@ class Store {
   bool opening_ = false;                // While it is set, damage is thrown, and not repaired.
   bool labelled_ = false;               // Whether the database has this version's number.
   bool migrating_ = false;
+  std::unique_ptr<Mirror> mirror_;
+  bool applying_ = false;  // Whether the changes that are being written come from the ledger.
+  Backlog backlog_;
 
   std::map<std::string, Usage> usage_;
   bool usage_in_doubt_ = false;  // Set after a failed write, which may still have taken effect.

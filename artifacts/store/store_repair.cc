@@ -20,7 +20,6 @@ constexpr const char* kDamagedDatabaseFolder = "db.damaged";
 constexpr const char* kVersionRow = "version";
 // This row is there from when a database has lost something until its records have been restored.
 constexpr const char* kRepairingRow = "repairing";
-constexpr const char* kBlobBytesRow = "sizes";
 constexpr const char* kFaultsRecord = "faults";
 constexpr size_t kMaxFaults = 100;
 
@@ -72,6 +71,13 @@ bool HasStore(const std::filesystem::path& folder) {
 }
 
 void Store::Open() {
+  if (mirror_) {
+    try {
+      return OpenCache();
+    } catch (const Damaged& damage) {
+      return EmptyCache(Cat("it was damaged (", damage.what(), ")"));
+    }
+  }
   opening_ = true;
   try {
     try {
@@ -92,6 +98,11 @@ void Store::Open() {
 
 void Store::OpenDatabase() {
   database_ = nullptr;
+  if (disk_.Has(kCacheFile)) {
+    throw Transient(disk_.folder().string(),
+                    " is only the cache of a coordinator with --database, and that is not running; "
+                    "start it, or use --farm");
+  }
   for (const std::string& name : disk_.List("")) {
     if (name.starts_with(kVersionFilePrefix) && name != VersionFile())
       throw OtherVersion(disk_, name.substr(kVersionFilePrefix.size()));
@@ -124,6 +135,14 @@ void Store::Label() {
   labelled_ = true;
 }
 
+void Store::LoadFaults() {
+  std::vector<std::string> faults = ReadTexts(kFaultsRecord);
+  for (std::string& fault : faults_) {
+    if (std::ranges::count(faults, fault) == 0) faults.push_back(std::move(fault));
+  }
+  faults_ = std::move(faults);
+}
+
 void Store::Load() {
   const std::string version = database_->Read(kVersionRow).value_or("1");
   labelled_ = version == std::to_string(kStoreVersion);
@@ -133,11 +152,7 @@ void Store::Load() {
   saved_blob_bytes_ = blobs_.DiskBytes();
   const std::vector<Digest> torn = blobs_.Recover();
   Reconcile(database_->Read(kRepairingRow).has_value());
-  std::vector<std::string> faults = ReadTexts(kFaultsRecord);
-  for (std::string& fault : faults_) {
-    if (std::ranges::count(faults, fault) == 0) faults.push_back(std::move(fault));
-  }
-  faults_ = std::move(faults);
+  LoadFaults();
   try {
     Label();
     for (const Digest& digest : torn) DropDamaged(digest);
@@ -180,7 +195,7 @@ void Store::RestoreUploads() {
   std::set<std::string> teams;
   for (const Digest& key : copies().Keys()) {
     const std::optional<Entry> entry = copies().Read(key);
-    if (!entry || !blobs_.SizeOf(entry->digest)) continue;
+    if (!entry || (!entry->object && !blobs_.SizeOf(entry->digest))) continue;
     if (!Peek(key)) Replace(key, &*entry, {});
     for (const Digest& chunk : entry->provenance.references) {
       if (Peek(chunk)) continue;
@@ -209,7 +224,8 @@ void Store::CopyWhatIsReadable(Database& old) {
     const Digest key = Digest::FromBytes(row.substr(1));
     const std::optional<std::string> bytes = ReadIfIntact(old, ContentRow(entry->digest));
     if (bytes && DigestOf(*bytes) == entry->digest) return Insert(key, *entry, *bytes);
-    if (entry->may_be_blob() && blobs_.SizeOf(entry->digest)) Replace(key, &*entry, {});
+    if (entry->object || (entry->may_be_blob() && blobs_.SizeOf(entry->digest)))
+      Replace(key, &*entry, {});
   });
 }
 
@@ -250,6 +266,10 @@ void Store::ReplaceDatabase(bool salvage) {
 }
 
 void Store::Rebuild(const std::string& damage) {
+  if (mirror_) {
+    EmptyCache(damage.empty() ? "its disk is full" : Cat("it was damaged (", damage, ")"));
+    throw MustWait("the cache is being filled again");
+  }
   if (!damage.empty()) NoteFault(Cat("the database was damaged, and is rebuilt (", damage, ")"));
   opening_ = true;
   try {
@@ -268,7 +288,7 @@ void Store::DropCache() {
 }
 
 void Store::CheckRecords() {
-  if (WithDatabase([&](Database& database) {
+  if (!mirror_ && WithDatabase([&](Database& database) {
         const Records::Comparison comparison = records_.Compare(database);
         if (comparison.journal_damaged)
           NoteFault("the journal of the records was damaged or missing, and is written again");
@@ -299,13 +319,13 @@ void Store::Maintain() {
   WithDatabase([&](Database& database) {
     database.AdaptToFreeSpace();
     Label();
-    records_.Maintain(database);
+    if (!mirror_) records_.Maintain(database);
     if (const uint64_t bytes = blobs_.DiskBytes(); bytes != saved_blob_bytes_) {
       Write({{kBlobBytesRow, blobs_.SavedCounts()}});
       saved_blob_bytes_ = bytes;
     }
   });
-  if (!faults_unsaved_) return;
+  if (!faults_unsaved_ || (mirror_ && !mirror_->leads())) return;
   WriteTexts(kFaultsRecord, std::vector(faults_));
   faults_unsaved_ = false;
 }

@@ -22,10 +22,11 @@ Task VerifyTables(Store& store) {
 
 // Checks what the database has of one entry. Returns whether its content is a blob.
 bool VerifyRows(Store& store, const Digest& key, const Entry& entry) {
-  if (entry.has_copy && !store.copies().Read(key)) {
+  if (entry.has_copy && store.mirror() == nullptr && !store.copies().Read(key)) {
     store.copies().Write(key, entry);
     store.NoteFault(Cat("the copy of entry ", key.Hex(), " was damaged, and is written again"));
   }
+  if (entry.only_in_bucket) return false;
   const std::optional<std::string> bytes = store.ContentInDatabase(entry);
   return !bytes || DigestOf(*bytes) != entry.digest;
 }

@@ -4,6 +4,7 @@
 #include "artifacts/remote/aws_settings.h"
 #include "artifacts/remote/remote_url.h"
 #include "base/message.h"
+#include "protocol/http/http_connection.h"
 
 namespace kiln::client {
 namespace {
@@ -15,22 +16,24 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kS3Scheme = "s3://";
 
-// Returns the system's CA bundle, or an empty path if none is found. libcurl's own default is a
-// file of the toolchain, which an installed Kiln does not have.
-fs::path SystemCertificates() {
-  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem"}) {
-    if (fs::exists(file)) return file;
-  }
-  return {};
-}
-
 void WriteBucket(const std::string& url, fs::path& certificates, schema::RemoteCache::Builder out) {
   const artifacts::AwsSettings aws = artifacts::ReadAwsSettings();
   out.setUrl(artifacts::BucketUrl(aws.s3_endpoint, aws.region, url.substr(kS3Scheme.size())));
   out.setName(url);
   out.setRegion(aws.region);
   if (certificates.empty()) certificates = aws.certificates;
+}
+
+void WriteCertificates(fs::path certificates, schema::RemoteCache::Builder out) {
+  if (certificates.empty()) certificates = protocol::SystemCertificates();
+  if (!certificates.empty()) out.setCertificates(fs::canonical(certificates).string());
+}
+
+// The credentials are fetched here, because the process that has the store may have another
+// environment.
+void WriteAwsCredentials(schema::RemoteCache::Builder out) {
+  artifacts::FetchAwsCredentials().Write(out);
+  out.setAwsEnvironment(AsData(artifacts::AwsEnvironment().view()));
 }
 
 std::string SettingsOf(const RemoteArguments& arguments) {
@@ -51,8 +54,7 @@ std::string SettingsOf(const RemoteArguments& arguments) {
         "a header must be one line of the form 'Name: value'");
   }
   Fill(out->initHeaders(headers.size()), headers);
-  if (certificates.empty()) certificates = SystemCertificates();
-  if (!certificates.empty()) out->setCertificates(fs::canonical(certificates).string());
+  WriteCertificates(certificates, *out);
 
   TrustedKeys trusted = ReadTrustedKeys(arguments.trusted);
   const std::optional<SigningKey> signer = ReadSigningKey(arguments.signing_key);
@@ -63,12 +65,7 @@ std::string SettingsOf(const RemoteArguments& arguments) {
           "entries are machine code, so --remote-trust must name a public key that signs them");
   auto keys = out->initTrusted(trusted.keys.size());
   for (uint32_t i = 0; const std::string& key : trusted.keys) keys.set(i++, AsData(key));
-  // The credentials are fetched here, because the process that has the store may have another
-  // environment.
-  if (arguments.url.starts_with(kS3Scheme)) {
-    artifacts::FetchAwsCredentials().Write(*out);
-    out->setAwsEnvironment(AsData(artifacts::AwsEnvironment().view()));
-  }
+  if (arguments.url.starts_with(kS3Scheme)) WriteAwsCredentials(*out);
   return out.Bytes();
 }
 
@@ -78,6 +75,19 @@ std::string RemoteSettingsOf(const RemoteArguments& arguments) try {
   return arguments.url.empty() ? "" : SettingsOf(arguments);
 } catch (...) {
   throw CurrentError().In("--remote-cache");
+}
+
+std::string BucketSettingsOf(const std::string& url) try {
+  if (url.empty()) return "";
+  Require(url.starts_with(kS3Scheme), "it must be of the form s3://BUCKET/PREFIX");
+  Draft<schema::RemoteCache> out;
+  fs::path certificates;
+  WriteBucket(url, certificates, *out);
+  WriteCertificates(certificates, *out);
+  WriteAwsCredentials(*out);
+  return out.Bytes();
+} catch (...) {
+  throw CurrentError().In("--blobs");
 }
 
 TrustedKeys ReadTrustedKeys(const std::vector<fs::path>& files) {

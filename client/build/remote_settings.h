@@ -25,6 +25,9 @@ struct RemoteArguments {
 // fetches credentials. If that fails, the settings hold the reason and nothing is thrown.
 std::string RemoteSettingsOf(const RemoteArguments& arguments);
 
+// Does the same for the bucket of a farm's blobs.
+std::string BucketSettingsOf(const std::string& url);
+
 // Returns all the public keys in the files.
 protocol::TrustedKeys ReadTrustedKeys(const std::vector<std::filesystem::path>& files);
 // Returns nothing if the path is empty.

@@ -34,14 +34,17 @@ std::string RunTrialOnFarm(const Request& request, const compiler::ModelFile& mo
   const Digest plan = DigestOf(PlanJobFor(request, model));
   const std::optional<Digest> tuning = Digest::FromText(compiled.tuning_available);
   job.setManifest(AsData((tuning ? protocol::TunedJob(plan, *tuning) : plan).view()));
-  job.setWeights(*Parsed<schema::WeightList>(UploadWeights(model.weights(), farm).list));
-  Chunks chunks(farm);
-  chunks.Add(trial, [&](uint32_t count) { return job.initTrial(count); });
-  ChunkTransfer(farm).Upload(chunks);
-  for (;; farm.AwaitNotification()) {
-    if (const Farm::Answer answer = ask(); answer->isChunk())
-      return std::string(AsView(answer->getChunk()));
-  }
+  std::string result;
+  farm.RepeatIfInterrupted([&] {
+    job.setWeights(*Parsed<schema::WeightList>(UploadWeights(model.weights(), farm).list));
+    Chunks chunks(farm);
+    chunks.Add(trial, [&](uint32_t count) { return job.initTrial(count); });
+    ChunkTransfer(farm).Upload(chunks);
+    Farm::Answer answer = ask();
+    for (; !answer->isChunk(); answer = ask()) farm.AwaitNotification();
+    result = AsView(answer->getChunk());
+  });
+  return result;
 }
 
 double MedianOf(std::vector<double> values) {

@@ -3,6 +3,7 @@ load("//tools:kiln.bzl", "kiln_library")
 kiln_library(
     name = "local",
     deps = [
+        "//artifacts/postgres",
         "//artifacts/remote",
         "//artifacts/store",
         "//base:log",

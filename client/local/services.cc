@@ -34,10 +34,14 @@ coordinator::ServerSettings ServerSettingsOf(const CoordinatorOptions& options) 
   coordinator::ServerSettings settings{.listen = protocol::Address::FromEndpoint(options.listen),
                                        .check_keys = !options.no_auth,
                                        .finishes_collecting = false};
-  coordinator::CoordinatorSettings& inner = settings.coordinator;
+  coordinator::CoordinatorSettings& inner = settings.member.coordinator;
   inner.store.write_buffer_bytes = kServiceWriteBufferBytes;
   inner.verify_every = duration_cast<WallTime>(options.verify_every.value_or(kVerifyEvery));
   inner.remote = options.remote;
+  inner.open_bucket = BucketOpenerOf(options.engines);
+  settings.member.name = Cat("the coordinator on ", HostName(), " at port ", settings.listen->port);
+  if (options.leader_lease)
+    settings.member.lease = duration_cast<std::chrono::milliseconds>(*options.leader_lease);
   if (options.keep) inner.keep = duration_cast<WallTime>(*options.keep);
   if (options.job_timeout)
     inner.limits.job = duration_cast<coordinator::Scheduler::Time>(*options.job_timeout);
@@ -47,9 +51,23 @@ coordinator::ServerSettings ServerSettingsOf(const CoordinatorOptions& options) 
   return settings;
 }
 
+// Returns a message that has no answer, unless a standby turns it away. The deaths of workers must
+// be reported to the leader.
+std::string SearchForLeader() {
+  Draft<schema::ToCoordinator> message;
+  message->setPing();
+  message->setNeedsLeader(true);
+  return message.Bytes();
+}
+
 }  // namespace
 
 void RunCoordinator(const CoordinatorOptions& options, const StopRequest& stop_requested) {
+  coordinator::ServerSettings settings = ServerSettingsOf(options);
+  const auto ledger = OpenLedger(options.engines, settings.member.lease);
+  const auto spare_ledger = OpenLedger(options.engines, settings.member.lease);
+  settings.member.coordinator.store.ledger = ledger.get();
+  settings.spare_ledger = spare_ledger.get();
   coordinator::StoreLock lock(options.store);
   for (const Clock::time_point end = Clock::now() + kLockTimeout; !lock.TryTake();
        std::this_thread::sleep_for(kStep)) {
@@ -58,10 +76,14 @@ void RunCoordinator(const CoordinatorOptions& options, const StopRequest& stop_r
       throw Transient(lock.Owner().Name(), " has the store ", lock.folder().string());
   }
   StartLogging();
-  const coordinator::Server server(lock, ServerSettingsOf(options));
+  const coordinator::Server server(lock, settings);
   std::optional<coordinator::HttpServer> http;
   if (!options.http.empty())
     http.emplace(protocol::Address::FromHostAndPort(options.http), server, !options.no_auth);
+  for (; server.endpoint().empty(); std::this_thread::sleep_for(kStep)) {
+    server.CheckHealth();
+    if (stop_requested()) return;
+  }
   LogInfo("listening", {{"endpoint", server.endpoint()},
                         {"http_port", int64_t{http ? http->port() : 0}},
                         {"store", lock.folder().string()}});
@@ -103,7 +125,10 @@ void RunWorkers(const WorkerOptions& options, const StopRequest& stop_requested)
       const Parsed<schema::FromCoordinator> message(*bytes);
       if (message->isFailure()) throw Transient(AsString(message->getFailure().getMessage()));
     }
-    ever_connected |= connection.TakeReconnected();
+    if (connection.TakeReconnected()) {
+      ever_connected = true;
+      connection.Send(SearchForLeader());
+    }
     if (!ever_connected) connection.RequireHandshake();
     if (connected != connection.connected()) LogInfo(connected ? "disconnected" : "connected");
     connected = connection.connected();

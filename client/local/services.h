@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "client/local/engines.h"
 #include "protocol/transport/connection.h"
 
 namespace kiln::client {
@@ -30,6 +31,8 @@ struct CoordinatorOptions {
   std::optional<Seconds> lease;
   std::optional<int> tries;
   std::string remote;  // A serialised schema::RemoteCache, or empty for none.
+  EngineOptions engines;
+  std::optional<Seconds> leader_lease;
 };
 
 // Serves the store until it is asked to stop. Throws a transient error if it cannot.

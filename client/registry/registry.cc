@@ -69,13 +69,16 @@ std::vector<Transfer> Publish(const std::vector<fs::path>& paths, const fs::path
             ", and a tag has one bundle for each target");
   }
   std::vector<Transfer> transfers;
-  std::vector<Digest> digests;
-  for (const Bundle& bundle : bundles) {
-    transfers.push_back(bundle.storage().Read(
-        [&](BundleFile::Version version) { return PublishOne(bundle, version, farm, remote); }));
-    digests.push_back(transfers.back().digest);
-  }
-  PointTag(tag, digests, farm);
+  farm.RepeatIfInterrupted([&] {
+    transfers.clear();
+    std::vector<Digest> digests;
+    for (const Bundle& bundle : bundles) {
+      transfers.push_back(bundle.storage().Read(
+          [&](BundleFile::Version version) { return PublishOne(bundle, version, farm, remote); }));
+      digests.push_back(transfers.back().digest);
+    }
+    PointTag(tag, digests, farm);
+  });
   return transfers;
 }
 

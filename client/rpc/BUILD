@@ -4,6 +4,7 @@ kiln_library(
     name = "rpc",
     deps = [
         "//base",
+        "//protocol/http",
         "//protocol/schema",
         "//protocol/signing",
         "//protocol/transport",

@@ -4,12 +4,15 @@
 #include <deque>
 #include <span>
 
+#include "base/parallel.h"
+
 namespace kiln::client {
 namespace {
 
 using protocol::kChunkBytes;
 
 constexpr size_t kMaxCalls = 512;
+constexpr int kTriesOfBucket = 3;
 
 // A bounded window of calls in flight, whose answers are taken in order.
 class Window {
@@ -65,6 +68,15 @@ void ForEachMessage(std::span<const protocol::Chunk> chunks,
   }
 }
 
+std::vector<protocol::Chunk> MissingIn(const Farm::Answer& answer, const Chunks& chunks) {
+  std::vector<protocol::Chunk> missing;
+  for (const auto bytes : answer->getMissing()) {
+    const Digest digest = Digest::FromBytes(AsView(bytes));
+    missing.emplace_back(digest, chunks.all().at(digest).size());
+  }
+  return missing;
+}
+
 }  // namespace
 
 std::vector<Chunks::Piece> Chunks::Add(std::string_view bytes) {
@@ -93,15 +105,60 @@ uint64_t ChunkTransfer::Upload(const Chunks& chunks) const {
       digests.set(i++, AsData(digest.view()));
     }
   }));
-  std::vector<protocol::Chunk> missing;
-  for (const auto bytes : answer->getMissing()) {
-    const Digest digest = Digest::FromBytes(AsView(bytes));
-    missing.emplace_back(digest, chunks.all().at(digest).size());
-  }
+  std::vector<protocol::Chunk> missing = MissingIn(answer, chunks);
   // In the order of their addresses, the chunks of a file are read from its start to its end.
   std::ranges::sort(missing, {},
                     [&](const auto& each) { return chunks.all().at(each.digest).data(); });
   uint64_t sent = 0;
+  for (const protocol::Chunk& chunk : missing) sent += chunk.size;
+  for (std::span<const protocol::Chunk> rest = missing; !rest.empty();) {
+    const bool is_direct = farm_.bucket() != nullptr && farm_.bucket()->is_usable();
+    const std::span batch = is_direct ? protocol::LinkClient::NextBatch(rest) : rest;
+    rest = rest.subspan(batch.size());
+    std::vector left(batch.begin(), batch.end());
+    // A change of leader loses the offers, and is no reason to relay.
+    for (int tries = 1; is_direct && !left.empty() && farm_.bucket()->is_usable(); ++tries) {
+      left = UploadToBucket(left, chunks);
+      if (!left.empty() && tries == kTriesOfBucket)
+        farm_.bucket()->GiveUp("the coordinator does not find what was sent there");
+    }
+    Relay(left, chunks);
+  }
+  return sent;
+}
+
+// Returns the chunks that have not arrived.
+std::vector<protocol::Chunk> ChunkTransfer::UploadToBucket(std::span<const protocol::Chunk> batch,
+                                                           const Chunks& chunks) const {
+  protocol::LinkClient& bucket = *farm_.bucket();
+  std::vector<std::string_view> bodies;
+  for (const protocol::Chunk& chunk : batch) bodies.push_back(chunks.all().at(chunk.digest));
+  const auto offer = [&] {
+    std::vector<std::string> sums(batch.size());
+    if (bucket.needs_md5())
+      InParallel(sums.size(), UsableCpus(), [&](size_t i) { sums[i] = Md5Of(bodies[i]); });
+    return farm_.Ask(Call([&](auto request) {
+      auto list = request.initBucket().initOffer(batch.size());
+      for (uint32_t i = 0; i < list.size(); ++i) {
+        list[i].setDigest(AsData(batch[i].digest.view()));
+        list[i].setSize(batch[i].size);
+        list[i].setMd5(AsData(sums[i]));
+      }
+    }));
+  };
+  Farm::Answer links = offer();
+  if (links->isNeedsMd5()) {
+    bucket.NoteNeedsMd5();
+    links = offer();
+  }
+  if (!bucket.Upload(links, bodies)) return {batch.begin(), batch.end()};
+  const Farm::Answer answer = farm_.Ask(Call([&](auto request) {
+    protocol::WriteDigests(batch, request.initBucket().initConfirm(batch.size()));
+  }));
+  return MissingIn(answer, chunks);
+}
+
+void ChunkTransfer::Relay(std::span<const protocol::Chunk> missing, const Chunks& chunks) const {
   Window window(farm_);
   ForEachMessage(missing, [&](std::span<const protocol::Chunk> run, size_t bytes) {
     window.Post(bytes, Call([&](auto request) {
@@ -109,19 +166,16 @@ uint64_t ChunkTransfer::Upload(const Chunks& chunks) const {
                   for (uint32_t i = 0; i < list.size(); ++i)
                     list.set(i, AsData(chunks.all().at(run[i].digest)));
                 }));
-    sent += bytes;
   });
   window.Finish();
-  return sent;
 }
 
-void ChunkTransfer::DownloadUnchecked(const std::vector<protocol::Chunk>& chunks,
-                                      const protocol::ChunkSink& sink) const {
+void ChunkTransfer::DownloadRelayed(const std::vector<protocol::Chunk>& chunks,
+                                    const protocol::ChunkSink& sink) const {
   Window window(farm_);
   ForEachMessage(chunks, [&](std::span<const protocol::Chunk> run, size_t bytes) {
     const auto ask = [&](auto request) {
-      auto list = request.initDownloads(run.size());
-      for (uint32_t i = 0; i < list.size(); ++i) list.set(i, AsData(run[i].digest.view()));
+      protocol::WriteDigests(run, request.initDownloads(run.size()));
     };
     window.Post(bytes, Call(ask), [&sink, run](schema::FromCoordinator::Reader answer) {
       Require(answer.getChunks().size() == run.size(), "a chunk did not come");
@@ -131,12 +185,32 @@ void ChunkTransfer::DownloadUnchecked(const std::vector<protocol::Chunk>& chunks
   window.Finish();
 }
 
+void ChunkTransfer::DownloadWith(const protocol::ChunkSource& relay,
+                                 const std::vector<protocol::Chunk>& chunks,
+                                 const protocol::ChunkSink& sink) const {
+  if (farm_.bucket() == nullptr) return relay(chunks, sink);
+  const auto locate = [&](std::span<const protocol::Chunk> batch) {
+    return farm_.Ask(Call([&](auto request) {
+      protocol::WriteDigests(batch, request.initBucket().initLocate(batch.size()));
+    }));
+  };
+  farm_.bucket()->Download(chunks, locate, relay, sink);
+}
+
+void ChunkTransfer::DownloadUnchecked(const std::vector<protocol::Chunk>& chunks,
+                                      const protocol::ChunkSink& sink) const {
+  DownloadWith(std::bind_front(&ChunkTransfer::DownloadRelayed, this), chunks, sink);
+}
+
 void ChunkTransfer::Download(const std::vector<protocol::Chunk>& chunks,
                              const protocol::ChunkSink& sink) const {
-  size_t next = 0;
-  DownloadUnchecked(chunks, [&](std::string_view bytes) {
-    sink(protocol::Intact(bytes, chunks[next++].digest));
-  });
+  const auto relay = [&](const std::vector<protocol::Chunk>& some,
+                         const protocol::ChunkSink& take) {
+    size_t next = 0;
+    DownloadRelayed(
+        some, [&](std::string_view bytes) { take(protocol::Intact(bytes, some[next++].digest)); });
+  };
+  DownloadWith(relay, chunks, sink);
 }
 
 }  // namespace kiln::client

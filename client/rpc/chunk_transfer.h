@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -32,7 +33,8 @@ class Chunks {
   std::map<Digest, std::string_view> all_;
 };
 
-// Uploads and downloads chunks, with a bounded number of bytes in flight.
+// Uploads and downloads chunks, with a bounded number of bytes in flight. They travel straight to
+// and from the farm's bucket, if it has one that this machine can reach.
 class ChunkTransfer {
  public:
   // The chunks belong to a kept build or, if `build` is empty, to the team's registry.
@@ -50,6 +52,14 @@ class ChunkTransfer {
                          const protocol::ChunkSink& sink) const;
 
  private:
+  std::vector<protocol::Chunk> UploadToBucket(std::span<const protocol::Chunk> batch,
+                                              const Chunks& chunks) const;
+  void Relay(std::span<const protocol::Chunk> missing, const Chunks& chunks) const;
+  void DownloadRelayed(const std::vector<protocol::Chunk>& chunks,
+                       const protocol::ChunkSink& sink) const;
+  void DownloadWith(const protocol::ChunkSource& relay, const std::vector<protocol::Chunk>& chunks,
+                    const protocol::ChunkSink& sink) const;
+
   template <typename Fill>
   Farm::Fill Call(const Fill& fill) const {
     return build_.empty() ? ToRegistry(fill) : About(build_, fill);

@@ -18,6 +18,10 @@ constexpr std::chrono::milliseconds kFlushTimeout(200);
 constexpr std::chrono::seconds kFirstTimeout(15);
 constexpr std::chrono::seconds kLaterTimeout(300);
 constexpr std::chrono::seconds kGracePastDeadline(2);
+// Behind a load balancer, the first connection may have gone to a coordinator that is paused.
+constexpr std::chrono::seconds kFirstAnswerTime(4);
+constexpr std::chrono::seconds kLongestSearchForLeader(60);
+constexpr std::chrono::seconds kBetweenWarnings(60);
 
 // Behind sudo, the user of interest is the one who ran it.
 std::string UserAndHost() {
@@ -34,7 +38,8 @@ Farm::Farm(FarmSettings settings, std::unique_ptr<EmbeddedFarm> local)
     : settings_(std::move(settings)), local_(std::move(local)) {
   if (!local_)
     remote_ = std::make_unique<protocol::Connection>(settings_.route, protocol::PeerName("client"));
-  Ask([](schema::ToCoordinator::Builder call) { call.setPing(); });
+  if (Ask([](schema::ToCoordinator::Builder call) { call.setPing(); })->getHasBucket())
+    bucket_ = std::make_unique<protocol::LinkClient>(settings_.check_in, settings_.warn);
 }
 
 Farm::~Farm() try {
@@ -48,12 +53,13 @@ std::string Farm::Name() const {
   return local_ ? local_->OwnerName() : "the coordinator at " + settings_.route.endpoint;
 }
 
-std::string Farm::Message(uint64_t call, const Fill& fill) const {
+std::string Farm::Message(uint64_t call, const Fill& fill) {
   static const std::string user = UserAndHost();
   protocol::Outgoing<schema::ToCoordinator> message;
   message->setCall(call);
   message->setTeam(settings_.team);
   message->setUser(user);
+  message->setTerm(connection().term());
   fill(*message);
   std::string bytes = message.Bytes();
   if (bytes.size() > protocol::kMaxMessageBytes)
@@ -75,19 +81,49 @@ void Farm::Abandon() {
   answers_.clear();
 }
 
+void Farm::Resend() {
+  ++reconnections_;
+  notified_ = true;
+  for (auto& [call, message] : unanswered_) {
+    if (connection().term() != 0) {
+      Draft<schema::ToCoordinator> stamped(*Parsed<schema::ToCoordinator>(std::move(message)));
+      stamped->setTerm(connection().term());
+      message = stamped.Bytes();
+    }
+    connection().Send(message);
+  }
+}
+
+void Farm::NoteHindrance(schema::FromCoordinator::Reader message) {
+  const Clock::time_point now = Clock::now();
+  if (message.getCall() != 0) outage_.clear();
+  if (message.hasOutage()) outage_ = AsString(message.getOutage());
+  if (message.hasOutage() && !unanswered_.empty() &&
+      (!warned_ || now - *warned_ > kBetweenWarnings)) {
+    warned_ = now;
+    settings_.warn("waiting, because " + outage_);
+  }
+  if (!message.isStanding() || message.hasOutage()) turned_away_.reset();
+  if (!message.isStanding() || !message.getStanding().getTurnsAway()) return;
+  const std::string leader = AsString(message.getStanding().getLeader());
+  if (!turned_away_ || leader.empty()) turned_away_ = now;
+  if (now - *turned_away_ > kLongestSearchForLeader) {
+    throw Transient(Name(), " is a standby, and its leader, ", leader,
+                    ", cannot be reached; give --farm the address of each coordinator");
+  }
+}
+
 void Farm::Step() {
   CheckIn();
   if (local_) local_->Maintain();
   std::optional<std::string> bytes = connection().Receive(kStep);
-  if (connection().TakeReconnected()) {
-    for (const auto& [call, message] : unanswered_) connection().Send(message);
-    notified_ = true;
-  }
+  if (connection().TakeReconnected()) Resend();
   if (!heard_) connection().RequireHandshake();
   if (!bytes) return;
   heard_ = Clock::now();
   Answer answer(std::move(*bytes));
   notified_ |= answer->isNotification();
+  NoteHindrance(*answer);
   if (local_ && (answer->isChunk() || answer->isChunks() ||
                  (answer->isProgress() && answer->getProgress().getResults().size() > 0)))
     local_->NoteResult();
@@ -103,7 +139,15 @@ void Farm::RequireTimeLeft(const std::string& unfinished) const {
 }
 
 Farm::Answer Farm::AwaitAny(uint64_t call) {
-  for (const Clock::time_point asked = Clock::now(); !answers_.contains(call);) {
+  Clock::time_point moved = Clock::now();
+  for (const Clock::time_point asked = moved; !answers_.contains(call);) {
+    if (!outage_.empty()) RequireTimeLeft(outage_);
+    if (turned_away_ && Clock::now() - *turned_away_ > kGracePastDeadline)
+      RequireTimeLeft("no leader answers");
+    if (!local_ && !heard_ && Clock::now() - moved > kFirstAnswerTime) {
+      connection().Move();
+      moved = Clock::now() + (Clock::now() - asked);
+    }
     const auto silence = Clock::now() - std::max(asked, heard_.value_or(asked));
     if (silence > kGracePastDeadline) RequireTimeLeft(Name() + " does not answer");
     if (local_) local_->NoteSilence(silence, heard_.has_value());
@@ -119,6 +163,15 @@ Farm::Answer Farm::Await(uint64_t call) {
   if (answer->isUnknownBuild()) throw protocol::UnknownBuild(AsString(answer->getUnknownBuild()));
   if (answer->isFailure()) throw protocol::ReadFailure(answer->getFailure());
   return answer;
+}
+
+void Farm::RepeatIfInterrupted(const std::function<void()>& work) {
+  for (;; Abandon()) {
+    const uint64_t before = reconnections_;
+    const std::optional<Error> refusal = RefusalOf(work);
+    if (!refusal) return;
+    if (reconnections_ == before) throw Error(*refusal);
+  }
 }
 
 void Farm::AwaitNotification() {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/message.h"
+#include "protocol/http/link_client.h"
 #include "protocol/schema/wire.h"
 #include "protocol/transport/connection.h"
 
@@ -31,6 +32,8 @@ struct FarmSettings {
   // silent.
   std::optional<std::chrono::duration<double>> timeout;
   std::function<void()> check_in = [] {};  // Called often while waiting. It may throw to interrupt.
+  // Hears of an engine that the farm waits for, and of a bucket that this machine cannot reach.
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
 };
 
 // A farm that runs inside the commands on this machine. The client has to keep it going while it
@@ -85,6 +88,12 @@ class Farm {
   // Waits for a notification or a reconnection, but only briefly, so the caller must poll
   // afterwards. Throws a transient error if the settings' timeout has passed.
   void AwaitNotification();
+  // Runs `work` again if it is refused after the coordinator has changed. The new one may lack what
+  // the old one was holding for this client.
+  void RepeatIfInterrupted(const std::function<void()>& work);
+
+  // Returns the way to the farm's bucket, or null if it has none.
+  protocol::LinkClient* bucket() { return bucket_.get(); }
 
   // Starts this command's workers, if they were to wait for that.
   void NeedWorkers() {
@@ -97,7 +106,9 @@ class Farm {
   using Clock = std::chrono::steady_clock;
 
   protocol::Connection& connection() { return local_ ? local_->connection() : *remote_; }
-  std::string Message(uint64_t call, const Fill& fill) const;
+  std::string Message(uint64_t call, const Fill& fill);
+  void Resend();
+  void NoteHindrance(schema::FromCoordinator::Reader message);
   void Step();
   void RequireTimeLeft(const std::string& unfinished) const;
   std::string Name() const;
@@ -111,6 +122,12 @@ class Farm {
   std::map<uint64_t, std::string> unanswered_;
   std::map<uint64_t, Answer> answers_;
   bool notified_ = false;
+  uint64_t reconnections_ = 0;
+  std::unique_ptr<protocol::LinkClient> bucket_;
+  std::string outage_;  // The engine that the farm last said that it waits for, or empty.
+  std::optional<Clock::time_point> warned_;
+  // Since when standbys have been pointing to a leader, with no answer from that.
+  std::optional<Clock::time_point> turned_away_;
 };
 
 // Each of these wraps one kind of request in a call. About makes a request about the build `id`.

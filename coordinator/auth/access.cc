@@ -9,11 +9,12 @@ namespace {
 using protocol::NameOf;
 using protocol::PlainName;
 
+using artifacts::kFarmKeyRecord;
+
 using Role = schema::Role;
 using Request = schema::ToCoordinator;
 
 constexpr const char* kKeyRecords = "key/";
-constexpr const char* kFarmKeyRecord = "farm-key";
 // The name that is recorded for a caller that has no key.
 constexpr const char* kLocal = "local";
 
@@ -27,21 +28,18 @@ bool IsReserved(const std::string& name) {
 
 Role RoleNeededFor(Request::Reader message) {
   if (message.isHeartbeat() || message.isFinished() || message.isWorkerLost() ||
-      message.isReadChunk())
+      message.isReadChunk() || message.isLocateChunks())
     return Role::WORKER;
   if (message.isTrial()) return Role::SUBMITTER;
   if (message.isTuning()) return message.getTuning().isGet() ? Role::READER : Role::SUBMITTER;
-  if (message.isRegistry()) {
-    const schema::RegistryRequest::Reader request = message.getRegistry();
-    return request.isDownload() || request.isDownloads() || request.isList() || request.isDescribe()
-               ? Role::READER
-               : Role::SUBMITTER;
-  }
+  if (message.isRegistry())
+    return IsForFetching(message.getRegistry()) ? Role::READER : Role::SUBMITTER;
   if (message.isOverview()) return Role::READER;
   if (!message.isBuild()) return Role::ADMIN;
   const schema::BuildRequest::Reader request = message.getBuild();
   return request.isWatch() || request.isFetch() || request.isDownload() || request.isDownloads() ||
-                 request.isLabels() || request.isTuning()
+                 request.isLabels() || request.isTuning() ||
+                 (request.isBucket() && request.getBucket().isLocate())
              ? Role::READER
              : Role::SUBMITTER;
 }
@@ -52,6 +50,11 @@ bool Covers(Role held, Role needed) {
 }
 
 }  // namespace
+
+bool IsForFetching(schema::RegistryRequest::Reader request) {
+  return request.isDownload() || request.isDownloads() || request.isList() ||
+         request.isDescribe() || (request.isBucket() && request.getBucket().isLocate());
+}
 
 Caller LocalCaller() { return {kLocal, Role::ADMIN, protocol::kDefaultTeam, true}; }
 
@@ -67,17 +70,26 @@ Access::Key Access::Read(schema::Key::Reader in) {
   return key;
 }
 
-Access::Access(artifacts::Store& store) : store_(store) {
-  store.ForEachRecord(kKeyRecords, [&](std::string_view name, std::string_view record) {
+Access::Access(artifacts::Store& store) : store_(store) { Reload(); }
+
+void Access::Reload() {
+  keys_.clear();
+  by_name_.clear();
+  store_.ForEachRecord(kKeyRecords, [&](std::string_view name, std::string_view record) {
     const Parsed<schema::Key> key(record);
     keys_[AsString(key->getPublicKey())] = Read(*key);
     by_name_.emplace(name, AsString(key->getPublicKey()));
   });
 }
 
+std::optional<protocol::KeyPair> StoredFarmKeys(artifacts::Store& store) {
+  const std::optional<std::string> both = store.ReadRecord(kFarmKeyRecord);
+  if (!both) return std::nullopt;
+  return protocol::KeyPair{both->substr(0, both->size() / 2), both->substr(both->size() / 2)};
+}
+
 protocol::KeyPair Access::FarmKeys() {
-  if (const std::optional<std::string> both = store_.ReadRecord(kFarmKeyRecord))
-    return {both->substr(0, both->size() / 2), both->substr(both->size() / 2)};
+  if (std::optional<protocol::KeyPair> stored = StoredFarmKeys(store_)) return std::move(*stored);
   protocol::KeyPair keys = protocol::NewKeyPair();
   store_.WriteRecords({{kFarmKeyRecord, keys.public_key + keys.secret_key}});
   return keys;

@@ -28,11 +28,19 @@ struct Caller {
 // It is an admin.
 Caller LocalCaller();
 
+// Returns whether this is one of the requests that listing and fetching bundles takes.
+bool IsForFetching(schema::RegistryRequest::Reader request);
+
+// Returns the coordinator's own key pair, or nothing if none has been made yet.
+std::optional<protocol::KeyPair> StoredFarmKeys(artifacts::Store& store);
+
 // The access keys that may use a farm, and what each may do. They are kept in the store, which must
 // outlive this object.
 class Access {
  public:
   explicit Access(artifacts::Store& store);
+  // Reads the keys again, after another coordinator may have changed them.
+  void Reload();
 
   // Returns the coordinator's own key pair, which is generated and stored on first use.
   protocol::KeyPair FarmKeys();

@@ -77,6 +77,7 @@ struct Build {
   std::set<uint32_t> unsaved;
   bool record_unsaved = false;  // Whether the build's own record still has to be written.
   std::set<uint32_t> stalled;   // The models that wait for the store to recover.
+  std::set<uint32_t> loading;   // The models that wait for something from the bucket.
   std::string store_failure;    // The store's latest error.
 
   // Models must be added and change state through these two, which keep the counts above right.

@@ -62,8 +62,9 @@ void WriteLabels(const Build& build, uint32_t first, schema::FromCoordinator::Bu
 
 Build& BuildService::BuildNamed(const Caller& caller, const std::string& id) {
   Build* build = builds_.Find(id);
-  if (build == nullptr || !MaySee(caller, *build)) throw protocol::UnknownBuild(id);
-  return *build;
+  if (build != nullptr && MaySee(caller, *build)) return *build;
+  store_.Confirm();
+  throw protocol::UnknownBuild(id);
 }
 
 void BuildService::Handle(const Caller& caller, Call& call, Request::Reader request,
@@ -94,8 +95,8 @@ void BuildService::Handle(const Caller& caller, Call& call, Request::Reader requ
       return Again(caller, build, request.getAgain());
     case Request::COMMIT:
       RequireComplete(build);
-      return uploads_.WhenSynced(call,
-                                 [=, this](Answer) { builds_.Commit(BuildNamed(caller, id)); });
+      return uploads_.WhenDurable(call, Builds::InputsOf(build),
+                                  [=, this](Answer) { builds_.Commit(BuildNamed(caller, id)); });
     case Request::CANCEL:
       return builds_.Cancel(build);
     case Request::FORGET:
@@ -111,9 +112,14 @@ void BuildService::Handle(const Caller& caller, Call& call, Request::Reader requ
     case Request::TUNING:
       return answer.setChunk(AsData(builds_.NameTuning(build, request.getKeptTuning()).view()));
     case Request::DOWNLOAD:
-      return uploads_.Serve(call, build.share.team, request.getDownload());
+      return downloads_.Serve(call, build.share.team, request.getDownload());
     case Request::DOWNLOADS:
-      return uploads_.Serve(call, build.share.team, request.getDownloads());
+      return downloads_.Serve(call, build.share.team, request.getDownloads());
+    case Request::BUCKET:
+      if (request.getBucket().isLocate())
+        return downloads_.Locate(call, build.share.team, request.getBucket().getLocate());
+      Require(TakesUploads(build), "the build takes no uploads");
+      return offers_.Handle(call, SourceOf(build), request.getBucket(), answer);
   }
   throw Unsupported("this coordinator does not know that request");
 }
@@ -233,6 +239,8 @@ void BuildService::Fetch(Build& build, uint32_t index,
   Require(build.models.contains(index), "the build has no such model");
   BuildModel& model = build.models.at(index);
   if (model.state == State::kRunning) return;
+  if (model.artifact && model.weights)
+    store_.RequireLoaded(std::array{*model.artifact, *model.weights});
   const std::optional<std::string> artifact =
       model.artifact ? store_.Get(*model.artifact) : std::nullopt;
   if (!artifact && model.state == State::kSucceeded) return builds_.Start(build, index);
@@ -248,6 +256,8 @@ void BuildService::Fetch(Build& build, uint32_t index,
 
 std::string BuildService::ObstacleOf(const Build& build) const {
   if (!build.stalled.empty()) return build.store_failure;
+  if ((!build.loading.empty() || pipeline_.IsLoading(build.id)) && !bucket_.outage().empty())
+    return bucket_.outage();
   for (const auto& [target, running] : build.running_by_target) {
     if (running == 0 || scheduler_.HasWorkerFor({build.compiler, target})) continue;
     std::set<std::string> compilers;

@@ -5,7 +5,7 @@
 
 #include "coordinator/auth/access.h"
 #include "coordinator/builds/builds.h"
-#include "coordinator/storage/uploads.h"
+#include "coordinator/storage/offers.h"
 
 namespace kiln::coordinator {
 
@@ -16,10 +16,14 @@ class BuildService {
  public:
   using Answer = schema::FromCoordinator::Builder;
 
-  BuildService(artifacts::Store& store, Uploads& uploads, Holds& holds, Builds& builds,
+  BuildService(artifacts::Store& store, const BucketKeeper& bucket, Uploads& uploads,
+               Offers& offers, Downloads& downloads, Holds& holds, Builds& builds,
                const Pipeline& pipeline, const Scheduler& scheduler, Mailbox& mailbox)
       : store_(store),
+        bucket_(bucket),
         uploads_(uploads),
+        offers_(offers),
+        downloads_(downloads),
         holds_(holds),
         builds_(builds),
         pipeline_(pipeline),
@@ -57,7 +61,10 @@ class BuildService {
   std::string WaitOf(const Build& build) const;
 
   artifacts::Store& store_;
+  const BucketKeeper& bucket_;
   Uploads& uploads_;
+  Offers& offers_;
+  Downloads& downloads_;
   Holds& holds_;
   Builds& builds_;
   const Pipeline& pipeline_;

@@ -124,6 +124,7 @@ void Builds::Start(Build& build, uint32_t index) {
   BuildModel& model = build.models.at(index);
   build.SetState(model, State::kRunning);
   build.stalled.erase(index);
+  build.loading.erase(index);
   if (build.cancelled) return End(build, index, {InvalidInput("the build was cancelled")});
   if (!model.job)
     return End(build, index, {InvalidInput("it could not be read when it was submitted")});
@@ -131,6 +132,12 @@ void Builds::Start(Build& build, uint32_t index) {
   if (!build.tuning.settled) return;
   if (!build.tuning.set) tuning_.Settle(build);
   if (build.tuning.error) return EndOrStall(build, index, {build.tuning.error});
+  if (const Digest job = protocol::UploadKey(build.share.team, *model.job);
+      build.kept && !store_.Load({&job, 1})) {
+    pipeline_.Stop({build.id, index});
+    build.loading.insert(index);
+    return;
+  }
   const ModelId id{build.id, index};
   pipeline_.Start(id, {build.share,
                        {build.compiler, model.target},
@@ -146,6 +153,7 @@ void Builds::Start(Build& build, uint32_t index) {
 void Builds::End(Build& build, uint32_t index, const ModelOutcome& outcome) {
   pipeline_.Stop({build.id, index});
   build.stalled.erase(index);
+  build.loading.erase(index);
   RecordOutcome(build, index, outcome);
   if (!outcome.error) cache_statistics_.Count(build.share.team, outcome);
   if (outcome.error && !build.cancelled) {
@@ -164,6 +172,10 @@ void Builds::End(Build& build, uint32_t index, const ModelOutcome& outcome) {
 // A kept build has no client to retry it, so after a transient error its model stalls until the
 // store recovers.
 void Builds::EndOrStall(Build& build, uint32_t index, const ModelOutcome& outcome) {
+  if (outcome.error && outcome.error->is_wait()) {
+    build.loading.insert(index);
+    return;
+  }
   if (!build.kept || !outcome.error || outcome.error->kind() != ErrorKind::kTransient)
     return End(build, index, outcome);
   if (build.stalled.empty())
@@ -175,6 +187,17 @@ void Builds::EndOrStall(Build& build, uint32_t index, const ModelOutcome& outcom
 void Builds::TakeOutcomes() {
   for (const auto& [id, outcome] : pipeline_.TakeOutcomes())
     EndOrStall(builds_.at(id.build), id.index, outcome);
+}
+
+// The bucket is asked in the order of the models, so the first that still waits ends a build's
+// turn.
+void Builds::ResumeLoading() {
+  for (auto& [id, build] : builds_) {
+    for (size_t before = SIZE_MAX; !build.loading.empty() && build.loading.size() < before;) {
+      before = build.loading.size();
+      Start(build, *build.loading.begin());
+    }
+  }
 }
 
 void Builds::NoteIfEnded(Build& build) {
@@ -290,16 +313,23 @@ void Builds::Tick(Scheduler::Time elapsed) {
   }
 }
 
+std::vector<Digest> Builds::InputsOf(const Build& build) {
+  std::vector<Digest> keys;
+  if (const std::optional<Digest> set = Digest::FromText(build.tuning.setting))
+    keys.push_back(protocol::TuningSetKey(*set));
+  for (const auto& [index, model] : build.models) {
+    if (model.weights)
+      keys.insert(keys.end(), {*model.weights, protocol::UploadKey(build.share.team, *model.job)});
+  }
+  return keys;
+}
+
 std::vector<Digest> Builds::Roots() const {
   std::vector<Digest> roots;
   for (const auto& [id, build] : builds_) {
-    if (const std::optional<Digest> set = Digest::FromText(build.tuning.setting))
-      roots.push_back(protocol::TuningSetKey(*set));
+    std::ranges::copy(InputsOf(build), std::back_inserter(roots));
     for (const auto& [index, model] : build.models) {
       if (model.artifact) roots.push_back(*model.artifact);
-      if (model.weights)
-        roots.insert(roots.end(),
-                     {*model.weights, protocol::UploadKey(build.share.team, *model.job)});
     }
   }
   return roots;

@@ -63,12 +63,16 @@ class Builds {
   // Records the outcomes of the models that the pipeline has finished. Call it after anything that
   // may have advanced the pipeline.
   void TakeOutcomes();
+  // Starts the models again that waited for the bucket, as far as it has sent what they need.
+  void ResumeLoading();
   // Forgets expired and abandoned builds, and retries failed writes and stalled models. `elapsed`
   // is the time since the last call. Throws if the store is still failing.
   void Tick(Scheduler::Time elapsed);
 
   // Returns the keys of the entries that the builds need, which garbage collection must keep.
   std::vector<Digest> Roots() const;
+  // Returns the keys of the entries without which a kept build cannot be resumed.
+  static std::vector<Digest> InputsOf(const Build& build);
   // Adds the uploads that the kept builds need.
   void AddNeeds(std::vector<Need>& needs) const;
   // Returns when a kept build will be forgotten, or zero if it has not ended.

@@ -58,6 +58,7 @@ void Pipeline::Stop(const ModelId& id) {
   const auto task = tasks_.extract(id);
   if (task.empty()) return;
   planned_.erase(id);
+  loading_.erase(id);
   for (const Digest& key : task.mapped().awaited) {
     scheduler_.Withdraw(key, task.mapped().request.share);
     const auto wanted = wanted_.find(key);
@@ -84,9 +85,14 @@ void Pipeline::Publish(const Task& task) {
   const auto offer = [&](const Digest& key) {
     if (!task.request.remote->Wants(key)) return;
     const std::optional<Entry> entry = store_.Find(key);
-    if (std::optional<std::string> bytes = store_.Get(key); entry && bytes)
-      task.request.remote->Offer(
-          {key, std::move(*bytes), schema::Sharing::CODE, entry->provenance.cost});
+    try {
+      if (std::optional<std::string> bytes = store_.Get(key); entry && bytes)
+        task.request.remote->Offer(
+            {key, std::move(*bytes), schema::Sharing::CODE, entry->provenance.cost});
+    } catch (const Error& error) {
+      // What has to come from the bucket first is offered by the next model that uses it.
+      if (!error.is_wait()) throw;
+    }
   };
   for (const auto& [key, use] : task.outcome.kernels) {
     if (use.audit == KernelUse::Verdict::DIFFERENT) task.request.remote->Distrust(key);
@@ -182,6 +188,10 @@ void Pipeline::Link(const ModelId& id) {
   Task& task = tasks_.at(id);
   if (task.request.audit && !std::exchange(task.audited, true)) StartAudit(id);
   if (!task.awaited.empty()) return;
+  if (!store_.Load(task.kernel_keys)) {
+    loading_.insert(id);
+    return;
+  }
   const auto arrived = std::exchange(task.arrived, {});
   const Job job{ManifestKeyOf(task.request), Kind::LINK, task.request.requirements,
                 task.kernel_keys.size()};
@@ -200,6 +210,21 @@ void Pipeline::Link(const ModelId& id) {
     if (!complete) return Gather(id);
   }
   Await(id, job, [&] { return input.Bytes(); });
+}
+
+void Pipeline::ResumeLoading() {
+  for (const ModelId& id : std::exchange(loading_, {})) {
+    try {
+      Link(id);
+    } catch (...) {
+      End(id, CurrentError());
+    }
+  }
+}
+
+bool Pipeline::IsLoading(const std::string& build) const {
+  const auto first = loading_.lower_bound({build});
+  return first != loading_.end() && first->build == build;
 }
 
 std::string Pipeline::BeginTry(const Digest& key) {

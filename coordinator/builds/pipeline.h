@@ -91,6 +91,10 @@ class Pipeline : public JobOwner {
   // is not under way.
   void Stop(const ModelId& id);
 
+  // Links the models that waited for kernels from the bucket, as far as those have come.
+  void ResumeLoading();
+  bool IsLoading(const std::string& build) const;
+
   std::string BeginTry(const Digest& key) override;
   void EndTry(const Scheduler::Tried& tried) override;
   void AddRoots(std::vector<Digest>& roots) const override;
@@ -159,6 +163,7 @@ class Pipeline : public JobOwner {
   std::function<WallTime()> clock_;
   std::map<ModelId, Task> tasks_;
   std::set<ModelId> planned_;  // The tasks that have a plan.
+  std::set<ModelId> loading_;  // Those that wait for kernels from the bucket.
   std::unordered_map<Digest, Wanted, DigestHash> wanted_;
   std::vector<std::pair<ModelId, ModelOutcome>> outcomes_;
 };

@@ -23,6 +23,7 @@ TrialService::Trial TrialService::TrialFor(const Uploads::Source& source,
   Trial trial{{team, schema::Priority::HIGH},
               protocol::ManifestKey(team, AsString(request.getCompiler()),
                                     Digest::FromBytes(AsView(job.getManifest())))};
+  store_.RequireLoaded({&trial.manifest, 1});
   size_t count = 0;
   const auto add = [&](capnp::List<capnp::Data>::Reader digests) {
     Require((count += digests.size() + 1) <= 2 * protocol::kMaxChunksPerModel,
@@ -83,17 +84,32 @@ std::string TrialService::BeginTry(const Digest& key) {
   return job.Bytes();
 }
 
-void TrialService::ReadChunk(const Caller& caller, Call& call,
-                             schema::ToCoordinator::ReadChunk::Reader request) {
+const std::string& TrialService::TeamOf(const Caller& caller, uint64_t lease,
+                                        const std::vector<capnp::Data::Reader>& chunks) const {
   for (const auto& [name, worker] : scheduler_.workers()) {
-    if (!worker.lease || worker.lease->number != request.getLease() ||
-        worker.info.supplier != caller.name || !trials_.contains(worker.lease->key))
+    if (!worker.lease || worker.lease->number != lease || worker.info.supplier != caller.name ||
+        !trials_.contains(worker.lease->key))
       continue;
     const Trial& trial = trials_.at(worker.lease->key);
-    if (trial.chunks.contains(KeyOfUpload(trial.share.team, request.getChunk())))
-      return uploads_.Serve(call, trial.share.team, request.getChunk());
+    if (std::ranges::all_of(chunks, [&](capnp::Data::Reader chunk) {
+          return trial.chunks.contains(KeyOfUpload(trial.share.team, chunk));
+        }))
+      return trial.share.team;
   }
   throw Transient("that worker holds no trial with that chunk");
+}
+
+void TrialService::ReadChunk(const Caller& caller, Call& call,
+                             schema::ToCoordinator::ReadChunk::Reader request) {
+  downloads_.Serve(call, TeamOf(caller, request.getLease(), {request.getChunk()}),
+                   request.getChunk());
+}
+
+void TrialService::LocateChunks(const Caller& caller, Call& call,
+                                schema::ToCoordinator::LocateChunks::Reader request) {
+  RequireOneBucketRequest(request.getChunks().size());
+  downloads_.Locate(call, TeamOf(caller, request.getLease(), ToVector(request.getChunks())),
+                    request.getChunks());
 }
 
 void TrialService::EndTry(const Scheduler::Tried& tried) {

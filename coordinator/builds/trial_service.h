@@ -12,10 +12,11 @@ namespace kiln::coordinator {
 // job.
 class TrialService : public JobOwner {
  public:
-  TrialService(artifacts::Store& store, Uploads& uploads, Holds& holds, RegistryService& registry,
-               Scheduler& scheduler, protocol::Sender send)
+  TrialService(artifacts::Store& store, Uploads& uploads, Downloads& downloads, Holds& holds,
+               RegistryService& registry, Scheduler& scheduler, protocol::Sender send)
       : store_(store),
         uploads_(uploads),
+        downloads_(downloads),
         holds_(holds),
         registry_(registry),
         scheduler_(scheduler),
@@ -29,6 +30,9 @@ class TrialService : public JobOwner {
   // holds the lease of a trial that has that chunk.
   void ReadChunk(const Caller& caller, Call& call,
                  schema::ToCoordinator::ReadChunk::Reader request);
+  // Does the same for several chunks, but answers with links to the bucket.
+  void LocateChunks(const Caller& caller, Call& call,
+                    schema::ToCoordinator::LocateChunks::Reader request);
 
   std::string BeginTry(const Digest& key) override;
   void EndTry(const Scheduler::Tried& tried) override;
@@ -46,10 +50,13 @@ class TrialService : public JobOwner {
     std::optional<protocol::Outcome> outcome;
   };
 
+  const std::string& TeamOf(const Caller& caller, uint64_t lease,
+                            const std::vector<capnp::Data::Reader>& chunks) const;
   Trial TrialFor(const Uploads::Source& source, schema::TrialRequest::Reader request);
 
   artifacts::Store& store_;
   Uploads& uploads_;
+  Downloads& downloads_;
   Holds& holds_;
   RegistryService& registry_;
   Scheduler& scheduler_;

@@ -140,6 +140,14 @@ HttpServer::HttpServer(const protocol::Address& address, const Server& coordinat
     response.status = trouble.empty() ? httplib::OK_200 : httplib::ServiceUnavailable_503;
     response.set_content((trouble.empty() ? "ok" : trouble) + "\n", "text/plain");
   });
+  server.Get("/ready", [&coordinator](const httplib::Request&, httplib::Response& response) {
+    const Metrics metrics = coordinator.metrics();
+    response.status = metrics.is_ready ? httplib::OK_200 : httplib::ServiceUnavailable_503;
+    response.set_content(!metrics.is_ready ? "not ready\n"
+                         : metrics.leads   ? "leader\n"
+                                           : "standby\n",
+                         "text/plain");
+  });
   state_->port = address.port == 0 ? server.bind_to_any_port(address.host) : address.port;
   if (state_->port < 0 || (address.port != 0 && !server.bind_to_port(address.host, address.port)))
     throw Transient("cannot serve HTTP on ", address.host, ":", address.port,

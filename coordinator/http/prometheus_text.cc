@@ -40,6 +40,17 @@ std::string PrometheusText(const Metrics& metrics) {
     return families.Add(MetricType::Counter, name, help, static_cast<double>(value));
   };
   gauge("kiln_healthy", "1 unless /health reports trouble.", metrics.trouble.empty() ? 1 : 0);
+  gauge("kiln_leader", "1 unless this coordinator is a standby.", metrics.leads ? 1 : 0);
+  gauge("kiln_epoch", "The epoch of its lease, or 0.", metrics.epoch);
+  for (const auto& [engine, is_up] :
+       {std::pair("database", metrics.database_is_up), {"bucket", metrics.bucket_is_up}}) {
+    if (!is_up) continue;
+    families
+        .Add(MetricType::Gauge, "kiln_engine_up", "1 unless the engine is away.", *is_up ? 1 : 0)
+        .label = {{"engine", engine}};
+  }
+  gauge("kiln_entries_unwritten", "Entries that wait to be written to the bucket.",
+        metrics.entries_unwritten);
   gauge("kiln_jobs_waiting", "Jobs that wait for a worker.", metrics.jobs_waiting);
   gauge("kiln_jobs_running", "Jobs that a worker holds.", metrics.jobs_running);
   gauge("kiln_workers", "Worker processes.", metrics.workers);
@@ -75,6 +86,7 @@ std::string PrometheusText(const Metrics& metrics) {
           metrics.requests_refused);
   counter("kiln_received_bytes_total", "The size of all messages received.",
           metrics.bytes_received);
+  counter("kiln_sent_bytes_total", "The size of all messages sent.", metrics.bytes_sent);
   families.Add(MetricType::Counter, "process_cpu_seconds_total",
                "CPU time of all the coordinator's threads.",
                static_cast<double>(std::clock()) / CLOCKS_PER_SEC);

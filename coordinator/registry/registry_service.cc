@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "coordinator/registry/fetching.h"
 #include "protocol/schema/keys.h"
 
 namespace kiln::coordinator {
@@ -36,6 +37,8 @@ void RegistryService::Tick(std::chrono::milliseconds elapsed) {
 
 void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader request,
                              Call::Answer answer) {
+  if (IsForFetching(request)) return AnswerFetching(store_, downloads_, caller.team, call, answer);
+  if (WasCarriedOut(store_, caller.team, request.getChange())) return;
   Tags tags(store_, caller.team);
   const std::string tag = AsString(request.getTag());
   const Tags::Change change{request.getChange(), caller.author(), clock_()};
@@ -49,10 +52,8 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
     case Request::UPLOAD:
     case Request::UPLOADS:
       return uploads_.TakeChunks(call, SourceOf(caller, call), ChunksOf(request));
-    case Request::DOWNLOADS:
-      return uploads_.Serve(call, caller.team, request.getDownloads());
-    case Request::DOWNLOAD:
-      return uploads_.Serve(call, caller.team, request.getDownload());
+    case Request::BUCKET:
+      return offers_.Handle(call, SourceOf(caller, call), request.getBucket(), answer);
     case Request::ADD: {
       const Uploads::Source source = SourceOf(caller, call);
       return uploads_.WithRoom(call, source,
@@ -66,19 +67,16 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
     case Request::ROLL_BACK:
       return tags.RollBack(tag, change);
     case Request::REMOVE:
-      return tags.Remove(tag, change.author);
-    case Request::LIST:
-      return tags.List(tag, AsString(request.getList()), answer);
-    case Request::DESCRIBE:
-      return answer.setPublished(*Describe(caller.team, request.getDescribe()));
+      return tags.Remove(tag, change);
     case Request::RECALL:
-      return uploads_.ServeCached(call, key_of_run(request.getRecall()));
+      return downloads_.ServeCached(call, key_of_run(request.getRecall()));
     case Request::REMEMBER:
       return uploads_.TakeCached(call, key_of_run(request.getRemember().getKey()),
                                  request.getRemember().getOutputs(),
                                  {.owner = caller.team, .sharing = schema::Sharing::REFERENCE});
+    default:
+      throw Unsupported("this coordinator does not know that request");
   }
-  throw Unsupported("this coordinator does not know that request");
 }
 
 // The digest of the whole bundle is not verified here, since that would mean reading all of it. The
@@ -94,27 +92,29 @@ void RegistryService::Add(const Uploads::Source& source, schema::Published::Read
   std::vector<Digest> chunks;
   for (const auto chunk : bundle.getChunks())
     chunks.push_back(uploads_.HoldChunk(source, chunk.getDigest()));
-  uploads_.Add(source, CanonicalBytes(bundle), std::move(chunks),
-               PublishedKey(source.team, Digest::FromBytes(AsView(bundle.getDigest()))));
-}
-
-Parsed<schema::Published> RegistryService::Describe(const std::string& team,
-                                                    capnp::Data::Reader digest) {
-  const Digest bundle = Digest::FromBytes(AsView(digest));
-  const std::optional<std::string> bytes = store_.Get(PublishedKey(team, bundle));
-  Require(bytes.has_value(), "the team ", team, " has no bundle with the digest ", bundle.Hex());
-  return Parsed<schema::Published>(*bytes);
+  const Digest key =
+      uploads_.Add(source, CanonicalBytes(bundle), std::move(chunks),
+                   PublishedKey(source.team, Digest::FromBytes(AsView(bundle.getDigest()))));
+  if (!store_.IsWritten({&key, 1}))
+    throw MustWait("the list of chunks is on its way to the bucket");
+  if (store_.mirror() != nullptr) store_.Flush();
 }
 
 void RegistryService::Point(const Caller& caller, Call& call, Request::Reader request) {
   Require(request.getPoint().size() <= protocol::kMaxBundlesPerTag, "a tag has at most ",
           protocol::kMaxBundlesPerTag, " bundles");
-  uploads_.WhenSynced(call, [=, this, &call](Call::Answer) {
+  std::vector<Digest> keys;
+  for (const auto digest : request.getPoint())
+    keys.push_back(PublishedKey(caller.team, Digest::FromBytes(AsView(digest))));
+  uploads_.WhenDurable(call, keys, [=, this, &call](Call::Answer) {
+    if (WasCarriedOut(store_, caller.team, request.getChange())) return;
+    // A list may have been collected and sent again meanwhile.
+    if (!store_.IsWritten(keys)) throw MustWait("a list of chunks is on its way to the bucket");
     const Uploads::Source source = SourceOf(caller, call);
     std::deque<Parsed<schema::Published>> records;
     std::vector<schema::Published::Reader> bundles;
     for (const auto digest : request.getPoint()) {
-      bundles.push_back(*records.emplace_back(Describe(caller.team, digest)));
+      bundles.push_back(*records.emplace_back(PublishedBundle(store_, caller.team, digest)));
       // No tag may have had the bundle for a while, so a collection may have taken part of it.
       for (const auto chunk : bundles.back().getChunks()) {
         const Digest key = KeyOfUpload(caller.team, chunk.getDigest());

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "coordinator/registry/tags.h"
-#include "coordinator/storage/uploads.h"
+#include "coordinator/storage/offers.h"
 
 namespace kiln::coordinator {
 
@@ -12,10 +12,12 @@ namespace kiln::coordinator {
 // of checks. A caller finds only what belongs to its own team.
 class RegistryService {
  public:
-  RegistryService(artifacts::Store& store, Uploads& uploads, Holds& holds, protocol::Sender send,
-                  std::function<WallTime()> clock)
+  RegistryService(artifacts::Store& store, Uploads& uploads, Offers& offers, Downloads& downloads,
+                  Holds& holds, protocol::Sender send, std::function<WallTime()> clock)
       : store_(store),
         uploads_(uploads),
+        offers_(offers),
+        downloads_(downloads),
         holds_(holds),
         send_(std::move(send)),
         clock_(std::move(clock)) {}
@@ -29,11 +31,12 @@ class RegistryService {
 
  private:
   void Add(const Uploads::Source& source, schema::Published::Reader bundle);
-  Parsed<schema::Published> Describe(const std::string& team, capnp::Data::Reader digest);
   void Point(const Caller& caller, Call& call, schema::RegistryRequest::Reader request);
 
   artifacts::Store& store_;
   Uploads& uploads_;
+  Offers& offers_;
+  Downloads& downloads_;
   Holds& holds_;
   protocol::Sender send_;
   std::function<WallTime()> clock_;

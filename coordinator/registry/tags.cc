@@ -32,7 +32,7 @@ Parsed<schema::Tag> Tags::Read(const std::string& name, bool required) {
 }
 
 void Tags::Write(const std::string& name, const std::vector<Version::Reader>& versions,
-                 uint64_t rolled_back, const Author& author, const char* verb) {
+                 uint64_t rolled_back, const Change& change, const char* verb) {
   Draft<schema::Tag> tag;
   tag->setName(name);
   tag->setRolledBack(rolled_back);
@@ -41,8 +41,8 @@ void Tags::Write(const std::string& name, const std::vector<Version::Reader>& ve
   std::vector<std::string> digests;
   for (const Bundle bundle : versions[0].getBundles())
     digests.push_back(Digest::FromBytes(DigestIn(bundle)).Hex());
-  WriteChange(store_, {{RecordName(name), tag.Bytes()}}, author,
-              {"tag changed", "tag", name, team_, Cat(verb, " to ", Join(digests))});
+  WriteChange(store_, {{RecordName(name), tag.Bytes()}}, change.author,
+              {"tag changed", "tag", name, team_, Cat(verb, " to ", Join(digests)), change.number});
 }
 
 void Tags::Push(const std::string& name, std::vector<Bundle> bundles, const Change& change) {
@@ -71,7 +71,7 @@ void Tags::Push(const std::string& name, std::vector<Bundle> bundles, const Chan
     if (bundles[i].hasTargets()) list[i].setTargets(bundles[i].getTargets());
   }
   versions.insert(versions.begin(), version->asReader());
-  Write(name, versions, old->getRolledBack(), change.author, "moved");
+  Write(name, versions, old->getRolledBack(), change, "moved");
 }
 
 void Tags::Point(const std::string& name, std::vector<Bundle> bundles, const Change& change) {
@@ -99,13 +99,14 @@ void Tags::RollBack(const std::string& name, const Change& change) {
   std::vector<Version::Reader> versions = ToVector(old->getVersions());
   Require(versions.size() > 1, "the tag '", name, "' has no earlier version");
   versions.erase(versions.begin());
-  Write(name, versions, change.number, change.author, "rolled back");
+  Write(name, versions, change.number, change, "rolled back");
 }
 
-void Tags::Remove(const std::string& name, const Author& author) {
+void Tags::Remove(const std::string& name, const Change& change) {
   const std::string record = RecordName(protocol::TagName(name));
   if (store_.ReadRecord(record))
-    WriteChange(store_, {{record, std::nullopt}}, author, {"tag removed", "tag", name, team_});
+    WriteChange(store_, {{record, std::nullopt}}, change.author,
+                {"tag removed", "tag", name, team_, "", change.number});
 }
 
 void Tags::List(const std::string& prefix, const std::string& after,

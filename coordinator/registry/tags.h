@@ -33,7 +33,7 @@ class Tags {
   // no earlier version.
   void RollBack(const std::string& name, const Change& change);
   // Drops the tag and its history. It is no error if the tag does not exist.
-  void Remove(const std::string& name, const Author& author);
+  void Remove(const std::string& name, const Change& change);
   // Writes the tags that start with `prefix` and sort after `after`, in order, and as many as fit
   // in one answer.
   void List(const std::string& prefix, const std::string& after,
@@ -51,7 +51,7 @@ class Tags {
   void Push(const std::string& name, std::vector<schema::Published::Reader> bundles,
             const Change& change);
   void Write(const std::string& name, const std::vector<schema::Tag::Version::Reader>& versions,
-             uint64_t rolled_back, const Author& author, const char* verb);
+             uint64_t rolled_back, const Change& change, const char* verb);
 
   artifacts::Store& store_;
   std::string team_;

@@ -23,7 +23,7 @@ std::optional<Error> ErrorOf(const std::function<void()>& work) try {
 }
 
 void Conclude(const Done& done, const std::optional<Error>& error) {
-  if (const std::optional<Error> late = ErrorOf([&] { done(error); }))
+  if (const std::optional<Error> late = ErrorOf([&] { done(error); }); late && !late->is_wait())
     LogWarning("store failed", {{"error", late->what()}});
 }
 
@@ -34,7 +34,7 @@ void Background::Run(artifacts::Task::Work work, Done done) {
   ++works_;
   std::unique_lock lock(mutex_);
   queue_.emplace_back(std::move(work), std::move(done));
-  if (queue_.size() > idle_threads_ && threads_.size() < most_threads)
+  if (threaded_ && queue_.size() > idle_threads_ && threads_.size() < most_threads)
     threads_.emplace_back([this](const std::stop_token& stop) { Serve(stop); });
   lock.unlock();
   posted_.notify_one();
@@ -63,6 +63,12 @@ void Background::Start(artifacts::Task task, Done done) {
 }
 
 void Background::Step() {
+  if (!threaded_ && !queue_.empty()) {
+    const auto [work, done] = std::move(queue_.front());
+    queue_.pop_front();
+    --works_;
+    Conclude(done, ErrorOf(work));
+  }
   if (ready_.empty()) return;
   const std::shared_ptr<Started> started = std::move(ready_.front());
   ready_.pop_front();

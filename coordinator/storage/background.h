@@ -22,7 +22,9 @@ using Done = std::function<void(const std::optional<Error>&)>;
 // work on the store in slices between messages. Only the coordinator's thread may use it.
 class Background {
  public:
-  explicit Background(Mailbox& mailbox) : mailbox_(mailbox) {}
+  // Without `threaded`, Step runs the work too, so that a simulation repeats exactly.
+  explicit Background(Mailbox& mailbox, bool threaded = true)
+      : mailbox_(mailbox), threaded_(threaded) {}
   ~Background() { Stop(); }
 
   // Runs `work` on another thread.
@@ -31,7 +33,7 @@ class Background {
 
   // Runs the next slice of a task, if one is ready.
   void Step();
-  bool has_slices() const { return !ready_.empty(); }
+  bool has_slices() const { return !ready_.empty() || (!threaded_ && works_ > 0); }
   // Returns whether nothing is under way, on any thread.
   bool idle() const { return ready_.empty() && works_ == 0; }
 
@@ -48,6 +50,7 @@ class Background {
   void Serve(const std::stop_token& stop);
 
   Mailbox& mailbox_;
+  bool threaded_;
   std::deque<std::shared_ptr<Started>> ready_;
   size_t works_ = 0;  // Those whose `done` has not been called.
 

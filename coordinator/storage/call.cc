@@ -1,5 +1,7 @@
 #include "coordinator/storage/call.h"
 
+#include <set>
+
 #include "base/log.h"
 #include "protocol/schema/outcome.h"
 #include "protocol/schema/outgoing.h"
@@ -25,15 +27,14 @@ void Calls::WriteRefusal(Call::Answer answer) try {
   protocol::WriteFailure(error, answer.initFailure());
 }
 
-void Calls::Receive(const protocol::Peer& peer, std::string message,
-                    const std::function<void(Call&, Call::Answer)>& handle) try {
+void Calls::Receive(const protocol::Peer& peer, std::string message) try {
   const auto call = std::make_shared<Call>(*this, peer, std::move(message));
   call->Run([&](Call::Answer answer) {
     const auto found = waiting_.find(peer.name);
     if (found != waiting_.end() &&
         (found->second.calls >= kMaxWaitingCalls || found->second.bytes >= kMaxWaitingBytes))
       throw Transient("too many of this client's requests wait for their answers");
-    handle(*call, answer);
+    handle_(*call, answer);
   });
 } catch (...) {
   protocol::Outgoing<schema::FromCoordinator> reply;
@@ -41,8 +42,40 @@ void Calls::Receive(const protocol::Peer& peer, std::string message,
   send_(peer.name, reply.Bytes());
 }
 
-void Calls::Reassure() {
-  for (const auto& [peer, waiting] : waiting_) send_(peer, protocol::Notification());
+void Calls::RetryParked() {
+  for (const std::shared_ptr<Call>& call : std::exchange(parked_, {})) {
+    call->parked_ = false;
+    call->Run([&](Call::Answer answer) { handle_(*call, answer); });
+  }
+}
+
+// A peer that comes back sends its calls again, so those of one that has gone need not stay parked.
+void Calls::Reassure(const std::string& outage) {
+  if (waiting_.empty()) return;
+  protocol::Outgoing<schema::FromCoordinator> notice;
+  notice->setNotification();
+  if (!outage.empty()) notice->setOutage(outage);
+  std::set<std::string> gone;
+  for (const auto& [peer, waiting] : waiting_) {
+    if (!send_(peer, notice.Bytes())) gone.insert(peer);
+  }
+  std::erase_if(parked_, [&](const std::shared_ptr<Call>& call) {
+    if (gone.contains(call->peer().name)) call->Drop();
+    return call->answered_;
+  });
+}
+
+void Call::Defer() {
+  if (deferrals_++ > 0) return;
+  Calls::Waiting& waiting = calls_.waiting_[peer_.name];
+  waiting = {waiting.calls + 1, waiting.bytes + bytes_};
+}
+
+void Call::Drop() {
+  if (std::exchange(answered_, true) || deferrals_ == 0) return;
+  Calls::Waiting& waiting = calls_.waiting_.at(peer_.name);
+  waiting = {waiting.calls - 1, waiting.bytes - bytes_};
+  if (waiting.calls == 0) calls_.waiting_.erase(peer_.name);
 }
 
 void Call::Run(const Handler& handler) {
@@ -55,14 +88,14 @@ void Call::Run(const Handler& handler) {
     if (deferrals_ != deferrals) return;
   } catch (...) {
     prepared_.clear();
+    if (CurrentError().is_wait() && !answered_) {
+      if (!std::exchange(parked_, true)) calls_.parked_.push_back(shared_from_this());
+      return Defer();
+    }
     calls_.WriteRefusal(*reply);
   }
-  if (std::exchange(answered_, true)) return;
-  if (deferrals_ > 0) {
-    Calls::Waiting& waiting = calls_.waiting_.at(peer_.name);
-    waiting = {waiting.calls - 1, waiting.bytes - bytes_};
-    if (waiting.calls == 0) calls_.waiting_.erase(peer_.name);
-  }
+  if (answered_) return;
+  Drop();
   if (prepared_.empty() && reply->getCall() == 0 && reply->isDone()) return;
   if (prepared_.empty()) prepared_ = reply.Bytes();
   if (prepared_.size() > protocol::kMaxMessageBytes) {
@@ -75,10 +108,7 @@ void Call::Run(const Handler& handler) {
 }
 
 Done Call::Then(Handler next) {
-  if (deferrals_++ == 0) {
-    Calls::Waiting& waiting = calls_.waiting_[peer_.name];
-    waiting = {waiting.calls + 1, waiting.bytes + bytes_};
-  }
+  Defer();
   return [call = shared_from_this(), next = std::move(next)](const std::optional<Error>& error) {
     call->Run(error ? [&](Answer) { throw Error(*error); } : next);
   };

@@ -16,7 +16,24 @@ std::string ChangeRecord(uint64_t number) {
   return std::format("{}{:016x}", kChangeRecords, number);
 }
 
+std::string RequestRecord(const std::string& team, uint64_t request) {
+  return std::format("request/{}/{:x}", team, request);
+}
+
+void DropOldChange(artifacts::Store& store, uint64_t number, artifacts::Batch& records) {
+  records.emplace_back(ChangeRecord(number), std::nullopt);
+  const std::optional<std::string> bytes = store.ReadRecord(ChangeRecord(number));
+  if (!bytes) return;
+  if (const Parsed<schema::Change> line(*bytes); line->getRequest() != 0)
+    records.emplace_back(RequestRecord(AsString(line->getTeam()), line->getRequest()),
+                         std::nullopt);
+}
+
 }  // namespace
+
+bool WasCarriedOut(artifacts::Store& store, const std::string& team, uint64_t request) {
+  return request != 0 && store.ReadRecord(RequestRecord(team, request));
+}
 
 void WriteChange(artifacts::Store& store, artifacts::Batch records, const Author& author,
                  const LoggedChange& change) {
@@ -28,10 +45,12 @@ void WriteChange(artifacts::Store& store, artifacts::Batch records, const Author
   line->setTeam(change.team);
   line->setSubject(change.subject);
   line->setDetail(change.detail);
+  line->setRequest(change.request);
+  if (change.request != 0) records.emplace_back(RequestRecord(change.team, change.request), "");
   const uint64_t count = std::stoull(store.ReadRecord(kChangeCountRecord).value_or("0"));
   records.emplace_back(ChangeRecord(count), line.Bytes());
   records.emplace_back(kChangeCountRecord, std::to_string(count + 1));
-  if (count >= kChangesKept) records.emplace_back(ChangeRecord(count - kChangesKept), std::nullopt);
+  if (count >= kChangesKept) DropOldChange(store, count - kChangesKept, records);
   store.WriteRecords(records);
   LogInfo(change.event, {{change.kind, change.subject},
                          {"team", change.team},

@@ -22,12 +22,17 @@ struct LoggedChange {
   std::string subject;  // The name of the tag or the key, or a limit's size.
   std::string team;
   std::string detail;
+  uint64_t request = 0;  // The id that the client gave its request, if any.
 };
 
 // Writes `records` and the line of the log about them as one change, which is on disk when the call
 // returns.
 void WriteChange(artifacts::Store& store, artifacts::Batch records, const Author& author,
                  const LoggedChange& change);
+
+// Returns whether the log has a change that this request made. A client that has lost the answer
+// asks again, and by then others may have changed the same tag.
+bool WasCarriedOut(artifacts::Store& store, const std::string& team, uint64_t request);
 
 // Answers with the changes that the log still has, oldest first.
 void ListChanges(artifacts::Store& store, schema::FromCoordinator::Builder answer);

@@ -30,9 +30,13 @@ void AddTo(BytesByTeam& bytes, const std::string& team, uint64_t more) {
 
 }  // namespace
 
-Quotas::Quotas(artifacts::Store& store, Background& background, const Holds& holds,
-               std::function<std::vector<Digest>()> roots)
-    : store_(store), background_(background), holds_(holds), roots_(std::move(roots)) {
+Quotas::Quotas(artifacts::Store& store, Background& background, BucketKeeper& bucket,
+               const Holds& holds, std::function<std::vector<Digest>()> roots)
+    : store_(store),
+      background_(background),
+      bucket_(bucket),
+      holds_(holds),
+      roots_(std::move(roots)) {
   store.ForEachRecord(kLimitRecords, [&](std::string_view team, std::string_view bytes) {
     limits_.emplace(team, std::stoull(std::string(bytes)));
   });
@@ -81,7 +85,7 @@ std::optional<Error> Quotas::RefusalByLimits(const Applicant& applicant) const {
 }
 
 uint64_t Quotas::ShortfallFor(uint64_t bytes) const {
-  return store_.disk().Shortfall(bytes + ValueOf(writing_, ""));
+  return store_.disk().Shortfall(bucket_.has_bucket() ? 0 : bytes + ValueOf(writing_, ""));
 }
 
 void Quotas::Admit(const std::string& team, uint64_t bytes, Done done) {
@@ -199,6 +203,8 @@ Task Quotas::FreeDiskSpace() {
     store_.DropCache();
   }
   if (store_.disk().Shortfall(0) > 0) throw store_.disk().FullError();
+  co_yield bucket_.RemoveOrphans();
+  if (store_.mirror() != nullptr) store_.Flush();
 }
 
 }  // namespace kiln::coordinator

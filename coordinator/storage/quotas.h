@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/storage/bucket_keeper.h"
 #include "coordinator/storage/change_log.h"
 #include "coordinator/storage/holds.h"
 
@@ -19,7 +20,7 @@ class Quotas {
   using Collected = std::function<void(const std::optional<Error>&, const artifacts::Usage&)>;
 
   // `roots` returns the keys that garbage collection must keep.
-  Quotas(artifacts::Store& store, Background& background, const Holds& holds,
+  Quotas(artifacts::Store& store, Background& background, BucketKeeper& bucket, const Holds& holds,
          std::function<std::vector<Digest>()> roots);
 
   const artifacts::BytesByTeam& limits() const { return limits_; }
@@ -71,6 +72,7 @@ class Quotas {
 
   artifacts::Store& store_;
   Background& background_;
+  BucketKeeper& bucket_;
   const Holds& holds_;
   std::function<std::vector<Digest>()> roots_;
   artifacts::BytesByTeam limits_;

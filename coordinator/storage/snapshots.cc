@@ -11,6 +11,8 @@ constexpr const char* kLastBackupRecord = "backed-up";
 }  // namespace
 
 void MakeSnapshot(artifacts::Store& store, schema::FromCoordinator::Backup::Builder out) {
+  Require(store.mirror() == nullptr,
+          "this farm is in a database and a bucket; back those up with their own tools");
   if (store.migrating())
     throw Transient("the store's disk had no room to migrate it; make room, and open it again");
   std::optional<std::string> id = store.ReadRecord(artifacts::kIdRecord);

@@ -19,10 +19,12 @@ std::string LossPrefix(const std::string& team) { return "team " + team + ": "; 
 
 }  // namespace
 
-StoreHealth::StoreHealth(artifacts::Store& store, Background& background, WallTime interval,
-                         std::function<std::vector<Need>()> needs, std::function<void()> repaired)
+StoreHealth::StoreHealth(artifacts::Store& store, Background& background, BucketKeeper& bucket,
+                         WallTime interval, std::function<std::vector<Need>()> needs,
+                         std::function<void()> repaired)
     : store_(store),
       background_(background),
+      bucket_(bucket),
       interval_(interval),
       needs_(std::move(needs)),
       repaired_(std::move(repaired)),
@@ -51,7 +53,9 @@ void StoreHealth::Tick(std::chrono::milliseconds now) {
     recheck_ = true;
     next_recheck_ = now + kRecheckInterval;
   }
-  if (interval_ > WallTime() && std::chrono::abs(store_.Now() - verified_) >= interval_) {
+  const bool can_verify = !bucket_.has_bucket() || bucket_.is_ready();
+  if (can_verify && interval_ > WallTime() &&
+      std::chrono::abs(store_.Now() - verified_) >= interval_) {
     const bool is_first = verified_ == WallTime();
     verified_ = store_.Now();
     // The first interval starts with the first coordinator.
@@ -79,7 +83,10 @@ void StoreHealth::Start() {
 }
 
 artifacts::Task StoreHealth::Check(bool whole_store) {
-  if (whole_store) co_yield artifacts::Verify(store_, entries_);
+  if (whole_store) {
+    co_yield artifacts::Verify(store_, entries_);
+    co_yield bucket_.Verify();
+  }
   recheck_ = false;
   if (std::exchange(repairs_, store_.repairs()) != store_.repairs()) repaired_();
   co_yield FindLosses();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "artifacts/store/store.h"
-#include "coordinator/storage/background.h"
+#include "coordinator/storage/bucket_keeper.h"
 
 namespace kiln::coordinator {
 
@@ -23,8 +23,9 @@ class StoreHealth {
 
   // `repaired` is called when entries may have been lost. The store is verified whenever `interval`
   // has passed since the last time, or only on request if that is zero.
-  StoreHealth(artifacts::Store& store, Background& background, WallTime interval,
-              std::function<std::vector<Need>()> needs, std::function<void()> repaired);
+  StoreHealth(artifacts::Store& store, Background& background, BucketKeeper& bucket,
+              WallTime interval, std::function<std::vector<Need>()> needs,
+              std::function<void()> repaired);
 
   // Checks the whole store, and then the needs. The faults are left with the store.
   void Verify(Verified verified);
@@ -42,6 +43,7 @@ class StoreHealth {
 
   artifacts::Store& store_;
   Background& background_;
+  BucketKeeper& bucket_;
   WallTime interval_;
   std::function<std::vector<Need>()> needs_;
   std::function<void()> repaired_;

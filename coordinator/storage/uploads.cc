@@ -3,22 +3,11 @@
 #include "base/log.h"
 #include "base/message.h"
 #include "protocol/schema/keys.h"
-#include "protocol/schema/outgoing.h"
 
 namespace kiln::coordinator {
 namespace {
 
 constexpr size_t kChunksPerSlice = 128;
-
-Error LostUpload() {
-  return InvalidInput("the store does not have all its weights; submit or publish it again");
-}
-
-void RequireOneMessage(size_t chunks, uint64_t bytes) {
-  Require(chunks <= protocol::kMaxChunksPerMessage && bytes <= protocol::kChunkBytes,
-          "a message is past the limit of ", protocol::kMaxChunksPerMessage, " chunks and ",
-          protocol::kChunkBytes, " bytes");
-}
 
 }  // namespace
 
@@ -26,14 +15,11 @@ struct Uploads::Survey {
   std::vector<uint32_t> missing;  // Positions in the request.
 };
 
-Digest KeyOfUpload(const std::string& team, capnp::Data::Reader digest) {
-  return protocol::UploadKey(team, Digest::FromBytes(AsView(digest)));
-}
-
 Done Uploads::Refusing(const Source& source, Done done) {
   return [this, source, done = std::move(done)](const std::optional<Error>& error) {
-    if (error) holds_.Refuse(source.holder, *error);
-    if (error && source.releases_on_refusal) holds_.Release(source.holder);
+    const bool is_refused = error && !error->is_wait();
+    if (is_refused) holds_.Refuse(source.holder, *error);
+    if (is_refused && source.releases_on_refusal) holds_.Release(source.holder);
     done(error);
   };
 }
@@ -42,11 +28,12 @@ void Uploads::WithRoom(Call& call, const Source& source, uint64_t bytes, Call::H
   quotas_.Admit(source.team, bytes, Refusing(source, call.Then(std::move(next))));
 }
 
-void Uploads::WhenSynced(Call& call, Call::Handler next) {
+void Uploads::WhenDurable(Call& call, std::span<const Digest> keys, Call::Handler next) {
+  if (!store_.IsWritten(keys)) throw MustWait("uploads are on their way to the bucket");
   background_.Run([this] { store_.blobs().Sync(); }, call.Then(std::move(next)));
 }
 
-// A chunk that is there is checked too, so that sending a model again mends what has rotted.
+// A chunk that is on the disk is checked too, so that sending a model again mends what has rotted.
 artifacts::Task Uploads::FindMissing(Source source, capnp::List<capnp::Data>::Reader digests,
                                      std::shared_ptr<Survey> survey) {
   for (uint32_t start = 0; start < digests.size(); start += kChunksPerSlice) {
@@ -60,7 +47,7 @@ artifacts::Task Uploads::FindMissing(Source source, capnp::List<capnp::Data>::Re
       }
       holds_.Hold(source.holder, key);
       quotas_.NotePinned(source.team, entry->size);
-      if (!store_.migrating() || !store_.ContentInDatabase(*entry))
+      if (!entry->object && (!store_.migrating() || !store_.ContentInDatabase(*entry)))
         blobs.emplace_back(i, entry->digest);
     }
     co_yield blobs.empty() ? artifacts::Task::Pause() : artifacts::Task::Work([&] {
@@ -91,14 +78,16 @@ void Uploads::AnswerMissing(Call& call, const Source& source,
   }));
 }
 
-void Uploads::Enter(const Source& source, const std::vector<protocol::Chunk>& chunks) {
+void Uploads::Enter(const Source& source, const std::vector<protocol::Chunk>& chunks,
+                    const std::vector<artifacts::ObjectId>& objects) {
   holds_.RequireOpen(source.holder);
-  const std::vector<bool> is_new = store_.AddChunks(source.team, chunks);
+  const std::vector<bool> is_new = store_.AddChunks(source.team, chunks, objects);
   for (size_t i = 0; i < chunks.size(); ++i) {
     const Digest key = protocol::UploadKey(source.team, chunks[i].digest);
     is_new[i] ? holds_.HoldNew(source.holder, key, source.team, chunks[i].size)
               : holds_.Hold(source.holder, key);
   }
+  if (store_.mirror() != nullptr) store_.Flush();
 }
 
 void Uploads::TakeChunks(Call& call, const Source& source,
@@ -109,30 +98,69 @@ void Uploads::TakeChunks(Call& call, const Source& source,
   holds_.RequireOpen(source.holder);
   WithRoom(call, source, bytes, [=, this, &call, chunks = std::move(chunks)](Call::Answer) {
     holds_.RequireOpen(source.holder);
-    const auto written = std::make_shared<std::vector<protocol::Chunk>>();
-    const auto write = [this, written, chunks] {
-      for (const capnp::Data::Reader chunk : chunks) {
-        const Digest digest = DigestOf(AsView(chunk));
-        store_.blobs().Put(digest, AsView(chunk), artifacts::Durability::kSurvivesTheMachine);
-        written->emplace_back(digest, chunk.size());
-      }
-    };
-    quotas_.BeginWrite(source.team, bytes);
-    background_.Run(write,
-                    [=, this, done = Refusing(source, call.Then())](std::optional<Error> error) {
-                      quotas_.EndWrite(source.team, bytes);
-                      for (const auto& [digest, size] : *written) store_.blobs().Unpin(digest);
-                      try {
-                        if (!error) Enter(source, *written);
-                      } catch (...) {
-                        error = CurrentError();
-                      }
-                      done(error);
-                      for (const auto& [digest, size] : *written) {
-                        if (error && !store_.IsHeld(digest)) store_.blobs().Discard(digest);
-                      }
-                    });
+    bucket_.has_bucket() ? WriteToBucket(call, source, chunks)
+                         : WriteToBlobs(call, source, chunks, bytes);
   });
+}
+
+void Uploads::WriteToBlobs(Call& call, const Source& source,
+                           std::vector<capnp::Data::Reader> chunks, uint64_t bytes) {
+  const auto written = std::make_shared<std::vector<protocol::Chunk>>();
+  const auto write = [this, written, chunks = std::move(chunks)] {
+    for (const capnp::Data::Reader chunk : chunks) {
+      const Digest digest = DigestOf(AsView(chunk));
+      store_.blobs().Put(digest, AsView(chunk), artifacts::Durability::kSurvivesTheMachine);
+      written->emplace_back(digest, chunk.size());
+    }
+  };
+  quotas_.BeginWrite(source.team, bytes);
+  background_.Run(write,
+                  [=, this, done = Refusing(source, call.Then())](std::optional<Error> error) {
+                    quotas_.EndWrite(source.team, bytes);
+                    for (const auto& [digest, size] : *written) store_.blobs().Unpin(digest);
+                    try {
+                      if (!error) Enter(source, *written, {});
+                    } catch (...) {
+                      error = CurrentError();
+                    }
+                    done(error);
+                    for (const auto& [digest, size] : *written) {
+                      if (error && !store_.IsHeld(digest)) store_.blobs().Discard(digest);
+                    }
+                  });
+}
+
+// An object's key follows from its digest, which is known only on the other thread.
+void Uploads::WriteToBucket(Call& call, const Source& source,
+                            std::vector<capnp::Data::Reader> chunks) {
+  const auto written = std::make_shared<std::vector<protocol::Chunk>>(chunks.size());
+  std::vector<artifacts::ObjectId> ids;
+  uint64_t bytes = 0;
+  for (const capnp::Data::Reader chunk : chunks) {
+    ids.push_back(bucket_.Reserve());
+    bytes += chunk.size();
+  }
+  const auto name_of = [=](size_t i) {
+    return artifacts::ObjectName{protocol::UploadKey(source.team, (*written)[i].digest), ids[i]};
+  };
+  const auto write = [=, chunks = std::move(chunks), &objects = bucket_.objects()] {
+    objects.ForEach(chunks.size(), [&](size_t i) {
+      (*written)[i] = {DigestOf(AsView(chunks[i])), chunks[i].size()};
+      objects.Put(name_of(i), AsView(chunks[i]));
+    });
+  };
+  quotas_.BeginWrite(source.team, bytes);
+  background_.Run(write,
+                  [=, this, done = Refusing(source, call.Then())](std::optional<Error> error) {
+                    quotas_.EndWrite(source.team, bytes);
+                    try {
+                      if (!error) Enter(source, *written, ids);
+                    } catch (...) {
+                      error = CurrentError();
+                    }
+                    done(error);
+                    for (size_t i = 0; i < ids.size(); ++i) bucket_.Release(name_of(i));
+                  });
 }
 
 void Uploads::TakeCached(Call& call, const Digest& key, capnp::Data::Reader bytes,
@@ -152,76 +180,17 @@ void Uploads::TakeCached(Call& call, const Digest& key, capnp::Data::Reader byte
   });
 }
 
-void Uploads::ServeEntries(Call& call, const std::vector<artifacts::Entry>& entries, bool as_list,
-                           Call::Handler if_lost) {
-  struct Content {
-    Digest digest;
-    bool is_upload;  // Whoever asks for an upload checks its digest too.
-    std::optional<std::string> bytes;
-  };
-  struct Served {
-    std::vector<Content> contents;
-    std::string message;
-  };
-  const auto served = std::make_shared<Served>();
-  for (const artifacts::Entry& entry : entries) {
-    const bool is_blob = entry.belongs_in_blob() && !store_.migrating();
-    served->contents.emplace_back(entry.digest, entry.provenance.is_upload(),
-                                  is_blob ? std::nullopt : store_.ContentInDatabase(entry));
-  }
-  // It leaves only the contents that are lost.
-  const auto read = [this, served, as_list, number = call.message().getCall()] {
-    protocol::Outgoing<schema::FromCoordinator> reply;
-    reply->setCall(number);
-    if (as_list) reply->initChunks(served->contents.size());
-    for (uint32_t i = 0; auto& [digest, is_upload, bytes] : served->contents) {
-      if (!bytes || DigestOf(*bytes) != digest) bytes = store_.blobs().Get(digest, is_upload);
-      if (bytes)
-        as_list ? reply->getChunks().set(i++, AsData(*bytes)) : reply->setChunk(AsData(*bytes));
-    }
-    std::erase_if(served->contents, [](const Content& each) { return each.bytes.has_value(); });
-    served->message = reply.Bytes();
-  };
-  background_.Run(
-      read, call.Then([this, &call, served, if_lost = std::move(if_lost)](Call::Answer answer) {
-        if (served->contents.empty()) return call.AnswerWith(std::move(served->message));
-        for (const Content& lost : served->contents) store_.DropDamaged(lost.digest);
-        if_lost(answer);
-      }));
-}
-
-artifacts::Entry Uploads::EntryOf(const std::string& team, capnp::Data::Reader digest) {
-  std::optional<artifacts::Entry> entry = store_.Find(KeyOfUpload(team, digest), false);
-  if (!entry) throw LostUpload();
-  return std::move(*entry);
-}
-
-void Uploads::Serve(Call& call, const std::string& team, capnp::Data::Reader digest) {
-  ServeEntries(call, {EntryOf(team, digest)}, false, [](Call::Answer) { throw LostUpload(); });
-}
-
-void Uploads::Serve(Call& call, const std::string& team, capnp::List<capnp::Data>::Reader digests) {
-  std::vector<artifacts::Entry> entries;
-  for (uint64_t bytes = 0; const capnp::Data::Reader digest : digests) {
-    bytes += entries.emplace_back(EntryOf(team, digest)).size;
-    RequireOneMessage(entries.size(), bytes);
-  }
-  ServeEntries(call, entries, true, [](Call::Answer) { throw LostUpload(); });
-}
-
-void Uploads::ServeCached(Call& call, const Digest& key) {
-  const auto answer_empty = [](Call::Answer answer) { answer.initChunk(0); };
-  const std::optional<artifacts::Entry> entry = store_.Find(key);
-  entry ? ServeEntries(call, {*entry}, false, answer_empty) : call.Then(answer_empty)(std::nullopt);
-}
-
 Digest Uploads::Add(const Source& source, std::string_view bytes, std::vector<Digest> references,
                     const std::optional<Digest>& given_key) {
   const Digest key = given_key ? *given_key : protocol::UploadKey(source.team, DigestOf(bytes));
   const std::optional<artifacts::Entry> old = store_.Peek(key);
   quotas_.NotePinned(source.team, bytes.size());
   try {
-    if (!old || !old->has_copy || store_.Get(key) != bytes)
+    // Until a ledger has the new list, it has the old one, whose chunks must then stay.
+    if (old && old->object && old->provenance.references != references) {
+      for (const Digest& chunk : old->provenance.references) holds_.Hold(source.holder, chunk);
+    }
+    if (!old || !old->has_copy || old->object || store_.Get(key) != bytes)
       store_.Put(key, bytes, {source.team, std::move(references)});
   } catch (const Error& error) {
     Refusing(source, [](const auto&) {})(error);

@@ -4,14 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/storage/call.h"
+#include "coordinator/storage/downloads.h"
 #include "coordinator/storage/quotas.h"
 
 namespace kiln::coordinator {
 
-// Takes and serves what teams upload: chunks, jobs and lists of chunks. An upload's key is made
-// from the team and the digest of its bytes, so no team can reach another's. The bytes of chunks
-// are hashed, written and read on other threads.
+// Takes what teams upload through the coordinator: chunks, jobs and lists of chunks. The bytes of
+// chunks are hashed and written on other threads, to the bucket if there is one.
 class Uploads {
  public:
   // Whose uploads these are.
@@ -22,27 +21,27 @@ class Uploads {
     bool releases_on_refusal = false;
   };
 
-  Uploads(artifacts::Store& store, Background& background, Holds& holds, Quotas& quotas)
-      : store_(store), background_(background), holds_(holds), quotas_(quotas) {}
+  Uploads(artifacts::Store& store, Background& background, BucketKeeper& bucket, Holds& holds,
+          Quotas& quotas)
+      : store_(store), background_(background), bucket_(bucket), holds_(holds), quotas_(quotas) {}
 
   // Answers with those of `digests` that the store lacks or has damaged, and holds the others. If
   // the client gave the `sizes` of the chunks, and the missing ones cannot fit, it is refused now.
   void AnswerMissing(Call& call, const Source& source, capnp::List<capnp::Data>::Reader digests,
                      capnp::List<uint32_t>::Reader sizes);
   void TakeChunks(Call& call, const Source& source, std::vector<capnp::Data::Reader> chunks);
-  // These answer with the team's uploads that have these digests, as `chunk` and as `chunks`.
-  void Serve(Call& call, const std::string& team, capnp::Data::Reader digest);
-  void Serve(Call& call, const std::string& team, capnp::List<capnp::Data>::Reader digests);
-  // These two store and serve an entry of the cache that may be large. The answer is an empty chunk
-  // if there is none.
+  // Enters and holds chunks that are blobs or, with `objects`, those objects in the bucket.
+  void Enter(const Source& source, const std::vector<protocol::Chunk>& chunks,
+             const std::vector<artifacts::ObjectId>& objects);
+  // Stores an entry of the cache that may be large.
   void TakeCached(Call& call, const Digest& key, capnp::Data::Reader bytes,
                   const artifacts::Provenance& provenance);
-  void ServeCached(Call& call, const Digest& key);
 
   // Goes on with `next` once there is room for `bytes` more.
   void WithRoom(Call& call, const Source& source, uint64_t bytes, Call::Handler next);
-  // Goes on with `next` once all uploads so far are on disk.
-  void WhenSynced(Call& call, Call::Handler next);
+  // Goes on with `next` once all uploads so far are on disk or, with a ledger, once the bucket has
+  // these. Until then the call waits, and is handled again from its start.
+  void WhenDurable(Call& call, std::span<const Digest> keys, Call::Handler next);
 
   // Stores and holds a job or a list, under its own key unless another is given, and returns the
   // key. The caller must have made sure of room.
@@ -60,14 +59,14 @@ class Uploads {
   struct Survey;
   artifacts::Task FindMissing(Source source, capnp::List<capnp::Data>::Reader digests,
                               std::shared_ptr<Survey> survey);
-  artifacts::Entry EntryOf(const std::string& team, capnp::Data::Reader digest);
-  void ServeEntries(Call& call, const std::vector<artifacts::Entry>& entries, bool as_list,
-                    Call::Handler if_lost);
+  void WriteToBucket(Call& call, const Source& source, std::vector<capnp::Data::Reader> chunks);
+  void WriteToBlobs(Call& call, const Source& source, std::vector<capnp::Data::Reader> chunks,
+                    uint64_t bytes);
   Done Refusing(const Source& source, Done done);
-  void Enter(const Source& source, const std::vector<protocol::Chunk>& chunks);
 
   artifacts::Store& store_;
   Background& background_;
+  BucketKeeper& bucket_;
   Holds& holds_;
   Quotas& quotas_;
   bool tidying_ = false;
@@ -78,8 +77,5 @@ template <typename Request>
 std::vector<capnp::Data::Reader> ChunksOf(const Request& request) {
   return request.isUpload() ? std::vector{request.getUpload()} : ToVector(request.getUploads());
 }
-
-// Returns the key of a team's upload, whether or not the store has it.
-Digest KeyOfUpload(const std::string& team, capnp::Data::Reader digest);
 
 }  // namespace kiln::coordinator

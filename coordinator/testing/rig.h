@@ -90,16 +90,20 @@ class Rig {
     Restart();
   }
   ~Rig() {
-    coordinator_.reset();
+    Stop();
     fs::remove_all(folder);
   }
 
-  void Stop() { coordinator_.reset(); }
+  void Stop() {
+    coordinator_.reset();
+    store_.reset();
+  }
   void Restart() {
     Stop();
     jobs_.clear();
+    store_ = std::make_unique<artifacts::Store>(folder, settings_.store, settings_.clock);
     coordinator_ = std::make_unique<Coordinator>(
-        folder, settings_,
+        *store_, settings_,
         [this](const std::string& peer, std::string message) {
           const Answer parsed(message);
           if (parsed->isJob()) jobs_.emplace_back(peer, message);
@@ -311,6 +315,7 @@ class Rig {
  private:
   CoordinatorSettings settings_;
   std::counting_semaphore<> posted_{0};
+  std::unique_ptr<artifacts::Store> store_;
   std::unique_ptr<Coordinator> coordinator_;
   uint64_t calls_ = 0;
   std::map<uint64_t, std::string> answers_;

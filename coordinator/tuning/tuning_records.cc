@@ -120,8 +120,9 @@ std::shared_ptr<const NamedSet> TuningRecords::SetFor(const std::string& setting
 Digest TuningRecords::Keep(const TuningSet& set, const std::string& team) {
   const std::string bytes = set.Bytes();
   const Digest digest = DigestOf(bytes);
-  if (!store_.Get(TuningSetKey(digest)))
-    store_.Put(TuningSetKey(digest), bytes, {.owner = team, .sharing = schema::Sharing::CODE});
+  const Digest key = TuningSetKey(digest);
+  if (!store_.Load({&key, 1}) || !store_.Get(key))
+    store_.Put(key, bytes, {.owner = team, .sharing = schema::Sharing::CODE});
   return digest;
 }
 

@@ -179,6 +179,38 @@ struct Change {
   team @4 :Text;
   subject @5 :Text;
   detail @6 :Text;
+  request @7 :UInt64;  # The RegistryRequest.change of the request that made it, or 0.
+}
+
+struct BucketRequest {
+  # A request about chunks that travel straight between a peer and the farm's bucket.
+  struct Chunk {
+    digest @0 :Data;
+    size @1 :UInt32;
+    md5 @2 :Data;  # It may be left out until the coordinator has answered `needsMd5`.
+  }
+  union {
+    offer @0 :List(Chunk);  # Asks where to upload these. The answer is `links`.
+    confirm @1 :List(Data);
+    # Says that these offered chunks have been uploaded. The answer is `missing`, with those that
+    # the bucket lacks or whose offer has lapsed.
+    locate @2 :List(Data);  # Asks where to download these. The answer is `links`.
+  }
+}
+
+struct Link {
+  # A presigned request for one chunk.
+  url @0 :Text;  # Empty if the chunk must travel through the coordinator.
+  headers @1 :List(Text);  # The request must have these.
+}
+
+struct Standing {
+  # What a coordinator with a database tells its peers about itself: at first, on every change and
+  # once a second.
+  term @0 :UInt64;  # A random id. When it changes, all unanswered requests have been dropped.
+  turnsAway @1 :Bool;  # Whether this answers a request that only the leader takes.
+  leader @2 :Text;     # The name of another coordinator that leads, or empty.
+  patience @3 :UInt32;  # After so many milliseconds of silence, a peer should try another.
 }
 
 struct BuildRequest {
@@ -221,6 +253,7 @@ struct BuildRequest {
     # Stores the set of tuning records that the build's models used, and returns its digest.
     uploads @22 :List(Data);    # Like `upload`, for several chunks that are no larger than one.
     downloads @23 :List(Data);  # Likewise. The answer is `chunks`.
+    bucket @25 :BucketRequest;
   }
 }
 
@@ -274,8 +307,9 @@ struct RegistryRequest {
       key @13 :Data;
       outputs @14 :Data;
     }
-    uploads @16 :List(Data);  # These two are as in BuildRequest.
+    uploads @16 :List(Data);  # These three are as in BuildRequest.
     downloads @17 :List(Data);
+    bucket @18 :BucketRequest;
   }
 }
 
@@ -353,6 +387,8 @@ struct ToCoordinator {
   call @0 :UInt64;  # An id that the answer echoes. With 0, the answer `done` is not sent.
   team @1 :Text;    # The team to act for. Empty means the key's own; an admin may name any.
   user @18 :Text;   # USER@HOST, as the client states it. It is logged, and never trusted.
+  term @22 :UInt64;  # The request is dropped unless this is 0 or the coordinator's Standing.term.
+  needsLeader @23 :Bool;  # Whether a standby must turn this away even if it could answer.
   union {
     ping @2 :Void;
     build @3 :BuildRequest;
@@ -384,6 +420,11 @@ struct ToCoordinator {
       chunk @16 :Data;
     }
     tuning @17 :T.TuningRequest;
+    locateChunks :group {
+      # Like `readChunk`, but the answer is `links`.
+      lease @24 :UInt64;
+      chunks @25 :List(Data);
+    }
   }
 }
 
@@ -445,6 +486,8 @@ struct StoreStats {
 
 struct FromCoordinator {
   call @0 :UInt64;
+  hasBucket @41 :Bool;  # In the answer to a ping: whether a BucketRequest is worth sending.
+  outage @42 :Text;     # With `notification` or `standing`: the engine that the peer waits for.
   union {
     done @1 :Void;
     failure @2 :Failure;
@@ -499,5 +542,8 @@ struct FromCoordinator {
     }
     changes @35 :List(Change);
     chunks @37 :List(Data);
+    links @38 :List(Link);
+    needsMd5 @39 :Void;  # The bucket enforces no SHA-256, so an offer must have MD5s.
+    standing @40 :Standing;
   }
 }

@@ -16,6 +16,9 @@ struct StoreEntry {
   sharing @6 :F.Sharing;
   cost @7 :Int64;             # The microseconds that workers took to make it.
   hasCopy @8 :Bool;           # Whether this message is also in a file of its own.
+  objectEpoch @9 :UInt64;     # These two name its object in the bucket. They are 0 if it has none.
+  objectSerial @10 :UInt64;
+  onlyInBucket @11 :Bool;     # Whether it is a chunk that no coordinator keeps on its disk.
 }
 
 struct StoreUsage {

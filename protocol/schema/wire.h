@@ -21,6 +21,8 @@ inline constexpr size_t kMaxPayloadBytes = size_t{255} << 20;
 inline constexpr size_t kChunkBytes = kWeightChunkBytes;
 // Small chunks travel together, up to this many and to the size of one large chunk.
 inline constexpr size_t kMaxChunksPerMessage = 128;
+// The most chunks in one request about the bucket.
+inline constexpr size_t kMaxChunksPerBucketRequest = 256;
 // How many bytes may wait in one direction of a connection before the sender is held back.
 inline constexpr size_t kWindowBytes = size_t{16} << 20;
 inline constexpr size_t kMaxChunksPerModel = size_t{1} << 20;

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <charconv>
+#include <ranges>
 
 #include "base/digest.h"
 #include "base/error.h"
@@ -35,6 +36,20 @@ Address Address::FromHostAndPort(std::string_view text) {
 Address Address::FromEndpoint(std::string_view endpoint) {
   Require(endpoint.starts_with(kScheme), "'", endpoint, "' is not of the form tcp://HOST:PORT");
   return FromHostAndPort(endpoint.substr(kScheme.size()));
+}
+
+std::vector<Address> Address::FromEndpoints(std::string_view endpoints) {
+  std::vector<Address> all;
+  for (const auto part : std::views::split(endpoints, ',')) {
+    std::string_view text(part.begin(), part.end());
+    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+    text = text.substr(0, text.find_last_not_of(' ') + 1);
+    if (text.empty()) continue;
+    const bool is_bare = !all.empty() && text.find("://") == std::string_view::npos;
+    all.push_back(is_bare ? FromHostAndPort(text) : FromEndpoint(text));
+  }
+  Require(!all.empty(), "'", endpoints, "' is not of the form tcp://HOST:PORT");
+  return all;
 }
 
 std::string Address::Endpoint() const {

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln::protocol {
 
@@ -14,6 +15,8 @@ struct Address {
   // that shows the right form.
   static Address FromHostAndPort(std::string_view text);
   static Address FromEndpoint(std::string_view endpoint);
+  // Parses one or more endpoints with commas between them. The later ones may leave out tcp://.
+  static std::vector<Address> FromEndpoints(std::string_view endpoints);
 
   // Returns the address as tcp://HOST:PORT.
   std::string Endpoint() const;

@@ -11,7 +11,7 @@ namespace kiln::protocol {
 
 // Where a coordinator is, and the keys with which to authenticate to it.
 struct Route {
-  std::string endpoint;
+  std::string endpoint;  // For coordinators with standbys, it may be several, with commas between.
   // The coordinator's public key, and this peer's own keys. Both are empty for a socket in a
   // store's folder, and with --no-auth.
   std::string farm_key;
@@ -23,6 +23,10 @@ std::string PeerName(const std::string& kind);
 
 // A client's or a worker's end of the transport. It connects, and reconnects, in the background. It
 // belongs to one thread at a time. Failures are transient errors.
+//
+// Among coordinators with a database it follows the leader. It moves to the next address when a
+// standby turns it away, or when its coordinator falls silent. With one address, it connects to
+// that again, so that a load balancer can choose another coordinator.
 class Connection {
  public:
   // `name` must be unique and hard to guess: answers go to whoever has it.
@@ -40,9 +44,13 @@ class Connection {
   void Flush(std::chrono::milliseconds longest);
 
   bool connected() const;
-  // Returns whether a connection has been made since the last call, in which case messages may have
-  // been lost.
+  // Returns whether a connection has been made or the term has changed since the last call, in
+  // which case messages may have been lost.
   bool TakeReconnected();
+  // Returns the latest Standing.term, or 0 if no coordinator has told of one.
+  uint64_t term() const;
+  // Drops the connection and what is queued for it, and tries the next address.
+  void Move();
   // Throws if handshakes keep failing although a coordinator is there, which is the only sign that
   // its key is not the expected one. It never blocks, and needs repeated calls to find that out.
   void RequireHandshake() const;

@@ -63,9 +63,10 @@ struct Listener::State {
     for (std::vector<zmq::message_t> asked; zap && !(asked = ReceiveFrames(zap)).empty();) {
       const std::string key =
           asked.size() == 7 && asked[5].to_string_view() == "CURVE" ? Z85(asked[6]) : "";
-      const bool admitted = !key.empty() && admit(key);
+      const std::optional<bool> admitted = key.empty() ? false : admit(key);
+      const char* verdict = admitted == true ? "200" : "400";
       const std::array<std::string_view, 5> parts = {"1.0", asked.at(1).to_string_view(),
-                                                     admitted ? "200" : "400", "", key};
+                                                     admitted ? verdict : "300", "", key};
       for (const std::string_view part : parts) SendFrame(zap, part, true);
       SendFrame(zap, "");
     }
@@ -119,7 +120,7 @@ struct Listener::State {
   zmq::context_t context;
   zmq::socket_t zap;
   std::vector<Door> doors;
-  std::function<bool(const std::string&)> admit;
+  Admit admit;
   Waiter waiter;
   std::map<std::string, PieceQueue> queues;
   std::map<std::string, Arriving> arriving;
@@ -142,7 +143,7 @@ std::string Listener::ListenOnLoopback(const std::string& endpoint) {
 // Without a ZAP handler, CURVE would admit any key. The handler is therefore created before the
 // socket, and destroyed after it.
 std::string Listener::ListenWithKeys(const std::string& endpoint, const std::string& secret_key,
-                                     std::function<bool(const std::string&)> admit) {
+                                     Admit admit) {
   state_->admit = std::move(admit);
   state_->zap = NewSocket(state_->context, zmq::socket_type::rep);
   state_->zap.bind("inproc://zeromq.zap.01");

@@ -33,6 +33,8 @@ using Sender = std::function<bool(const std::string& peer, std::string message)>
 // at a time. Failures are transient errors.
 class Listener {
  public:
+  using Admit = std::function<std::optional<bool>(const std::string& public_key)>;
+
   Listener();
   ~Listener();
 
@@ -41,10 +43,11 @@ class Listener {
   // Listens without authentication. Returns the endpoint, with the chosen port if it was 0. Throws
   // an invalid-input error unless it is a loopback address.
   std::string ListenOnLoopback(const std::string& endpoint);
-  // Listens with CURVE, and accepts the peers for whose key `admit` returns true. Returns the
-  // endpoint, with the chosen port if it was 0.
+  // Listens with CURVE, and accepts the peers for whose key `admit` returns true. If it returns
+  // nothing, the peer is neither let in nor told that it is refused. Returns the endpoint, with the
+  // chosen port if it was 0.
   std::string ListenWithKeys(const std::string& endpoint, const std::string& secret_key,
-                             std::function<bool(const std::string& public_key)> admit);
+                             Admit admit);
 
   // Queues a message, and never blocks. Returns false if that peer is gone, or is so far behind
   // with its reading that it counts as gone.

@@ -94,8 +94,9 @@ class Conversation {
 
   uint64_t lease_ = 0;
   TemporaryFolder folder_;
+  artifacts::Store store_{folder_.path()};
   coordinator::Coordinator coordinator_{
-      folder_.path(), {}, [this](const std::string&, const std::string& bytes) {
+      store_, {}, [this](const std::string&, const std::string& bytes) {
         if (const Parsed<schema::FromCoordinator> sent(bytes); sent->isJob())
           lease_ = sent->getJob().getLease();
         return true;

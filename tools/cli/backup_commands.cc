@@ -1,4 +1,4 @@
-// `kiln store backup`, `backups` and `restore`.
+// `kiln store backup`, `backups`, `restore` and `move`.
 
 #include <array>
 #include <iostream>
@@ -6,6 +6,7 @@
 #include "client/admin/access_keys.h"
 #include "client/admin/backup.h"
 #include "client/admin/maintenance.h"
+#include "client/local/move_store.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/records.h"
 #include "tools/cli/terminal.h"
@@ -73,6 +74,24 @@ int RestoreCommand(const FarmArguments& arguments, const std::filesystem::path& 
   for (const std::string& loss : losses) std::cerr << "kiln: " << Printable(loss) << "\n";
   if (losses.empty()) std::cerr << "kiln: warning: the backup lacks data that nothing needs\n";
   return losses.empty() ? kSuccess : kModelFailed;
+}
+
+int MoveStoreCommand(const std::filesystem::path& from, const std::filesystem::path& to,
+                     const EngineArguments& engines) {
+  if ((from.empty() ? 0 : 1) + (to.empty() ? 0 : 1) + (engines.database.empty() ? 0 : 1) != 2)
+    throw UsageError("give --database with either --from or --to, or else both --from and --to");
+  const client::EngineOptions options = EnginesOf(engines);
+  const DeferredInterrupts deferred;
+  const artifacts::Copied copied = client::MoveStore(from, to, options, ThrowIfInterrupted);
+  std::cerr << "copied " << copied.entries.entries << " entries of "
+            << SizeText(copied.entries.bytes) << " and " << copied.records
+            << " records; the source stays as it is\n";
+  if (copied.lost == 0) return kSuccess;
+  std::cerr
+      << "kiln: " << copied.lost
+      << " more were damaged or missing in the source; kiln store verify on the new store says "
+         "which tags and builds lack them\n";
+  return kModelFailed;
 }
 
 }  // namespace kiln::cli

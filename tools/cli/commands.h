@@ -28,6 +28,12 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct EngineArguments {
+  std::string blobs;
+  std::string database;
+  std::filesystem::path secret;
+};
+
 struct FarmArguments {
   std::filesystem::path store;  // Empty means the default.
   std::string endpoint;         // A coordinator to use in place of a local store.
@@ -163,7 +169,8 @@ int TraceCommand(const FarmArguments& farm, const std::string& id,
                  const std::filesystem::path& file);
 int ReplayCommand(const std::filesystem::path& file);
 
-int CoordinatorCommand(client::CoordinatorOptions options, const client::RemoteArguments& remote);
+int CoordinatorCommand(client::CoordinatorOptions options, const client::RemoteArguments& remote,
+                       const EngineArguments& engines);
 int WorkerCommand(const WorkerArguments& arguments);
 int SlurmCommand(const SlurmArguments& arguments);
 
@@ -184,6 +191,8 @@ int BackupCommand(const FarmArguments& farm, const std::filesystem::path& backup
 int ListBackupsCommand(const std::filesystem::path& backups, bool verify, bool json);
 int RestoreCommand(const FarmArguments& farm, const std::filesystem::path& backups,
                    std::optional<uint32_t> id);
+int MoveStoreCommand(const std::filesystem::path& from, const std::filesystem::path& to,
+                     const EngineArguments& engines);
 int ExportCommand(const FarmArguments& farm, const std::filesystem::path& file,
                   const std::filesystem::path& signing_key, bool references);
 int ImportCommand(const FarmArguments& farm, const std::filesystem::path& file,
@@ -221,6 +230,9 @@ auto AsUsage(const Read& read) try {
 } catch (...) {
   throw UsageError(CurrentError().what());
 }
+
+// Finds the bucket's credentials. Throws a UsageError.
+client::EngineOptions EnginesOf(const EngineArguments& arguments);
 
 // Reads the files of --trust. Throws a UsageError.
 protocol::TrustedKeys TrustedKeysOf(const std::vector<std::filesystem::path>& files);

@@ -186,6 +186,23 @@ void AddBackupCommands(CommandLine& command_line, CLI::App& store) {
   for (CLI::App* command : {&backup, &restore}) AddStoreFlag(*command, farm.store);
 }
 
+void AddMove(CommandLine& command_line, CLI::App& store) {
+  auto& from = command_line.Value<std::filesystem::path>();
+  auto& to = command_line.Value<std::filesystem::path>();
+  auto& engines = command_line.Value<EngineArguments>();
+  CLI::App& move = command_line.Add(
+      {"move",
+       "Copy a whole store from a folder to PostgreSQL and S3, or back",
+       {"store move --from /var/lib/kiln --blobs s3://models/kiln --database "
+        "postgresql://kiln@db/kiln --farm-secret farm.secret",
+        "store move --to /var/lib/kiln --blobs s3://models/kiln --database "
+        "postgresql://kiln@db/kiln --farm-secret farm.secret"}},
+      [&] { return MoveStoreCommand(from, to, engines); }, &store);
+  move.add_option("--from", from, "The store to copy, which stays as it is")->type_name("DIR");
+  move.add_option("--to", to, "The folder for the new store")->type_name("DIR");
+  AddEngineFlags(move, engines);
+}
+
 CLI::App& AddStoreCommands(CommandLine& command_line) {
   FarmArguments& farm = command_line.compiling.farm;
   CLI::App& store = command_line.Add({"store",
@@ -235,6 +252,7 @@ CLI::App& AddStoreCommands(CommandLine& command_line) {
       ->type_name("");
 
   AddBackupCommands(command_line, store);
+  AddMove(command_line, store);
   return store;
 }
 
@@ -289,9 +307,11 @@ CLI::Option* AddStoreFlag(CLI::App& command, fs::path& store) {
 
 CLI::Option* AddRouteFlags(CLI::App& command, FarmArguments& arguments) {
   CLI::Option* farm =
-      command.add_option("--farm", arguments.endpoint, "The coordinator")
+      command
+          .add_option("--farm", arguments.endpoint,
+                      "The coordinator, or several with commas between them")
           ->type_name("tcp://HOST:PORT")
-          ->check(Checked([](const std::string& text) { protocol::Address::FromEndpoint(text); }));
+          ->check(Checked([](const std::string& text) { protocol::Address::FromEndpoints(text); }));
   command.add_option("--key", arguments.key, "The key for that farm, from kiln keys create")
       ->type_name("FILE")
       ->envname("KILN_KEY");

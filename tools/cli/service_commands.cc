@@ -47,7 +47,8 @@ void RequireLoopback(const Address& address) {
 
 protocol::Route RouteOf(const FarmArguments& arguments) try {
   if (arguments.no_auth) {
-    RequireLoopback(Address::FromEndpoint(arguments.endpoint));
+    for (const Address& address : Address::FromEndpoints(arguments.endpoint))
+      RequireLoopback(address);
     return {arguments.endpoint};
   }
   Require(
@@ -89,6 +90,9 @@ FarmSettings SettingsOf(const FarmArguments& arguments) {
                         .team = arguments.team,
                         .timeout = arguments.timeout,
                         .check_in = ThrowIfInterrupted};
+  settings.warn = [](const std::string& warning) {
+    std::cerr << "kiln: warning: " << Printable(warning) << "\n";
+  };
   if (arguments.endpoint.empty()) {
     settings.store = StoreOrDefault(arguments.store);
   } else {
@@ -114,14 +118,22 @@ FarmSettings OfCache(const FarmArguments& arguments) {
   return settings;
 }
 
-int CoordinatorCommand(client::CoordinatorOptions options, const client::RemoteArguments& remote) {
+client::EngineOptions EnginesOf(const EngineArguments& arguments) {
+  return {AsUsage([&] { return client::BucketSettingsOf(arguments.blobs); }), arguments.database,
+          arguments.secret};
+}
+
+int CoordinatorCommand(client::CoordinatorOptions options, const client::RemoteArguments& remote,
+                       const EngineArguments& engines) {
   if (options.no_auth) RequireLoopback(Address::FromEndpoint(options.listen));
   if (options.no_auth && !options.http.empty())
     RequireLoopback(Address::FromHostAndPort(options.http));
   options.remote = AsUsage([&] { return client::RemoteSettingsOf(remote); });
+  options.engines = EnginesOf(engines);
   options.store = StoreOrDefault(options.store);
   const DeferredInterrupts deferred;
-  client::RunCoordinator(options, TakeInterrupt);
+  if (const auto refusal = RefusalOf([&] { client::RunCoordinator(options, TakeInterrupt); }))
+    throw UsageError(refusal->what());
   return kSuccess;
 }
 

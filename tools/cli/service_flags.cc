@@ -13,17 +13,19 @@ constexpr int kLargestArray = 100'000;
 void AddCoordinator(CommandLine& command_line) {
   auto& serving = command_line.Value<client::CoordinatorOptions>();
   auto& remote = command_line.Value<client::RemoteArguments>();
+  auto& engines = command_line.Value<EngineArguments>();
   CLI::App& coordinator = command_line.Add(
       {"coordinator",
        "Serve a store to clients and workers",
        {"coordinator --store /var/lib/kiln --listen tcp://0.0.0.0:7070 --http 0.0.0.0:9090"}},
-      [&] { return CoordinatorCommand(serving, remote); });
+      [&] { return CoordinatorCommand(serving, remote, engines); });
   AddStoreFlag(coordinator, serving.store);
   coordinator.add_option("--listen", serving.listen, "With port 0, any that is free")
       ->required()
       ->type_name("tcp://HOST:PORT")
       ->check(Checked([](const std::string& text) { protocol::Address::FromEndpoint(text); }));
-  coordinator.add_option("--http", serving.http, "Serve the dashboard, /metrics and /health")
+  coordinator
+      .add_option("--http", serving.http, "Serve the dashboard, /metrics, /health and /ready")
       ->type_name("HOST:PORT")
       ->check(Checked([](const std::string& text) { protocol::Address::FromHostAndPort(text); }));
   coordinator.add_flag("--no-auth", serving.no_auth, "Check no keys; only on a loopback address");
@@ -38,7 +40,10 @@ void AddCoordinator(CommandLine& command_line) {
   coordinator
       .add_option("--tries", serving.tries, "Of a job whose workers die or hang (default: 3)")
       ->check(CLI::Range(1, 100));
+  AddDuration(coordinator, "--leader-lease", serving.leader_lease, 2,
+              "With --database, how long the leader may be silent (default: 5s)");
 
+  AddEngineFlags(coordinator, engines);
   AddRemoteFlags(coordinator, remote);
 }
 
@@ -112,6 +117,21 @@ void AddCluster(CommandLine& command_line) {
 }
 
 }  // namespace
+
+void AddEngineFlags(CLI::App& command, EngineArguments& arguments) {
+  CLI::App& group = *command.add_option_group("PostgreSQL and S3");
+  group.add_option("--blobs", arguments.blobs, "The bucket for weights")
+      ->type_name("s3://BUCKET/PREFIX");
+  CLI::Option* database = group
+                              .add_option("--database", arguments.database,
+                                          "The database for records; it needs the other two")
+                              ->type_name("postgresql://...");
+  group
+      .add_option("--farm-secret", arguments.secret,
+                  "Random text that encrypts the farm's key there")
+      ->type_name("FILE")
+      ->needs(database);
+}
 
 void AddServiceCommands(CommandLine& command_line) {
   AddCoordinator(command_line);

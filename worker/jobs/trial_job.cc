@@ -1,6 +1,8 @@
 #include "worker/jobs/trial_job.h"
 
+#include "base/log.h"
 #include "base/temporary_folder.h"
+#include "protocol/http/link_client.h"
 #include "protocol/schema/wire.h"
 #include "worker/jobs/assemble.h"
 #include "worker/jobs/trial.h"
@@ -11,38 +13,66 @@ namespace {
 
 constexpr std::chrono::milliseconds kStep(500);
 
-// Reads a trial's chunks from the coordinator. It has its own connection, because the worker's
-// belongs to the thread that sends heartbeats. If the coordinator never answers, the job's time
-// limit ends the wait.
+// Reads a trial's chunks from the farm's bucket, or else from the coordinator. It has its own
+// connection, because the worker's belongs to the thread that sends heartbeats. If the coordinator
+// never answers, the job's time limit ends the wait.
 class ChunkReader {
  public:
   ChunkReader(const protocol::Route& route, uint64_t lease)
       : connection_(route, protocol::PeerName("reader")), lease_(lease) {}
 
   void Get(const std::vector<protocol::Chunk>& chunks, const protocol::ChunkSink& sink) {
-    for (const auto& [digest, size] : chunks)
-      sink(protocol::Intact(AsView(Ask(digest)->getChunk()), digest));
+    bucket_.Download(chunks, std::bind_front(&ChunkReader::Locate, this),
+                     std::bind_front(&ChunkReader::Relay, this), sink);
   }
 
  private:
-  Parsed<schema::FromCoordinator> Ask(const Digest& digest) {
+  using Answer = Parsed<schema::FromCoordinator>;
+
+  // A coordinator of release 0.1 refuses the request. Any refusal counts as an answer without
+  // links.
+  Answer Locate(std::span<const protocol::Chunk> chunks) {
     Draft<schema::ToCoordinator> message;
+    message->initLocateChunks().setLease(lease_);
+    protocol::WriteDigests(chunks, message->getLocateChunks().initChunks(chunks.size()));
+    Answer answer = Ask(message);
+    if (answer->isLinks()) return answer;
+    Draft<schema::FromCoordinator> none;
+    none->initLinks(0);
+    return Answer(none.Bytes());
+  }
+
+  void Relay(const std::vector<protocol::Chunk>& chunks, const protocol::ChunkSink& sink) {
+    for (const auto& [digest, size] : chunks) {
+      Draft<schema::ToCoordinator> message;
+      message->initReadChunk().setLease(lease_);
+      message->getReadChunk().setChunk(AsData(digest.view()));
+      const Answer answer = Ask(message);
+      if (answer->isFailure()) throw Transient(AsString(answer->getFailure().getMessage()));
+      sink(protocol::Intact(AsView(answer->getChunk()), digest));
+    }
+  }
+
+  Answer Ask(Draft<schema::ToCoordinator>& message) {
     message->setCall(++calls_);
-    message->initReadChunk().setLease(lease_);
-    message->getReadChunk().setChunk(AsData(digest.view()));
     for (bool send = connection_.connected();; send = connection_.TakeReconnected()) {
       if (send) connection_.Send(message.Bytes());
       const std::optional<std::string> bytes = connection_.Receive(kStep);
       if (!bytes) continue;
-      Parsed<schema::FromCoordinator> answer(*bytes);
-      if (answer->isFailure()) throw Transient(AsString(answer->getFailure().getMessage()));
-      if (answer->getCall() == calls_) return answer;
+      Answer answer(*bytes);
+      if (answer->getCall() == calls_ || (answer->getCall() == 0 && answer->isFailure()))
+        return answer;
     }
   }
 
   protocol::Connection connection_;
   uint64_t lease_;
   uint64_t calls_ = 0;
+  protocol::LinkClient bucket_{[] {},
+                               [](const std::string& warning) {
+                                 StartLogging();
+                                 LogWarning("bucket unreachable", {{"cause", warning}});
+                               }};
 };
 
 // Assembles and opens the job's bundle. Its files are unlinked before it runs, so that a crash

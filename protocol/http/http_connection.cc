@@ -1,13 +1,14 @@
-#include "artifacts/remote/http_connection.h"
+#include "protocol/http/http_connection.h"
 
 #include <curl/curl.h>
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "base/error.h"
 
-namespace kiln::artifacts {
+namespace kiln::protocol {
 namespace {
 
 // These mean that the connection was refused, reset or closed early.
@@ -49,6 +50,11 @@ struct HttpConnection::State {
     Set(CURLOPT_PROTOCOLS_STR, "http,https");
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_TIMEOUT_MS, timeout.count());
+    if (stall.count() > 0) {
+      Set(CURLOPT_CONNECTTIMEOUT, stall.count() / 2);
+      Set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+      Set(CURLOPT_LOW_SPEED_TIME, stall.count());
+    }
     Set(CURLOPT_ERRORBUFFER, error.data());
     Set(CURLOPT_WRITEFUNCTION, Collect);
     Set(CURLOPT_XFERINFOFUNCTION, Interrupt);
@@ -59,6 +65,7 @@ struct HttpConnection::State {
 
   void SetMethod(const HttpRequest& request) const {
     if (request.method == HttpRequest::Method::kHead) Set(CURLOPT_NOBODY, 1L);
+    if (request.method == HttpRequest::Method::kDelete) Set(CURLOPT_CUSTOMREQUEST, "DELETE");
     if (request.method != HttpRequest::Method::kPut) return;
     Set(CURLOPT_CUSTOMREQUEST, "PUT");
     Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
@@ -98,14 +105,15 @@ struct HttpConnection::State {
   std::string certificates;
   std::chrono::milliseconds timeout;
   std::stop_token stop;
+  std::chrono::seconds stall;
   std::array<char, CURL_ERROR_SIZE> error{};
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers{nullptr, curl_slist_free_all};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl{nullptr, curl_easy_cleanup};
 };
 
 HttpConnection::HttpConnection(const std::string& certificates, std::chrono::milliseconds timeout,
-                               std::stop_token stop)
-    : state_(std::make_unique<State>(certificates, timeout, std::move(stop))) {
+                               std::stop_token stop, std::chrono::seconds stall)
+    : state_(std::make_unique<State>(certificates, timeout, std::move(stop), stall)) {
   static const bool started = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
   if (started) state_->curl.reset(curl_easy_init());
   if (!state_->curl) throw Transient("libcurl cannot start");
@@ -132,4 +140,12 @@ HttpAnswer HttpConnection::Send(const std::string& url, const HttpRequest& reque
   return {.failure = failure};
 }
 
-}  // namespace kiln::artifacts
+std::string SystemCertificates() {
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (std::filesystem::exists(file)) return file;
+  }
+  return "";
+}
+
+}  // namespace kiln::protocol

@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
-namespace kiln::artifacts {
+namespace kiln::protocol {
 
 struct HttpRequest {
-  enum class Method : uint8_t { kGet, kHead, kPut };
+  enum class Method : uint8_t { kGet, kHead, kPut, kDelete };
 
   Method method = Method::kGet;
   std::string_view body;
@@ -39,9 +39,10 @@ struct HttpAnswer {
 // follows redirects, and belongs to one thread.
 class HttpConnection {
  public:
-  // A request fails after `timeout`, or within a second of a stop request on `stop`.
+  // A request fails after `timeout`, or within a second of a stop request on `stop`. Unless `stall`
+  // is zero, it also fails when nothing has moved for that long, or connecting takes half as long.
   HttpConnection(const std::string& certificates, std::chrono::milliseconds timeout,
-                 std::stop_token stop);
+                 std::stop_token stop, std::chrono::seconds stall = {});
   ~HttpConnection();
 
   // Throws a transient error for a failure that is not worth trying again at once, such as a
@@ -53,4 +54,8 @@ class HttpConnection {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace kiln::artifacts
+// Returns the path of the system's CA bundle, or an empty string if none is found. The libraries'
+// own default is a file of the toolchain, which an installed Kiln does not have.
+std::string SystemCertificates();
+
+}  // namespace kiln::protocol
