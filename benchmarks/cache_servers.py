@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 
 from farm_processes import DIRECT, Words, free_ports, until
@@ -32,17 +33,29 @@ def listens(port: int) -> bool:
 
 
 @contextmanager
-def serving(folder: Path, command: Words, port: int) -> Iterator[None]:
+def serving(folder: Path, command: Words, port: int) -> Iterator[subprocess.Popen[bytes]]:
     with (folder / "server.log").open("wb") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
         until(lambda: process.poll() is not None or listens(port), 60)
         if process.poll() is not None:
             raise RuntimeError((folder / "server.log").read_text())
-        yield
+        yield process
     finally:
         process.kill()
         process.wait()
+
+
+def write_certificate(folder: Path, address: str) -> None:
+    """Makes server.key and the self-signed server.crt."""
+    request = "req -x509 -nodes -newkey rsa:2048 -keyout server.key -out server.crt -subj /CN=test"
+    command: Words = [
+        programs() / "openssl",
+        *request.split(),
+        "-addext",
+        f"subjectAltName=IP:{address}",
+    ]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
 @contextmanager
@@ -51,16 +64,7 @@ def nginx(folder: Path, settings: str = "", tls: bool = False) -> Iterator[str]:
     (folder / "files").mkdir(parents=True, exist_ok=True)
     [port] = free_ports(1)
     if tls:
-        request = (
-            "req -x509 -nodes -newkey rsa:2048 -keyout server.key -out server.crt -subj /CN=test"
-        )
-        names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run(
-            [programs() / "openssl", *request.split(), *names],
-            cwd=folder,
-            check=True,
-            capture_output=True,
-        )
+        write_certificate(folder, "127.0.0.1")
         settings += "ssl_certificate server.crt; ssl_certificate_key server.key;"
     scratch = "".join(
         f"{use}_temp_path scratch;" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -77,7 +81,8 @@ def nginx(folder: Path, settings: str = "", tls: bool = False) -> Iterator[str]:
 class Seaweed:
     """Its `environment` reaches the bucket `cache` as S3 does. The rest goes behind S3's back."""
 
-    def __init__(self, s3_port: int, filer_port: int) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], s3_port: int, filer_port: int) -> None:
+        self.process, self.port = process, s3_port
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{s3_port}",
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -96,6 +101,23 @@ class Seaweed:
             urllib.request.Request(self._bucket + path, data, headers, method="PUT")
         ).close()
 
+    def remove(self, path: str) -> None:
+        DIRECT.open(urllib.request.Request(self._bucket + path, method="DELETE")).close()
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Returns the size of each object and folder in a folder, by its name."""
+        url = f"{self._bucket}{folder}/?limit=1000000"
+        try:
+            with DIRECT.open(
+                urllib.request.Request(url, headers={"Accept": "application/json"})
+            ) as page:
+                entries = json.load(page)["Entries"] or []
+        except urllib.error.HTTPError as error:
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+            return {}
+        return {Path(entry["FullPath"]).name: entry["FileSize"] for entry in entries}
+
     def is_ready(self) -> bool:
         try:
             self.write("ready", b"yes")
@@ -105,7 +127,7 @@ class Seaweed:
 
 
 @contextmanager
-def seaweed(folder: Path) -> Iterator[Seaweed]:
+def seaweed(folder: Path, bind: str = "127.0.0.1") -> Iterator[Seaweed]:
     folder.mkdir(parents=True, exist_ok=True)
     credentials = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
     identity = {"name": "kiln", "credentials": credentials, "actions": ["Read", "Write", "List"]}
@@ -117,7 +139,7 @@ def seaweed(folder: Path) -> Iterator[Seaweed]:
     ]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     flags = (
-        "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.config=s3.json -s3.port.iceberg=0 "
+        f"-dir=. -ip=127.0.0.1 -ip.bind={bind} -s3 -s3.config=s3.json -s3.port.iceberg=0 "
         "-master.telemetry=false -master.volumeSizeLimitMB=1024 -volume.max=16 "
         "-volume.minFreeSpace=0"
     )
@@ -127,8 +149,8 @@ def seaweed(folder: Path) -> Iterator[Seaweed]:
         *flags.split(),
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
-    with serving(folder, command, ports["s3.port"]):
-        server = Seaweed(ports["s3.port"], ports["filer.port"])
+    with serving(folder, command, ports["s3.port"]) as process:
+        server = Seaweed(process, ports["s3.port"], ports["filer.port"])
         time.sleep(SEAWEED_WARM_UP_SECONDS)
         until(server.is_ready, 60)
         yield server

@@ -1,5 +1,6 @@
 """Coordinators and workers as real processes, for tests and benchmarks."""
 
+import itertools
 import json
 import socket
 import subprocess
@@ -32,6 +33,11 @@ def free_ports(count: int) -> list[int]:
         return [each.getsockname()[1] for each in held]
 
 
+def metrics_in(text: str) -> dict[str, float]:
+    lines = [line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#")]
+    return {name: float(value) for name, value in lines}
+
+
 class Farm(ExitStack):
     """A store with the keys `user` and `host`. Leaving it kills the processes that it started.
 
@@ -44,11 +50,12 @@ class Farm(ExitStack):
         self.folder, self.store = folder, folder / store
         self.endpoint, self.http = "tcp://127.0.0.1:0", ""
         self._logs: dict[int, Path] = {}
+        self._numbers = itertools.count()
         for name, role in [("user", "submitter"), ("host", "worker")]:
             self.kiln("keys", "create", name, "--role", role, "--store", self.store, on=on)
 
     def start(self, *command: str | Path) -> subprocess.Popen[bytes]:
-        path = self.folder / f"{len(self._logs)}.log"
+        path = self.folder / f"{next(self._numbers)}.log"
         with path.open("wb") as log:
             process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
         self.callback(process.wait)
@@ -57,15 +64,21 @@ class Farm(ExitStack):
         return process
 
     def events(self, process: subprocess.Popen[bytes], name: str) -> list[dict[str, Any]]:
-        lines = self._logs[process.pid].read_text().split("\n")[:-1]
+        lines = self.log(process).split("\n")[:-1]
         if process.poll() is not None:
             raise KilnError("\n".join(lines[-5:]))
         return [event for event in map(json.loads, lines) if event["event"] == name]
 
-    def kiln(self, *arguments: str | Path, on: Words = ()) -> str:
-        done = subprocess.run(
+    def run(self, *arguments: str | Path, on: Words = ()) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
             [*on, KILN, *arguments], cwd=self.folder, capture_output=True, text=True, check=False
         )
+
+    def log(self, process: subprocess.Popen[bytes]) -> str:
+        return self._logs[process.pid].read_text()
+
+    def kiln(self, *arguments: str | Path, on: Words = ()) -> str:
+        done = self.run(*arguments, on=on)
         if done.returncode != 0:
             raise KilnError(f"status {done.returncode}: {done.stderr}")
         return done.stdout.strip()
@@ -91,9 +104,4 @@ class Farm(ExitStack):
             return str(response.read().decode())
 
     def metrics(self) -> dict[str, float]:
-        lines = [
-            line.rsplit(" ", 1)
-            for line in self.get("/metrics").splitlines()
-            if not line.startswith("#")
-        ]
-        return {name: float(value) for name, value in lines}
+        return metrics_in(self.get("/metrics"))

@@ -96,6 +96,26 @@ python_test(
 )
 
 python_test(
+    name = "engines_test",
+    data = [
+        "engine_fixtures.py",
+        "//tools/cluster",
+    ],
+    env = {"KILN_OWN_NETWORK": "1"},
+    environment = "services",
+)
+
+python_test(
+    name = "standbys_test",
+    data = [
+        "engine_fixtures.py",
+        "//tests/support:proxy.py",
+    ],
+    env = {"KILN_OWN_NETWORK": "1"},
+    environment = "services",
+)
+
+python_test(
     name = "slurm_test",
     environment = "clusters",
 )

@@ -4,10 +4,13 @@ import contextlib
 import socket
 import threading
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 
 class Proxy(contextlib.ExitStack):
     """Passes connections on to `endpoint`, or accepts and closes them while that is empty.
+
+    Several endpoints, with commas between them, take turns.
 
     `midway` is called once, when a megabyte has gone one way, and the traffic waits for it.
     """
@@ -26,10 +29,13 @@ class Proxy(contextlib.ExitStack):
             while True:
                 near = self._server.accept()[0]
                 self.accepted += 1
-                if not self.backend:
+                backends = self.backend.split(",")
+                backend = urlsplit(backends[self.accepted % len(backends)])
+                try:
+                    far = socket.create_connection((backend.hostname, backend.port or 0))
+                except OSError:
                     near.close()
                     continue
-                far = socket.create_connection(("127.0.0.1", int(self.backend.split(":")[2])))
                 for ends in [(near, far), (far, near)]:
                     threading.Thread(target=self._carry, args=ends, daemon=True).start()
 
