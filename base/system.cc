@@ -15,7 +15,8 @@
 namespace kiln {
 
 uint64_t RandomId() {
-  std::random_device device;
+  // Making one asks the CPU for its features, which is slow in a virtual machine.
+  thread_local std::random_device device;
   return std::uniform_int_distribution<uint64_t>(1)(device);
 }
 

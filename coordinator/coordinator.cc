@@ -86,7 +86,9 @@ Coordinator::Coordinator(artifacts::Store& store, const CoordinatorSettings& set
       send_(std::move(send)),
       gate_(std::move(gate)),
       mailbox_(std::move(wake)),
-      calls_(send_, [this](Call& call, Call::Answer answer) { Handle(call, answer); }),
+      calls_(
+          send_, [this](Call& call, Call::Answer answer) { Handle(call, answer); },
+          [this] { ConfirmLead(); }),
       store_(Usable(store)),
       background_(mailbox_, settings.threaded),
       bucket_(store_, background_, settings.open_bucket, [this] { ResumeWaiting(); }),
@@ -119,6 +121,12 @@ Coordinator::Coordinator(artifacts::Store& store, const CoordinatorSettings& set
 Coordinator::~Coordinator() {
   bucket_.Interrupt();
   background_.Stop();
+}
+
+// A client gives up when it is refused, so that must not come from a coordinator that is out of
+// date. If this one is, its owner sends nothing more for it.
+void Coordinator::ConfirmLead() try { store_.Confirm(); } catch (const Error&) {
+  return;
 }
 
 void Coordinator::ResumeWaiting() {

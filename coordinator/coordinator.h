@@ -68,6 +68,7 @@ class Coordinator : public Duty {
 
  private:
   void Handle(Call& call, Call::Answer answer);
+  void ConfirmLead();
   void ResumeWaiting();
   void HandleWorker(const Caller& caller, const protocol::Peer& peer,
                     schema::ToCoordinator::Reader message);

@@ -75,6 +75,8 @@ bool Member::Accepts(const Call& call) {
     TellStanding(call.peer().name);
     return false;
   }
+  // A client begins with a ping, so it knows the term before it asks for anything.
+  if (message.isPing() && message.getTerm() == 0) TellStanding(call.peer().name);
   if (leader_) return !is_deposed();
   if (!message.getNeedsLeader() && (message.isPing() || (standby_->Serves(message) && CatchUp())))
     return true;

@@ -213,6 +213,19 @@ bool BlobStore::RemoveDiscarded() {
   return true;
 }
 
+std::vector<size_t> BlobStore::ShardsInUse() const {
+  std::set<std::string> prefixes;
+  for (const char* folder : {kUnsyncedFolder, kBlobFolder}) {
+    for (const std::string& name : disk_.List(folder)) prefixes.insert(name.substr(0, 2));
+  }
+  std::vector<size_t> shards;
+  for (size_t shard = 0; shard < kShards; ++shard) {
+    if (shards_[shard].bytes > 0 || prefixes.contains(std::format("{:02x}", shard)))
+      shards.push_back(shard);
+  }
+  return shards;
+}
+
 std::vector<Digest> BlobStore::List(size_t shard) {
   const uint64_t before = shards_.at(shard).bytes;
   std::set<Digest> digests;

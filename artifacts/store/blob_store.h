@@ -67,6 +67,8 @@ class BlobStore {
   bool RemoveDiscarded();
   bool has_discarded() const;
 
+  // Returns the shards that may have blobs, or whose count of bytes says so.
+  std::vector<size_t> ShardsInUse() const;
   // Returns the blobs of one shard, and corrects that shard's count of bytes.
   std::vector<Digest> List(size_t shard);
   uint64_t DiskBytes() const;

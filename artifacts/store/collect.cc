@@ -127,7 +127,9 @@ Task Collection::Sweep(Excess excess) {
 
 Task RemoveOrphans(Store& store) {
   std::vector<Digest> found;
-  for (size_t shard = 0; shard < BlobStore::kShards; ++shard) {
+  std::vector<size_t> shards;
+  co_yield Task::Work([&] { shards = store.blobs().ShardsInUse(); });
+  for (const size_t shard : shards) {
     co_yield Task::Work([&] { found = store.blobs().List(shard); });
     for (size_t i = 0; i < found.size(); ++i) {
       if (!store.IsHeld(found[i])) store.blobs().Discard(found[i]);

@@ -24,6 +24,7 @@ constexpr int kTableFormat = 6;
 constexpr double kFilterBitsPerKey = 10;
 constexpr double kWriteBufferFilterShare = 0.02;
 constexpr int kMaxOpenFiles = 512;
+constexpr std::chrono::milliseconds kLongestWaitForReclaimed(500);
 // A compaction needs as much free space as it reads, so tables and compactions are kept small.
 constexpr uint64_t kTableBytes = uint64_t{8} << 20;
 constexpr uint64_t kMaxCompactionBytes = uint64_t{64} << 20;
@@ -99,7 +100,7 @@ struct Database::State {
 
   void Close() {
     stop_reclaiming = true;
-    if (reclaimer.valid()) reclaimer.get().PermitUncheckedError();
+    if (reclaimer.valid()) std::exchange(reclaimer, {}).wait();
     stop_reclaiming = false;
     db.reset();
   }
@@ -147,7 +148,7 @@ struct Database::State {
   std::unique_ptr<rocksdb::DB> db;
   bool writable = false;
   std::atomic<bool> stop_reclaiming = false;
-  std::future<rocksdb::Status> reclaimer;
+  std::shared_future<rocksdb::Status> reclaimer;
 };
 
 Database::Database(const Disk& disk, const fs::path& path, Mode mode)
@@ -232,7 +233,7 @@ void Database::Reclaim() {
   state_->reclaimer = std::async(
       std::launch::async,
       [state = state_.get(), db, earlier = std::move(state_->reclaimer)]() mutable {
-        if (earlier.valid()) earlier.get().PermitUncheckedError();
+        if (earlier.valid()) std::exchange(earlier, {}).wait();
         rocksdb::CompactRangeOptions options;
         options.canceled = &state->stop_reclaiming;
         options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
@@ -245,9 +246,15 @@ bool Database::reclaiming() const {
          state_->reclaimer.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
+std::function<void()> Database::WaiterForReclaimed() const {
+  return [reclaimer = state_->reclaimer] {
+    if (reclaimer.valid()) reclaimer.wait_for(kLongestWaitForReclaimed);
+  };
+}
+
 void Database::AwaitReclaimed() {
   if (!state_->reclaimer.valid()) return;
-  const rocksdb::Status status = state_->reclaimer.get();
+  const rocksdb::Status status = std::exchange(state_->reclaimer, {}).get();
   if (status.ok()) return;
   state_->writable = false;
   state_->Check(status);

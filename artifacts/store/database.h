@@ -55,6 +55,9 @@ class Database {
   // Starts a background compaction that frees the disk space of removed values.
   void Reclaim();
   bool reclaiming() const;
+  // Returns a function for any thread, which waits until that compaction ends or a moment has
+  // passed.
+  std::function<void()> WaiterForReclaimed() const;
   // Waits for that compaction, and throws if it failed.
   void AwaitReclaimed();
 

@@ -60,8 +60,6 @@ void Store::Apply(const Batch& rows) {
 }
 
 bool Store::Follow() {
-  backlog_.unwritten.clear();
-  backlog_.unused.clear();
   const Mirror::Progress progress = WithDatabase([&](Database& database) {
     return mirror_->Follow(database, [&](const Batch& rows) {
       applying_ = true;
@@ -76,6 +74,7 @@ bool Store::Follow() {
 void Store::Lead(const Lease& lease) {
   while (!Follow()) {
   }
+  backlog_ = {};
   faults_.clear();
   LoadFaults();
   // A manifest must not reach the ledger before its kernels, or a purge could miss it.

@@ -62,9 +62,8 @@ void WriteLabels(const Build& build, uint32_t first, schema::FromCoordinator::Bu
 
 Build& BuildService::BuildNamed(const Caller& caller, const std::string& id) {
   Build* build = builds_.Find(id);
-  if (build != nullptr && MaySee(caller, *build)) return *build;
-  store_.Confirm();
-  throw protocol::UnknownBuild(id);
+  if (build == nullptr || !MaySee(caller, *build)) throw protocol::UnknownBuild(id);
+  return *build;
 }
 
 void BuildService::Handle(const Caller& caller, Call& call, Request::Reader request,

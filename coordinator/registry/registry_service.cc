@@ -13,6 +13,7 @@ using protocol::PublishedKey;
 using Request = schema::RegistryRequest;
 
 constexpr std::chrono::minutes kPublisherTimeout(1);
+constexpr size_t kAnswersRemembered = 10'000;
 
 // The id of a build has no space, so this is never one.
 std::string HolderOf(const std::string& peer) { return "peer " + peer; }
@@ -38,7 +39,7 @@ void RegistryService::Tick(std::chrono::milliseconds elapsed) {
 void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader request,
                              Call::Answer answer) {
   if (IsForFetching(request)) return AnswerFetching(store_, downloads_, caller.team, call, answer);
-  if (WasCarriedOut(store_, caller.team, request.getChange())) return;
+  const auto once = std::bind_front(&RegistryService::Once, this, caller.team, request.getChange());
   Tags tags(store_, caller.team);
   const std::string tag = AsString(request.getTag());
   const Tags::Change change{request.getChange(), caller.author(), clock_()};
@@ -63,11 +64,11 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
     case Request::POINT:
       return Point(caller, call, request);
     case Request::COPY:
-      return tags.Copy(tag, AsString(request.getCopy()), change);
+      return once([&] { tags.Copy(tag, AsString(request.getCopy()), change); });
     case Request::ROLL_BACK:
-      return tags.RollBack(tag, change);
+      return once([&] { tags.RollBack(tag, change); });
     case Request::REMOVE:
-      return tags.Remove(tag, change);
+      return once([&] { tags.Remove(tag, change); });
     case Request::RECALL:
       return downloads_.ServeCached(call, key_of_run(request.getRecall()));
     case Request::REMEMBER:
@@ -77,6 +78,24 @@ void RegistryService::Handle(const Caller& caller, Call& call, Request::Reader r
     default:
       throw Unsupported("this coordinator does not know that request");
   }
+}
+
+// A client that reconnects sends its request again, so both copies may arrive.
+void RegistryService::Once(const std::string& team, uint64_t request,
+                           const std::function<void()>& change) {
+  if (request == 0) return change();
+  if (WasCarriedOut(store_, team, request)) return;
+  auto found = answered_.find({team, request});
+  if (found == answered_.end()) {
+    std::optional<Error> refusal = RefusalOf(change);
+    if (answered_.size() == kAnswersRemembered) {
+      answered_.erase(answered_in_order_.front());
+      answered_in_order_.pop_front();
+    }
+    found =
+        answered_.emplace(answered_in_order_.emplace_back(team, request), std::move(refusal)).first;
+  }
+  if (const std::optional<Error>& refusal = found->second) throw Error(*refusal);
 }
 
 // The digest of the whole bundle is not verified here, since that would mean reading all of it. The
@@ -107,27 +126,28 @@ void RegistryService::Point(const Caller& caller, Call& call, Request::Reader re
   for (const auto digest : request.getPoint())
     keys.push_back(PublishedKey(caller.team, Digest::FromBytes(AsView(digest))));
   uploads_.WhenDurable(call, keys, [=, this, &call](Call::Answer) {
-    if (WasCarriedOut(store_, caller.team, request.getChange())) return;
-    // A list may have been collected and sent again meanwhile.
-    if (!store_.IsWritten(keys)) throw MustWait("a list of chunks is on its way to the bucket");
-    const Uploads::Source source = SourceOf(caller, call);
-    std::deque<Parsed<schema::Published>> records;
-    std::vector<schema::Published::Reader> bundles;
-    for (const auto digest : request.getPoint()) {
-      bundles.push_back(*records.emplace_back(PublishedBundle(store_, caller.team, digest)));
-      // No tag may have had the bundle for a while, so a collection may have taken part of it.
-      for (const auto chunk : bundles.back().getChunks()) {
-        const Digest key = KeyOfUpload(caller.team, chunk.getDigest());
-        Require(store_.Peek(key).has_value(), "the store no longer has all of the bundle ",
-                Digest::FromBytes(AsView(digest)).Hex(), "; publish it again");
-        holds_.Hold(source.holder, key);
+    Once(caller.team, request.getChange(), [&] {
+      // A list may have been collected and sent again meanwhile.
+      if (!store_.IsWritten(keys)) throw MustWait("a list of chunks is on its way to the bucket");
+      const Uploads::Source source = SourceOf(caller, call);
+      std::deque<Parsed<schema::Published>> records;
+      std::vector<schema::Published::Reader> bundles;
+      for (const auto digest : request.getPoint()) {
+        bundles.push_back(*records.emplace_back(PublishedBundle(store_, caller.team, digest)));
+        // No tag may have had the bundle for a while, so a collection may have taken part of it.
+        for (const auto chunk : bundles.back().getChunks()) {
+          const Digest key = KeyOfUpload(caller.team, chunk.getDigest());
+          Require(store_.Peek(key).has_value(), "the store no longer has all of the bundle ",
+                  Digest::FromBytes(AsView(digest)).Hex(), "; publish it again");
+          holds_.Hold(source.holder, key);
+        }
+        holds_.Hold(source.holder, PublishedKey(caller.team, Digest::FromBytes(AsView(digest))));
       }
-      holds_.Hold(source.holder, PublishedKey(caller.team, Digest::FromBytes(AsView(digest))));
-    }
-    Tags(store_, caller.team)
-        .Point(AsString(request.getTag()), bundles,
-               {request.getChange(), caller.author(), clock_()});
-    holds_.Keep(source.holder);
+      Tags(store_, caller.team)
+          .Point(AsString(request.getTag()), bundles,
+                 {request.getChange(), caller.author(), clock_()});
+      holds_.Keep(source.holder);
+    });
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <map>
 
 #include "coordinator/registry/tags.h"
@@ -31,6 +32,8 @@ class RegistryService {
 
  private:
   void Add(const Uploads::Source& source, schema::Published::Reader bundle);
+  // Runs `change` unless this request has been answered before, and then gives the same answer.
+  void Once(const std::string& team, uint64_t request, const std::function<void()>& change);
   void Point(const Caller& caller, Call& call, schema::RegistryRequest::Reader request);
 
   artifacts::Store& store_;
@@ -42,6 +45,11 @@ class RegistryService {
   std::function<WallTime()> clock_;
   // The peers that may hold uploads, and how long each has been unreachable.
   std::map<std::string, std::chrono::milliseconds> absent_;
+  // The latest requests to change a tag, with their refusals. The store knows only those that did
+  // change one, which is enough in a later term, because no copy of a request outlives its own.
+  using RequestId = std::pair<std::string, uint64_t>;
+  std::map<RequestId, std::optional<Error>> answered_;
+  std::deque<RequestId> answered_in_order_;
 };
 
 }  // namespace kiln::coordinator

@@ -92,6 +92,7 @@ void Call::Run(const Handler& handler) {
       if (!std::exchange(parked_, true)) calls_.parked_.push_back(shared_from_this());
       return Defer();
     }
+    calls_.before_refusal_();
     calls_.WriteRefusal(*reply);
   }
   if (answered_) return;

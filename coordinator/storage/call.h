@@ -65,8 +65,12 @@ class Calls {
  public:
   using Handle = std::function<void(Call&, Call::Answer)>;
 
-  Calls(protocol::Sender send, Handle handle)
-      : send_(std::move(send)), handle_(std::move(handle)) {}
+  // `before_refusal` is called before any call is refused, and must not throw.
+  Calls(
+      protocol::Sender send, Handle handle, std::function<void()> before_refusal = [] {})
+      : send_(std::move(send)),
+        handle_(std::move(handle)),
+        before_refusal_(std::move(before_refusal)) {}
 
   // It does not throw, whatever the peer sent: a bad request is answered with a failure.
   void Receive(const protocol::Peer& peer, std::string message);
@@ -89,6 +93,7 @@ class Calls {
 
   protocol::Sender send_;
   Handle handle_;
+  std::function<void()> before_refusal_;
   std::map<std::string, Waiting> waiting_;  // By peer.
   std::vector<std::shared_ptr<Call>> parked_;
   uint64_t refused_ = 0;

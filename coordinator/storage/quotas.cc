@@ -1,7 +1,7 @@
 #include "coordinator/storage/quotas.h"
 
 #include <algorithm>
-#include <thread>
+#include <functional>
 
 #include "base/log.h"
 
@@ -16,7 +16,6 @@ constexpr const char* kLimitRecords = "limit/";
 // not free enough, Tick waits for kRest before it starts another.
 constexpr uint64_t kClearedPart = 10;
 constexpr std::chrono::seconds kRest(30);
-constexpr std::chrono::milliseconds kReclaimPoll(10);
 
 uint64_t ValueOf(const BytesByTeam& bytes, const std::string& name) {
   const auto found = bytes.find(name);
@@ -190,8 +189,9 @@ Task Quotas::FreeDiskSpace() {
   co_yield artifacts::RemoveOrphans(store_);
   try {
     store_.WithDatabase([](artifacts::Database& database) { database.Reclaim(); });
-    while (store_.WithDatabase([](artifacts::Database& database) { return database.reclaiming(); }))
-      co_yield Task::Work([] { std::this_thread::sleep_for(kReclaimPoll); });
+    do {
+      co_yield store_.WithDatabase(std::mem_fn(&artifacts::Database::WaiterForReclaimed));
+    } while (store_.WithDatabase(std::mem_fn(&artifacts::Database::reclaiming)));
     store_.WithDatabase([](artifacts::Database& database) {
       database.AwaitReclaimed();
       database.Write({});

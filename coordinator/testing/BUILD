@@ -2,7 +2,7 @@ cc_library(
     name = "rig",
     testonly = True,
     hdrs = ["rig.h"],
-    visibility = ["//coordinator:__pkg__"],
+    visibility = ["//coordinator:__subpackages__"],
     deps = [
         "//coordinator",
         "//protocol/schema",

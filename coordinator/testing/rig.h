@@ -60,6 +60,28 @@ inline Filler Heartbeat(const std::string& compiler = "c") {
 
 inline std::string WeightsOf(const std::string& model) { return model + std::string(40'000, 'w'); }
 
+inline std::function<void(BuildCall)> Opening(size_t size) {
+  return [=](BuildCall call) {
+    call.initOpen().setCompiler("c");
+    call.getOpen().setSize(size);
+    call.getOpen().setKept(true);
+  };
+}
+
+inline std::function<void(BuildCall)> Adding(uint32_t index, const std::string& model,
+                                             const std::string& weights) {
+  return [=](BuildCall call) {
+    auto add = call.initAdd();
+    add.setIndex(index);
+    add.initLabel().setTarget("t");
+    add.getLabel().setBundle(model);
+    add.initWeights().initWeights(1)[0].initChunks(1).set(0, AsData(DigestOf(weights).view()));
+    Draft<schema::PlanJob> job;
+    job->setModel(AsData(model));
+    add.setJob(AsData(job.Bytes()));
+  };
+}
+
 // Does a job as a fake worker. Compiling the kernel x fails with an internal error.
 inline protocol::Outcome Do(schema::JobKind kind, std::string_view input) {
   if (kind == schema::JobKind::COMPILE)
@@ -180,25 +202,11 @@ class Rig {
   }
 
   void Open(const Peer& peer, const std::string& id, size_t size) {
-    Ask(peer, About(id, [&](BuildCall call) {
-          call.initOpen().setCompiler("c");
-          call.getOpen().setSize(size);
-          call.getOpen().setKept(true);
-        }));
+    Ask(peer, About(id, Opening(size)));
   }
 
   void Add(const Peer& peer, const std::string& id, uint32_t index, const std::string& model) {
-    Ask(peer, About(id, [&](BuildCall call) {
-          auto add = call.initAdd();
-          add.setIndex(index);
-          add.initLabel().setTarget("t");
-          add.getLabel().setBundle(model);
-          add.initWeights().initWeights(1)[0].initChunks(1).set(
-              0, AsData(DigestOf(WeightsOf(model)).view()));
-          Draft<schema::PlanJob> job;
-          job->setModel(AsData(model));
-          add.setJob(AsData(job.Bytes()));
-        }));
+    Ask(peer, About(id, Adding(index, model, WeightsOf(model))));
   }
 
   void Submit(const Peer& peer, const std::string& id, const std::vector<std::string>& models) {

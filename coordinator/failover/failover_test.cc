@@ -1,0 +1,61 @@
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "base/log.h"
+#include "coordinator/failover/simulation.h"
+#include "coordinator/failover/tag_history.h"
+
+namespace kiln::coordinator::failover {
+namespace {
+
+uint64_t NumberIn(const char* variable, uint64_t otherwise) {
+  const char* text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+  return text == nullptr ? otherwise : std::stoull(text);
+}
+
+TEST(Failover, LosesNothingThatWasAcknowledged) {
+  const uint64_t first = NumberIn("KILN_FIRST_SEED", 0);
+  const uint64_t schedules = NumberIn("KILN_SCHEDULES", 300);
+  // One schedule is run by itself to find out why it fails.
+  if (schedules == 1) StartLogging();
+  Tally tally;
+  for (uint64_t seed = first; seed < first + schedules; ++seed)
+    EXPECT_NO_THROW(Simulate(seed, tally)) << "seed " << seed;
+  std::cout << schedules << " schedules: " << tally.terms << " terms, " << tally.kills << " kills, "
+            << tally.lost_disks << " lost disks, " << tally.pauses << " pauses, "
+            << tally.partitions << " partitions, " << tally.late_calls
+            << " calls without an answer, " << tally.builds << " builds, " << tally.tag_operations
+            << " operations on tags, " << tally.deletions << " deletions\n";
+  EXPECT_GT(tally.tag_operations, 0);
+}
+
+bool IsNoticed(Flaw flaw) {
+  Tally tally;
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
+    try {
+      Simulate(seed, tally, flaw);
+    } catch (const std::logic_error& error) {
+      std::cout << "seed " << seed << ": " << error.what() << "\n";
+      return true;
+    }
+  }
+  return false;
+}
+
+TEST(Failover, NeedsTheLedgerToFence) { EXPECT_TRUE(IsNoticed(Flaw::kLedgerDoesNotFence)); }
+TEST(Failover, NeedsRequestsToNameTheirTerm) { EXPECT_TRUE(IsNoticed(Flaw::kRequestsHaveNoTerm)); }
+
+TEST(TagHistory, AllowsAnOldValueOnlyWhileTheMoveIsUnderWay) {
+  using Kind = TagOperation::Kind;
+  const TagOperation first{Kind::kMove, 1, 2, {"a"}};
+  const TagOperation second{Kind::kMove, 3, 6, {"b"}};
+  EXPECT_TRUE(IsLinearisable({first, second, {Kind::kRead, 4, 5, {"a"}}}));
+  EXPECT_TRUE(IsLinearisable({first, second, {Kind::kRead, 4, 5, {"b", "a"}}}));
+  EXPECT_FALSE(IsLinearisable({first, second, {Kind::kRead, 7, 8, {"a"}}}));
+  EXPECT_FALSE(IsLinearisable({first, {Kind::kRollBack, 3, 4}}));
+}
+
+}  // namespace
+}  // namespace kiln::coordinator::failover
