@@ -27,6 +27,7 @@ from tag_history import Operation, first_violation
 FAULTS = (
     "kill",
     "kill and wipe",
+    "wipe",
     "pause",
     "cut off",
     "cut from database",
@@ -42,6 +43,9 @@ def struck(leader: Coordinator, fault: str) -> Iterator[None]:
         ends = {"cut from database": [DATABASE], "cut from peers": [leader.host.hub]}
         with leader.host.cut_from(*ends.get(fault, [DATABASE, BUCKET, leader.host.hub])):
             yield
+    elif fault == "wipe":
+        shutil.rmtree(leader.cache, ignore_errors=True)
+        yield
     elif fault == "pause":
         leader.process.send_signal(signal.SIGSTOP)
         yield

@@ -4,6 +4,7 @@ import secrets
 import shutil
 import subprocess
 import urllib.error
+import urllib.parse
 from pathlib import Path
 
 from engine_servers import Engines, Host
@@ -57,6 +58,7 @@ class SharedFarm(Farm):
         super().__init__(folder)
         self.engines, self.database = engines, engines.new_database()
         self.prefix = f"{self.database}/a b+c"
+        self.escaped_prefix = urllib.parse.quote(self.prefix)
         self.coordinators: list[Coordinator] = []
         (folder / "secret").write_text(secrets.token_hex(32) + "\n")
         self.blobs = ["--blobs", f"s3://cache/{self.prefix}"]
@@ -98,7 +100,7 @@ class SharedFarm(Farm):
 
     def objects(self) -> dict[str, int]:
         """Returns the size of each of the farm's objects, by its path in the bucket."""
-        prefix = self.prefix.replace(" ", "%20").replace("+", "%2B")
+        prefix = self.escaped_prefix
         folders = [f"{prefix}/{name}" for name in self.engines.s3.sizes(prefix)]
         return {
             f"{folder}/objects/{name}": size

@@ -34,6 +34,19 @@ Member::~Member() try {
   return;
 }
 
+// With a ledger, a store that fails costs the lead, and not the process.
+template <typename Work>
+void Member::OnDuty(const Work& work) {
+  if (mirror_ == nullptr) return work(*leader_);
+  if (is_deposed()) StandBy();
+  try {
+    work(duty());
+  } catch (const Error& error) {
+    if (leader_) return mirror_->StepDown(error.what());
+    obstacle_ = error.what();
+  }
+}
+
 // What a deposed leader has to say may rest on changes that the ledger never took.
 bool Member::Send(const std::string& peer, std::string message) {
   if (is_deposed()) return true;
@@ -60,12 +73,15 @@ void Member::TellEveryone() {
 
 void Member::Receive(protocol::Received received) {
   bytes_received_ += received.message ? received.message->size() : 0;
-  if (mirror_ == nullptr) return leader_->Receive(std::move(received));
-  if (is_deposed()) StandBy();
   heard_ = now_;
-  if (peers_.insert(received.peer.name).second) TellStanding(received.peer.name);
-  duty().Receive(std::move(received));
+  OnDuty([&](Duty& duty) {
+    if (mirror_ != nullptr && peers_.insert(received.peer.name).second)
+      TellStanding(received.peer.name);
+    duty.Receive(std::move(received));
+  });
 }
+
+void Member::DrainMailbox() { OnDuty(std::mem_fn(&Duty::DrainMailbox)); }
 
 // A request that was meant for an earlier term may have waited in a queue while its sender had it
 // carried out elsewhere, so it must not be carried out now.
@@ -187,6 +203,7 @@ void Member::StandBy() {
 
 void Member::KeepLead() try {
   const Time beat = settings_.lease / kBeatsPerLease;
+  store_.CheckCacheFolder();
   if (now_ - renewed_ >= beat) {
     mirror_->Renew(now_ - heard_ > kBeatsOfPatience * beat && !leader_->has_waiting_calls());
     renewed_ = now_;
@@ -205,18 +222,13 @@ void Member::Tick() {
   if (leader_) KeepLead();
   if (is_deposed()) StandBy();
   if (!leader_) Campaign();
-  try {
-    duty().Tick();
-  } catch (const Error& error) {
-    obstacle_ = error.what();
-  }
+  OnDuty(std::mem_fn(&Duty::Tick));
   if (now_ - told_ >= settings_.lease / kBeatsPerLease) TellEveryone();
 }
 
 void Member::Step() {
-  if (is_deposed()) StandBy();
   if (!leader_ && is_behind_) CatchUp();
-  duty().Step();
+  OnDuty(std::mem_fn(&Duty::Step));
 }
 
 bool Member::has_slices() const {
@@ -224,7 +236,8 @@ bool Member::has_slices() const {
 }
 
 Metrics Member::metrics() {
-  Metrics now = duty().metrics();
+  Metrics now;
+  OnDuty([&](Duty& duty) { now = duty.metrics(); });
   now.bytes_received = bytes_received_;
   now.bytes_sent = bytes_sent_;
   if (mirror_ == nullptr) return now;
@@ -239,7 +252,9 @@ Metrics Member::metrics() {
 
 std::optional<protocol::KeyPair> Member::FarmKeys() {
   if (mirror_ == nullptr) return access().FarmKeys();
-  return has_caught_up_ && obstacle_.empty() ? StoredFarmKeys(store_) : std::nullopt;
+  std::optional<protocol::KeyPair> keys;
+  if (has_caught_up_ && obstacle_.empty()) OnDuty([&](Duty&) { keys = StoredFarmKeys(store_); });
+  return keys;
 }
 
 // A peer gives up when its key is refused, so a key that another leader has added must not be.

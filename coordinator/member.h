@@ -32,7 +32,7 @@ class Member : public Duty {
 
   void Receive(protocol::Received received) override;
   void Tick() override;
-  void DrainMailbox() override { duty().DrainMailbox(); }
+  void DrainMailbox() override;
   void Step() override;
   bool has_slices() const override;
   Access& access() override { return duty().access(); }
@@ -58,6 +58,8 @@ class Member : public Duty {
 
   Duty& duty() { return leader_ ? static_cast<Duty&>(*leader_) : *standby_; }
   bool is_deposed() { return leader_ && mirror_ != nullptr && !mirror_->leads(); }
+  template <typename Work>
+  void OnDuty(const Work& work);
   bool Send(const std::string& peer, std::string message);
   bool Accepts(const Call& call);
   bool TellStanding(const std::string& peer, bool turns_away = false);

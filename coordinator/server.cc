@@ -91,6 +91,7 @@ class Server::Loop {
     if (!settings_.check_keys) {
       endpoint = listener_.ListenOnLoopback(wanted);
     } else if (const std::optional<protocol::KeyPair> keys = member_.FarmKeys()) {
+      farm_key_ = keys->public_key;
       endpoint = listener_.ListenWithKeys(wanted, keys->secret_key, [this](const std::string& key) {
         const std::optional<bool> admitted = member_.Admits(key);
         if (admitted == false) LogWarning("key refused", {{"public_key", key}});
@@ -99,6 +100,15 @@ class Server::Loop {
     }
     const std::scoped_lock lock(mutex_);
     endpoint_ = endpoint;
+  }
+
+  // A socket cannot change its key, so the process must start again after a store has been moved
+  // in.
+  void RequireSameKey() {
+    if (farm_key_.empty() || settings_.member.coordinator.store.ledger == nullptr) return;
+    const std::optional<protocol::KeyPair> keys = member_.FarmKeys();
+    if (keys && keys->public_key != farm_key_)
+      throw Transient("the database now has another farm's key; start the coordinator again");
   }
 
   // A thread that is busy for a while keeps its lease. One that is stuck loses it in the end.
@@ -136,6 +146,7 @@ class Server::Loop {
   void Tick() {
     member_.Tick();
     ListenOnceReady();
+    RequireSameKey();
     Metrics metrics = member_.metrics();
     metrics.is_ready &= !stopping_ && (!settings_.listen || !endpoint_.empty());
     const std::scoped_lock lock(mutex_);
@@ -166,6 +177,7 @@ class Server::Loop {
   protocol::Listener listener_;
   Mailbox mailbox_;
   Member member_;
+  std::string farm_key_;      // The public half of the key that it listens with.
   mutable std::mutex mutex_;  // Other threads read the next three under it.
   std::string endpoint_;
   Metrics metrics_;

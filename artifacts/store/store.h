@@ -127,6 +127,8 @@ class Store {
   Mirror* mirror() { return mirror_.get(); }
   // Takes some of the ledger's changes, and returns whether it has them all. The leader must not.
   bool Follow();
+  // Starts over, and so stops leading, if the folder has been wiped.
+  void CheckCacheFolder();
   // Catches up, and from then on takes changes.
   void Lead(const Lease& lease);
   // Makes sure that no other coordinator has changed the store. Without a ledger it does nothing.

@@ -60,6 +60,7 @@ void Store::Apply(const Batch& rows) {
 }
 
 bool Store::Follow() {
+  CheckCacheFolder();
   const Mirror::Progress progress = WithDatabase([&](Database& database) {
     return mirror_->Follow(database, [&](const Batch& rows) {
       applying_ = true;
@@ -88,8 +89,15 @@ void Store::Lead(const Lease& lease) {
   mirror_->Lead(lease);
 }
 
+// A database goes on answering from files that have been removed under it.
+void Store::CheckCacheFolder() {
+  if (!disk_.Has(kCacheFile)) EmptyCache("its folder has been wiped");
+}
+
 void Store::Confirm() {
-  if (mirror_) mirror_->Confirm();
+  if (!mirror_) return;
+  CheckCacheFolder();
+  mirror_->Confirm();
 }
 
 void Store::Flush() {

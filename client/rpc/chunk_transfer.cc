@@ -135,8 +135,11 @@ std::vector<protocol::Chunk> ChunkTransfer::UploadToBucket(std::span<const proto
   for (const protocol::Chunk& chunk : batch) bodies.push_back(chunks.all().at(chunk.digest));
   const auto offer = [&] {
     std::vector<std::string> sums(batch.size());
-    if (bucket.needs_md5())
-      InParallel(sums.size(), UsableCpus(), [&](size_t i) { sums[i] = Md5Of(bodies[i]); });
+    // Only this ties the MD5 to the digest, should a mapped file have changed since that was taken.
+    InParallel(bucket.needs_md5() ? sums.size() : 0, UsableCpus(), [&](size_t i) {
+      sums[i] = Md5Of(bodies[i]);
+      Require(DigestOf(bodies[i]) == batch[i].digest, "a file changed while it was being sent");
+    });
     return farm_.Ask(Call([&](auto request) {
       auto list = request.initBucket().initOffer(batch.size());
       for (uint32_t i = 0; i < list.size(); ++i) {

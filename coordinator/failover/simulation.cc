@@ -166,7 +166,7 @@ class Simulation {
         return Kill(host);
       case 1:
         ++tally_.lost_disks;
-        return LoseDisk(host);
+        return random_() % 3 == 0 ? static_cast<void>(fs::remove_all(host.folder)) : LoseDisk(host);
       case 2:
         return Stop(host);
       case 3:

@@ -77,6 +77,11 @@ void WriteThrough::EndWriting(const std::vector<Item>& items) {
     if (is_done) bytes ? store_.NoteWritten(keyed) : store_.DropDamaged(keyed.entry.digest);
     bucket_.Release({keyed.key, keyed.entry.object});
   }
+  // A client is counting on a lost upload. In a new term it sends that again.
+  if (std::ranges::any_of(items, [](const Item& item) {
+        return item.is_done && !item.bytes && item.keyed.entry.provenance.is_upload();
+      }))
+    store_.mirror()->StepDown("its disk has lost an upload");
 }
 
 void WriteThrough::Load() {

@@ -82,7 +82,8 @@ void TuningService::Ask(const Caller& caller, const std::string& peer,
   round.asked = scheduler_.now();
   if (!round.outcome) {
     const std::string obstacle = ObstacleOf(round);
-    if (obstacle.empty()) return;
+    if (obstacle.empty() || (store_.mirror() != nullptr && scheduler_.now() < kTimeToFindLeader))
+      return;
     round.outcome = Transient(obstacle);
   }
   if (const auto* error = std::get_if<Error>(&*round.outcome)) {

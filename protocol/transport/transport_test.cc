@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/message.h"
 #include "protocol/transport/connection.h"
 #include "protocol/transport/listener.h"
 #include "protocol/transport/pieces.h"
@@ -51,6 +52,43 @@ TEST(Address, IsLoopbackOnlyByItsText) {
   for (const char* endpoint : {"farm:1", "tcp://farm", "tcp://farm:65536", "tcp://:1", "ipc://x:1",
                                "tcp://127.0.0.1:0;192.0.2.1:1"})
     EXPECT_THROW(Address::FromEndpoint(endpoint), Error) << endpoint;
+}
+
+TEST(Address, ComesInListsAsPeopleTypeThem) {
+  for (const char* list :
+       {"tcp://a:1,tcp://[::1]:2", "tcp://a:1, [::1]:2", " tcp://a:1 ,tcp://[::1]:2,"}) {
+    const std::vector<Address> addresses = Address::FromEndpoints(list);
+    ASSERT_EQ(addresses.size(), 2) << list;
+    EXPECT_EQ(addresses[0].Endpoint() + addresses[1].Endpoint(), "tcp://a:1tcp://[::1]:2");
+  }
+  for (const char* list : {"", ",", "a:1,b:2", "tcp://a,b:2", "tcp://a:1,ipc://b:2"})
+    EXPECT_THROW(Address::FromEndpoints(list), Error) << list;
+}
+
+TEST(Transport, MovesPastACoordinatorThatIsGoneSilentOrAStandby) {
+  std::array<Listener, 3> listeners;
+  auto& [silent, standby, leader] = listeners;
+  std::vector<std::string> endpoints = {Listener().ListenOnLoopback("tcp://127.0.0.1:0")};
+  for (Listener& each : listeners) endpoints.push_back(each.ListenOnLoopback("tcp://127.0.0.1:0"));
+  const auto answer = [](Listener& listener, uint64_t term, bool turns_away) {
+    const std::optional<Received> received = listener.Receive(1ms);
+    Draft<schema::FromCoordinator> message;
+    message->initStanding().setTerm(term);
+    message->getStanding().setTurnsAway(turns_away);
+    message->getStanding().setPatience(term == 1 ? 50 : 60'000);
+    return received && listener.Send(received->peer.name, message.Bytes());
+  };
+  Connection connection({Join(endpoints, ",")}, PeerName("test"));
+  std::vector<uint64_t> terms;
+  for (bool has_spoken = false; connection.term() != 3;) {
+    has_spoken = has_spoken || answer(silent, 1, false);
+    answer(standby, 2, true);
+    answer(leader, 3, false);
+    if (connection.Receive(1ms)) terms.push_back(connection.term());
+    if (connection.TakeReconnected()) connection.Send("request");
+  }
+  terms.erase(std::ranges::unique(terms).begin(), terms.end());
+  EXPECT_THAT(terms, testing::ElementsAre(1, 2, 3));
 }
 
 TEST(Names, StayInTheirFolder) {

@@ -10,6 +10,12 @@ python_test(
 )
 
 filegroup(
+    name = "releases",
+    srcs = glob(["0.*/*"]),
+    visibility = ["//tests/farm:__pkg__"],
+)
+
+filegroup(
     name = "adapted",
     srcs = glob(["adapted/*"]),
     visibility = ["//tests/api:__pkg__"],

@@ -36,6 +36,8 @@ cp release.pub "$out/shared.pub"
 "$kiln" wait "$(<build)" --store store --team vision
 "$kiln" store export cache.kilnstore --signing-key release.pem --store store
 "$kiln" store backup backups --store store
+PYTHONPATH=$here/../../benchmarks PYTHONDONTWRITEBYTECODE=1 unshare --net \
+  "$("$here/../../tools/environment" services)/bin/python" "$here/write_engines.py" store "$out"
 
 tar --create --gzip --file store.tar.gz --exclude='LOG*' --exclude='*.socket' --exclude=reserve store
 tar --create --gzip --file backups.tar.gz backups

@@ -99,6 +99,7 @@ python_test(
     name = "engines_test",
     data = [
         "engine_fixtures.py",
+        "//tests/compatibility:releases",
         "//tools/cluster",
     ],
     env = {"KILN_OWN_NETWORK": "1"},

@@ -4,6 +4,7 @@ import http.server
 import json
 import shutil
 import signal
+import tarfile
 import threading
 import time
 import urllib.error
@@ -232,7 +233,7 @@ def test_work_waits_for_the_database_and_prometheus_tells(farm):
         )
         waiting = [farm.start(KILN, *command, *farm.flags()) for command in commands]
         until(lambda: all("waiting, because the database" in farm.log(each) for each in waiting))
-        late = farm.run("wait", "any", "--timeout", "1s", *farm.flags())
+        late = farm.run("fetch", "m:prod", "-o", "x.kiln", "--timeout", "1s", *farm.flags())
         assert late.returncode == 3 and "the time is up, and the database" in late.stderr
         farm.coordinators[0].kill(lose_disk=True)
         farm.coordinators[0].start()
@@ -426,3 +427,30 @@ def test_a_bucket_alone_takes_the_weights_off_the_disk(farm):
     farm.kiln("cancel", build, "--forget", *farm.flags())
     farm.kiln("store", "gc", "--limit", "1", *farm.flags("admin"))
     assert farm.objects() == {}
+
+
+@pytest.mark.parametrize(
+    "dump",
+    sorted(Path("tests/compatibility").absolute().glob("*/database.sql")),
+    ids=lambda path: path.parent.name,
+)
+def test_the_database_and_the_bucket_of_a_release_open_whole(farm, dump):
+    release = dump.parent
+    restoring = ["--set=ON_ERROR_STOP=1", "--command=SET ROLE kiln", "--file", dump]
+    farm.engines.client("psql", *restoring, farm.database)
+    with tarfile.open(release / "bucket.tar.gz") as archive:
+        for member in archive:
+            farm.engines.s3.write(
+                f"{farm.escaped_prefix}/{member.name}", archive.extractfile(member).read()
+            )
+    shutil.copy(release / "farm.secret", farm.folder / "secret")
+    farm.start_coordinators(1, "--keep=3650d")
+    reader = ["--farm", farm.endpoint, "--key", release / "reader.key"]
+    assert (
+        fetched(farm, "model:stable", "--target=x86-64-v2", *reader)
+        == (release / "cpu.kiln").read_bytes()
+    )
+    # The published bundle is the build's, with a signature after it.
+    bundle = built(farm, (release / "build").read_text().strip(), *reader)
+    assert bundle == (release / "cpu.kiln").read_bytes()[:-96]
+    assert "no faults" in farm.kiln("store", "verify", "--store", farm.leader().cache)

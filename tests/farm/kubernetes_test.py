@@ -4,6 +4,7 @@ No kubelet runs here, so the containers' commands and probes run as plain proces
 """
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -109,6 +110,46 @@ def test_the_containers_commands_make_a_farm_that_passes_its_probes(kubectl, tmp
         assert "kiln_jobs_waiting" in scaled_on and scaled_on <= farm.metrics().keys()
         pool.send_signal(signal.SIGTERM)
         assert pool.wait() == 0 and not ready()
+
+
+def test_the_overlay_runs_two_coordinators_on_caches_under_a_budget(kubectl):
+    # A StatefulSet's claims cannot change, so the overlay goes into a namespace of its own.
+    built = kubectl("kustomize", MANIFESTS.parent / "kubernetes-standbys").stdout
+    renamed = built.replace("namespace: kiln", "namespace: two").replace(
+        "\n  name: kiln\n", "\n  name: two\n"
+    )
+
+    def two(*arguments, given=None):
+        return kubectl("--namespace=two", *arguments, given=given)
+
+    applied = two("apply", "--validate=strict", "-f-", given=renamed)
+    assert applied.returncode == 0, applied.stderr
+    assert two("create", "serviceaccount", "default").returncode == 0
+    spec, budget = stored(two, "statefulset/coordinator"), stored(two, "pdb/coordinator")
+    pod = {"apiVersion": "v1", "kind": "Pod", **spec["template"]}
+    pod["metadata"]["name"] = "one"
+    assert two("create", "--dry-run=server", "-f-", given=json.dumps(pod)).stderr == ""
+    assert (
+        spec["replicas"] == 2 and budget["minAvailable"] == 1 and "volumeClaimTemplates" not in spec
+    )
+    assert budget["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert not stored(two, "service/coordinator").get("publishNotReadyAddresses")
+    [container] = pod["spec"]["containers"]
+    assert container["readinessProbe"]["httpGet"]["path"] == "/ready"
+    assert container["livenessProbe"]["httpGet"]["path"] == "/metrics"
+    settings = two(
+        "get", "configmap", container["envFrom"][0]["configMapRef"]["name"], "--output=json"
+    )
+    variables = json.loads(settings.stdout)["data"]
+    words = [re.sub(r"\$\((\w+)\)", lambda x: variables[x[1]], word) for word in container["args"]]
+    # The command takes every flag, and gets as far as the mounted secret.
+    done = subprocess.run(
+        [KILN, *words],
+        capture_output=True,
+        text=True,
+        env={"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b"},
+    )
+    assert done.stderr == "kiln: --farm-secret: there is no such file\n"
 
 
 def test_the_image_has_this_version(kubectl):

@@ -65,6 +65,7 @@ void AddBuildCommands(CommandLine& command_line) {
                   "INPUT is given")
       ->type_name("ID")
       ->check(IsName("a build"));
+  AddTimeoutFlag(submit, arguments.farm);
   submit.add_flag("-q,--quiet", arguments.reporting.quiet, "Print only the id and errors");
 
   auto& json = command_line.Value<bool>();
@@ -399,9 +400,12 @@ void AddReportFlags(CLI::App& command, Reporting& reporting) {
   command.add_option("--html", reporting.html, "Draw the result as a page")->type_name("FILE.html");
 }
 
+void AddTimeoutFlag(CLI::App& command, FarmArguments& arguments) {
+  AddDuration(command, "--timeout", arguments.timeout, 0, "Stop waiting after this, with status 3");
+}
+
 void AddWaitingFlags(CLI::App& command, CompileArguments& arguments) {
-  AddDuration(command, "--timeout", arguments.farm.timeout, 0,
-              "Stop waiting after this, with status 3");
+  AddTimeoutFlag(command, arguments.farm);
   AddReportFlags(command, arguments.reporting);
   command
       .add_option("--trace", arguments.reporting.trace, "Write its jobs as a trace for Perfetto")

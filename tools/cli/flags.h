@@ -93,6 +93,7 @@ void AddWaitingFlags(CLI::App& command, CompileArguments& arguments);
 // What a command can write to a remote cache, which decides the flag that it gets for turning
 // writes on.
 enum class RemoteWrites : uint8_t { kNothing, kKernels, kBundles };
+void AddTimeoutFlag(CLI::App& command, FarmArguments& arguments);
 void AddEngineFlags(CLI::App& command, EngineArguments& arguments);
 void AddRemoteFlags(CLI::App& command, client::RemoteArguments& arguments,
                     RemoteWrites writes = RemoteWrites::kKernels);

@@ -65,6 +65,8 @@ void AddPublishAndFetch(CommandLine& command_line) {
   AddSharedWeightsFlag(fetch, fetching.shared_weights);
   AddTrustFlag(fetch, fetching.trusted, "Write it only if this public key signed it");
   AddRemoteFlags(fetch, remote, RemoteWrites::kNothing);
+  for (CLI::App* command : {&publish, &fetch})
+    AddTimeoutFlag(*command, command_line.compiling.farm);
 
   auto& bundle = command_line.Value<fs::path>();
   auto& output = command_line.Value<fs::path>();
@@ -111,6 +113,8 @@ void AddTagCommands(CommandLine& command_line) {
       [&] { return RemoveTagCommand(farm, tag); }, &tags);
   for (CLI::App* command : {&move, &roll_back, &remove})
     AddWord(*command, "TAG", tag, "NAME:TAG")->check(Checked(protocol::TagName));
+  for (CLI::App* command : {&list, &move, &roll_back, &remove})
+    AddTimeoutFlag(*command, command_line.compiling.farm);
   AddWord(move, "TO", to, "Another tag, or the digests of bundles");
 }
 

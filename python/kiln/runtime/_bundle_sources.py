@@ -108,7 +108,8 @@ class TagSource:
         self._tag = tag
         self._target = target
         self._shared_weights = shared_weights
-        self._flags = [*flags, *([] if key is None else [f"--key={key}"])]
+        # A farm whose database is away would keep the command waiting, and with it an unload.
+        self._flags = ["--timeout=1m", *flags, *([] if key is None else [f"--key={key}"])]
 
     def versions(self) -> list[Version]:
         listed = json.loads(self._run(["tag", "list", "--history", "--json"], self._tag))["tags"]

@@ -1,5 +1,5 @@
-# A farm with two coordinators, on a PostgreSQL and an S3 that you already run. docs/farm.md has the
-# walk-through.
+# A farm with two coordinators, on a PostgreSQL and an S3 that you already run. docs/clusters.md has
+# the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kiln
