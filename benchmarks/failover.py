@@ -201,9 +201,8 @@ def carried_share(farm: SharedFarm, fleet: Path) -> None:
         action()
         until(lambda: farm.leader().metrics()["kiln_entries_unwritten"] == 0)
         carried = traffic() - before
-        print(
-            f"| {name} | {weights() / 1e6:.0f} MB | {carried / 1e6:.2f} MB | {carried / weights():.2%} |"
-        )
+        sizes = (f"{each / 1e6:.1f} MB" for each in (weights(), carried))
+        print("|", " | ".join([name, *sizes, f"{carried / weights():.2%}"]), "|")
 
     def submit_and_wait() -> None:
         farm.kiln("wait", farm.kiln("submit", fleet, *farm.flags()), "-o", "fleet", *farm.flags())
@@ -225,6 +224,33 @@ def carried_share(farm: SharedFarm, fleet: Path) -> None:
     measure("publish and fetch", publish_and_fetch, size)
 
 
+def time_a_large_index(farm: SharedFarm, entries: int) -> None:
+    """The entries are copies of one row, whose objects nothing asks for."""
+    farm.kiln("submit", write_fleet(farm.folder / "one", range(1), 1), *farm.flags())
+    for each in farm.coordinators:
+        each.kill(lose_disk=True)
+    farm.engines.sql(
+        farm.database,
+        f"""WITH next AS (UPDATE kiln_farm SET sequence = sequence + 1 RETURNING sequence)
+        INSERT INTO kiln_rows SELECT 'k' || sha256(int8send(i)), one.value, next.sequence, now()
+        FROM generate_series(1::bigint, {entries}) AS i, next,
+          (SELECT value FROM kiln_rows WHERE name < 'l' AND value IS NOT NULL ORDER BY length(value) LIMIT 1) AS one""",
+    )
+    for each in farm.coordinators:
+        began = time.monotonic()
+        each.start()
+        until(lambda: each.get("/ready")[0] == 200)  # noqa: B023
+        print(
+            f"an empty cache is filled with {entries:,} entries in {time.monotonic() - began:.1f} s"
+        )
+    leader, began = farm.leader(), time.monotonic()
+    leader.kill()
+    farm.kiln("store", "stats", *farm.flags("admin"))
+    print(
+        f"a standby with those takes over from a killed leader in {time.monotonic() - began:.1f} s"
+    )
+
+
 def main() -> None:
     if not has_own_network():
         os.execvp("unshare", ["unshare", "-rn", sys.executable, *sys.argv])
@@ -232,6 +258,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--fleet", type=Path, help="models, for the share of bytes")
+    parser.add_argument("--entries", type=int, help="the size of an index to time a start with")
     parser.add_argument("--logs", type=Path, help="a folder to copy the processes' logs to")
     arguments = parser.parse_args()
     with (
@@ -251,15 +278,16 @@ def main() -> None:
             users, seconds = run_rounds(farm, arguments.rounds, arguments.seed)
             print("| fault | rounds | median | longest |\n|---|---|---|---|")
             for fault, times in seconds.items():
-                print(
-                    f"| {fault} | {len(times)} | {statistics.median(times):.1f} s | {max(times):.1f} s |"
-                )
+                figures = (f"{each:.1f} s" for each in (statistics.median(times), max(times)))
+                print("|", " | ".join([fault, str(len(times)), *figures]), "|")
             print(
                 f"\n{len(users.builds)} builds, {len(users.history)} operations on the tag and "
                 f"{users.collections} collections; nothing lost, and the history is linearisable\n"
             )
         if arguments.fleet:
             carried_share(farm, arguments.fleet.absolute())
+        if arguments.entries:
+            time_a_large_index(farm, arguments.entries)
 
 
 if __name__ == "__main__":

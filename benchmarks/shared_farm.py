@@ -52,7 +52,7 @@ class Coordinator:
 
 
 class SharedFarm(Farm):
-    """Its embedded store has the keys `user`, `host` and `admin`, until `move_in` carries it over."""
+    """Its keys `user`, `host` and `admin` are in an embedded store, which `move_in` copies."""
 
     def __init__(self, folder: Path, engines: Engines) -> None:
         super().__init__(folder)

@@ -26,7 +26,7 @@ constexpr const char* kRead = R"(
     page.found, page.sequence, page.name, page.value
   FROM kiln_farm AS farm LEFT JOIN (
     SELECT *, count(*) OVER () AS found,
-      sum(length(value)) OVER (ORDER BY sequence, name ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS earlier
+      sum(length(value)) OVER (ORDER BY sequence, name) - coalesce(length(value), 0) AS earlier
     FROM (SELECT sequence, name, value FROM kiln_rows WHERE (sequence, name) > ($2::bigint, $3::bytea)
           ORDER BY sequence, name LIMIT $4::bigint) AS next
   ) AS page ON coalesce(page.earlier, 0) < $5::bigint

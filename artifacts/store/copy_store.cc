@@ -8,6 +8,7 @@ namespace kiln::artifacts {
 namespace {
 
 constexpr uint64_t kCopiedAtOnce = uint64_t{64} << 20;
+constexpr uint64_t kCommittedAtOnce = uint64_t{8} << 20;
 constexpr size_t kParallelCopies = 16;
 
 // These records describe where a store is kept, and not what it has.
@@ -92,7 +93,8 @@ void CopyEntries(const StoreSide& from, const StoreSide& to, const std::function
         continue;
       }
       some.emplace_back(each, from.store.ContentInDatabase(each.entry));
-      if ((bytes += each.entry.size) < kCopiedAtOnce) continue;
+      bytes += each.entry.size;
+      if (bytes < kCopiedAtOnce) continue;
       CarryAll(from, to, std::exchange(some, {}), copied);
       bytes = 0;
       check_in();
@@ -109,7 +111,8 @@ uint64_t CopyRecords(Store& from, Store& to, const std::function<void()>& check_
   from.ForEachRecord("", [&](std::string_view name, std::string_view value) {
     if (StaysBehind(name)) return;
     batch.emplace_back(*names.emplace(name).first, value);
-    if ((bytes += name.size() + value.size()) < kCopiedAtOnce / 8) return;
+    bytes += name.size() + value.size();
+    if (bytes < kCommittedAtOnce) return;
     to.WriteRecords(std::exchange(batch, {}));
     to.Flush();
     bytes = 0;

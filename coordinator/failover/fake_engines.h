@@ -21,7 +21,7 @@ using Carrier = std::function<void(const std::function<void()>& effect)>;
 
 // `effect` must own what it uses, since it may run after the call has failed.
 template <typename Effect>
-auto Carried(const Carrier& carrier, Effect effect) {
+auto Carried(const Carrier& carrier, const Effect& effect) {
   const auto result = std::make_shared<decltype(effect())>();
   carrier([result, effect] { *result = effect(); });
   return *result;

@@ -157,6 +157,11 @@ class Simulation {
     fs::remove_all(host.folder);
   }
 
+  // The folder is moved away, because the database's own threads may be changing it.
+  void WipeWhileRunning(const Host& host) const {
+    if (fs::exists(host.folder)) fs::rename(host.folder, folder_.path() / RandomName());
+  }
+
   // Most faults strike the leader.
   void InjectFault(Host& host) {
     if (!Fault(host.member->leader() != nullptr ? 0.025 : 0.005)) return;
@@ -166,7 +171,7 @@ class Simulation {
         return Kill(host);
       case 1:
         ++tally_.lost_disks;
-        return random_() % 3 == 0 ? static_cast<void>(fs::remove_all(host.folder)) : LoseDisk(host);
+        return random_() % 3 == 0 ? WipeWhileRunning(host) : LoseDisk(host);
       case 2:
         return Stop(host);
       case 3:

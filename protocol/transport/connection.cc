@@ -2,130 +2,28 @@
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 #include <utility>
 
 #include "base/message.h"
-#include "protocol/transport/zeromq.h"
+#include "protocol/transport/dealer.h"
 
 namespace kiln::protocol {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int kLocalReconnectMilliseconds = 5;
-// ZeroMQ does not back off from a peer that accepts and then hangs up, as a load balancer does.
-constexpr int kReconnectMilliseconds = 50;
-constexpr int kSlowestLocalReconnectMilliseconds = 100;
-constexpr int kSlowestReconnectMilliseconds = 1000;
-constexpr int kConnectMilliseconds = 3000;
 constexpr int kFailedHandshakesPerProbe = 3;
 constexpr int kGreetingsBeforeGivingUp = 3;
 constexpr std::chrono::seconds kTimePerFamily(1);
 
-// A coordinator that is paused or cut off neither answers a handshake nor refuses it. Each address
-// gets the first time for one, and more with each that has run out, up to the second.
-constexpr std::chrono::milliseconds kShortestHandshake(1000);
+// A coordinator that is paused or cut off neither answers a handshake nor refuses it. An address
+// gets more time for one with each that has run out, up to this.
 constexpr std::chrono::milliseconds kLongestHandshake(4000);
 constexpr std::chrono::milliseconds kFirstPatience(3000);
 constexpr std::chrono::milliseconds kShortestPauseBeforeMoving(10);
 constexpr std::chrono::milliseconds kLongestPauseBeforeMoving(400);
 // Longer messages are not looked into, since they are no Standing.
 constexpr size_t kLongestStanding = 4096;
-
-// Each context has two threads, so the connections of a process share one.
-std::shared_ptr<zmq::context_t> SharedContext() {
-  static std::mutex mutex;
-  static std::weak_ptr<zmq::context_t> current;
-  const std::scoped_lock lock(mutex);
-  std::shared_ptr<zmq::context_t> context = current.lock();
-  if (!context) current = context = std::make_shared<zmq::context_t>();
-  return context;
-}
-
-// Finds out whether ZeroMQ listens at an endpoint. A coordinator with another key hangs up during
-// the handshake just as a proxy with nothing behind it does, but it sends a greeting first.
-class GreetingProbe {
- public:
-  GreetingProbe(zmq::context_t& context, const std::string& endpoint, bool ipv6)
-      : socket_(NewSocket(context, zmq::socket_type::stream)) {
-    socket_.set(zmq::sockopt::ipv6, ipv6);
-    socket_.connect(endpoint);
-  }
-
-  // Returns whether the peer greeted, or nothing if that is not known yet. The socket gives an
-  // empty message when it connects, and another when the peer hangs up.
-  std::optional<bool> Greeted() {
-    for (std::vector<zmq::message_t> frames; !(frames = ReceiveFrames(socket_)).empty();) {
-      if (!frames.back().empty()) return frames.back().to_string_view().starts_with('\xFF');
-      if (std::exchange(has_connected_, true)) return false;
-    }
-    return std::nullopt;
-  }
-
- private:
-  zmq::socket_t socket_;
-  bool has_connected_ = false;
-};
-
-// One of the places where a coordinator may be.
-struct Place {
-  std::string endpoint;
-  bool is_name = false;
-  bool ipv6 = false;
-  std::chrono::milliseconds handshake = kShortestHandshake;
-};
-
-std::vector<Place> PlacesOf(const std::string& endpoints) {
-  if (endpoints.starts_with("ipc:")) return {{endpoints}};
-  std::vector<Place> places;
-  for (const Address& address : Address::FromEndpoints(endpoints)) {
-    const std::string endpoint = address.Endpoint();
-    places.push_back({endpoint, Address::FromEndpoint(endpoint).IsName(),
-                      endpoint.find('[') != std::string::npos});
-  }
-  return places;
-}
-
-// A socket that connects to one place, and the monitor of its events.
-struct Dealer {
-  Dealer(zmq::context_t& context, const Place& place, const Route& route, const std::string& name,
-         bool reports_retries) try
-      : monitor(NewSocket(context, zmq::socket_type::pair)),
-        socket(NewFarmSocket(context, zmq::socket_type::dealer, place.endpoint)) {
-    socket.set(zmq::sockopt::routing_id, name);
-    socket.set(zmq::sockopt::ipv6, place.ipv6);
-    const bool is_local = place.endpoint.starts_with("ipc:");
-    socket.set(zmq::sockopt::reconnect_ivl,
-               is_local ? kLocalReconnectMilliseconds : kReconnectMilliseconds);
-    socket.set(zmq::sockopt::reconnect_ivl_max,
-               is_local ? kSlowestLocalReconnectMilliseconds : kSlowestReconnectMilliseconds);
-    socket.set(zmq::sockopt::connect_timeout, kConnectMilliseconds);
-    if (!route.farm_key.empty()) {
-      socket.set(zmq::sockopt::curve_serverkey, route.farm_key);
-      socket.set(zmq::sockopt::curve_publickey, route.own.public_key);
-      socket.set(zmq::sockopt::curve_secretkey, route.own.secret_key);
-    }
-    const std::string events = "inproc://events-" + RandomName();
-    const int wanted = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
-                       ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
-                       ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
-                       (reports_retries ? ZMQ_EVENT_CONNECT_RETRIED : 0);
-    if (zmq_socket_monitor(socket.handle(), events.c_str(), wanted) != 0) throw zmq::error_t();
-    // A full queue of events would block ZeroMQ's thread.
-    monitor.set(zmq::sockopt::rcvhwm, 0);
-    Uninterrupted([&] { monitor.connect(events); });
-    Uninterrupted([&] { socket.connect(place.endpoint); });
-  } catch (const zmq::error_t& error) {
-    throw Transient("cannot connect to ", place.endpoint, ": ", error.what());
-  }
-
-  // ZeroMQ's thread would wait for ever to report an event to a monitor that has closed.
-  ~Dealer() { zmq_socket_monitor(socket.handle(), nullptr, 0); }
-
-  zmq::socket_t monitor;
-  zmq::socket_t socket;
-};
 
 }  // namespace
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The ZeroMQ code that Connection and Listener share. Only they include this header.
+// The ZeroMQ code that Connection and Listener share. Nothing outside them includes this header.
 
 #include <kj/io.h>
 #include <sys/eventfd.h>

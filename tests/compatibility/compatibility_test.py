@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import onnxruntime
 import pytest
 
 from farm_processes import Farm
-from kiln_python import KilnError, kiln
+from kiln_python import KILN, KilnError, kiln
 
 FIXTURES = Path(__file__).parent
 MODEL = FIXTURES / "model.onnxtxt"
@@ -49,6 +50,13 @@ def test_todays_bundle_format_has_a_fixture(tmp_path):
 def test_bundles(old):
     assert_right(kiln.load(old.folder / "cpu.kiln", trust=old.folder / "release.pub"))
     assert "cuda-sm_80" in old.kiln("inspect", "cuda.kiln")
+
+
+def test_gpu_bundles_whose_blocks_share_a_result():
+    bundles = list(FIXTURES.glob("*/cuda-split.kiln"))
+    assert {bundle.read_bytes()[8] for bundle in bundles} >= {4}
+    for bundle in bundles:
+        assert b"cuda-sm_80" in subprocess.check_output([KILN, "inspect", bundle])
 
 
 def test_universal_bundles_shared_weights_and_slots():

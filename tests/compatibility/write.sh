@@ -14,7 +14,7 @@ out=$here/$(<"$here/../../VERSION")
 mkdir "$out"
 cd "$(mktemp --directory /tmp/kiln-XXXX)"
 trap 'rm -rf "$PWD"' EXIT
-cp "$here/model.onnxtxt" .
+cp "$here"/*.onnxtxt .
 
 compile=(model.onnxtxt --target x86-64-v2 --store store)
 "$kiln" keys signing release
@@ -23,6 +23,7 @@ compile=(model.onnxtxt --target x86-64-v2 --store store)
 "$kiln" tune model.onnxtxt --at batch=4 --budget 20s --store store
 "$kiln" compile model.onnxtxt -o tuned.kiln --store store --report tuned.json
 "$kiln" compile model.onnxtxt -o cuda.kiln --store store --target cuda-sm_80
+"$kiln" compile deep.onnxtxt -o "$out/cuda-split.kiln" --store other --target cuda-sm_80
 "$kiln" compile "${compile[@]}" -o cpu.kiln --report report.json
 "$kiln" compile "${compile[@]}" --format onnxruntime -o "$out/model_ctx.onnx"
 "$kiln" sign cpu.kiln --signing-key release.pem

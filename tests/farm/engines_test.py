@@ -63,7 +63,7 @@ def web_proxy(change=lambda body: body):
             self.end_headers()
             self.wfile.write(answer)
 
-        do_PUT = do_GET  # noqa: N815
+        do_PUT = do_GET
 
         def log_message(self, *_):
             pass
