@@ -13,6 +13,9 @@ namespace {
 constexpr const char* kMarkRows = "p";
 constexpr const char* kFollowedRow = "followed";
 constexpr size_t kRowsPerLookUp = 1000;
+constexpr uint64_t kMostQueuedBytes = uint64_t{16} << 20;
+// A commit that the ledger can never take would end one term after another.
+constexpr uint64_t kMostWrittenBytes = uint64_t{256} << 20;
 
 bool HasRows(Database& database, const char* prefix) {
   bool found = false;
@@ -129,6 +132,13 @@ void Mirror::AsLeader(const std::function<bool()>& step) {
 
 void Mirror::Write(Database& database, Batch batch, const Batch& shared,
                    const std::string& held_back) {
+  uint64_t bytes = 0;
+  for (const auto& [row, value] : shared) bytes += row.size() + (value ? value->size() : 0);
+  if (bytes > kMostWrittenBytes)
+    throw Unsupported("a change to the database is past the limit of ", kMostWrittenBytes >> 20,
+                      " MiB");
+  if (queued_bytes_ > kMostQueuedBytes) Flush(database);
+  queued_bytes_ += bytes;
   AsLeader([&] {
     for (const auto& [row, value] : shared) batch.emplace_back(kMarkRows + row, "");
     if (!held_back.empty()) batch.emplace_back(kMarkRows + held_back, "");
@@ -146,6 +156,7 @@ void Mirror::Flush(Database& database) {
   AsLeader([&] {
     if (queued_.empty()) return true;
     Batch rows(queued_.begin(), queued_.end());
+    queued_bytes_ = 0;
     queued_.clear();
     if (!ledger_.Commit(lease_.term, position_->sequence, rows)) return false;
     ++position_->sequence;

@@ -74,6 +74,7 @@ class Mirror {
   Lease lease_;
   std::string cause_ = "this coordinator does not lead";
   std::map<std::string, std::optional<std::string>> queued_;
+  uint64_t queued_bytes_ = 0;
   std::set<std::string> held_back_;
 };
 

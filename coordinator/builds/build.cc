@@ -11,6 +11,7 @@ using artifacts::Store;
 using State = BuildModel::State;
 
 constexpr const char* kBuildRecords = "build/";
+constexpr size_t kResultBytesAtOnce = size_t{8} << 20;
 constexpr size_t kLongestMessage = size_t{64} << 10;
 
 std::string ResultRecord(const Build& build, uint32_t index) {
@@ -134,15 +135,20 @@ std::optional<std::string> ResultOf(Store& store, const Build& build, uint32_t i
 }
 
 void SaveBuild(Store& store, Build& build, artifacts::Durability durability) {
-  artifacts::Batch batch;
-  if (build.record_unsaved) batch.emplace_back(kBuildRecords + build.id, RecordOf(build));
-  for (const uint32_t index : build.unsaved)
-    batch.emplace_back(ResultRecord(build, index), build.models.at(index).result);
-  if (batch.empty()) return;
-  store.WriteRecords(batch, durability);
-  build.record_unsaved = false;
-  for (const uint32_t index : std::exchange(build.unsaved, {}))
-    std::string().swap(build.models.at(index).result);
+  while (build.record_unsaved || !build.unsaved.empty()) {
+    artifacts::Batch batch;
+    if (build.record_unsaved) batch.emplace_back(kBuildRecords + build.id, RecordOf(build));
+    auto end = build.unsaved.begin();
+    for (size_t bytes = 0; end != build.unsaved.end() && bytes < kResultBytesAtOnce; ++end) {
+      bytes += build.models.at(*end).result.size();
+      batch.emplace_back(ResultRecord(build, *end), build.models.at(*end).result);
+    }
+    store.WriteRecords(batch, durability);
+    build.record_unsaved = false;
+    for (auto index = build.unsaved.begin(); index != end; index = build.unsaved.erase(index))
+      std::string().swap(build.models.at(*index).result);
+    if (durability == artifacts::Durability::kSurvivesTheMachine) return;
+  }
 }
 
 void EraseBuild(Store& store, const Build& build) {

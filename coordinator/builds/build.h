@@ -94,8 +94,8 @@ void RecordOutcome(Build& build, uint32_t index, const ModelOutcome& outcome);
 // store.
 std::optional<std::string> ResultOf(artifacts::Store& store, const Build& build, uint32_t index);
 
-// Writes the build's record and results, as far as they are unsaved, in one batch. If the store
-// throws, they stay marked as unsaved.
+// Writes the build's record and results, as far as they are unsaved. If the store throws, they stay
+// marked as unsaved. A synced write is one batch, and leaves the results that do not fit for later.
 void SaveBuild(artifacts::Store& store, Build& build, artifacts::Durability durability);
 void EraseBuild(artifacts::Store& store, const Build& build);
 // Returns the builds in the store by their ids, leaving out any whose record is damaged. A model

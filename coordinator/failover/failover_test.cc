@@ -1,9 +1,12 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <cstdlib>
 #include <iostream>
 
+#include "artifacts/store/store.h"
 #include "base/log.h"
+#include "base/temporary_folder.h"
+#include "coordinator/failover/fake_engines.h"
 #include "coordinator/failover/simulation.h"
 #include "coordinator/failover/tag_history.h"
 
@@ -46,6 +49,21 @@ bool IsNoticed(Flaw flaw) {
 
 TEST(Failover, NeedsTheLedgerToFence) { EXPECT_TRUE(IsNoticed(Flaw::kLedgerDoesNotFence)); }
 TEST(Failover, NeedsRequestsToNameTheirTerm) { EXPECT_TRUE(IsNoticed(Flaw::kRequestsHaveNoTerm)); }
+
+TEST(Mirror, CommitsInBoundedBatchesAndRefusesOneChangeThatIsTooLarge) {
+  const Time now{};
+  LedgerState state{now, std::chrono::seconds(5), [] {}};
+  FakeLedger ledger(state, [](const auto& effect) { effect(); });
+  const TemporaryFolder folder;
+  artifacts::Store store(folder.path(), {.ledger = &ledger});
+  store.Lead(ledger.Acquire(1, "one", false).value());
+  for (int i = 0; i < 5; ++i) store.WriteRecords({{Cat("result/", i), std::string(9 << 20, 'x')}});
+  EXPECT_EQ(state.head.sequence, 2);
+  EXPECT_THAT([&] { store.WriteRecords({{"build/a", std::string(257 << 20, 'x')}}); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("limit of 256 MiB")));
+  store.WriteRecords({{"build/a", "small"}});
+  EXPECT_EQ(state.rows.size(), 6);
+}
 
 TEST(TagHistory, AllowsAnOldValueOnlyWhileTheMoveIsUnderWay) {
   using Kind = TagOperation::Kind;

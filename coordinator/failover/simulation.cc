@@ -200,6 +200,9 @@ class Simulation {
     while (now_ >= host.cut_from_peers && !host.inbox.empty() && !host.is_dying) {
       protocol::Received received = std::move(host.inbox.front());
       host.inbox.pop_front();
+      // The copy stands for one that was held up on a connection that its sender has left.
+      if (Fault(0.1))
+        late_.emplace(EndOfFault(), [&host, received] { host.inbox.push_back(received); });
       host.member->Receive(std::move(received));
     }
     if (now_ % Duty::kTickInterval == 0ms) host.member->Tick();

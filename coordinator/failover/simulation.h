@@ -2,7 +2,8 @@
 
 // Real coordinators with real stores, among simulated clients, workers and engines. A seed decides
 // when coordinators are killed, lose their disks, are paused in the middle of any call to an
-// engine, or are cut off, and which calls fail, lose their answers or take effect late.
+// engine, or are cut off, which calls fail, lose their answers or take effect late, and which
+// requests come again long afterwards.
 
 #include <cstdint>
 

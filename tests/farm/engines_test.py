@@ -7,6 +7,7 @@ import signal
 import tarfile
 import threading
 import time
+import tomllib
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -291,12 +292,13 @@ def test_a_wrong_bucket_is_an_outage_and_no_loss(farm):
     assert verifying.wait(60) == 0 and fetched(farm, "m:prod") == bundle
 
 
+def farm_key(farm, name):
+    return tomllib.loads((farm.folder / f"{name}.key").read_text())["farm_key"]
+
+
 def test_the_database_does_not_give_the_farm_away(farm):
     farm.move_in()
-    [line] = [
-        x for x in (farm.folder / "user.key").read_text().splitlines() if x.startswith("farm_key")
-    ]
-    public = line.split(" = ")[1][1:-1].encode()
+    public = farm_key(farm, "user").encode()
     # In a store of its own, the secret key follows the public one.
     assert public in (farm.store / "records/journal").read_bytes()
     assert public.hex() not in farm.engines.client("pg_dump", farm.database)
@@ -323,6 +325,25 @@ def test_the_database_does_not_give_the_farm_away(farm):
     farm.engine_flags[3] = url
     farm.engines.sql(farm.database, "UPDATE kiln_farm SET version = 2")
     assert "has version 2, and this Kiln reads versions up to 1" in refusal(*farm.engine_flags)
+
+
+def test_a_farm_whose_secret_is_lost_keeps_its_tags_and_keys(farm):
+    bundle = write_model(farm, "a")
+    farm.kiln("publish", "a.kiln", "m:prod", "--store", farm.store)
+    farm.move_in()
+    (farm.folder / "secret").write_text("y" * 64)
+    forgetting = (
+        "UPDATE kiln_farm SET secret_check = NULL; DELETE FROM kiln_rows WHERE name = 'rfarm-key'"
+    )
+    farm.engines.sql(farm.database, forgetting)
+    farm.start_coordinators(2)
+    assert "may be for another farm" in farm.run("tag", "list", *farm.flags()).stderr
+    farm.kiln("keys", "create", "new", "--role", "reader", "--store", farm.leader().cache)
+    text = (farm.folder / "user.key").read_text()
+    (farm.folder / "user.key").write_text(
+        text.replace(farm_key(farm, "user"), farm_key(farm, "new"))
+    )
+    assert fetched(farm, "m:prod") == bundle
 
 
 def contents(farm, *where):
