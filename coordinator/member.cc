@@ -94,7 +94,11 @@ bool Member::Accepts(const Call& call) {
   // A client begins with a ping, so it knows the term before it asks for anything.
   if (message.isPing() && message.getTerm() == 0) TellStanding(call.peer().name);
   if (leader_) return !is_deposed();
-  if (!message.getNeedsLeader() && (message.isPing() || (standby_->Serves(message) && CatchUp())))
+  // A ping is answered even in an outage, but a cache that is behind must not refuse its key.
+  const bool is_known =
+      call.peer().proof != protocol::Peer::Proof::kKey || access().Admits(call.peer().public_key);
+  if (!message.getNeedsLeader() &&
+      (message.isPing() ? is_known || CatchUp() : standby_->Serves(message) && CatchUp()))
     return true;
   // A command in the store's folder has no other address to try.
   const artifacts::Ledger::Head& head = mirror_->head();

@@ -31,8 +31,12 @@ class Client {
 
   // Does random things for as long as `goes_on` holds.
   Task Work(const bool& goes_on) {
-    co_yield peer_.Ask([](auto message) { message.setPing(); });
-    while (goes_on) {
+    for (bool is_first = true; goes_on; is_first = false) {
+      // Each command begins so.
+      if (is_first || random_() % 2 == 0) {
+        co_yield peer_.Ask([](auto message) { message.setPing(); });
+        CheckAnswered();
+      }
       const std::string tag = random_() % 4 == 0 ? "m:b" : "m:a";
       // Few contents, so that what has been collected is sent again.
       const std::string word{Letter(), Letter()};

@@ -13,6 +13,9 @@
 
 namespace kiln::coordinator::failover {
 
+// All peers have one admin's key.
+inline constexpr const char* kPublicKey = "0123456789012345678901234567890123456789";
+
 // A machine with a coordinator. Each time is when that fault of it ends.
 struct Host {
   std::filesystem::path folder;
@@ -106,7 +109,8 @@ class Peer {
 
   void Send(std::string message) {
     if (host().member && boot_ == host().boots)
-      host().inbox.push_back({{name_, protocol::Peer::Proof::kLoopback}, std::move(message)});
+      host().inbox.push_back(
+          {{name_, protocol::Peer::Proof::kKey, kPublicKey}, std::move(message)});
   }
 
   void Resend() {

@@ -29,6 +29,15 @@ class Simulation {
       : random_(seed),
         tally_(tally),
         hosts_(1 + (seed % 8 == 0 ? 0 : 1) + (seed % 4 == 1 ? 1 : 0)) {
+    Draft<schema::Key> key;
+    key->setName("admin");
+    key->setRole(schema::Role::ADMIN);
+    key->setTeam(protocol::kDefaultTeam);
+    key->setPublicKey(kPublicKey);
+    FakeLedger direct(ledger_, [](auto& effect) { effect(); });
+    direct.Acquire(1, "", false);
+    direct.Commit(1, 0, {{"rkey/admin", key.Bytes()}});
+    direct.Resign(1);
     ledger_.fences = flaw != Flaw::kLedgerDoesNotFence;
     if (seed % 16 == 3) bucket_.enforced = artifacts::Checksum::kNone;
     for (size_t i = 0; i <= kClients; ++i)
@@ -68,7 +77,7 @@ class Simulation {
     Check(fault_.empty(), fault_);
     if (audits_bucket_) CheckForLeaks();
     tally_.builds += promises_.builds.size();
-    tally_.terms += ledger_.terms.size();
+    tally_.terms += ledger_.terms.size() - 1;
   }
 
  private:
