@@ -182,6 +182,8 @@ std::vector<Digest> BlobStore::Recover() {
   return torn;
 }
 
+bool BlobStore::HasFolder() const { return disk_.Has(kUnsyncedFolder); }
+
 void BlobStore::Discard(const Digest& digest) {
   const std::scoped_lock lock(mutex_);
   if (!pins_.contains(digest)) discarded_.insert(digest);

@@ -61,6 +61,9 @@ class BlobStore {
   // Checks the blobs that the last process did not sync, and returns those that were not whole.
   std::vector<Digest> Recover();
 
+  // Returns whether the folder for new blobs, which Recover makes, is still there.
+  bool HasFolder() const;
+
   // Marks a blob that nothing uses any more, unless it is pinned. It does no I/O.
   void Discard(const Digest& digest);
   // Removes the marked blobs. While a backup runs it removes none, and returns false.

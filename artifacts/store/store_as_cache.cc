@@ -91,7 +91,8 @@ void Store::Lead(const Lease& lease) {
 
 // A database goes on answering from files that have been removed under it.
 void Store::CheckCacheFolder() {
-  if (!disk_.Has(kCacheFile)) EmptyCache("its folder has been wiped");
+  if (!disk_.Has(kCacheFile) || !disk_.Has(Cat(kDatabaseFolder, "/CURRENT")) || !blobs_.HasFolder())
+    EmptyCache("its folder has been wiped");
 }
 
 void Store::Confirm() {

@@ -128,6 +128,17 @@ def test_a_cache_that_cannot_follow_the_database_is_filled_again(farm, change):
     assert farm.events(only.process, "cache emptied")
 
 
+def test_a_leader_goes_on_when_part_of_its_cache_is_removed_under_it(farm):
+    farm.move_in()
+    farm.start_coordinators(1, *QUICK)
+    for part in ("blobs", "db"):
+        bundle = write_model(farm, part)
+        farm.leader().cache.joinpath(part).rename(farm.folder / part)
+        farm.kiln("publish", f"{part}.kiln", "m:prod", *farm.flags())
+        assert fetched(farm, "m:prod") == bundle
+    assert len(farm.events(farm.leader().process, "cache emptied")) == 2
+
+
 def test_the_folder_of_a_stopped_coordinator_takes_no_changes(farm):
     farm.start_coordinators(1, *QUICK)
     farm.coordinators[0].kill()
