@@ -199,9 +199,18 @@ void Member::StandBy() {
   standing_ = RandomId();
   keys_as_of_ = UINT64_MAX;
   turned_away_.reset();
-  standby_ =
-      std::make_unique<Standby>(store_, settings_.coordinator, std::bind_front(&Member::Send, this),
-                                wake_, std::bind_front(&Member::Accepts, this));
+  const auto make = [this] {
+    return std::make_unique<Standby>(store_, settings_.coordinator,
+                                     std::bind_front(&Member::Send, this), wake_,
+                                     std::bind_front(&Member::Accepts, this));
+  };
+  try {
+    standby_ = make();
+  } catch (const Error& error) {
+    // The store has met damage while the keys were read, and is empty now.
+    if (!error.is_wait()) throw;
+    standby_ = make();
+  }
   TellEveryone();
 }
 

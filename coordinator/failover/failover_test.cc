@@ -34,6 +34,12 @@ TEST(Failover, LosesNothingThatWasAcknowledged) {
   EXPECT_GT(tally.tag_operations, 0);
 }
 
+// In this schedule, a leader finds its cache damaged just as it steps down.
+TEST(Failover, StandsByWithADamagedCache) {
+  Tally tally;
+  EXPECT_NO_THROW(Simulate(38'114, tally));
+}
+
 bool IsNoticed(Flaw flaw) {
   Tally tally;
   for (uint64_t seed = 0; seed < 1000; ++seed) {
