@@ -234,7 +234,8 @@ def time_a_large_index(farm: SharedFarm, entries: int) -> None:
         f"""WITH next AS (UPDATE kiln_farm SET sequence = sequence + 1 RETURNING sequence)
         INSERT INTO kiln_rows SELECT 'k' || sha256(int8send(i)), one.value, next.sequence, now()
         FROM generate_series(1::bigint, {entries}) AS i, next,
-          (SELECT value FROM kiln_rows WHERE name < 'l' AND value IS NOT NULL ORDER BY length(value) LIMIT 1) AS one""",
+          (SELECT value FROM kiln_rows WHERE name < 'l' AND value IS NOT NULL
+           ORDER BY length(value) LIMIT 1) AS one""",
     )
     for each in farm.coordinators:
         began = time.monotonic()

@@ -7,13 +7,13 @@ import signal
 import tarfile
 import threading
 import time
-import tomllib
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import tomllib
 from engine_fixtures import QUICK, built, fetched, taken, write_model
 
 from cache_servers import programs
