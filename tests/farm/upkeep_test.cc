@@ -104,12 +104,16 @@ TEST_F(Upkeep, PublishingAgainMendsAChunkThatNobodyKnewToBeRotten) {
 }
 
 TEST_F(Upkeep, ABrokenHostFailsNoModelAndIsQuarantined) {
-  for (int i = 0; i < 3; ++i) SlowModel(Cat("fleet/slow", i), 10 + 40 * i);
   const pid_t coordinator = StartCoordinator();
   StartWorker();
   Await(coordinator, "worker joined");
   const pid_t broken = StartWorker("-j 3 --job-memory 1MiB");
-  WaitFor(Submit("fleet"));
+  // On a fast machine, a job may end before its worker has looked at its memory.
+  for (int round = 0; round < 10; ++round) {
+    for (int i = 0; i < 3; ++i) SlowModel(Cat("fleet/slow", i), 10 + 40 * i + 120 * round);
+    WaitFor(Submit("fleet"));
+    if (Expect(0, "status" + As("ci")).find("is quarantined for") != std::string::npos) break;
+  }
 
   // Starting it again changes nothing.
   Stop(broken, SIGKILL);
