@@ -132,11 +132,13 @@ void Builds::Start(Build& build, uint32_t index) {
   if (!build.tuning.settled) return;
   if (!build.tuning.set) tuning_.Settle(build);
   if (build.tuning.error) return EndOrStall(build, index, {build.tuning.error});
-  if (const Digest job = protocol::UploadKey(build.share.team, *model.job);
-      build.kept && !store_.Load({&job, 1})) {
-    pipeline_.Stop({build.id, index});
-    build.loading.insert(index);
-    return;
+  if (build.kept) {
+    const Digest job = protocol::UploadKey(build.share.team, *model.job);
+    if (!store_.Load({&job, 1})) {
+      pipeline_.Stop({build.id, index});
+      build.loading.insert(index);
+      return;
+    }
   }
   const ModelId id{build.id, index};
   pipeline_.Start(id, {build.share,
