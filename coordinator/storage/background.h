@@ -22,7 +22,7 @@ using Done = std::function<void(const std::optional<Error>&)>;
 // work on the store in slices between messages. Only the coordinator's thread may use it.
 class Background {
  public:
-  // Without `threaded`, Step runs the work too, so that a simulation repeats exactly.
+  // Without `threaded`, Step runs the work too, so that a simulation controls its order.
   explicit Background(Mailbox& mailbox, bool threaded = true)
       : mailbox_(mailbox), threaded_(threaded) {}
   ~Background() { Stop(); }
