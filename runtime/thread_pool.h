@@ -71,8 +71,9 @@ class ThreadPool {
 
   static constexpr size_t kLineBytes = 128;  // CPUs fetch the lines of their caches in pairs.
 
-  // The units of work from `begin` up to `end` that nobody has claimed yet.
-  struct Range {
+  // The units of work from `begin` up to `end` that nobody has claimed yet. Clang needs the
+  // alignment to change both with one instruction.
+  struct alignas(uint64_t) Range {
     uint32_t begin = 0;
     uint32_t end = 0;
   };

@@ -25,15 +25,20 @@ std::string Serialised(const Fields& fields) {
   return bytes;
 }
 
+// Clang and GCC mangle the overload for a temporary string differently, so it must not be chosen.
+void AddBytes(Fields& fields, int number, std::string_view bytes) {
+  fields.AddLengthDelimited(number, bytes);
+}
+
 std::string ActionResultFor(const Digest& blob, size_t size) {
   Fields digest;
-  digest.AddLengthDelimited(kHash, blob.Hex());
+  AddBytes(digest, kHash, blob.Hex());
   digest.AddVarint(kSizeBytes, size);
   Fields file;
-  file.AddLengthDelimited(kPath, std::string("entry"));
-  file.AddLengthDelimited(kDigest, Serialised(digest));
+  AddBytes(file, kPath, "entry");
+  AddBytes(file, kDigest, Serialised(digest));
   Fields result;
-  result.AddLengthDelimited(kOutputFiles, Serialised(file));
+  AddBytes(result, kOutputFiles, Serialised(file));
   return Serialised(result);
 }
 
