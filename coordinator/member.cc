@@ -6,9 +6,7 @@
 namespace kiln::coordinator {
 namespace {
 
-// A lease is renewed, and peers are told of it, this often in its length. A peer gives up on a
-// coordinator after the second number of those intervals, so it has left before another one leads.
-constexpr int kBeatsPerLease = 5;
+// A peer gives up on a coordinator after this many beats, so it has left before another one leads.
 constexpr int kBeatsOfPatience = 3;
 constexpr std::chrono::minutes kPruneInterval(1);
 constexpr size_t kLongestOutage = 1000;
@@ -59,7 +57,7 @@ bool Member::TellStanding(const std::string& peer, bool turns_away) {
   auto standing = message->initStanding();
   standing.setTerm(standing_);
   standing.setTurnsAway(turns_away);
-  standing.setPatience((settings_.lease * kBeatsOfPatience / kBeatsPerLease).count());
+  standing.setPatience((kBeatsOfPatience * settings_.beat()).count());
   if (!leader_ && outage_.empty()) standing.setLeader(mirror_->head().leader);
   const std::string& hindrance = outage_.empty() ? obstacle_ : outage_;
   if (!hindrance.empty()) message->setOutage(hindrance.substr(0, kLongestOutage));
@@ -128,9 +126,11 @@ bool Member::CatchUp() try {
   is_behind_ = false;
   is_behind_ = !store_.Follow();
   NoteOutage("");
+  // The keys count as unread after a failure to read them, and after the cache has been emptied.
+  const std::optional<uint64_t> keys_as_of = std::exchange(keys_as_of_, std::nullopt);
   if (is_behind_) return false;
-  if (std::exchange(keys_as_of_, mirror_->head().sequence) != keys_as_of_ || !has_caught_up_)
-    standby_->access().Reload();
+  if (keys_as_of != mirror_->head().sequence) standby_->access().Reload();
+  keys_as_of_ = mirror_->head().sequence;
   has_caught_up_ = true;
   const bool is_moving = store_.ReadRecord(artifacts::kMovingRecord).has_value();
   if (is_moving || !mirror_->head().leader.empty())
@@ -149,7 +149,7 @@ void Member::Campaign() try {
     ledger.Resign(term_to_resign_);
     term_to_resign_ = 0;
   }
-  const Time beat = settings_.lease / kBeatsPerLease;
+  const Time beat = settings_.beat();
   const bool is_wanted = turned_away_ && now_ - *turned_away_ <= 2 * beat &&
                          *turned_away_ - turning_away_since_ >= beat;
   const artifacts::Ledger::Head& head = mirror_->head();
@@ -192,12 +192,12 @@ void Member::Lead() {
 void Member::StandBy() {
   if (held_term_.exchange(0) != 0) {
     LogWarning("lead lost", {{"cause", mirror_->cause()}});
-    next_campaign_ = now_ + settings_.lease / kBeatsPerLease;
+    next_campaign_ = now_ + settings_.beat();
   }
   leader_.reset();
   store_.backlog() = {};
   standing_ = RandomId();
-  keys_as_of_ = UINT64_MAX;
+  keys_as_of_.reset();
   turned_away_.reset();
   const auto make = [this] {
     return std::make_unique<Standby>(store_, settings_.coordinator,
@@ -215,7 +215,7 @@ void Member::StandBy() {
 }
 
 void Member::KeepLead() try {
-  const Time beat = settings_.lease / kBeatsPerLease;
+  const Time beat = settings_.beat();
   store_.CheckCacheFolder();
   if (now_ - renewed_ >= beat) {
     mirror_->Renew(now_ - heard_ > kBeatsOfPatience * beat && !leader_->has_waiting_calls());
@@ -236,7 +236,7 @@ void Member::Tick() {
   if (is_deposed()) StandBy();
   if (!leader_) Campaign();
   OnDuty(std::mem_fn(&Duty::Tick));
-  if (now_ - told_ >= settings_.lease / kBeatsPerLease) TellEveryone();
+  if (now_ - told_ >= settings_.beat()) TellEveryone();
 }
 
 void Member::Step() {

@@ -17,6 +17,9 @@ struct MemberSettings {
   // The next two matter only with a ledger.
   std::string name;  // What the other coordinators and their peers call this one.
   std::chrono::milliseconds lease = std::chrono::seconds(5);  // That of the ledger's leases.
+
+  // Returns how often a lease is renewed, and peers are told of it.
+  std::chrono::milliseconds beat() const { return lease / 5; }
 };
 
 // One of a farm's coordinators, without its sockets. It owns the store. Without a ledger it always
@@ -83,8 +86,8 @@ class Member : public Duty {
   std::set<std::string> peers_;
   std::atomic<uint64_t> held_term_ = 0;
   std::atomic<bool> taking_over_ = false;
-  uint64_t term_to_resign_ = 0;  // A lease that this may hold, and no longer uses.
-  uint64_t keys_as_of_ = 0;      // The commit after which the standby read the keys.
+  uint64_t term_to_resign_ = 0;         // A lease that this may hold, and no longer uses.
+  std::optional<uint64_t> keys_as_of_;  // The commit after which the standby read the keys.
   bool is_behind_ = false;
   bool has_caught_up_ = false;
   std::string outage_;    // Why the ledger cannot be used, or empty.

@@ -19,7 +19,6 @@ constexpr std::chrono::seconds kLongestPause(30);
 constexpr std::chrono::seconds kLongestTakeover(600);
 // How long a leader that is asked to stop goes on writing its latest kernels to the bucket.
 constexpr std::chrono::seconds kLongestHandover(5);
-constexpr int kLooksPerLease = 5;
 // While there is long work on the store, messages get this long between two of its slices.
 constexpr std::chrono::milliseconds kMessagesTurn(2);
 
@@ -113,7 +112,7 @@ class Server::Loop {
 
   // A thread that is busy for a while keeps its lease. One that is stuck loses it in the end.
   void KeepLease(const std::stop_token& stop) {
-    const auto interval = settings_.member.lease / kLooksPerLease;
+    const auto interval = settings_.member.beat();
     std::condition_variable_any never;
     for (std::unique_lock lock(mutex_); !stop.stop_requested(); lock.lock()) {
       never.wait_for(lock, stop, interval, [] { return false; });

@@ -5,10 +5,13 @@
 
 #include "artifacts/store/store.h"
 #include "base/log.h"
+#include "base/message.h"
 #include "base/temporary_folder.h"
 #include "coordinator/failover/fake_engines.h"
 #include "coordinator/failover/simulation.h"
 #include "coordinator/failover/tag_history.h"
+#include "coordinator/member.h"
+#include "protocol/schema/store.capnp.h"
 
 namespace kiln::coordinator::failover {
 namespace {
@@ -69,6 +72,33 @@ TEST(Mirror, CommitsInBoundedBatchesAndRefusesOneChangeThatIsTooLarge) {
               testing::ThrowsMessage<Error>(testing::HasSubstr("limit of 256 MiB")));
   store.WriteRecords({{"build/a", "small"}});
   EXPECT_EQ(state.rows.size(), 6);
+}
+
+TEST(Member, RefusesNoKeyWhileItCannotReadThemAll) {
+  const Time now{};
+  LedgerState state{now, std::chrono::seconds(5), [] {}};
+  FakeLedger ledger(state, [](const auto& effect) { effect(); });
+  const std::string known(32, 'k');
+  const std::string unknown(32, 'u');
+  Draft<schema::Key> key;
+  key->setName("b");
+  key->setTeam("default");
+  key->setPublicKey(known);
+  const TemporaryFolder folder;
+  Member standby(
+      folder.path(), {{.store = {.ledger = &ledger}, .threaded = false}, "standby"},
+      [](const std::string&, const std::string&) { return true; }, [] {});
+  ledger.Acquire(1, "leader", false);
+  ledger.Commit(1, 0, {{"rkey/b", key.Bytes()}});
+  EXPECT_EQ(standby.Admits(known), true);
+
+  ledger.Commit(1, 1, {{"rkey/a", "unreadable"}});
+  EXPECT_EQ(standby.Admits(unknown), std::nullopt);
+  EXPECT_EQ(standby.Admits(known), std::nullopt);
+
+  ledger.Commit(1, 2, {{"rkey/a", std::nullopt}});
+  EXPECT_EQ(standby.Admits(known), true);
+  EXPECT_EQ(standby.Admits(unknown), false);
 }
 
 TEST(TagHistory, AllowsAnOldValueOnlyWhileTheMoveIsUnderWay) {

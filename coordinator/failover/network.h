@@ -60,7 +60,8 @@ class Peer {
       heard_ = now_;
       if (message->isStanding()) {
         moves = message->getStanding().getTurnsAway();
-        if (std::exchange(term_, message->getStanding().getTerm()) != term_ && !moves) Resend();
+        const uint64_t term = message->getStanding().getTerm();
+        if (std::exchange(term_, term) != term && !moves) Resend();
       } else if (message->isJob()) {
         jobs.push_back(std::move(message));
       } else if (message->getCall() == calls_ && request_) {

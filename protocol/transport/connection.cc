@@ -73,7 +73,8 @@ struct Connection::State {
     if (!parsed->isStanding()) return;
     const schema::Standing::Reader standing = parsed->getStanding();
     patience = std::chrono::milliseconds(standing.getPatience());
-    if (std::exchange(term, standing.getTerm()) != term) {
+    if (term != standing.getTerm()) {
+      term = standing.getTerm();
       reconnected = true;
       move_at.reset();
     }
