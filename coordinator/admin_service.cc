@@ -70,7 +70,7 @@ artifacts::Task Import(artifacts::Store& store, TuningRecords& records, std::str
   }
   while (!store.IsWritten(keys))
     co_yield artifacts::Task::Work([] { std::this_thread::sleep_for(kWrittenPoll); });
-  if (store.mirror() != nullptr) store.Flush();
+  store.Commit();
 }
 
 void WriteRemoved(const Usage& removed, Answer::Removed::Builder out) {

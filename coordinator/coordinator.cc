@@ -113,8 +113,11 @@ Coordinator::Coordinator(artifacts::Store& store, const CoordinatorSettings& set
       registry_service_(store_, uploads_, offers_, downloads_, holds_, send_, settings.clock),
       trial_service_(store_, uploads_, downloads_, holds_, registry_service_, scheduler_, send_),
       tuning_service_(store_, records_, scheduler_, send_, settings.clock) {
-  // The last leader may have reported a manifest that it never wrote to the bucket.
-  if (store_.mirror() != nullptr) builds_.RebuildAfterRemoval(false);
+  if (store_.mirror() != nullptr) {
+    scheduler_.ExpectWorkers();
+    // The last leader may have reported a manifest that it never wrote to the bucket.
+    builds_.RebuildAfterRemoval(false);
+  }
   bucket_.Tick(scheduler_.now());
 }
 

@@ -58,7 +58,7 @@ std::map<Digest, uint64_t> BlobsOfDatabase(const Disk& disk, const fs::path& pat
   }
   Database database(disk, path, Database::Mode::kReadOnly);
   std::map<Digest, uint64_t> blobs;
-  database.Scan("k", [&](std::string_view, std::string_view value) {
+  database.Scan(kEntryRows, [&](std::string_view, std::string_view value) {
     const std::optional<Entry> entry = DecodeEntry(value);
     if (entry && !entry->object && entry->may_be_blob() &&
         !database.Read(ContentRow(entry->digest)))
@@ -207,7 +207,7 @@ void Backups::RemoveAllBut(size_t keep) {
   }
   disk_.Sync({kManifestFolder});
   BlobStore blobs(disk_);
-  for (size_t shard = 0; shard < BlobStore::kShards; ++shard) {
+  for (const size_t shard : blobs.ShardsInUse()) {
     for (const Digest& digest : blobs.List(shard)) {
       if (!needed.contains(digest)) blobs.Discard(digest);
     }

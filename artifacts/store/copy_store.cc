@@ -22,8 +22,7 @@ void BeginCopy(const StoreSide& from, const StoreSide& to) {
     Require(from.objects != nullptr, "the source keeps weights in a bucket; give it with --blobs");
     from.objects->Probe(*folder, Objects::Use::kRead);
   }
-  std::optional<std::string> id = from.store.ReadRecord(kIdRecord);
-  if (!id) from.store.WriteRecords({{kIdRecord, id.emplace(RandomName())}});
+  const std::string id = from.store.Id();
   if (to.store.ReadRecord(kMovingRecord) != id) {
     for (const char* kind : {"key", "tag", "build"}) {
       to.store.ForEachRecord(Cat(kind, "/"), [&](std::string_view name, std::string_view) {

@@ -23,13 +23,6 @@ bool HasRows(Database& database, const char* prefix) {
   return found;
 }
 
-bool IsUnwrittenEntry(Database& database, const std::string& row) {
-  const std::optional<std::string> value =
-      row.starts_with(kEntryRows) ? database.Read(row) : std::nullopt;
-  const std::optional<Entry> entry = value ? DecodeEntry(*value) : std::nullopt;
-  return entry && !entry->object;
-}
-
 Batch Unmarking(const Batch& rows) {
   Batch batch;
   for (const auto& [row, value] : rows) batch.emplace_back(kMarkRows + row, std::nullopt);
@@ -37,6 +30,13 @@ Batch Unmarking(const Batch& rows) {
 }
 
 }  // namespace
+
+bool Mirror::IsUnwrittenEntry(Database& database, const std::string& row) {
+  const std::optional<std::string> value =
+      row.starts_with(kEntryRows) ? database.Read(row) : std::nullopt;
+  const std::optional<Entry> entry = value ? DecodeEntry(*value) : std::nullopt;
+  return entry && !entry->object;
+}
 
 Batch::value_type Mirror::RowOf(const Position& position) {
   return {kFollowedRow, std::string(reinterpret_cast<const char*>(&position), sizeof(position))};

@@ -32,6 +32,8 @@ class Mirror {
   const Ledger::Head& head() const { return head_; }
   // Returns the marked rows. After Follow, those are the entries that the bucket does not have yet.
   static std::vector<std::string> MarkedRows(Database& database);
+  // Returns whether the row holds an entry that has no object.
+  static bool IsUnwrittenEntry(Database& database, const std::string& row);
 
   // The database must have caught up since the lease was acquired.
   void Lead(const Lease& lease);

@@ -377,6 +377,12 @@ void Store::WriteRecords(const Batch& records, Durability durability) {
   });
 }
 
+std::string Store::Id() {
+  std::optional<std::string> id = ReadRecord(kIdRecord);
+  if (!id) WriteRecords({{kIdRecord, id.emplace(RandomName())}});
+  return *id;
+}
+
 std::vector<std::string> Store::ReadTexts(const std::string& name) {
   std::vector<std::string> texts;
   if (const std::optional<std::string> record = ReadRecord(name)) {

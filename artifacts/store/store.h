@@ -133,6 +133,8 @@ class Store {
   void Lead(const Lease& lease);
   // Makes sure that no other coordinator has changed the store. Without a ledger it does nothing.
   void Confirm();
+  // Puts the changes so far into the ledger. Without a ledger it does nothing.
+  void Commit();
 
   // Returns the usage of each team that owns any entry.
   const std::map<std::string, Usage>& usage() const { return usage_; }
@@ -148,6 +150,8 @@ class Store {
                      const std::function<void(std::string_view, std::string_view value)>& visit);
   // A record that names uploads must be written only after a sync of the blobs.
   void WriteRecords(const Batch& records, Durability durability = Durability::kSurvivesTheMachine);
+  // Returns the store's id, which is chosen now if it has none yet.
+  std::string Id();
   // These two keep a list of messages in a record. The write is not synced.
   std::vector<std::string> ReadTexts(const std::string& name);
   void WriteTexts(const std::string& name, const std::vector<std::string>& texts);

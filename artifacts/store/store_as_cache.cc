@@ -48,12 +48,8 @@ void Store::Apply(const Batch& rows) {
   // The leader that purged could not see the entries that only this cache has.
   if (std::ranges::count(records, Cat(kRecordRows, kPurgeRecord), &Batch::value_type::first) > 0) {
     for (const std::string& row : Mirror::MarkedRows(*database_)) {
-      if (!row.starts_with(kEntryRows)) continue;
-      const Digest key = Digest::FromBytes(row.substr(1));
-      const std::optional<std::string> value = database_->Read(row);
-      if (const std::optional<Entry> entry = value ? DecodeEntry(*value) : std::nullopt;
-          entry && !entry->object)
-        Replace(key, nullptr, {});
+      if (Mirror::IsUnwrittenEntry(*database_, row))
+        Replace(Digest::FromBytes(row.substr(1)), nullptr, {});
     }
   }
   if (!records.empty()) Write(records);
@@ -99,6 +95,10 @@ void Store::Confirm() {
   if (!mirror_) return;
   CheckCacheFolder();
   mirror_->Confirm();
+}
+
+void Store::Commit() {
+  if (mirror_) Flush();
 }
 
 void Store::Flush() {

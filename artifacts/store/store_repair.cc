@@ -203,7 +203,7 @@ void Store::RestoreUploads() {
       teams.insert(entry->provenance.owner);
     }
   }
-  for (size_t shard = 0; shard < BlobStore::kShards; ++shard) {
+  for (const size_t shard : blobs_.ShardsInUse()) {
     for (const Digest& digest : blobs_.List(shard)) {
       for (const std::string& team : teams) {
         if (missing.contains(protocol::UploadKey(team, digest)))

@@ -57,8 +57,7 @@ void TrialService::Handle(const Caller& caller, Call& call, schema::TrialRequest
   // refused.
   const bool possible = scheduler_.HasWorkerFor(requirements);
   if (!possible && !trials_.contains(key)) {
-    if (store_.mirror() != nullptr && scheduler_.now() < kTimeToFindLeader)
-      throw MustWait("workers are still finding the leader");
+    if (scheduler_.expects_workers()) throw MustWait("workers are still finding the leader");
     return protocol::WriteFailure(
         Unsupported("no worker that the team ", caller.team, " trusts runs ", requirements.target,
                     " with this compiler"),

@@ -116,7 +116,7 @@ void RegistryService::Add(const Uploads::Source& source, schema::Published::Read
                    PublishedKey(source.team, Digest::FromBytes(AsView(bundle.getDigest()))));
   if (!store_.IsWritten({&key, 1}))
     throw MustWait("the list of chunks is on its way to the bucket");
-  if (store_.mirror() != nullptr) store_.Flush();
+  store_.Commit();
 }
 
 void RegistryService::Point(const Caller& caller, Call& call, Request::Reader request) {
@@ -141,7 +141,7 @@ void RegistryService::Point(const Caller& caller, Call& call, Request::Reader re
                   Digest::FromBytes(AsView(digest)).Hex(), "; publish it again");
           holds_.Hold(source.holder, key);
         }
-        holds_.Hold(source.holder, PublishedKey(caller.team, Digest::FromBytes(AsView(digest))));
+        holds_.Hold(source.holder, keys[bundles.size() - 1]);
       }
       Tags(store_, caller.team)
           .Point(AsString(request.getTag()), bundles,

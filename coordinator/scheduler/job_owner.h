@@ -8,10 +8,6 @@
 
 namespace kiln::coordinator {
 
-// Workers need a moment to find a coordinator that has just taken the lead. Until it has led for
-// this long, their absence is no reason to refuse work.
-inline constexpr std::chrono::seconds kTimeToFindLeader(10);
-
 // A part of the coordinator that asks the scheduler for jobs. The scheduler knows only their keys,
 // so the owner supplies each job's input and takes its outcome. Each kind of job has one owner.
 class JobOwner {

@@ -135,6 +135,10 @@ class Scheduler {
   size_t running() const { return queue_.running() + batched_; }
   size_t waiting() const { return jobs_.size() - running(); }
   Time now() const { return now_; }
+  // Workers need a moment to find a coordinator that has just taken the lead. For that long after
+  // the first call, the second returns true, and their absence is no reason to refuse work.
+  void ExpectWorkers() { workers_due_ = now_ + std::chrono::seconds(10); }
+  bool expects_workers() const { return now_ < workers_due_; }
 
   // Describes the first invariant that is broken, or returns an empty string. It examines the whole
   // state, so it is meant for tests.
@@ -194,6 +198,7 @@ class Scheduler {
   uint64_t workers_seen_ = 0;
   size_t batched_ = 0;  // The running jobs that are not the first of their lease.
   Time now_{};
+  Time workers_due_{};
   std::unordered_map<Digest, Entry, DigestHash> jobs_;
   JobQueue queue_;                      // The waiting jobs that have not failed.
   std::map<uint64_t, Digest> retries_;  // Those that have, by their serials.

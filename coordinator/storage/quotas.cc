@@ -204,7 +204,7 @@ Task Quotas::FreeDiskSpace() {
   }
   if (store_.disk().Shortfall(0) > 0) throw store_.disk().FullError();
   co_yield bucket_.RemoveOrphans();
-  if (store_.mirror() != nullptr) store_.Flush();
+  store_.Commit();
 }
 
 }  // namespace kiln::coordinator

@@ -15,13 +15,12 @@ void MakeSnapshot(artifacts::Store& store, schema::FromCoordinator::Backup::Buil
           "this farm is in a database and a bucket; back those up with their own tools");
   if (store.migrating())
     throw Transient("the store's disk had no room to migrate it; make room, and open it again");
-  std::optional<std::string> id = store.ReadRecord(artifacts::kIdRecord);
-  if (!id) store.WriteRecords({{artifacts::kIdRecord, id.emplace(RandomName())}});
+  const std::string id = store.Id();
   store.disk().MakePrivateFolder(kSnapshotFolder);
   const std::string folder = Cat(kSnapshotFolder, "/", RandomName());
   store.WithDatabase([&](artifacts::Database& database) { database.Snapshot(folder); });
   out.setFolder(folder);
-  out.setStore(*id);
+  out.setStore(id);
 }
 
 void RemoveUnusedSnapshots(artifacts::Store& store) {

@@ -87,7 +87,7 @@ void Uploads::Enter(const Source& source, const std::vector<protocol::Chunk>& ch
     is_new[i] ? holds_.HoldNew(source.holder, key, source.team, chunks[i].size)
               : holds_.Hold(source.holder, key);
   }
-  if (store_.mirror() != nullptr) store_.Flush();
+  store_.Commit();
 }
 
 void Uploads::TakeChunks(Call& call, const Source& source,

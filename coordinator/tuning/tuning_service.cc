@@ -82,8 +82,7 @@ void TuningService::Ask(const Caller& caller, const std::string& peer,
   round.asked = scheduler_.now();
   if (!round.outcome) {
     const std::string obstacle = ObstacleOf(round);
-    if (obstacle.empty() || (store_.mirror() != nullptr && scheduler_.now() < kTimeToFindLeader))
-      return;
+    if (obstacle.empty() || scheduler_.expects_workers()) return;
     round.outcome = Transient(obstacle);
   }
   if (const auto* error = std::get_if<Error>(&*round.outcome)) {
