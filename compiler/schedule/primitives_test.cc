@@ -161,6 +161,10 @@ TEST(Primitives, AnyMixOfSplitsFusesAndReordersStoresEachElementOnce) {
   }
 }
 
+TEST(ScheduleText, KeepsANegativeAmountInBrackets) {
+  EXPECT_EQ(PrintSchedule(ParseSchedule("tail(y, i, 2-9)")), "tail(y, i, (-7))\n");
+}
+
 TEST(Primitives, ModesAndTailsMarkALoopAndTheVerifierJudgesThem) {
   EXPECT_THAT(After(kProduct, "parallel(y, m) vectorize(y, n) unroll(t, k) tail(t, j, 3)"),
               AllOf(Has("for m < 32 as parallel  for n < 16 as vector"),

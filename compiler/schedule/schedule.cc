@@ -12,8 +12,9 @@ namespace {
 std::string StepText(const Step& step) {
   std::vector<std::string> arguments = step.names;
   arguments.insert(arguments.begin(), step.stage);
-  if (step.amount != 0)
-    arguments.push_back(step.amount.is_constant() ? Cat(step.amount) : Cat("(", step.amount, ")"));
+  const std::string amount = Cat(step.amount);
+  const bool is_plain = step.amount.is_constant() && !amount.starts_with('-');
+  if (step.amount != 0) arguments.push_back(is_plain ? amount : Cat("(", amount, ")"));
   return Cat(kPrimitiveNames[static_cast<int>(step.primitive)], "(", Join(arguments), ")");
 }
 
