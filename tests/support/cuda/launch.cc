@@ -4,6 +4,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -41,6 +42,7 @@ std::vector<uint32_t> InSomeOrder(uint32_t count) {
 class Launcher {
  public:
   static inline Launcher* current = nullptr;
+  static inline std::array<bool, kMaxThreads> stack_is_in_use{};
 
   Launcher(const HostKernel& kernel, uint32_t blocks, std::span<const uint64_t> parameters,
            GlobalMemory& global)
@@ -63,6 +65,9 @@ class Launcher {
       thread.context.uc_stack = {.ss_sp = StackOf(number), .ss_size = kStackBytes};
       thread.context.uc_link = &scheduler_;
       makecontext(&thread.context, [] { current->RunThread(); }, 0);
+      // At every switch, AddressSanitizer clears its marks on the stack that a context names, which
+      // is slow. Only a fibre that never ended can have left any.
+      if (!std::exchange(stack_is_in_use[number], true)) thread.context.uc_stack = {};
     }
     const std::vector<uint32_t> order = InSomeOrder(threads_.size());
     for (bool ran = true; std::exchange(ran, false);) {
@@ -76,6 +81,7 @@ class Launcher {
     }
     if (std::ranges::count(threads_, State::kDone, &Thread::state) < threads_.size())
       throw Fault(Cat("block ", block, ": some threads wait for others that never come"));
+    std::fill_n(stack_is_in_use.begin(), threads_.size(), false);
   }
 
   // An exception cannot pass through the kernel's frames, so a faulting fibre is just left.
