@@ -238,3 +238,10 @@ TEST_F(GpuRuntime, NoticesAFailureOfAnyCall) {
 
 }  // namespace
 }  // namespace kiln::tests
+
+// NVIDIA's assembler keeps some memory for itself, and one test above makes the driver fail to free
+// its objects.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() {
+  return "leak:libnvJitLink\nleak:NoticesAFailureOfAnyCall\n";
+}
