@@ -13,6 +13,7 @@ def _kiln_model(ctx):
         tools = [ctx.executable._kiln],
         mnemonic = "KilnCompile",
         progress_message = "Compiling the model %{input}",
+        use_default_shell_env = True,
     )
     return DefaultInfo(files = depset([bundle]), runfiles = ctx.runfiles([bundle]))
 
