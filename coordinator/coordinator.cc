@@ -16,6 +16,7 @@ using Reply = protocol::Outgoing<schema::FromCoordinator>;
 
 // A busy worker that has been silent for this long may have lost its connection.
 constexpr std::chrono::seconds kSuspiciousSilence(1);
+constexpr const char* kConnectionClosed = "its connection closed";
 constexpr uint32_t kMaxTargets = 64;
 
 WorkerInfo InfoOf(schema::Capabilities::Reader stated, const Caller& caller) {
@@ -241,9 +242,11 @@ void Coordinator::HandleWorker(const Caller& caller, const protocol::Peer& peer,
           {{"host", info.host}, {"key", caller.name}, {"compiler", info.capabilities.compiler}});
     // The pool may be one that has been started again, which shows once its old workers are gone.
     if (!is_known) {
-      DropDisconnected([&](const Scheduler::Worker& other) {
+      const auto is_of_another_pool = [&](const Scheduler::Worker& other) {
         return other.info.pool != info.pool && other.info.host == info.host;
-      });
+      };
+      for (const std::string& gone : FindDisconnected(is_of_another_pool))
+        scheduler_.WorkerLost(gone, kConnectionClosed);
     }
     scheduler_.Heartbeat(name, info, heartbeat.getLease());
     if (heartbeat.getReceiving()) scheduler_.Transferring(name);
@@ -261,20 +264,30 @@ void Coordinator::HandleWorker(const Caller& caller, const protocol::Peer& peer,
 }
 
 // Only a failed send shows that a connection has closed, so each suspect is sent a notification.
-void Coordinator::DropDisconnected(
+std::set<std::string> Coordinator::FindDisconnected(
     const std::function<bool(const Scheduler::Worker&)>& is_suspect) {
-  std::vector<std::string> gone;
+  std::set<std::string> gone;
   for (const auto& [name, worker] : scheduler_.workers()) {
-    if (is_suspect(worker) && !send_(name, protocol::Notification())) gone.push_back(name);
+    if (is_suspect(worker) && !send_(name, protocol::Notification())) gone.insert(name);
   }
-  for (const std::string& name : gone) scheduler_.WorkerLost(name, "its connection closed");
+  return gone;
+}
+
+// A worker can take seconds to die, while it frees its memory or dumps its core. Its pool learns
+// why only once its connection has closed, and so is given one tick in which to say.
+void Coordinator::DropDisconnected() {
+  std::set<std::string> gone = FindDisconnected([&](const Scheduler::Worker& worker) {
+    return worker.lease && scheduler_.now() - worker.heard > kSuspiciousSilence;
+  });
+  for (const std::string& name : gone) {
+    if (disconnected_.contains(name)) scheduler_.WorkerLost(name, kConnectionClosed);
+  }
+  disconnected_ = std::move(gone);
 }
 
 void Coordinator::Tick() {
   scheduler_.Tick(scheduler_.now() + kTickInterval);
-  DropDisconnected([&](const Scheduler::Worker& worker) {
-    return worker.lease && scheduler_.now() - worker.heard > kSuspiciousSilence;
-  });
+  DropDisconnected();
   ExecuteCommands();
   for (JobOwner* owner : job_owners()) owner->Tick();
   calls_.Reassure(bucket_.outage());

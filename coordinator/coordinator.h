@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <set>
 
 #include "coordinator/admin_service.h"
 #include "coordinator/builds/build_service.h"
@@ -73,7 +74,9 @@ class Coordinator : public Duty {
   void HandleWorker(const Caller& caller, const protocol::Peer& peer,
                     schema::ToCoordinator::Reader message);
   void WriteOverview(const Caller& caller, bool for_dashboard, schema::Overview::Builder out);
-  void DropDisconnected(const std::function<bool(const Scheduler::Worker&)>& is_suspect);
+  std::set<std::string> FindDisconnected(
+      const std::function<bool(const Scheduler::Worker&)>& is_suspect);
+  void DropDisconnected();
   void TickStore();
   std::string Trouble() const;
   std::vector<Need> Needs();
@@ -110,7 +113,8 @@ class Coordinator : public Duty {
   TrialService trial_service_;
   TuningService tuning_service_;
   Metrics metrics_;
-  std::string store_failure_;  // Why the store cannot be written, or empty.
+  std::string store_failure_;           // Why the store cannot be written, or empty.
+  std::set<std::string> disconnected_;  // The busy workers that the last tick could not reach.
 };
 
 }  // namespace kiln::coordinator

@@ -236,6 +236,30 @@ TEST_F(Coordinating, SaysSoWhenNoWorkerMatches) {
             "no worker has the compiler c with the target t; the workers have old");
 }
 
+TEST_F(Coordinating, APoolHasTimeToSayWhyAWorkerDiedSlowly) {
+  for (const std::string cause : {"it took too much memory", ""}) {
+    const std::string id = Cat("b", cause.size());
+    Submit(local, id, {id});
+    for (int attempt = 0; attempt < Scheduler::Limits().tries; ++attempt) {
+      const std::string name = Cat(id, "worker", attempt);
+      const Peer worker{"0" + name, Peer::Proof::kFolder};
+      Ask(worker, Heartbeat());
+      Tick(5s);
+      disconnected.insert(worker.name);
+      Tick(Coordinator::kTickInterval);
+      if (!cause.empty()) {
+        Ask({"0pool", Peer::Proof::kFolder}, [&](schema::ToCoordinator::Builder out) {
+          out.initWorkerLost().setWorker(name);
+          out.getWorkerLost().setCause(cause);
+        });
+      }
+      Tick(Coordinator::kTickInterval);
+    }
+    EXPECT_THAT(Results(local, id),
+                ElementsAre(HasSubstr(cause.empty() ? "its connection closed" : cause)));
+  }
+}
+
 TEST_F(Coordinating, PurgingAWorkerBuildsItsWorkAgain) {
   Submit(local, "first", {"ab"});
   Work(NewKey("bad", Role::WORKER));

@@ -8,6 +8,7 @@
 #include <deque>
 #include <random>
 #include <semaphore>
+#include <set>
 
 #include "coordinator/coordinator.h"
 #include "protocol/schema/jobs.capnp.h"
@@ -127,6 +128,7 @@ class Rig {
     coordinator_ = std::make_unique<Coordinator>(
         *store_, settings_,
         [this](const std::string& peer, std::string message) {
+          if (disconnected.contains(peer)) return false;
           const Answer parsed(message);
           if (parsed->isJob()) jobs_.emplace_back(peer, message);
           if (parsed->getCall() != 0) answers_[parsed->getCall()] = std::move(message);
@@ -145,7 +147,7 @@ class Rig {
     while (!coordinator_->idle()) Step();
   }
 
-  void Tick(std::chrono::seconds time) {
+  void Tick(std::chrono::milliseconds time) {
     for (auto end = now + time; now < end; now += Coordinator::kTickInterval) {
       coordinator_->Tick();
       Settle();
@@ -319,6 +321,7 @@ class Rig {
   const fs::path folder = fs::path(testing::TempDir()) / RandomName();
   const Peer local{"0client", Peer::Proof::kFolder};
   WallTime now = 1h;
+  std::set<std::string> disconnected;  // The names of the peers that nothing can be sent to.
 
  private:
   CoordinatorSettings settings_;
