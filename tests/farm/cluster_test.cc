@@ -36,6 +36,19 @@ TEST_F(Command, AsksSlurmForTheMemoryOfItsJobsUnlessTheUserDoes) {
     EXPECT_THAT(Expect(0, Cat(kSlurm, "--sbatch=", option)), Not(HasSubstr("17408M")));
 }
 
+TEST_F(Command, ReadsSizesToTheByte) {
+  const std::map<std::string, uint64_t> sizes = {
+      {"160MiB", 167'772'160},   {"2gib", 2'147'483'648}, {"1.5TiB", 1'649'267'441'664},
+      {"4.35GB", 4'350'000'000}, {"1234567", 1'234'567},  {"1234567B", 1'234'567},
+      {"1e3kB", 1'000'000},      {"GB", 1'000'000'000}};
+  for (const auto& [text, bytes] : sizes) {
+    EXPECT_THAT(Expect(0, Cat(kSlurm, "--job-memory ", text)),
+                testing::ContainsRegex(Cat("--job-memory=", bytes, "[^0-9]")));
+  }
+  for (const char* text : {"2XB", "1.2.3GB", "-1GB", "nan", "1e30"})
+    EXPECT_THAT(Expect(2, Cat(kSlurm, "--job-memory=", text)), HasSubstr("--job-memory"));
+}
+
 TEST_F(Command, RefusesASlurmJobThatCannotWork) {
   EXPECT_THAT(Expect(2, Cat(kSlurm, "--account 'a\nrm x'")),
               HasSubstr("--account has a line break"));

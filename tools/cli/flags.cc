@@ -2,6 +2,7 @@
 
 #include "tools/cli/flags.h"
 
+#include <cmath>
 #include <limits>
 
 #include "base/digest.h"
@@ -18,6 +19,22 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxWorkers = 1024;
 constexpr double kLongestSeconds = 10 * 365 * 86400.0;
+
+// Adds a flag whose value is a number and perhaps a unit. CLI11 checks that form. Its own product
+// of the two keeps only six digits, which would make 160MiB 167,772,000 bytes.
+CLI::Option* AddAmount(CLI::App& command, const std::string& flag,
+                       const std::map<std::string, double>& units, std::function<void(double)> set,
+                       const std::string& help) {
+  const auto take = [units, set = std::move(set)](const std::string& given) {
+    const std::string text = CLI::detail::to_lower(CLI::detail::trim_copy(given));
+    const size_t split = text.find_last_not_of("abcdefghijklmnopqrstuvwxyz") + 1;
+    double number = 1;
+    if (split > 0) CLI::detail::lexical_cast(CLI::detail::trim_copy(text.substr(0, split)), number);
+    set(split < text.size() ? number * units.at(text.substr(split)) : number);
+  };
+  return command.add_option_function<std::string>(flag, take, help)
+      ->check(CLI::AsNumberWithUnit(units).description(""));
+}
 
 template <typename Enum>
 std::map<std::string, Enum> Names(Enum last) {
@@ -280,9 +297,7 @@ void AddDuration(CLI::App& command, const std::string& flag, std::function<void(
       throw CLI::ValidationError(flag, Cat("it must be from ", least, " s to ten years"));
     set(Seconds(seconds));
   };
-  command.add_option_function<double>(flag, take, help)
-      ->transform(CLI::AsNumberWithUnit(units).description(""))
-      ->type_name("90s|20m|8h|7d");
+  AddAmount(command, flag, units, take, help)->type_name("90s|20m|8h|7d");
 }
 
 CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes,
@@ -292,11 +307,9 @@ CLI::Option* AddSize(CLI::App& command, const std::string& flag, uint64_t& bytes
                                                {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
   const auto set = [=, &bytes](double size) {
     if (!(size >= 0 && size < 0x1p62)) throw CLI::ValidationError(flag, "it is not a size");
-    bytes = static_cast<uint64_t>(size);
+    bytes = std::llround(size);
   };
-  return command.add_option_function<double>(flag, set, help)
-      ->transform(CLI::AsNumberWithUnit(units).description(""))
-      ->type_name("500MB|1.5TB|8GiB");
+  return AddAmount(command, flag, units, set, help)->type_name("500MB|1.5TB|8GiB");
 }
 
 CLI::Option* AddStoreFlag(CLI::App& command, fs::path& store) {
