@@ -128,12 +128,13 @@ TEST_F(FarmOfProcesses, AJobThatTakesTooMuchMemoryFailsAloneWithAReproducer) {
   HugeGraph("fleet/huge");
   Model("fleet/small");
   StartCoordinator("--store store --tries 2");
-  StartWorker("-j 2 --job-memory 100MiB");
+  // Under AddressSanitizer, even the small model's worker reaches 100 MiB.
+  StartWorker("-j 2 --job-memory 160MiB");
   const Json models = WaitFor(Submit("fleet"), 1)["models"];
   EXPECT_THAT(models[0]["error"],
-              AllOf(HasSubstr("failed 2 times"), HasSubstr("more than its 100 MiB of memory")));
+              AllOf(HasSubstr("failed 2 times"), HasSubstr("more than its 160 MiB of memory")));
   EXPECT_EQ(models[0]["reproducer"], "out/huge.repro");
-  EXPECT_EQ(models[1]["status"], "ok");
+  EXPECT_EQ(models[1]["status"], "ok") << models[1];
 }
 
 TEST_F(FarmOfProcesses, AJobThatKeepsCrashingOrHangingCanBeReplayed) {
